@@ -1,0 +1,69 @@
+project(
+  'pytiml',
+  'c',
+  'cython',
+  version: '0.1.0',
+  meson_version: '>=1.3',
+  default_options: ['buildtype=release', 'c_std=gnu11'],
+)
+
+py = import('python').find_installation(pure: false)
+cc = meson.get_compiler('c')
+libraries = [dependency('openmp', required: get_option('openmp')), cc.find_library('m', required: false)]
+
+checked = get_option('bounds_checks') ? 'True' : 'False'
+add_project_arguments(
+  '-X', 'language_level=3,wraparound=False,cdivision=True,auto_pickle=False',
+  '-X', 'boundscheck=@0@,initializedcheck=@0@'.format(checked),
+  language: 'cython',
+)
+
+# The tile is written once for every size. It relies on being inlined and unrolled completely.
+add_project_arguments(
+  '-DCYTHON_INLINE=inline __attribute__((always_inline))',
+  '-ffp-contract=fast',
+  '-fno-math-errno',
+  language: 'c',
+)
+if cc.get_id() == 'gcc'
+  add_project_arguments('--param=max-completely-peeled-insns=2000', language: 'c')
+endif
+
+builds = {'baseline': [], 'float64': ['-DPYTIML_FLOAT64']}
+if host_machine.cpu_family() == 'x86_64'
+  builds += {
+    'avx2': ['-mavx2', '-mfma'],
+    'avx512': ['-mavx512f', '-mavx512vl', '-mavx512bw', '-mavx512dq', '-mfma'],
+  }
+endif
+
+foreach name, flags : builds
+  py.extension_module(
+    '_kernels_' + name,
+    'pyx/kernels.pyx',
+    cython_args: ['--module-name', 'pytiml._kernels_' + name],
+    c_args: flags,
+    include_directories: 'pyx',
+    dependencies: libraries,
+    subdir: 'pytiml',
+    install: true,
+  )
+endforeach
+
+foreach name : ['cpu', 'locks']
+  py.extension_module(
+    '_' + name,
+    'pyx' / name + '.pyx',
+    cython_args: ['--module-name', 'pytiml._' + name],
+    c_args: '-DPYTIML_VERSION="@0@"'.format(meson.project_version()),
+    dependencies: libraries,
+    subdir: 'pytiml',
+    install: true,
+  )
+endforeach
+
+install_subdir(
+  'pytiml',
+  install_dir: py.get_install_dir(),
+  exclude_directories: ['__pycache__', '_layers/__pycache__', '_convolution/__pycache__'],
+)

@@ -1,0 +1,81 @@
+# Kernels whose output pixels gather from input pixels that two tables list, one table per axis.
+# pytiml/_links.py makes the tables. Reversing them gives the gradient, so nothing ever scatters.
+
+from libc.stdint cimport int32_t
+
+
+cdef struct Link:
+    int32_t source  # the input row or column
+    int32_t tap  # a row's and a column's add up to the cell's number within a window
+    real weight
+
+
+cdef struct Line:
+    # One stretch of an output row, and the links of that row.
+    Py_ssize_t first_col, end_col, channels
+    Py_ssize_t target  # the offset of the row's column 0
+    Py_ssize_t source  # the offset of the input image
+    Py_ssize_t source_pitch  # from one input row to the next
+    const Link* row_links
+    Py_ssize_t row_count
+    const Link* col_links
+    const int32_t* col_starts
+
+
+cdef inline Py_ssize_t linked(const Line* line, Py_ssize_t r, Py_ssize_t k, Py_ssize_t channels) noexcept nogil:
+    """The offset of the input pixel that row link r and column link k meet at."""
+    return line.source + line.row_links[r].source * line.source_pitch + line.col_links[k].source * channels
+
+
+cdef inline int32_t linked_tap(const Line* line, Py_ssize_t r, Py_ssize_t k) noexcept nogil:
+    return line.row_links[r].tap + line.col_links[k].tap
+
+
+cdef class Gather(MapKernel):
+    """Hands each stretch of an output row to `gather`. Cell i owns links[starts[i]:starts[i + 1]]."""
+
+    cdef public real[::1] x
+    cdef public Link[::1] row_links, col_links
+    cdef public int32_t[::1] row_starts, col_starts
+    cdef public Py_ssize_t source_rows, source_cols, source_channels
+
+    cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
+        cdef Py_ssize_t cols = self.col_starts.shape[0] - 1, row
+        cdef Line line
+        line.channels, line.source_pitch = self.width, self.source_cols * self.source_channels
+        line.col_links, line.col_starts = &self.col_links[0], &self.col_starts[0]
+        while first < end:
+            row = first % self.rows // cols
+            line.first_col = first % cols
+            line.end_col = min(cols, line.first_col + end - first)
+            line.target = (first - line.first_col) * self.width
+            line.source = first // self.rows * self.source_rows * line.source_pitch
+            line.row_links = &self.row_links[0] + self.row_starts[row]
+            line.row_count = self.row_starts[row + 1] - self.row_starts[row]
+            self.gather(line)
+            first += line.end_col - line.first_col
+
+    cdef void gather(self, Line line) noexcept nogil:
+        pass
+
+
+cdef class Resample(Gather):
+    """A weighted sum of the linked pixels, or `fill` where there are none: averages, upsampling, padding."""
+
+    cdef public real fill
+
+    cdef void gather(self, Line line) noexcept nogil:
+        cdef const real* x = &self.x[0]
+        cdef Py_ssize_t col, c, r, k, channels = line.channels
+        cdef vec total, across
+        cdef bint unlinked
+        for col in range(line.first_col, line.end_col):
+            unlinked = line.row_count == 0 or line.col_starts[col] == line.col_starts[col + 1]
+            for c from 0 <= c < channels by LANES:
+                total = vsplat(self.fill if unlinked else 0)
+                for r in range(line.row_count):
+                    across = vzero()
+                    for k in range(line.col_starts[col], line.col_starts[col + 1]):
+                        across += line.col_links[k].weight * vload_part(x + linked(&line, r, k, channels) + c, channels - c)
+                    total += line.row_links[r].weight * across
+                finish_one(&self.epilogue, total, line.target + col * channels, c, channels)

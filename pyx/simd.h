@@ -1,0 +1,204 @@
+/* Vector operations for the kernels. The compiler's flags choose the width and the precision.
+ *
+ * `vec` is a GNU vector, so + - * / work on it, also with a scalar on one side.
+ * A function that takes `lanes` touches only that many elements, or all LANES if it is larger.
+ */
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+#if defined(__SSE2__)
+#include <immintrin.h>
+#endif
+
+#if defined(PYTIML_FLOAT64)
+typedef double real;
+typedef int64_t lane_bits;
+#define LANES 2
+#define EVERY_LANE(f) f(0), f(1)
+#else
+typedef float real;
+typedef int32_t lane_bits;
+#if defined(__AVX512F__)
+#define LANES 16
+#define EVERY_LANE(f) f(0), f(1), f(2), f(3), f(4), f(5), f(6), f(7), f(8), f(9), f(10), f(11), f(12), f(13), f(14), f(15)
+#define X86(name) _mm512_##name##_ps
+#elif defined(__AVX2__)
+#define LANES 8
+#define EVERY_LANE(f) f(0), f(1), f(2), f(3), f(4), f(5), f(6), f(7)
+#define X86(name) _mm256_##name##_ps
+#else
+#define LANES 4
+#define EVERY_LANE(f) f(0), f(1), f(2), f(3)
+#if defined(__SSE2__)
+#define X86(name) _mm_##name##_ps
+#endif
+#endif
+#endif
+
+/* The register tile: how many vectors wide it is at most, and how many it may keep as sums. */
+#if LANES == 16
+#define TILE_VECS 4
+#define TILE_SUMS 24
+#else
+#define TILE_VECS 2
+#define TILE_SUMS 12
+#endif
+
+typedef real vec __attribute__((vector_size(LANES * sizeof(real))));
+typedef real unaligned_vec __attribute__((vector_size(LANES * sizeof(real)), aligned(sizeof(real))));
+typedef lane_bits mask __attribute__((vector_size(LANES * sizeof(real))));
+
+#define HELPER static inline __attribute__((always_inline))
+#define LIKELY(condition) __builtin_expect(condition, 1)
+
+#if defined(__clang__)
+#define SHUFFLE(a, b, pick) __builtin_shufflevector(a, b, EVERY_LANE(pick))
+#else
+#define SHUFFLE(a, b, pick) __builtin_shuffle(a, b, (mask){EVERY_LANE(pick)})
+#endif
+
+/* Loads and stores */
+
+HELPER vec vzero(void) { return (vec){0}; }
+HELPER vec vsplat(real x) { return x - vzero(); }
+HELPER vec vload(const real *p) { return *(const unaligned_vec *)p; }
+HELPER void vstore(real *p, vec v) { *(unaligned_vec *)p = v; }
+
+#define LANE_NUMBER(i) i
+HELPER mask vfirst(ptrdiff_t lanes) { return (mask){EVERY_LANE(LANE_NUMBER)} < (lane_bits)(lanes < LANES ? lanes : LANES); }
+
+HELPER vec vload_part(const real *p, ptrdiff_t lanes) {
+    if (LIKELY(lanes >= LANES)) return vload(p);
+#if LANES == 16
+    return _mm512_maskz_loadu_ps((1u << lanes) - 1, p);
+#elif LANES == 8
+    return _mm256_maskload_ps(p, (__m256i)vfirst(lanes));
+#elif LANES == 4
+    return (vec){p[0], lanes > 1 ? p[1] : 0, lanes > 2 ? p[2] : 0, 0};
+#else
+    return (vec){p[0], 0};
+#endif
+}
+
+HELPER void vstore_part(real *p, vec v, ptrdiff_t lanes) {
+    if (LIKELY(lanes >= LANES)) { vstore(p, v); return; }
+#if LANES == 16
+    _mm512_mask_storeu_ps(p, (1u << lanes) - 1, v);
+#elif LANES == 8
+    _mm256_maskstore_ps(p, (__m256i)vfirst(lanes), v);
+#else
+    for (int i = 0; i < LANES - 1; i++)
+        if (i < lanes) p[i] = v[i];
+#endif
+}
+
+/* Whole numbers from 0 to 255, one byte each in memory. */
+HELPER vec vload_bytes(const uint8_t *p, ptrdiff_t lanes) {
+#if LANES == 16
+    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(lanes < LANES ? (1u << lanes) - 1 : 0xffff, p)));
+#else
+#if LANES == 8
+    if (LIKELY(lanes >= LANES)) return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)p)));
+#endif
+#define BYTE_OR_ZERO(i) (i < lanes ? p[i] : 0)
+    return __builtin_convertvector((mask){EVERY_LANE(BYTE_OR_ZERO)}, vec);
+#endif
+}
+
+HELPER void vstore_bytes(uint8_t *p, vec v, ptrdiff_t lanes) {
+    mask whole = __builtin_convertvector(v, mask);
+#if LANES == 16
+    _mm_mask_storeu_epi8(p, lanes < LANES ? (1u << lanes) - 1 : 0xffff, _mm512_cvtepi32_epi8((__m512i)whole));
+#else
+    for (int i = 0; i < LANES; i++)
+        if (i < lanes) p[i] = (uint8_t)whole[i];
+#endif
+}
+
+HELPER void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
+
+/* Comparisons are false where either side is NaN. */
+
+HELPER mask vless(vec a, vec b) { return (mask)(a < b); }
+HELPER mask vat_most(vec a, vec b) { return (mask)(a <= b); }
+HELPER mask vequal(vec a, vec b) { return (mask)(a == b); }
+HELPER mask visnan(vec a) { return (mask)(a != a); }
+HELPER vec vselect(mask where, vec yes, vec no) { return (vec)((where & (mask)yes) | (~where & (mask)no)); }
+
+/* A NaN in `v` passes through. */
+#if defined(X86)
+HELPER vec vmax(vec v, vec bound) { return X86(max)(bound, v); }
+HELPER vec vmin(vec v, vec bound) { return X86(min)(bound, v); }
+HELPER vec vsqrt(vec v) { return X86(sqrt)(v); }
+#else
+HELPER vec vmax(vec v, vec bound) { return vselect(vless(v, bound), bound, v); }
+HELPER vec vmin(vec v, vec bound) { return vselect(vless(bound, v), bound, v); }
+#define LANE_SQRT(i) (real)sqrt(v[i])
+HELPER vec vsqrt(vec v) { return (vec){EVERY_LANE(LANE_SQRT)}; }
+#endif
+
+/* Across lanes */
+
+#define ZIP_LOW(i) (i / 2 + i % 2 * LANES)
+#define ZIP_HIGH(i) (ZIP_LOW(i) + LANES / 2)
+HELPER vec vzip_low(vec a, vec b) { return SHUFFLE(a, b, ZIP_LOW); }
+HELPER vec vzip_high(vec a, vec b) { return SHUFFLE(a, b, ZIP_HIGH); }
+
+HELPER real vsum(vec v) {
+    for (int n = LANES; n > 1; n /= 2) v = vzip_low(v, v) + vzip_high(v, v);
+    return v[0];
+}
+
+HELPER real vlargest(vec v) {
+    for (int n = LANES; n > 1; n /= 2) v = vmax(vzip_low(v, v), vzip_high(v, v));
+    return v[0];
+}
+
+/* Transcendentals */
+
+#if defined(PYTIML_FLOAT64)
+HELPER vec vexp(vec v) { return (vec){exp(v[0]), exp(v[1])}; }
+HELPER vec vlog(vec v) { return (vec){log(v[0]), log(v[1])}; }
+#else
+#define LN2_HEAD 0.693145751953125f /* few enough bits that its product with an exponent is exact */
+#define LN2_TAIL 1.42860682e-6f
+
+/* e^v = 2^n e^r with |r| <= ln(2) / 2, where a short Taylor series is exact to rounding. */
+HELPER vec vexp(vec v) {
+    const float rounder = 12582912.0f; /* adding 1.5 * 2^23 leaves the nearest integer in the low bits */
+    vec x = vmin(vmax(v, vsplat(-88.0f)), vsplat(89.0f)); /* where 2^n becomes 0 and infinity */
+    vec shifted = x * 1.44269504f + rounder;
+    vec n = shifted - rounder;
+    vec r = x - n * LN2_HEAD - n * LN2_TAIL;
+    vec series = r * (1.0f / 5040) + 1.0f / 720;
+    series = ((((series * r + 1.0f / 120) * r + 1.0f / 24) * r + 1.0f / 6) * r + 0.5f) * r + 1.0f;
+    return (series * r + 1.0f) * (vec)((((mask)shifted + 127) & 255) << 23);
+}
+
+/* For positive v = 2^n m, with m within a factor of sqrt(2) of 1: ln m = 2 atanh((m - 1) / (m + 1)). */
+HELPER vec vlog(vec v) {
+    mask exponent = ((mask)v - (mask)vsplat(0.70710678f)) >> 23;
+    vec m = (vec)((mask)v - exponent * (1 << 23));
+    vec n = __builtin_convertvector(exponent, vec);
+    vec z = (m - 1.0f) / (m + 1.0f), z2 = z * z;
+    vec series = (((z2 * (2.0f / 9) + 2.0f / 7) * z2 + 2.0f / 5) * z2 + 2.0f / 3) * z2 + 2.0f;
+    return vselect(vless(v, vsplat(INFINITY)), series * z + n * LN2_TAIL + n * LN2_HEAD, v);
+}
+#endif
+
+/* Denormals cost a hundred cycles each, so workers treat them as zero while they run. */
+
+#if defined(__SSE2__)
+HELPER uint64_t float_mode(void) { return _mm_getcsr(); }
+HELPER void set_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
+#define FLUSH_DENORMALS 0x8040
+#elif defined(__aarch64__)
+HELPER uint64_t float_mode(void) { uint64_t mode; __asm__ volatile("mrs %0, fpcr" : "=r"(mode)); return mode; }
+HELPER void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+#define FLUSH_DENORMALS (1 << 24)
+#else
+HELPER uint64_t float_mode(void) { return 0; }
+HELPER void set_float_mode(uint64_t mode) { (void)mode; }
+#define FLUSH_DENORMALS 0
+#endif

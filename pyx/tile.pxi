@@ -1,0 +1,93 @@
+# The register tile, which does nearly all of pytiml's arithmetic.
+
+cdef enum:
+    PANEL = TILE_VECS * LANES  # the widest product
+    TILE_ROWS = 8  # the tallest tile: each row takes a general register
+
+VECTOR_LANES = LANES
+PANEL_WIDTH = PANEL
+
+
+cdef struct Product:
+    # c[i, j] = sum over k of a[i, k] * b[k, j], for i < rows, j < width <= PANEL and k < depth.
+    #
+    # a[i, k] is a[row_offsets[i] + depth_offsets[k]]. With pixels in one table and the cells of a
+    # patch in the other, that is the im2col matrix of an image, or its transpose, read in place.
+    const real* a
+    const Py_ssize_t* row_offsets
+    const Py_ssize_t* depth_offsets
+    const real* b  # depth by whole_vectors(width)
+    const Epilogue* out  # c[i, j] goes through it to out.y[target_offsets[i] + channel + j]
+    const Py_ssize_t* target_offsets
+    Py_ssize_t channel
+    Py_ssize_t rows, depth, width
+    bint resumes  # the sums start from what out.y holds
+    bint depthwise  # column j has its own a[i, k], j elements further on
+
+
+cdef inline void tile(
+    const Product* p, Py_ssize_t first, Py_ssize_t rows, Py_ssize_t vecs, bint depthwise
+) noexcept nogil:
+    """`rows` rows of the product from `first` on. The last three arguments are constants."""
+    cdef vec sums[TILE_SUMS]
+    cdef vec b_row[TILE_VECS]
+    cdef const real* a_rows[TILE_ROWS]
+    cdef Py_ssize_t targets[TILE_ROWS]
+    cdef Block block = Block(rows, vecs, &targets[0], p.channel, p.width - (vecs - 1) * LANES)
+    cdef const real* b = p.b
+    cdef Py_ssize_t i, j, k, row, offset
+
+    for i in range(rows):
+        row = min(first + i, p.rows - 1)  # past the end, repeat the last row
+        a_rows[i] = p.a + p.row_offsets[row]
+        targets[i] = p.target_offsets[row]
+        for j in range(vecs):
+            sums[i * vecs + j] = vzero()
+
+    for k in range(p.depth):
+        offset = p.depth_offsets[k]
+        for j in range(vecs):
+            b_row[j] = vload(b + j * LANES)
+        b += vecs * LANES
+        for i in range(rows):
+            for j in range(vecs):
+                if depthwise:
+                    sums[i * vecs + j] += vload(a_rows[i] + offset + j * LANES) * b_row[j]
+                else:
+                    sums[i * vecs + j] += a_rows[i][offset] * b_row[j]
+
+    if p.resumes:
+        for i in range(rows):
+            for j in range(vecs):
+                sums[i * vecs + j] += load_channels(p.out.y + targets[i], block, j)
+    finish(p.out, sums, block)
+
+
+cdef inline void tile_column(const Product* p, Py_ssize_t vecs, bint depthwise) noexcept nogil:
+    """Covers the product with tiles as tall as the registers allow, and a shorter one at the end."""
+    cdef Py_ssize_t first = 0, tall = min(TILE_ROWS, TILE_SUMS // vecs)
+    while p.rows - first > tall // 2:
+        tile(p, first, tall, vecs, depthwise)
+        first += tall
+    if p.rows - first > 1:
+        tile(p, first, tall // 2, vecs, depthwise)
+    elif p.rows - first == 1:
+        tile(p, first, 1, vecs, depthwise)
+
+
+cdef inline void tile_by_width(const Product* p, bint depthwise) noexcept nogil:
+    if p.width > (TILE_VECS - 1) * LANES:
+        tile_column(p, TILE_VECS, depthwise)
+    elif p.width > 2 * LANES and TILE_VECS > 3:
+        tile_column(p, min(3, TILE_VECS), depthwise)
+    elif p.width > LANES and TILE_VECS > 2:
+        tile_column(p, 2, depthwise)
+    else:
+        tile_column(p, 1, depthwise)
+
+
+cdef void multiply(const Product* p) noexcept nogil:
+    if p.depthwise:
+        tile_by_width(p, True)
+    else:
+        tile_by_width(p, False)
