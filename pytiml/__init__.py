@@ -1,0 +1,84 @@
+"""pytiml: an embedded-style CNN runtime that trains and predicts on the CPU."""
+
+from pkgutil import extend_path as _extend_path
+
+# In a checkout, this folder hides the installed package, which is where the compiled modules are.
+__path__ = _extend_path(__path__, __name__)
+
+from . import datasets, ops
+from ._builds import build_info
+from ._cpu import VERSION as _VERSION
+from ._errors import FormatError, NonFiniteError
+from ._evaluation import evaluate
+from ._layers.activation import Clip, HardSigmoid, HardSwish, LeakyReLU, ReLU, ReLU6, Sigmoid, SiLU, Softmax, Tanh
+from ._layers.base import Layer
+from ._layers.conv import Conv, ConvSum, ConvTranspose
+from ._layers.dropout import Dropout
+from ._layers.linear import Flatten, Linear
+from ._layers.merge import Add, Concat, Mul
+from ._layers.norm import LRN, BatchNorm, Normalize
+from ._layers.pool import AvgPool, GlobalAvgPool, MaxPool, MaxUnpool
+from ._layers.resize import Pad, Upsample
+from ._losses import MSE, BinaryCrossEntropy, CrossEntropy
+from ._network import CNN, BuiltLayer, load
+from ._optimizers import SGD, Adam, AdamW
+from ._options import Level
+from ._plan import Plan, plan
+from ._schedules import Cosine, OneCycle, StepLR
+from ._training import fit
+
+__version__ = _VERSION
+
+__all__ = [
+    "CNN",
+    "LRN",
+    "MSE",
+    "SGD",
+    "Adam",
+    "AdamW",
+    "Add",
+    "AvgPool",
+    "BatchNorm",
+    "BinaryCrossEntropy",
+    "BuiltLayer",
+    "Clip",
+    "Concat",
+    "Conv",
+    "ConvSum",
+    "ConvTranspose",
+    "Cosine",
+    "CrossEntropy",
+    "Dropout",
+    "Flatten",
+    "FormatError",
+    "GlobalAvgPool",
+    "HardSigmoid",
+    "HardSwish",
+    "Layer",
+    "LeakyReLU",
+    "Level",
+    "Linear",
+    "MaxPool",
+    "MaxUnpool",
+    "Mul",
+    "NonFiniteError",
+    "Normalize",
+    "OneCycle",
+    "Pad",
+    "Plan",
+    "ReLU",
+    "ReLU6",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "StepLR",
+    "Tanh",
+    "Upsample",
+    "build_info",
+    "datasets",
+    "evaluate",
+    "fit",
+    "load",
+    "ops",
+    "plan",
+]

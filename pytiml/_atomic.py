@@ -1,0 +1,60 @@
+"""Writing a file so that a crash, a kill or a full disk leaves the previous one whole."""
+
+import errno
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+def check_writable(path: str | os.PathLike[str]) -> Path:
+    """The file that `path` leads to. Raises the error that writing it would, as far as that can be known."""
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise OSError(errno.EISDIR if target.is_dir() else errno.EINVAL, "not a regular file", str(path))
+    if not target.parent.is_dir():
+        raise FileNotFoundError(errno.ENOENT, "its folder does not exist", str(path))
+    if not os.access(target.parent, os.W_OK | os.X_OK):
+        raise PermissionError(errno.EACCES, "its folder cannot be written to", str(path))
+    return target
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is complete and on the disk."""
+    target = check_writable(path)
+    partial = target.with_name(f".{target.name[:60]}.partial")  # one name, so that kills leave no pile of them
+    with _exclusive(partial) as file:
+        try:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, partial)
+        except BaseException as error:
+            partial.unlink()
+            if isinstance(error, OSError):
+                error.filename = str(path)
+            raise
+        partial.replace(target)
+    folder = os.open(target.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+@contextmanager
+def _exclusive(path: Path) -> Iterator[BinaryIO]:
+    """Waits for any other writer of the same file."""
+    while True:
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666), "wb", buffering=0) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno())):
+                file.truncate()
+                with os.fdopen(file.fileno(), "wb", closefd=False) as buffered:
+                    yield buffered
+                return

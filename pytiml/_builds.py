@@ -1,0 +1,108 @@
+"""Which compiled kernels this machine runs, and on how many threads."""
+
+import math
+import os
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import _cpu
+
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Build:
+    """One compiled module of kernels."""
+
+    name: str
+    kernels: Any
+    dtype: np.dtype[Any]
+    lanes: int  # values per vector
+    panel: int  # values across the widest register tile
+
+    def whole_vectors(self, count: int) -> int:
+        return -(-count // self.lanes) * self.lanes
+
+
+def _choose_isa() -> str:
+    wanted = os.environ.get("PYTIML_ISA") or _cpu.INSTRUCTION_SETS[0]
+    if wanted not in _cpu.INSTRUCTION_SETS:
+        raise ImportError(f"PYTIML_ISA is {wanted!r}, but this processor runs {', '.join(_cpu.INSTRUCTION_SETS)}")
+    return wanted
+
+
+isa = _choose_isa()
+_forked = False
+
+
+def _note_fork() -> None:
+    global _forked
+    _forked = True
+
+
+os.register_at_fork(after_in_child=_note_fork)
+
+
+def build_for(dtype: str) -> Build:
+    return _load("float64" if dtype == "float64" else isa)
+
+
+@cache
+def _load(name: str) -> Build:
+    kernels = import_module(f"pytiml._kernels_{name}")
+    dtype = np.dtype("float64" if name == "float64" else "float32")
+    return Build(name, kernels, dtype, kernels.VECTOR_LANES, kernels.PANEL_WIDTH)
+
+
+def usable_threads(threads: int) -> int:
+    """OpenMP's workers do not survive a fork, and a child that waited for them would hang."""
+    return threads if _cpu.OPENMP and not _forked else 1
+
+
+def default_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limits = [cores, MAX_THREADS, *cgroup_quotas(Path("/"))]
+    wanted = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if wanted.isdecimal() and int(wanted):
+        limits.append(int(wanted))
+    return usable_threads(min(limits))
+
+
+def cgroup_quotas(root: Path) -> list[int]:
+    """The CPU quotas of this process's control group and those above it, in whole cores."""
+    quotas = []
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        for level in (Path(group), *Path(group).parents):
+            folder = root / "sys/fs/cgroup" / controllers / str(level).lstrip("/")
+            names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            words = [word for name in names for word in _read(folder / name).split()]
+            if len(words) == 2 and words[0].isdecimal():
+                quotas.append(max(1, math.ceil(int(words[0]) / int(words[1]))))
+    return quotas
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+def build_info() -> dict[str, Any]:
+    """The version, the instruction set in use and those available, OpenMP, threads and the compiler."""
+    return {
+        "version": _cpu.VERSION,
+        "isa": isa,
+        "available": list(_cpu.INSTRUCTION_SETS),
+        "openmp": _cpu.OPENMP,
+        "threads": default_threads(),
+        "compiler": _cpu.COMPILER,
+    }

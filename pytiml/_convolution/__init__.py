@@ -1,0 +1,1 @@
+"""How convolutions, their adjoints and Linear become operations on the register tile."""

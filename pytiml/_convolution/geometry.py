@@ -1,0 +1,50 @@
+"""The sizes of a convolution. A transposed convolution is the same geometry, run the other way."""
+
+from dataclasses import dataclass
+
+from .._links import Window
+from .._shape import Shape
+
+
+@dataclass(frozen=True)
+class Geometry:
+    rows: Window
+    cols: Window
+    inputs: int  # channels
+    outputs: int
+    groups: int
+    axes: int
+
+    @classmethod
+    def pointwise(cls, x: Shape, outputs: int, groups: int = 1) -> "Geometry":
+        return cls(Window(x.rows, x.rows), Window(x.cols, x.cols), x.channels, outputs, groups, x.axes)
+
+    @property
+    def input(self) -> Shape:
+        return Shape(self.inputs, self.rows.size, self.cols.size, self.axes)
+
+    @property
+    def output(self) -> Shape:
+        return Shape(self.outputs, self.rows.count, self.cols.count, self.axes)
+
+    @property
+    def taps(self) -> int:
+        return self.rows.kernel * self.cols.kernel
+
+    @property
+    def depthwise(self) -> bool:
+        return 1 < self.groups == self.inputs == self.outputs
+
+    @property
+    def packed_groups(self) -> int:
+        """Depthwise filters lie side by side in the lanes of a vector, as if they were one group."""
+        return 1 if self.depthwise else self.groups
+
+    @property
+    def weight_shape(self) -> tuple[int, ...]:
+        return (self.outputs, self.inputs // self.groups, *self.input.visible(self.rows.kernel, self.cols.kernel))
+
+    @property
+    def multiplications(self) -> int:
+        """Per image."""
+        return self.output.size * self.inputs // self.groups * self.taps

@@ -1,0 +1,59 @@
+"""Convolution as an explicit im2col matrix and a 1×1 convolution of it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._builds import Build
+from .._links import gather
+from .._program import Map
+from .._shape import Array, Shape
+from .._site import Site
+from .._storage import StateBuffer
+from . import direct
+from .geometry import Geometry
+
+
+@dataclass
+class Columns(StateBuffer):
+    """The last image's im2col matrix: a row per (channel, tap) and a column per position."""
+
+    shape: Shape
+
+    def stored_as(self, build: Build, batch: int) -> tuple[np.dtype[Any], int]:
+        return build.dtype, self.shape.size
+
+    def to_public(self, stored: Array, build: Build) -> Array:
+        return stored.reshape(-1, self.shape.channels).T.copy()
+
+    def from_public(self, values: Array, stored: Array, build: Build) -> None:
+        stored[...] = values.T.ravel()
+
+
+def product_of(geometry: Geometry) -> Geometry:
+    """The 1×1 convolution. Its weights are those of the whole, in the same order."""
+    columns = geometry.output._replace(channels=geometry.inputs * geometry.taps)
+    return Geometry.pointwise(columns, geometry.outputs, geometry.groups)
+
+
+def convolve(site: Site, x: Map, geometry: Geometry, weight: str, adjoint: bool = False) -> Map:
+    def unfold(image: Map) -> Map:
+        return gather(site, "Unfold", image, axes, channels=product.inputs, epilogue=False)
+
+    def fold(matrix: Map) -> Map:
+        return gather(site, "Fold", matrix, axes, reverse=True, channels=geometry.inputs, epilogue=False)
+
+    axes, product = (geometry.rows, geometry.cols), product_of(geometry)
+    if adjoint:
+        columns = direct.convolve(site, x, product, weight, adjoint=True)
+        y = fold(columns)
+        site.on_backward(y, columns, unfold)
+    else:
+        columns = unfold(x)
+        site.on_backward(columns, x, fold)
+        y = direct.convolve(site, columns, product, weight)
+    if site.inspects:
+        kept = site.own("prev_feature_map_reshape" + weight.removeprefix("weight"), Columns(columns.shape))
+        site.emit("KeepLastImage", {"x": columns}, {"y": kept})
+    return y

@@ -1,0 +1,4 @@
+INSTRUCTION_SETS: tuple[str, ...]
+OPENMP: bool
+COMPILER: str
+VERSION: str

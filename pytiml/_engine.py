@@ -1,0 +1,207 @@
+"""Runs a network's passes and updates. Its callers have checked the arrays, and hold the arena's lock."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from ._arena import Arena, BoundProgram, OpenForward, Team
+from ._errors import NonFiniteError
+from ._options import Options
+from ._schedules import Schedule
+from ._shape import Array
+
+
+@dataclass
+class Progress:
+    """How far training has come. With the buffers, it is all that a checkpoint needs."""
+
+    stream: int  # of random numbers
+    lr: float | Schedule | None
+    step: int = 0
+    optimizer_steps: int = 0  # since the momenta were dropped
+    passes: int = 0  # training forwards since the last update
+    fit_span: tuple[int, int] | None = None  # the first step and the length of the latest `fit`
+
+
+@dataclass
+class Run:
+    """Where a call of `fit` stands."""
+
+    epochs: int
+    first_step: int
+    samples: int  # in the data set
+    batch_size: int  # over all ranks
+    shuffle: bool
+    history: list[dict[str, float]] = field(default_factory=list)  # of the finished epochs
+    seen: int = 0  # samples of the current epoch
+    loss_sum: float = 0
+    seconds: float = 0
+
+
+class Engine:
+    def __init__(self, arena: Arena, copies: range, options: Options, stream: int) -> None:
+        self.arena, self.block, self.layout, self.options = arena, arena.block, arena.layout, options
+        self.graph, self.kernels = arena.layout.graph, arena.build.kernels
+        self.team = Team(arena, copies)
+        self.programs = {name: BoundProgram(self.team, program) for name, program in self.layout.programs.items()}
+        self.progress = Progress(stream, options.optimizer.lr if options.optimizer else None)
+        self.run: Run | None = None
+        self.resumes = False  # whether the next `fit` continues that run
+        self.output_shapes = [self.graph.shapes[name] for name in self.layout.outputs]
+        storage = self.layout.storage
+        self.gradients = [arena.view(storage.gradients, copy) for copy in copies]
+        self.staged = [arena.view(storage.staged, copy) for copy in copies]
+        self.momenta = [arena.view(buffer) for buffer in storage.momenta.values()] if options.optimizer else []
+
+    def predict(self, x: Array, outputs: Sequence[Array]) -> None:
+        program, most = self.programs["predict"], self.options.batch
+        with self.block.lock.reading():
+            for first in range(0, len(x), most):
+                self._run_forward(program, x[first : first + most])
+                program.read(outputs, first)
+
+    def measure(self, x: Array, y: Array, outputs: Sequence[Array]) -> tuple[float, float]:
+        """Predicts one batch. Returns its summed loss and its divisor."""
+        self.predict(x, outputs)
+        program = self.programs["measure"]
+        divisor = self._stage_targets(program, y)
+        program.run()
+        return program.total, divisor
+
+    def accumulate(
+        self, x: Array, y: Array, scale: float, first_sample: int = 0, over_ranks: Callable[[float], float] = float
+    ) -> float:
+        """`over_ranks` sums a number over all who share the batch, in which x starts at `first_sample`."""
+        program = self.training_program("accumulate")
+        self.team.set_batch(len(x), first_sample)
+        divisor = over_ranks(self._stage_targets(program, y))
+        for struct in self.team.structs:
+            struct.set_loss_scale(scale / divisor if divisor else 0)
+        self._draw_masks()
+        with self.block.lock.reading():
+            self._run_forward(program, x, first_sample)
+        self.team.note_pass("backward")
+        loss = over_ranks(program.total)
+        if not math.isfinite(loss):
+            self.zero_grad()
+            raise NonFiniteError(f"the loss is {loss} at step {self.progress.step}; the model is unchanged")
+        self.progress.passes += 1
+        return loss / divisor if divisor else 0.0
+
+    def forward(self, x: Array, outputs: Sequence[Array]) -> None:
+        program = self.programs.get("forward") or self.programs["predict"]
+        self._draw_masks()
+        with self.block.lock.reading():
+            self._run_forward(program, x)
+            self.arena.open_forward = OpenForward(self.progress, self.block.version, len(x))
+        program.read(outputs)
+        self.progress.passes += 1
+
+    def open_batch(self) -> int:
+        """The size of the batch that `backward` would go back through."""
+        self.training_program("backward")
+        forward = self.arena.open_forward
+        if not forward or forward.owner is not self.progress or forward.version != self.block.version:
+            raise RuntimeError(
+                "backward needs a forward of its own, with no other pass, state read or parameter change in between"
+            )
+        return forward.batch
+
+    def backward(self, deltas: Sequence[Array], outputs: Sequence[Array]) -> None:
+        program = self.programs["backward"]
+        with self.block.lock.reading():
+            self.team.set_batch(self.open_batch())
+            self.arena.open_forward = None
+            for port, delta in enumerate(deltas):
+                program.write(port, delta)
+            program.run()
+        self.team.note_pass("backward")
+        program.read(outputs)
+
+    def update(self) -> None:
+        rate, progress, check = self.update_rate(), self.progress, self.programs["check"]
+        self.arena.open_forward = None
+        check.run()
+        norm = math.sqrt(check.total)
+        progress.passes = 0
+        if not math.isfinite(norm):
+            self.zero_grad()
+            raise NonFiniteError(
+                f"a gradient or batch statistic is not finite at step {progress.step}; the model is unchanged"
+            )
+        limit = self.options.optimizer and self.options.optimizer.clip_norm
+        self.team.structs[0].set_update(
+            rate, min(1, limit / (norm + 1e-6)) if limit else 1, progress.optimizer_steps + 1
+        )
+        with self.block.lock.writing():
+            self.block.version += 1
+            progress.step += 1
+            progress.optimizer_steps += 1
+            self.programs["update"].run()
+
+    def update_rate(self) -> float:
+        """The rate of the next update. Raises if there can be none."""
+        lr = self.progress.lr
+        if isinstance(lr, Schedule) and lr._spans_fit and not self.progress.fit_span:
+            raise ValueError(f"{lr!r} spans a call of fit; outside of fit, give it steps=")
+        self.require_optimizer()
+        return self.rate()
+
+    def require_optimizer(self) -> None:
+        if not self.options.optimizer:
+            raise ValueError("the network has no optimizer; build it with optimizer= and max_batch=")
+        if "update" not in self.programs:
+            raise ValueError("no parameter trains: put a layer that has some at Level.TRAIN")
+
+    def rate(self) -> float:
+        lr, step = self.progress.lr, self.progress.step
+        if not isinstance(lr, Schedule):
+            return lr or 0.0
+        first, length = self.progress.fit_span or (step, 1 << 30)
+        return lr._rate(max(step - first, 0) if lr._spans_fit else step, length)
+
+    def zero_grad(self) -> None:
+        for values in (*self.gradients, *self.staged):
+            values.fill(0)
+
+    def reset_optimizer(self) -> None:
+        for values in self.momenta:
+            values.fill(0)
+        self.progress.optimizer_steps = 0
+
+    def training_program(self, name: str) -> BoundProgram:
+        if name not in self.programs:
+            raise ValueError(
+                "no layer trains; build the network with an optimizer, level=Level.TRAIN or input_grad=True"
+            )
+        return self.programs[name]
+
+    def check_targets(self, y: Array) -> None:
+        """Raises if a label is wrong. Unlike a pass, it takes any number of them and touches no buffer."""
+        for first in range(0, len(y), self.options.batch):
+            labels = y[first : first + self.options.batch].astype("f8", order="C")
+            self.options.loss._weigh(labels, first, self.output_shapes[0], self.arena.build)
+
+    def _stage_targets(self, program: BoundProgram, y: Array) -> float:
+        staged = program.write(-1, y)
+        return sum(
+            self.options.loss._weigh(targets, share.start, self.output_shapes[0], self.arena.build)
+            for targets, share in zip(staged, self.team.shares, strict=True)
+        )
+
+    def _draw_masks(self) -> None:
+        mix, progress = self.kernels.mix_keys, self.progress
+        key = mix(mix(progress.stream, progress.step), progress.passes)
+        for struct in self.team.structs:
+            struct.set_random_key(key)
+
+    def _run_forward(self, program: BoundProgram, x: Array, first_sample: int = 0) -> None:
+        arena = self.arena
+        arena.open_forward = None
+        if arena.refreshed_version != self.block.version:
+            self.programs["refresh"].run()
+            arena.refreshed_version = self.block.version
+        self.team.set_batch(len(x), first_sample)
+        program.write(0, x)
+        program.run()
+        self.team.note_pass("forward")

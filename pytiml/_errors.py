@@ -1,0 +1,37 @@
+"""The errors that callers may want to tell apart, and how a message gets its subject."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class FormatError(ValueError):
+    """A file or state buffer that is damaged, too new, or not what it should be."""
+
+    __module__ = "pytiml"
+
+
+class NonFiniteError(ArithmeticError):
+    """A loss or gradient was infinite or NaN. The model is as it was before the step."""
+
+    __module__ = "pytiml"
+
+
+@contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Starts the message of a ValueError or TypeError with what it is about."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        kind = next(kind for kind in (FormatError, ValueError, TypeError) if isinstance(error, kind))
+        raise kind(f"{subject}: {error}") from None
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> str:
+    """A message for a name that is not among the known ones, with the nearest of those."""
+    names = {str(option).lower(): option for option in known}
+    if nearest := difflib.get_close_matches(str(name).lower(), names, n=1):
+        return f"unknown {what} {name!r}; did you mean {names[nearest[0]]!r}?"
+    choices = list(names.values())
+    listed = ", ".join(choices[:12]) + (", ..." if len(choices) > 12 else "")
+    return f"unknown {what} {name!r}; " + (f"expected one of {listed}" if choices else "there are none")

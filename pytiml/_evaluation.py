@@ -1,0 +1,55 @@
+"""How well a network does on labelled data."""
+
+from typing import Any
+
+import numpy as np
+
+from . import _checks
+from ._batches import Batches
+from ._engine import Engine
+from ._losses import BinaryCrossEntropy, CrossEntropy, Loss
+from ._network import CNN
+from ._shape import Array
+
+
+def evaluate(net: CNN, data: Any) -> dict[str, Any]:
+    """The mean `loss` at inference, and for classes also `accuracy` and the `confusion` matrix [truth, guess].
+
+    Where there is a class per pixel, those count pixels, and `mean_iou` averages over the classes
+    that occur in the labels or the guesses. Ignored labels count nowhere.
+    """
+    engine = _checks.checked("net", net, _checks.instance(CNN, "a CNN"))._engine
+    return measure(engine, Batches("data", data, engine))
+
+
+def measure(engine: Engine, batches: Batches) -> dict[str, Any]:
+    loss, scores, most = engine.options.loss, engine.output_shapes[0], engine.options.batch
+    classes = scores.channels if isinstance(loss, CrossEntropy) else 2 if isinstance(loss, BinaryCrossEntropy) else 0
+    confusion = np.zeros((classes, classes), np.int64)
+    outputs = [np.empty((most, *shape.public), engine.arena.build.dtype) for shape in engine.output_shapes]
+    sums = np.zeros(2)
+    for first in range(0, len(batches), most):
+        x, y = batches.take(np.arange(first, min(first + most, len(batches))))
+        with engine.arena.lock.writing():
+            sums += engine.measure(x, y, outputs)
+        if classes:
+            truth, guess = _decisions(loss, outputs[0][: len(x)], y)
+            np.add.at(confusion.reshape(-1), truth * classes + guess, 1)
+
+    figures: dict[str, Any] = {"loss": float(sums[0] / sums[1]) if sums[1] else 0.0}
+    if classes:
+        hits, counted = confusion.diagonal(), confusion.sum()
+        figures |= {"accuracy": float(hits.sum() / counted) if counted else float("nan"), "confusion": confusion}
+        if scores.pixels > 1:
+            unions = confusion.sum(axis=0) + confusion.sum(axis=1) - hits
+            figures["mean_iou"] = float(np.mean(hits[unions > 0] / unions[unions > 0])) if counted else float("nan")
+    return figures
+
+
+def _decisions(loss: Loss, scores: Array, targets: Array) -> tuple[Array, Array]:
+    """The true and the guessed class of everything that counts."""
+    if isinstance(loss, CrossEntropy):
+        labels = targets.astype(np.int64)
+        counts = labels != loss.ignore_index
+        return labels[counts], scores.argmax(axis=1)[counts]
+    return (targets >= 0.5).ravel().astype(np.int64), (scores > 0).ravel()

@@ -1,0 +1,154 @@
+"""Models and checkpoints on disk. docs/file-format.md describes them."""
+
+import json
+import os
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from . import _checks as checks
+from . import _safetensors
+from ._atomic import replacing
+from ._description import Description, from_table, to_table
+from ._engine import Engine, Progress, Run
+from ._errors import FormatError, about
+from ._graph import Graph
+from ._layers.base import Layer
+from ._options import Options
+from ._program import Kind
+from ._safetensors import Tensor
+from ._schedules import rate_or_schedule
+from ._shape import Array
+from ._state import LayerState
+
+FORMAT_VERSION = 1
+MODEL_OPTIONS = ("outputs", "classes", "loss", "dtype")  # a checkpoint keeps all the others too, but `threads`
+
+
+def save(engine: Engine, path: str | os.PathLike[str], with_state: bool) -> None:
+    graph, block = engine.graph, engine.block
+    options = {name: to_table(value) for name, value in engine.options.as_dict().items() if name != "threads"}
+    documents: dict[str, Any] = {
+        "graph": {"input_shape": graph.input.public, "layers": to_table(graph.layers)},
+        "options": options if with_state else {name: options[name] for name in MODEL_OPTIONS},
+    }
+    tensors = {
+        key: Tensor(engine.arena.build.dtype, param.shape, partial(block.pieces, key))
+        for key, param in graph.params.items()
+    }
+    if with_state:
+        documents["progress"] = vars(engine.progress) | {"lr": to_table(engine.progress.lr)}
+        documents["run"] = engine.run and asdict(engine.run)
+        for name in graph.nodes:
+            state = LayerState(engine, name)
+            for key in state.buffers:
+                values = state.get(key)  # for its type and shape; holding them all would double the state
+                tensors[_state_key(name, key)] = Tensor(values.dtype, values.shape, partial(_fetch, state, key))
+    metadata = {"format": "pytiml", "format_version": str(FORMAT_VERSION)}
+    with replacing(path) as file:
+        _safetensors.write(file, metadata | {name: json.dumps(value) for name, value in documents.items()}, tensors)
+
+
+def _state_key(layer: str, buffer: str) -> str:
+    return f"state/{layer}.{buffer}"
+
+
+def _fetch(state: LayerState, key: str) -> list[Array]:
+    return [state.get(key)]
+
+
+class SavedNetwork:
+    """A file that has passed its checksum. Use it in a `with` block."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._file = self.path.open("rb")
+        try:
+            with self._parsing():
+                self._reader = _safetensors.Reader(self._file)
+                self._check_version()
+                self._reader.verify()
+                self._parse()
+        except BaseException:
+            self._file.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._file.close()
+
+    @contextmanager
+    def _parsing(self) -> Iterator[None]:
+        """Whatever is wrong with the contents, the file is at fault and not the caller."""
+        with about(self.path):
+            try:
+                yield
+            except FormatError:
+                raise
+            except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+                raise FormatError(f"not a valid pytiml model: {error}") from None
+
+    def _check_version(self) -> None:
+        if self._reader.metadata.get("format") != "pytiml":
+            raise FormatError("a safetensors file, but not a pytiml model: it has no graph")
+        version = int(self._reader.metadata["format_version"])
+        if version > FORMAT_VERSION:
+            raise FormatError(
+                f"its format version is {version}, and this pytiml reads up to {FORMAT_VERSION}: upgrade pytiml"
+            )
+
+    def _document(self, name: str) -> Any:
+        return json.loads(self._reader.metadata.get(name, "null"))
+
+    def _parse(self) -> None:
+        graph, options, progress, run = map(self._document, ("graph", "options", "progress", "run"))
+        self.graph = Graph([from_table(layer, Layer) for layer in graph["layers"]], graph["input_shape"])
+        self.options = Options.parse(options | {name: _described(options.get(name)) for name in ("loss", "optimizer")})
+        self.options.levels_of(self.graph)
+        self.options.outputs_of(self.graph)
+        for key, param in self.graph.params.items():
+            if key not in self._reader.entries or self._reader.shape(key) != param.shape:
+                raise FormatError(f"it has no tensor {key} of the shape {param.shape}")
+        self.progress = progress and Progress(**progress | {"lr": _described(progress["lr"])})
+        self.run = run and Run(**run)
+        if self.progress:
+            for name in ("stream", "step", "optimizer_steps", "passes"):
+                checks.checked(name, getattr(self.progress, name), checks.integer(0, (1 << 64) - 1))
+            checks.checked("lr", self.progress.lr, checks.optional(rate_or_schedule))
+
+    def restore(self, engine: Engine, kept: Collection[str], given: Mapping[str, Any]) -> None:
+        """Reads the parameters in `kept`, and as much state as still applies under the `given` options."""
+        with self._parsing():
+            for key in kept:
+                self._reader.read_into(key, engine.block.pieces(key))
+            if not self.progress:
+                return
+            same_optimizer = type(engine.options.optimizer) is type(self.options.optimizer)
+            for name, node in engine.graph.nodes.items():
+                saved = self.graph.nodes[name]
+                if node.layer == saved.layer and all(f"{name}.{param}" in kept for param in node.params):
+                    self._restore_layer(LayerState(engine, name), same_optimizer, same_maps=node.inputs == saved.inputs)
+        engine.progress = replace(
+            self.progress,
+            stream=engine.progress.stream if "seed" in given else self.progress.stream,
+            lr=engine.progress.lr if "optimizer" in given else self.progress.lr,
+            optimizer_steps=self.progress.optimizer_steps if same_optimizer else 0,
+        )
+        engine.run, engine.resumes = self.run, bool(self.run)
+
+    def _restore_layer(self, state: LayerState, same_optimizer: bool, same_maps: bool) -> None:
+        for key, buffer in state.buffers.items():
+            name, kind = _state_key(state.node.name, key), buffer.buffer.kind
+            applies = {Kind.OPTIMIZER: same_optimizer, Kind.OWNED: same_maps}.get(kind, True)
+            if applies and name in self._reader.entries:
+                values = self._reader.read(name)
+                state.set(key, values[: state.engine.options.batch] if buffer.follows else values)
+
+
+def _described(value: Any) -> Any:
+    return from_table(value, Description) if isinstance(value, dict) else value

@@ -1,0 +1,100 @@
+"""Connects a list of layers, names them, and works out every shape."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+from . import _checks
+from ._errors import about, unknown
+from ._layers.base import INPUT, Layer
+from ._params import Param
+from ._shape import Shape
+
+MAX_MAP_SIZE = 1 << 31  # values in one image's feature map
+
+
+class Node:
+    """A layer in its place in a network."""
+
+    def __init__(self, layer: Layer, previous: str, graph: "Graph") -> None:
+        assert layer.name
+        self.layer, self.name = layer, layer.name
+        self.earlier: Mapping[str, Node] = graph.nodes
+        self.sources = layer._sources(previous)
+        for source in self.sources:
+            if source not in graph.shapes:
+                raise ValueError(f"{unknown('input', source, graph.shapes)} (inputs are earlier layers)")
+        self.inputs = tuple(graph.shapes[source] for source in self.sources)
+        self.x = self.inputs[0]
+        self.shape = _within_limits(layer._shape(self))
+        self.params = layer._params(self)
+
+
+class Graph:
+    def __init__(self, layers: object, input_shape: object) -> None:
+        given = _checks.checked("layers", layers, _checks.several(_checks.instance(Layer, "a layer")))
+        public = _checks.checked("input_shape", input_shape, _checks.several(_checks.size, 1, 2, 3))
+        with about("input_shape"):
+            self.input = _within_limits(Shape.of(public))
+        self.nodes: dict[str, Node] = {}
+        self.shapes = {INPUT: self.input}
+        previous = INPUT
+        for layer in named(given):
+            with about(layer.name):
+                node = Node(layer, previous, self)
+            self.nodes[node.name], self.shapes[node.name], previous = node, node.shape, node.name
+        self.params: dict[str, Param] = {
+            f"{node.name}.{name}": param for node in self.nodes.values() for name, param in node.params.items()
+        }
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [node.layer for node in self.nodes.values()]
+
+    def varied(self, input_shape: object, replacements: object) -> tuple["Graph", set[str]]:
+        """This graph on another input or with some layers swapped, and the keys of the parameters it keeps."""
+        swaps = _checks.checked("replace", replacements or {}, _checks.instance(dict, "a dict from names to layers"))
+        layers = {name: node.layer for name, node in self.nodes.items()}
+        for name, layer in swaps.items():
+            if name not in layers:
+                raise ValueError(f"replace: {unknown('layer', name, layers)}")
+            _checks.checked(f"replace[{name!r}]", layer, _checks.instance(Layer, "a layer"))
+            if layer.name not in (None, name):
+                raise ValueError(
+                    f"replace: a layer takes the name of the one it replaces, {name!r}, not {layer.name!r}"
+                )
+            layers[name] = replace(layer, name=name, inputs=layer.inputs or layers[name].inputs)
+        graph = Graph(list(layers.values()), self.input.public if input_shape is None else input_shape)
+        kept = {key for key in graph.params if key.rpartition(".")[0] not in swaps}
+        for key, param in graph.params.items():
+            if key in kept and param.shape != self.params[key].shape:
+                raise ValueError(f"{key} would have the shape {param.shape}, but it has {self.params[key].shape}")
+        return graph, kept
+
+
+def named(layers: tuple[Layer, ...]) -> list[Layer]:
+    """The layers, each with a name. The third Conv is `conv3`, or the next such name that is free."""
+    taken = Counter(layer.name for layer in layers if layer.name)
+    for name, uses in taken.items():
+        if name == INPUT:
+            raise ValueError(f"no layer may be named {INPUT!r}, which stands for the network's input")
+        if uses > 1:
+            raise ValueError(f"{uses} layers are named {name!r}; names must differ")
+    counters: Counter[str] = Counter()
+    result = []
+    for layer in layers:
+        kind = layer._kind()
+        counters[kind] += 1
+        while not layer.name and taken[f"{kind}{counters[kind]}"]:
+            counters[kind] += 1
+        result.append(layer if layer.name else replace(layer, name=f"{kind}{counters[kind]}"))
+        taken[result[-1].name or ""] += 1
+    return result
+
+
+def _within_limits(shape: Shape) -> Shape:
+    if shape.size > MAX_MAP_SIZE or max(shape.rows, shape.cols) > _checks.MAX_SIZE:
+        raise ValueError(
+            f"the shape {shape} is beyond the limits: {MAX_MAP_SIZE:,} values, and {_checks.MAX_SIZE:,} along an axis"
+        )
+    return shape

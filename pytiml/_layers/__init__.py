@@ -1,0 +1,1 @@
+"""Layer descriptions, a file per family."""

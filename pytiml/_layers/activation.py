@@ -1,0 +1,128 @@
+"""Activations. All of them pass a NaN on."""
+
+import math
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from .. import _checks as checks
+from .._program import Map
+from .._site import Site
+from .base import Layer
+
+if TYPE_CHECKING:
+    from .._graph import Node
+
+
+class _Clamp(Layer, abstract=True):
+    """Runs in an epilogue both ways, since its output alone tells where the gradient passes."""
+
+    _range: ClassVar[tuple[float, float | None]]
+
+    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+        y = site.pointwise(x, clamp=self._range)
+        site.on_backward(y, x, lambda dy: site.pointwise(dy, {"gate": y}, gate_range=self._range))
+        return y
+
+
+class ReLU(_Clamp):
+    """max(x, 0)."""
+
+    _range = (0, None)
+
+
+class ReLU6(_Clamp):
+    """min(max(x, 0), 6)."""
+
+    _range = (0, 6)
+
+
+class _Curve(Layer, abstract=True):
+    _curve: ClassVar[str]  # a member of Curve in activation.pxi
+
+    def _settings(self) -> dict[str, Any]:
+        return {}
+
+    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+        def run(dy: Map | None) -> Map:
+            curve = site.build.kernels.Curve[self._curve]
+            return site.compute(
+                "Activate", x.shape, {"x": x, "dy": dy}, overwrites=("dy", "x"), curve=curve, **self._settings()
+            )
+
+        y = run(None)
+        site.on_backward(y, x, run)
+        return y
+
+
+class LeakyReLU(_Curve):
+    """x where it is positive, and x * slope elsewhere."""
+
+    slope: float = 0.01
+
+    _curve = "LEAKY_RELU"
+    _checks = {"slope": checks.finite}
+
+    def _settings(self) -> dict[str, Any]:
+        return {"slope": self.slope}
+
+
+class Sigmoid(_Curve):
+    """1 / (1 + exp(-x))."""
+
+    _curve = "SIGMOID"
+
+
+class Tanh(_Curve):
+    """The hyperbolic tangent."""
+
+    _curve = "TANH"
+
+
+class SiLU(_Curve):
+    """x * sigmoid(x)."""
+
+    _curve = "SILU"
+
+
+class HardSigmoid(_Curve):
+    """relu6(x + 3) / 6."""
+
+    _curve = "HARD_SIGMOID"
+
+
+class HardSwish(_Curve):
+    """x * relu6(x + 3) / 6."""
+
+    _curve = "HARD_SWISH"
+
+
+class Clip(_Curve):
+    """Limits x to the range from `low` to `high`. None leaves that side open."""
+
+    low: float | None = None
+    high: float | None = None
+
+    _curve = "CLIP"
+    _checks = {"low": checks.optional(checks.bound), "high": checks.optional(checks.bound)}
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "low": -math.inf if self.low is None else self.low,
+            "high": math.inf if self.high is None else self.high,
+        }
+
+    def _validate(self) -> None:
+        if self.low is None and self.high is None:
+            raise ValueError("give low, high or both")
+        if self._settings()["low"] > self._settings()["high"]:
+            raise ValueError(f"low is {self.low}, which is above high, {self.high}")
+
+
+class Softmax(Layer):
+    """Turns the channels of each pixel into probabilities."""
+
+    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+        y = site.compute("Softmax", x.shape, {"x": x}, overwrites=("x",), scratch_bytes=site.row_bytes(x.shape))
+        site.on_backward(
+            y, x, lambda dy: site.compute("SoftmaxGradient", x.shape, {"shares": y, "dy": dy}, overwrites=("dy",))
+        )
+        return y

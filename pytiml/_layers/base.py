@@ -1,0 +1,66 @@
+"""What every layer is, and what a new one has to say."""
+
+from collections.abc import Mapping
+from dataclasses import field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from .. import _checks as checks
+from .._description import Description
+from .._params import Param
+from .._program import Map
+from .._shape import Shape
+from .._site import Site
+
+if TYPE_CHECKING:
+    from .._graph import Node
+
+INPUT = "input"
+
+
+class Layer(Description, abstract=True):
+    """An immutable description of one layer, without buffers.
+
+    `name` defaults to the kind and a counter, such as `conv1`. `inputs` names earlier layers, or
+    `"input"` for the network's input, and defaults to the layer before.
+    """
+
+    name: str | None = field(default=None, kw_only=True)
+    inputs: str | tuple[str, ...] | list[str] | None = field(default=None, kw_only=True)
+
+    _checks: ClassVar[Mapping[str, checks.Check]] = {
+        "name": checks.optional(checks.text),
+        "inputs": checks.optional(checks.one_or_several(checks.text)),
+    }
+
+    @classmethod
+    def _kind(cls) -> str:
+        return cls.__name__.lower()
+
+    def _named_inputs(self, previous: str) -> tuple[str, ...]:
+        inputs = self.inputs or previous
+        return (inputs,) if isinstance(inputs, str) else tuple(inputs)
+
+    def _sources(self, previous: str) -> tuple[str, ...]:
+        """The layers whose maps `_lower` gets."""
+        sources = self._named_inputs(previous)
+        if len(sources) != 1:
+            raise ValueError(f"takes one input, got {len(sources)}: {', '.join(sources)}")
+        return sources
+
+    def _shape(self, node: "Node") -> Shape:
+        """The output's shape. This is the place to refuse inputs that do not fit."""
+        return node.x
+
+    def _params(self, node: "Node") -> dict[str, Param]:
+        return {}
+
+    def _flops(self, node: "Node") -> int:
+        """Per image at inference."""
+        return node.shape.size
+
+    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+        """Emits the forward operations, and records their gradient rules with `site.on_backward`."""
+        raise NotImplementedError
+
+    def _lower_update(self, site: Site) -> None:
+        """Emits what an update does to the layer besides the optimizer's step."""

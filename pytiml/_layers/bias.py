@@ -1,0 +1,41 @@
+"""What convolutions and Linear share: how their parameters start, and adding a bias."""
+
+import math
+
+from .._params import Start
+from .._program import Buffer, Map
+from .._shape import Shape
+from .._site import Operands, Site, row_tasks
+
+SUM_ROWS = 128  # per partial sum, at least: fewer would make the partial sums nearly as large as the map
+
+
+def weight_start(init: str, fan_in: int) -> Start:
+    return ("normal", math.sqrt(2 / fan_in)) if init == "he" else ("uniform", 1 / math.sqrt(fan_in))
+
+
+def bias_start(init: str, fan_in: int) -> Start:
+    return ("constant", 0) if init == "he" else weight_start(init, fan_in)
+
+
+def add_bias(site: Site, x: Map, unshared: bool = False) -> Map:
+    if unshared:  # as one long pixel, whose every channel has its own bias
+        return site.reshape(add_bias(site, site.reshape(x, Shape(x.shape.size))), x.shape)
+
+    def derive(dy: Map) -> Map:
+        if gradient := site.gradient("bias"):
+            sums, tasks = column_sums(site, dy)
+            site.emit("BiasGradient", {"sums": sums}, {"gradient": gradient}, **tasks)
+        return dy
+
+    y = site.pointwise(x, {"bias": site.param("bias")})
+    site.on_backward(y, x, derive)
+    return y
+
+
+def column_sums(site: Site, a: Map, factors: Operands | None = None) -> tuple[Buffer, dict[str, int]]:
+    """Partial sums per channel, and the settings for the kernel that adds them up."""
+    tasks = row_tasks(a.shape, SUM_ROWS)
+    sums = site.buffer(site.chunks(tasks) * 2 * site.build.whole_vectors(a.shape.channels))
+    site.emit("ColumnSums", {"a": a, "b": None, **(factors or {})}, {"sums": sums}, **tasks)
+    return sums, tasks

@@ -1,0 +1,183 @@
+"""Convolution, transposed convolution, and sums of them."""
+
+import math
+from functools import reduce
+from typing import TYPE_CHECKING, Any, Literal
+
+from .. import _checks as checks
+from .._convolution import direct, im2col
+from .._convolution.geometry import Geometry
+from .._errors import about
+from .._links import Window, reach
+from .._params import MapParam, Param, Weights
+from .._program import Map
+from .._shape import Shape, Sizes
+from .._site import Site
+from .base import Layer
+from .bias import add_bias, bias_start, weight_start
+
+if TYPE_CHECKING:
+    from .._graph import Node
+
+Bias = bool | Literal["unshared"]
+AXIS_NAMES = ("rows", "columns")
+bias_kind = checks.one_of(True, False, "unshared")
+
+
+class _Convolution(Layer, abstract=True):
+    channels: int
+    kernel_size: Sizes
+    stride: Sizes = 1
+    padding: Sizes = 0
+    dilation: Sizes = 1
+    groups: int = 1
+    bias: Bias = True
+    caffe_mode: bool = True
+    init: Literal["uniform", "he"] = "uniform"
+    algorithm: Literal["auto", "direct", "im2col"] = "auto"
+
+    _adjoint = False
+    _checks = {
+        "channels": checks.size,
+        "kernel_size": checks.sizes,
+        "stride": checks.sizes,
+        "padding": checks.paddings,
+        "dilation": checks.sizes,
+        "groups": checks.size,
+        "bias": bias_kind,
+        "caffe_mode": checks.flag,
+        "init": checks.one_of("uniform", "he"),
+        "algorithm": checks.one_of("auto", "direct", "im2col"),
+    }
+
+    def _window(self, x: Shape, axis: int, kernel: int, stride: int, dilation: int) -> Window:
+        raise NotImplementedError
+
+    def _geometry(self, x: Shape) -> Geometry:
+        if x.channels % self.groups or self.channels % self.groups:
+            raise ValueError(
+                f"groups={self.groups} must divide both the {x.channels} input channels "
+                f"and the {self.channels} output channels"
+            )
+        per_axis = zip(
+            *(x.per_axis(name, getattr(self, name)) for name in ("kernel_size", "stride", "dilation")), strict=True
+        )
+        rows, cols = (self._window(x, axis, *sizes) for axis, sizes in enumerate(per_axis))
+        inputs, outputs = (self.channels, x.channels) if self._adjoint else (x.channels, self.channels)
+        return Geometry(rows, cols, inputs, outputs, self.groups, x.axes)
+
+    def _output(self, x: Shape) -> Shape:
+        geometry = self._geometry(x)
+        return geometry.input if self._adjoint else geometry.output
+
+    def _fan_in(self, x: Shape) -> int:
+        return math.prod(self._geometry(x).weight_shape[1:])
+
+    def _weights(self, x: Shape) -> Weights:
+        geometry = self._geometry(x)
+        product = im2col.product_of(geometry) if self.algorithm == "im2col" else geometry
+        return Weights(geometry.weight_shape, weight_start(self.init, self._fan_in(x)), groups=product.packed_groups)
+
+    def _convolve(self, site: Site, x: Map, weight: str) -> Map:
+        algorithm = im2col.convolve if self.algorithm == "im2col" else direct.convolve
+        return algorithm(site, x, self._geometry(x.shape), weight, self._adjoint)
+
+    def _shape(self, node: "Node") -> Shape:
+        return self._output(node.x)
+
+    def _params(self, node: "Node") -> dict[str, Param]:
+        return {"weight": self._weights(node.x), **_bias(self.bias, node.shape, self.init, self._fan_in(node.x))}
+
+    def _flops(self, node: "Node") -> int:
+        return 2 * self._geometry(node.x).multiplications
+
+    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+        y = self._convolve(site, x, "weight")
+        return add_bias(site, y, self.bias == "unshared") if self.bias else y
+
+
+class Conv(_Convolution):
+    """Cross-correlation with `channels` filters.
+
+    `bias` is True (one per channel), "unshared" (one per output element) or False. Without
+    `caffe_mode`, the output size is rounded up and the overhang reads zeros.
+    """
+
+    def _window(self, x: Shape, axis: int, kernel: int, stride: int, dilation: int) -> Window:
+        size, (before, after) = (x.rows, x.cols)[axis], x.margins(self.padding)[axis]
+        room = size + before + after - reach(kernel, dilation)
+        if room < 0:
+            raise ValueError(
+                f"the input {x} has {size + before + after} {AXIS_NAMES[axis]} with its padding, "
+                f"fewer than the {reach(kernel, dilation)} that the kernel spans"
+            )
+        steps = room // stride if self.caffe_mode else -(-room // stride)
+        return Window(size, steps + 1, kernel, stride, dilation, before)
+
+
+class ConvTranspose(_Convolution):
+    """The adjoint of `Conv`: it spreads each input pixel over the output. `output_padding` adds to the far edges."""
+
+    output_padding: Sizes = 0
+
+    _adjoint = True
+    _checks = {"output_padding": checks.one_or_several(checks.integer(0), 1, 2)}
+
+    def _window(self, x: Shape, axis: int, kernel: int, stride: int, dilation: int) -> Window:
+        count, (before, after) = (x.rows, x.cols)[axis], x.margins(self.padding)[axis]
+        extra = x.per_axis("output_padding", self.output_padding, 0)[axis]
+        if extra >= max(stride, dilation):
+            raise ValueError(f"output_padding {extra} must be below the stride {stride} or the dilation {dilation}")
+        size = (count - 1) * stride + reach(kernel, dilation) - before - after + extra
+        size -= 0 if self.caffe_mode else stride - 1
+        if size < 1:
+            raise ValueError(
+                f"the input {x} gives {size} {AXIS_NAMES[axis]} with a kernel that spans {reach(kernel, dilation)}, "
+                f"a stride of {stride} and padding of {before + after}"
+            )
+        return Window(size, count, kernel, stride, dilation, before)
+
+
+class ConvSum(Layer):
+    """The sum of several convolutions, each with its own `inputs`, weight and geometry, and then one bias."""
+
+    terms: tuple[Conv | ConvTranspose, ...] | list[Conv | ConvTranspose]
+    bias: Bias = True
+
+    _checks = {"terms": checks.several(checks.instance(_Convolution, "a Conv or a ConvTranspose")), "bias": bias_kind}
+
+    def _sources(self, previous: str) -> tuple[str, ...]:
+        """A term without `inputs` takes the layer's one input, or the one at its place in the layer's list."""
+        defaults = self._named_inputs(previous)
+        if len(defaults) not in (1, len(self.terms)):
+            raise ValueError(f"has {len(self.terms)} terms, but {len(defaults)} inputs")
+        return tuple(term._sources(defaults[i % len(defaults)])[0] for i, term in enumerate(self.terms))
+
+    def _shape(self, node: "Node") -> Shape:
+        shapes = []
+        for i, (term, x) in enumerate(zip(self.terms, node.inputs, strict=True)):
+            with about(f"term {i}"):
+                shapes.append(term._output(x))
+            if shapes[i] != shapes[0]:
+                raise ValueError(f"the terms must agree, but term 0 gives {shapes[0]} and term {i} gives {shapes[i]}")
+        return shapes[0]
+
+    def _params(self, node: "Node") -> dict[str, Param]:
+        pairs = list(zip(self.terms, node.inputs, strict=True))
+        init = "he" if all(term.init == "he" for term in self.terms) else "uniform"
+        weights: dict[str, Param] = {f"weight{i}": term._weights(x) for i, (term, x) in enumerate(pairs)}
+        return weights | _bias(self.bias, node.shape, init, sum(term._fan_in(x) for term, x in pairs))
+
+    def _flops(self, node: "Node") -> int:
+        return sum(2 * term._geometry(x).multiplications for term, x in zip(self.terms, node.inputs, strict=True))
+
+    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+        pairs = enumerate(zip(self.terms, (x, *others), strict=True))
+        y = reduce(site.add, (term._convolve(site, source, f"weight{i}") for i, (term, source) in pairs))
+        return add_bias(site, y, self.bias == "unshared") if self.bias else y
+
+
+def _bias(kind: Bias, y: Shape, init: str, fan_in: int) -> dict[str, Param]:
+    if kind == "unshared":
+        return {"bias": MapParam(y.public, bias_start(init, fan_in))}
+    return {"bias": Param((y.channels,), bias_start(init, fan_in))} if kind else {}

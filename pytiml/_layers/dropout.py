@@ -1,0 +1,38 @@
+"""Dropout."""
+
+import zlib
+from typing import TYPE_CHECKING, Any
+
+from .. import _checks as checks
+from .._program import Buffer, Map
+from .._site import Site
+from .._storage import MapState
+from .base import Layer
+
+if TYPE_CHECKING:
+    from .._graph import Node
+
+
+class Dropout(Layer):
+    """While it trains, zeroes each value with the chance `p` and scales the rest by 1 / (1 - p)."""
+
+    p: float = 0.5
+
+    _checks = {"p": checks.fraction}
+
+    def _flops(self, node: "Node") -> int:
+        return 0
+
+    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+        def drop(values: Map, mask: Buffer | None = None) -> Map:
+            layer = zlib.crc32(site.name.encode())
+            return site.compute(
+                "Dropout", x.shape, {"x": values}, also_writes={"kept": mask}, overwrites=("x",), p=p, layer=layer
+            )
+
+        p = self.p if site.training else 0
+        if not p and not site.inspects:
+            return x
+        y = drop(x, site.own("mask", MapState(x.shape, dtype="u1")) if site.inspects else None)
+        site.on_backward(y, x, drop)
+        return y

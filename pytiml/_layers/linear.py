@@ -1,0 +1,64 @@
+"""Flattening, and the fully connected layer."""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+from .. import _checks as checks
+from .._convolution import direct
+from .._convolution.geometry import Geometry
+from .._params import Param, Weights
+from .._program import Map
+from .._shape import Shape
+from .._site import Site
+from .base import Layer
+from .bias import add_bias, bias_start, weight_start
+
+if TYPE_CHECKING:
+    from .._graph import Node
+
+
+class Flatten(Layer):
+    """Makes each image a row of features, in (channel, row, column) order."""
+
+    def _shape(self, node: "Node") -> Shape:
+        return Shape(node.x.size)
+
+    def _flops(self, node: "Node") -> int:
+        return 0
+
+    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+        return _flatten(site, x)
+
+
+class Linear(Layer):
+    """A fully connected layer. It flattens its input as `Flatten` does."""
+
+    features: int
+    bias: bool = True
+    init: Literal["uniform", "he"] = "uniform"
+
+    _checks = {"features": checks.size, "bias": checks.flag, "init": checks.one_of("uniform", "he")}
+
+    def _shape(self, node: "Node") -> Shape:
+        return Shape(self.features)
+
+    def _params(self, node: "Node") -> dict[str, Param]:
+        params: dict[str, Param] = {
+            "weight": Weights((self.features, node.x.size), weight_start(self.init, node.x.size))
+        }
+        if self.bias:
+            params["bias"] = Param((self.features,), bias_start(self.init, node.x.size))
+        return params
+
+    def _flops(self, node: "Node") -> int:
+        return 2 * self.features * node.x.size
+
+    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+        flat = _flatten(site, x)
+        y = direct.convolve(site, flat, Geometry.pointwise(flat.shape, self.features), "weight")
+        return add_bias(site, y) if self.bias else y
+
+
+def _flatten(site: Site, x: Map) -> Map:
+    y = Map(site.relayout(x.buffer, x.shape, to_channels_last=False), Shape(x.shape.size))
+    site.on_backward(y, x, lambda dy: Map(site.relayout(dy.buffer, x.shape, to_channels_last=True), x.shape))
+    return y

@@ -1,0 +1,104 @@
+"""Layers that join branches."""
+
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any
+
+from .._links import Window, gather
+from .._program import Map
+from .._shape import Shape
+from .._site import Site, row_tasks
+from .base import Layer
+
+if TYPE_CHECKING:
+    from .._graph import Node
+
+
+class _Merge(Layer, abstract=True):
+    def _sources(self, previous: str) -> tuple[str, ...]:
+        sources = self._named_inputs(previous)
+        if len(sources) < 2:
+            raise ValueError("needs two or more layers in inputs=[...]")
+        return sources
+
+    @staticmethod
+    def _mismatch(node: "Node", rule: str) -> ValueError:
+        shapes = ", ".join(f"{source} gives {shape}" for source, shape in zip(node.sources, node.inputs, strict=True))
+        return ValueError(f"{rule}, but {shapes}")
+
+
+class _Elementwise(_Merge, abstract=True):
+    def _shape(self, node: "Node") -> Shape:
+        largest = max(node.inputs, key=lambda shape: shape.pixels)
+        if not set(node.inputs) <= {largest, largest._replace(rows=1, cols=1)}:
+            raise self._mismatch(node, "the inputs must have the same shape, or one pixel of the same channels")
+        return largest
+
+    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+        return reduce(partial(self._combine, site), sorted((x, *others), key=lambda each: -each.shape.pixels))
+
+    def _combine(self, site: Site, a: Map, b: Map) -> Map:
+        """`b` has the shape of `a`, or one pixel."""
+        raise NotImplementedError
+
+
+def _whole(shape: Shape) -> tuple[Window, Window]:
+    """Links from all pixels to one."""
+    return Window(shape.rows, 1, kernel=shape.rows), Window(shape.cols, 1, kernel=shape.cols)
+
+
+class Add(_Elementwise):
+    """The sum of its `inputs`. One with a single pixel is added to every pixel."""
+
+    def _combine(self, site: Site, a: Map, b: Map) -> Map:
+        if b.shape == a.shape:
+            return site.add(a, b)
+        spread = gather(site, "Resample", b, _whole(a.shape), reverse=True)
+        site.on_backward(spread, b, lambda dy: gather(site, "Resample", dy, _whole(a.shape)))
+        return site.add(a, spread)
+
+
+class Mul(_Elementwise):
+    """The product of its `inputs`. One with a single pixel multiplies every pixel."""
+
+    def _combine(self, site: Site, a: Map, b: Map) -> Map:
+        def times(x: Map, factor: Map) -> Map:
+            reads = {"x": x, "factor": factor}
+            return site.compute(
+                "Multiply", x.shape, {**reads}, epilogue=True, overwrites=("x",), per_image=factor.shape != x.shape
+            )
+
+        def derive_b(dy: Map) -> Map:
+            return times(dy, a) if b.shape == a.shape else gather(site, "Resample", times(dy, a), _whole(a.shape))
+
+        y = times(a, b)
+        site.on_backward(y, a, lambda dy: times(dy, b))
+        site.on_backward(y, b, derive_b)
+        return y
+
+
+class Concat(_Merge):
+    """The channels of its `inputs`, one after the other."""
+
+    def _shape(self, node: "Node") -> Shape:
+        if len({shape.extents for shape in node.inputs}) > 1:
+            raise self._mismatch(node, "the inputs may differ in their channels only")
+        return node.x._replace(channels=sum(shape.channels for shape in node.inputs))
+
+    def _flops(self, node: "Node") -> int:
+        return 0
+
+    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+        def copy(source: Map, target: Map, part: Shape, **first: int) -> Map:
+            channels = {"x_channels": source.shape.channels, "y_channels": target.shape.channels}
+            site.emit("CopyChannels", {"x": source}, {"y": target}, **channels, **first, **row_tasks(part))
+            return target
+
+        def cut(part: Shape, first: int, dy: Map) -> Map:
+            return copy(dy, site.map(part), part, x_first=first)
+
+        y, first = site.map(node.shape), 0
+        for part in (x, *others):
+            copy(part, y, part.shape, y_first=first)
+            site.on_backward(y, part, partial(cut, part.shape, first))
+            first += part.shape.channels
+        return y

@@ -1,0 +1,153 @@
+"""Normalisation: of the input, over a batch, and across neighbouring channels."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import _checks as checks
+from .._params import Param
+from .._program import Buffer, Kind, Map, Op
+from .._shape import Array, Shape
+from .._site import Operands, Site, row_tasks
+from .._storage import StagedStatistics
+from .base import Layer
+from .bias import SUM_ROWS, column_sums
+
+if TYPE_CHECKING:
+    from .._graph import Node
+
+PerChannel = float | Sequence[float]
+
+
+class Normalize(Layer):
+    """(x * scale - mean) / std, each a number or one per channel. Use it first, so that a model takes raw pixels."""
+
+    mean: PerChannel = 0
+    std: PerChannel = 1
+    scale: PerChannel = 1
+
+    _checks = {
+        "mean": checks.one_or_several(checks.finite),
+        "std": checks.one_or_several(checks.positive),
+        "scale": checks.one_or_several(checks.finite),
+    }
+
+    def _shape(self, node: "Node") -> Shape:
+        for name in ("mean", "std", "scale"):
+            if np.size(getattr(self, name)) not in (1, node.x.channels):
+                raise ValueError(
+                    f"{name} has {np.size(getattr(self, name))} values, "
+                    f"but the input {node.x} has {node.x.channels} channels"
+                )
+        return node.x
+
+    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+        # An image has few channels. Taking a run of pixels as one fills the vectors.
+        run = np.gcd(node.x.pixels, site.build.lanes).item() if node.x.channels < site.build.lanes else 1
+        wide = site.reshape(x, Shape(node.x.channels * run, 1, node.x.pixels // run))
+        count, dtype = wide.shape.channels, site.build.dtype
+        scale = site.table(count, dtype, _quotients, self.scale, self.std, 1, count)
+        shift = site.table(count, dtype, _quotients, self.mean, self.std, -1, count)
+        return site.reshape(_affine(site, wide, scale, shift), node.x)
+
+
+def _quotients(top: PerChannel, bottom: PerChannel, sign: int, count: int) -> Array:
+    return np.resize(sign * np.divide(top, bottom), count)
+
+
+def _affine(site: Site, x: Map, scale: Buffer, shift: Buffer) -> Map:
+    y = site.pointwise(x, {"scale": scale, "shift": shift})
+    site.on_backward(y, x, lambda dy: site.pointwise(dy, {"scale": scale}))
+    return y
+
+
+class BatchNorm(Layer):
+    """Normalises each channel: by the batch's statistics while it trains, and otherwise by the running ones."""
+
+    eps: float = 1e-5
+    momentum: float = 0.1
+
+    _checks = {"eps": checks.positive, "momentum": checks.fraction}
+
+    def _params(self, node: "Node") -> dict[str, Param]:
+        shape = (node.x.channels,)
+        return {
+            "weight": Param(shape, ("constant", 1)),
+            "bias": Param(shape, ("constant", 0)),
+            "running_mean": Param(shape, ("constant", 0), trainable=False),
+            "running_var": Param(shape, ("constant", 1), trainable=False),
+        }
+
+    def _flops(self, node: "Node") -> int:
+        return 2 * node.shape.size
+
+    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+        return self._by_batch(site, x) if site.training else _affine(site, x, *self._frozen(site, node))
+
+    def _frozen(self, site: Site, node: "Node") -> tuple[Buffer, Buffer]:
+        """The scale and shift, which are derived again only when the parameters change."""
+        tables, keys = site.storage.tables, ((site.name, "scale"), (site.name, "shift"))
+        if keys[0] not in tables:
+            tables.update((key, Buffer(Kind.TABLES, site.build.dtype, node.x.channels, site.name)) for key in keys)
+            reads: dict[str, Buffer | None] = {name: site.param(name) for name in node.params}
+            op = Op("FreezeBatchNorm", site.name, reads, {key[1]: tables[key] for key in keys}, {"eps": self.eps})
+            site.storage.refresh.ops.append(op)
+        return tables[keys[0]], tables[keys[1]]
+
+    def _by_batch(self, site: Site, x: Map) -> Map:
+        channels, tasks = x.shape.channels, row_tasks(x.shape, SUM_ROWS)
+        moments = site.buffer(site.chunks(tasks) * 3 * site.build.whole_vectors(channels))
+        minus_mean, inverse_std, scale = (site.buffer(channels) for _ in range(3))
+        site.emit("ChunkMoments", {"x": x}, {"sums": moments}, **tasks)
+        writes: Operands = {
+            "minus_mean": minus_mean,
+            "inverse_std": inverse_std,
+            "scale": scale,
+            "staged": _staged(site),
+        }
+        site.emit("BatchStatistics", {"sums": moments, "weight": site.param("weight")}, writes, eps=self.eps, **tasks)
+        y = site.pointwise(x, {"bias": minus_mean, "scale": scale, "shift": site.param("bias")})
+
+        def derive(dy: Map) -> Map:
+            sums, tasks = column_sums(site, dy, {"b": x, "offset": minus_mean})
+            terms: Operands = {"mean_dy": site.buffer(channels), "slope": site.buffer(channels)}
+            gradients = {f"{name}_gradient": site.gradient(name) for name in ("weight", "bias")}
+            site.emit("BatchNormSums", {"sums": sums, "inverse_std": inverse_std}, {**terms, **gradients}, **tasks)
+            reads = {"x": x, "dy": dy, "minus_mean": minus_mean, "gain": scale, **terms}
+            return site.compute("BatchNormGradient", x.shape, reads, epilogue=True, overwrites=("dy", "x"))
+
+        site.on_backward(y, x, derive)
+        return y
+
+    def _lower_update(self, site: Site) -> None:
+        writes: Operands = {name: site.param(name) for name in ("running_mean", "running_var")}
+        site.emit("CommitStatistics", {}, {**writes, "staged": _staged(site)}, momentum=self.momentum)
+
+
+def _staged(site: Site) -> Buffer:
+    return site.storage.state[site.name][StagedStatistics.NAME].buffer
+
+
+class LRN(Layer):
+    """Local response normalisation: x / (k + alpha * mean(x² over `size` channels)) ** beta."""
+
+    size: int
+    alpha: float = 1e-4
+    beta: float = 0.75
+    k: float = 1.0
+
+    _checks = {"size": checks.size, "alpha": checks.non_negative, "beta": checks.finite, "k": checks.positive}
+
+    def _flops(self, node: "Node") -> int:
+        return node.shape.size * (self.size + 4)
+
+    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+        def run(dy: Map | None) -> Map:
+            scratch_bytes = 3 * (x.shape.channels + self.size + site.build.lanes) * site.build.dtype.itemsize
+            settings: dict[str, Any] = {"size": self.size, "alpha": self.alpha, "beta": self.beta, "k": self.k}
+            return site.compute("LRN", x.shape, {"x": x, "dy": dy}, scratch_bytes=scratch_bytes, **settings)
+
+        y = run(None)
+        site.on_backward(y, x, run)
+        return y

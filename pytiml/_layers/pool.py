@@ -1,0 +1,210 @@
+"""Pooling and unpooling."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import _checks as checks
+from .._builds import Build
+from .._errors import unknown
+from .._links import Window, gather, reach, resample
+from .._program import Buffer, Map
+from .._shape import Array, Shape, Sizes
+from .._site import Site
+from .._storage import MapState
+from .base import Layer
+from .conv import AXIS_NAMES
+
+if TYPE_CHECKING:
+    from .._graph import Node
+
+Windows = tuple[Window, Window]
+
+
+@dataclass(frozen=True)
+class Average(Window):
+    """A window whose divisor counts the cells from `first` up to `end`."""
+
+    first: int = 0
+    end: int = 0
+
+    def weights(self) -> Array:
+        sources = self.sources()
+        counted: Array = ((sources >= self.first) & (sources < self.end)).sum(axis=1, keepdims=True)
+        return 1 / counted
+
+
+class _Pool(Layer, abstract=True):
+    kernel_size: Sizes
+    stride: Sizes | None = None
+    padding: Sizes = 0
+
+    _checks = {
+        "kernel_size": checks.sizes,
+        "stride": checks.optional(checks.sizes),
+        "padding": checks.paddings,
+        "ceil_mode": checks.flag,
+    }
+
+    def _windows(self, x: Shape) -> Windows:
+        raise NotImplementedError
+
+    def _slide(self, x: Shape, axis: int, dilation: Sizes, ceil_mode: bool) -> Window:
+        kernel = x.per_axis("kernel_size", self.kernel_size)[axis]
+        stride = x.per_axis("stride", self.stride or self.kernel_size)[axis]
+        step = x.per_axis("dilation", dilation)[axis]
+        size, (before, after) = (x.rows, x.cols)[axis], x.margins(self.padding)[axis]
+        room = size + before + after - reach(kernel, step)
+        count = (room + (stride - 1) * ceil_mode) // stride + 1
+        if ceil_mode and (count - 1) * stride >= size + before:  # no window starts in the trailing padding
+            count -= 1
+        if count < 1:
+            raise ValueError(
+                f"the input {x} has {size + before + after} {AXIS_NAMES[axis]} with its padding, "
+                f"fewer than the {reach(kernel, step)} that the window spans"
+            )
+        starts_before = range(-before, min(0, count * stride - before), stride)
+        skips_input = step > size and any(start % step >= size for start in starts_before)
+        if before >= reach(kernel, step) or (count - 1) * stride - before >= size or skips_input:
+            raise ValueError(
+                f"with padding {self.padding}, a window of {kernel} {AXIS_NAMES[axis]} "
+                f"would see nothing of the input {x}"
+            )
+        return Window(size, count, kernel, stride, step, before)
+
+    def _shape(self, node: "Node") -> Shape:
+        rows, cols = self._windows(node.x)
+        if rows.kernel * cols.kernel > checks.MAX_SIZE:
+            raise ValueError(f"a window may have {checks.MAX_SIZE:,} cells at most, got {rows.kernel * cols.kernel:,}")
+        return node.x._replace(rows=rows.count, cols=cols.count)
+
+    def _flops(self, node: "Node") -> int:
+        rows, cols = self._windows(node.x)
+        return node.shape.size * rows.kernel * cols.kernel
+
+
+class MaxPool(_Pool):
+    """The largest value of each window. `stride` defaults to `kernel_size`."""
+
+    dilation: Sizes = 1
+    ceil_mode: bool = False
+
+    _checks = {"dilation": checks.sizes}
+
+    def _windows(self, x: Shape) -> Windows:
+        return self._slide(x, 0, self.dilation, self.ceil_mode), self._slide(x, 1, self.dilation, self.ceil_mode)
+
+    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+        windows = self._windows(node.x)
+        state = Winners(node.shape, windows=windows)
+        winners = (
+            site.own("max_index", state)
+            if site.inspects
+            else site.buffer(state.stored_as(site.build, site.batch)[1], "u1")
+        )
+        site.trace.winners[site.name] = winners
+        y = gather(site, "MaxPool", x, windows, also_writes={"winners": winners}, wide=_is_wide(windows))
+        site.on_backward(y, x, lambda dy: _by_winners(site, "Unpool", dy, windows, winners, reverse=True, adds=True))
+        return y
+
+
+class MaxUnpool(Layer):
+    """Returns each value to the cell that won in the `MaxPool` named `pool`. All other cells are zero."""
+
+    pool: str
+
+    _checks = {"pool": checks.text}
+
+    def _tied(self, node: "Node") -> tuple[MaxPool, "Node"]:
+        tied = node.earlier.get(self.pool)
+        if tied is None or not isinstance(tied.layer, MaxPool):
+            pools = [name for name, other in node.earlier.items() if isinstance(other.layer, MaxPool)]
+            raise ValueError(f"{unknown('MaxPool', self.pool, pools)} (it must be an earlier layer)")
+        return tied.layer, tied
+
+    def _shape(self, node: "Node") -> Shape:
+        _, tied = self._tied(node)
+        if node.x != tied.shape:
+            raise ValueError(f"its input has the shape {node.x}, but {self.pool} gives {tied.shape}")
+        return tied.x
+
+    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+        pool, tied = self._tied(node)
+        windows, winners = pool._windows(tied.x), site.trace.winners[self.pool]
+        y = _by_winners(site, "Unpool", x, windows, winners, reverse=True)
+        site.on_backward(y, x, lambda dy: _by_winners(site, "PickWinners", dy, windows, winners))
+        return y
+
+
+class AvgPool(_Pool):
+    """The mean of each window. Padding counts as zeros if `count_include_pad`; an overhang never counts."""
+
+    ceil_mode: bool = False
+    count_include_pad: bool = True
+
+    _checks = {"count_include_pad": checks.flag}
+
+    def _windows(self, x: Shape) -> Windows:
+        def average(axis: int) -> Average:
+            window = self._slide(x, axis, 1, self.ceil_mode)
+            before, after = x.margins(self.padding)[axis] if self.count_include_pad else (0, 0)
+            return Average(**vars(window), first=-before, end=window.size + after)
+
+        return average(0), average(1)
+
+    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+        return resample(site, x, self._windows(node.x))
+
+
+class GlobalAvgPool(Layer):
+    """The mean of each channel, as a map of one pixel."""
+
+    def _shape(self, node: "Node") -> Shape:
+        node.x.require_axes()
+        return node.x._replace(rows=1, cols=1)
+
+    def _flops(self, node: "Node") -> int:
+        return node.x.size
+
+    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+        rows, cols = (Average(size, 1, kernel=size, end=size) for size in (node.x.rows, node.x.cols))
+        return resample(site, x, (rows, cols))
+
+
+@dataclass
+class Winners(MapState):
+    """Stored as each winner's number within its window, and shown as row * columns + column of the input."""
+
+    windows: tuple[Window, ...] = ()
+
+    def _tap_type(self, build: Build) -> np.dtype[Any]:
+        return build.dtype if _is_wide(self.windows) else np.dtype("u1")
+
+    def _corners(self) -> tuple[Array, Array]:
+        rows, cols = self.windows
+        return rows.sources()[:, :1].reshape(-1, *(1,) * (self.shape.axes - 1)), cols.sources()[:, 0]
+
+    def stored_as(self, build: Build, batch: int) -> tuple[np.dtype[Any], int]:
+        return np.dtype("u1"), batch * self.shape.size * self._tap_type(build).itemsize
+
+    def to_public(self, stored: Array, build: Build) -> Array:
+        (rows, cols), (top, left) = self.windows, self._corners()
+        down, across = np.divmod(
+            self.shape.channels_first(stored.view(self._tap_type(build))).astype(np.int64), cols.kernel
+        )
+        return np.ascontiguousarray((top + down * rows.dilation) * cols.size + left + across * cols.dilation)
+
+    def from_public(self, values: Array, stored: Array, build: Build) -> None:
+        (rows, cols), (top, left) = self.windows, self._corners()
+        row, col = np.divmod(values, cols.size)
+        taps = (row - top) // rows.dilation * cols.kernel + (col - left) // cols.dilation
+        super().from_public(taps, stored.view(self._tap_type(build)), build)
+
+
+def _is_wide(windows: tuple[Window, ...]) -> bool:
+    return windows[0].kernel * windows[1].kernel > 256
+
+
+def _by_winners(site: Site, kernel: str, x: Map, windows: Windows, winners: Buffer, **arguments: Any) -> Map:
+    return gather(site, kernel, x, windows, reads={"winners": winners}, wide=_is_wide(windows), **arguments)

@@ -1,0 +1,382 @@
+"""The network as users hold it: it checks what they pass, takes the locks, and leaves the rest to its engine."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace as with_fields
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _arrays, _checks, _files, _reports, _state
+from ._arena import Arena
+from ._engine import Engine
+from ._errors import unknown
+from ._graph import Graph
+from ._layers.base import Layer
+from ._options import Level, Options
+from ._params import ParamBlock
+from ._plan import Layout, Plan
+from ._schedules import Schedule, rate_or_schedule
+from ._shape import Array
+from ._state import LayerState, StateImage, locked
+
+
+class CNN:
+    """A network with all of its memory, which it takes here. `plan` tells the amount beforehand.
+
+    Arrays are (N, C, H, W), (N, C, L) or (N, features), of any real dtype. Threads that call the
+    same network take turns; give each a `copy` to run side by side. docs/training.md lists the options.
+    """
+
+    __module__ = "pytiml"
+
+    def __init__(self, layers: Sequence[Layer], input_shape: Sequence[int], **options: Any) -> None:
+        self._adopt(_new_engine(Graph(layers, input_shape), Options.parse(options)))
+
+    def _adopt(self, engine: Engine) -> "CNN":
+        self._engine, self._options, self._lock = engine, engine.options, engine.arena.lock
+        self._input_shape, self._dtype = engine.graph.input.public, engine.arena.build.dtype
+        self._output_shapes = [shape.public for shape in engine.output_shapes]
+        self._as_tuple = isinstance(engine.options.outputs, tuple)
+        self._copies_made = 0
+        return self
+
+    # Running
+
+    def predict(self, x: ArrayLike, out: Any = None) -> Any:
+        """The outputs for any number of images. With `out`, they are written there and nothing is allocated."""
+        images = _arrays.batch_of("x", x, self._input_shape)
+        if out is None:
+            results = self._new_outputs(len(images))
+        else:
+            given = _arrays.one_per_output("out", out, len(self._output_shapes), self._as_tuple)
+            results = [
+                _arrays.result_array(each, shape, len(images))
+                for each, shape in zip(given, self._output_shapes, strict=True)
+            ]
+        with self._lock.writing():
+            self._engine.predict(images, results)
+        return tuple(results) if self._as_tuple else results[0]
+
+    def train_step(self, x: ArrayLike, y: ArrayLike) -> float:
+        """`accumulate`, then `update`. Returns the mean loss."""
+        images, targets = self._labelled_batch(x, y)
+        with self._lock.writing():
+            self._engine.update_rate()
+            loss = self._engine.accumulate(images, targets, 1)
+            self._engine.update()
+        return loss
+
+    def accumulate(self, x: ArrayLike, y: ArrayLike, scale: float = 1) -> float:
+        """Forward, loss and backward. Adds `scale` times the gradient, and returns the mean loss."""
+        images, targets = self._labelled_batch(x, y)
+        with self._lock.writing():
+            return self._engine.accumulate(images, targets, _checks.checked("scale", scale, _checks.finite))
+
+    def forward(self, x: ArrayLike) -> Any:
+        """A training forward, for a loss of your own. Give that loss's gradient to `backward`."""
+        images = self._batch(x)
+        results = self._new_outputs(len(images))
+        with self._lock.writing():
+            self._engine.forward(images, results)
+        return tuple(results) if self._as_tuple else results[0]
+
+    def backward(self, dy: Any) -> Any:
+        """Adds the gradients of the latest `forward`. Returns that of its input if the network has `input_grad`."""
+        given = _arrays.one_per_output("dy", dy, len(self._output_shapes), self._as_tuple)
+        with self._lock.writing():
+            batch = self._engine.open_batch()
+            deltas = [
+                _arrays.batch_of("dy", each, shape, batch)
+                for each, shape in zip(given, self._output_shapes, strict=True)
+            ]
+            dx = [np.empty((batch, *self._input_shape), self._dtype)] if self._options.input_grad else []
+            self._engine.backward(deltas, dx)
+        return dx[0] if dx else None
+
+    def update(self) -> None:
+        """Applies the optimizer, commits batch-norm statistics, and clears the gradients."""
+        with self._lock.writing():
+            self._engine.update()
+
+    def zero_grad(self) -> None:
+        """Clears the gradients and the staged batch-norm statistics."""
+        with self._lock.writing():
+            self._engine.zero_grad()
+
+    def reset_optimizer(self) -> None:
+        """Drops the momenta."""
+        with self._lock.writing():
+            self._engine.reset_optimizer()
+
+    @property
+    def step(self) -> int:
+        """The number of updates so far."""
+        return self._engine.progress.step
+
+    @property
+    def lr(self) -> float | None:
+        """The rate of the next update, or None without an optimizer. Set it to a number or a schedule."""
+        return self._engine.rate() if self._options.optimizer else None
+
+    @lr.setter
+    def lr(self, value: float | Schedule) -> None:
+        self._engine.require_optimizer()
+        self._engine.progress.lr = _checks.checked("lr", value, rate_or_schedule)
+
+    # Parameters
+
+    def get_params(self, trainable_only: bool = False) -> dict[str, Array]:
+        """Copies of the parameters, keyed like "conv1.weight"."""
+        engine = self._engine
+        with engine.block.lock.reading():
+            return {
+                key: engine.block.get(key)
+                for key in engine.graph.params
+                if not trainable_only or key in engine.layout.storage.gradient_of
+            }
+
+    def get_grads(self) -> dict[str, Array]:
+        """Copies of the accumulated gradients of the parameters that train."""
+        engine = self._engine
+        with self._lock.writing():
+            return {
+                key: engine.graph.params[key].unpack(
+                    engine.arena.view(buffer, engine.team.copies[0]), engine.arena.build
+                )
+                for key, buffer in engine.layout.storage.gradient_of.items()
+            }
+
+    def set_params(self, params: Mapping[str, ArrayLike], strict: bool = True) -> None:
+        """Checks all the values, and then writes them. Without `strict`, keys may be missing."""
+        block, known = self._engine.block, self._engine.graph.params
+        arrays = _arrays.parameters(params, known, self._dtype, strict)
+        with block.lock.writing():
+            block.version += 1
+            for key, array in arrays.items():
+                block.set(key, array)
+
+    # Description
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The descriptions, each with its name."""
+        return self._engine.graph.layers
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self._input_shape
+
+    @property
+    def classes(self) -> list[str] | None:
+        return list(self._options.classes) if self._options.classes else None
+
+    @property
+    def plan(self) -> Plan:
+        return self._engine.layout.plan
+
+    def summary(self) -> str:
+        """A table of each layer's shape, level, parameters, bytes and FLOPs, and one of the memory plan."""
+        return _reports.summary(self._engine.layout)
+
+    def profile(self, x: ArrayLike, y: ArrayLike | None = None) -> str:
+        """A table of the time that each layer takes for one batch: to predict it, or with `y`, to train on it."""
+        images, targets = (self._batch(x), None) if y is None else self._labelled_batch(x, y)
+        with self._lock.writing():
+            return _reports.profile(self._engine, images, targets)
+
+    def __getitem__(self, name: str) -> "BuiltLayer":
+        if not isinstance(name, str) or name not in self._engine.graph.nodes:
+            raise KeyError(unknown("layer", name, self._engine.graph.nodes))
+        return BuiltLayer(self._engine, name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._engine.graph.nodes
+
+    def __repr__(self) -> str:
+        return f"<pytiml.CNN of {len(self.layers)} layers on {self.input_shape}, {self.plan.total_bytes:,} bytes>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a CNN cannot be pickled or deep-copied; use its save or copy method")
+
+    # Files, copies and state
+
+    def save(self, path: str | os.PathLike[str], state: bool = False) -> None:
+        """Writes one safetensors file, atomically. With `state`, it is a checkpoint from which `load` resumes."""
+        with self._lock.writing(), self._engine.block.lock.reading():
+            _files.save(self._engine, path, _checks.checked("state", state, _checks.flag))
+
+    def copy(
+        self,
+        *,
+        share_params: bool,
+        input_shape: Sequence[int] | None = None,
+        replace: dict[str, Layer] | None = None,
+        **options: Any,
+    ) -> "CNN":
+        """A network with its own state and random stream, on the same parameters or a clone of them.
+
+        It inherits the options that are not given.
+        """
+        engine = self._engine
+        graph, kept = engine.graph.varied(input_shape, replace)
+        inherited = self._options.inherited(options, engine.graph, graph)
+        if _checks.checked("share_params", share_params, _checks.flag):
+            if replace or inherited.dtype != self._options.dtype:
+                raise ValueError("a copy with replaced layers or another dtype needs share_params=False")
+            new = _new_engine(graph, inherited, shared=engine.block)
+        else:
+            new = _new_engine(graph, inherited, unset=kept)
+            with engine.block.lock.reading():
+                for key in kept:
+                    new.block.set(key, engine.block.get(key))
+        with self._lock.writing():
+            self._copies_made += 1
+            if "seed" not in options:
+                new.progress.stream = self._branch_stream(self._copies_made)
+        if "optimizer" not in options:
+            new.progress.lr = engine.progress.lr
+        return _wrap(new)
+
+    @cached_property
+    def copies(self) -> tuple["CNN", ...]:
+        """The layer copies that share each batch. They live in this network's memory, and take turns with it."""
+        engine = self._engine
+        options = with_fields(
+            self._options,
+            max_batch=engine.layout.storage.batch,
+            copies=1,
+            optimizer=None,
+            level=self._options.base_level,
+        )
+        return tuple(
+            _wrap(Engine(engine.arena, range(copy, copy + 1), options, self._branch_stream(-1 - copy)))
+            for copy in engine.team.copies
+        )
+
+    def read_state_from(self, other: "CNN") -> list[str]:
+        """Copies every state buffer that both networks own, and the step count. Returns the buffers' keys."""
+        source = _checks.checked("other", other, _checks.instance(CNN, "a CNN"))._engine
+        with locked(self._engine, source):
+            return _state.read_state_from(self._engine, source)
+
+    def take_grads_from(self, other: "CNN") -> None:
+        """Adds a copy's gradients and staged statistics to this network's, and clears the copy's."""
+        source = _checks.checked("other", other, _checks.instance(CNN, "a CNN"))._engine
+        with locked(self._engine, source):
+            _state.take_grads_from(self._engine, source)
+
+    @property
+    def state_nbytes(self) -> int:
+        """The size of the buffer that `write_state` needs."""
+        return self._state_image.nbytes
+
+    def write_state(self, buffer: Any) -> None:
+        """Copies all state to your memory. Only a network of the same layers and options can read it back."""
+        with self._lock.writing():
+            self._state_image.write(buffer)
+
+    def read_state(self, buffer: Any) -> None:
+        """Restores what `write_state` wrote. A damaged or foreign buffer raises FormatError and changes nothing."""
+        with self._lock.writing():
+            self._state_image.read(buffer)
+
+    @cached_property
+    def _state_image(self) -> StateImage:
+        return StateImage(self._engine)
+
+    def _branch_stream(self, number: int) -> int:
+        mix = self._engine.kernels.mix_keys
+        return int(mix(mix(self._engine.progress.stream, (1 << 64) - 2), number % (1 << 63)))
+
+    def _batch(self, x: ArrayLike) -> Array:
+        images = _arrays.batch_of("x", x, self._input_shape)
+        if not 1 <= len(images) <= self._options.batch:
+            raise ValueError(f"x has {len(images)} images, but a batch has from 1 to max_batch={self._options.batch}")
+        return images
+
+    def _labelled_batch(self, x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
+        images = self._batch(x)
+        return images, _arrays.targets_of(y, len(images), self._options.loss, self._engine.output_shapes[0])
+
+    def _new_outputs(self, count: int) -> list[Array]:
+        return [np.empty((count, *shape), self._dtype) for shape in self._output_shapes]
+
+
+class BuiltLayer:
+    """One layer of a network, as `net["conv1"]` gives it."""
+
+    __module__ = "pytiml"
+
+    def __init__(self, engine: Engine, name: str) -> None:
+        self._engine, self._state = engine, LayerState(engine, name)
+
+    @property
+    def name(self) -> str:
+        return self._state.node.name
+
+    @property
+    def level(self) -> Level:
+        return self._engine.layout.levels[self.name]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one image's output."""
+        return self._state.node.shape.public
+
+    @property
+    def params(self) -> dict[str, Array]:
+        """Copies of the parameters."""
+        with self._engine.block.lock.reading():
+            return {name: self._engine.block.get(f"{self.name}.{name}") for name in self._state.node.params}
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """A snapshot of each buffer that the layer owns. Rows past the last batch read zero."""
+        with locked(self._engine):
+            return self._state.snapshot()
+
+    def read_state_from(self, other: "BuiltLayer") -> list[str]:
+        """Copies each buffer that both layers own, and returns their names."""
+        source = _checks.checked(
+            "other", other, _checks.instance(BuiltLayer, "a network's layer, such as net['conv1']")
+        )
+        with locked(self._engine, source._engine):
+            self._state.check_source(source._state)
+            return self._state.read_from(source._state)
+
+    def __repr__(self) -> str:
+        return f"<{self._state.node.layer!r} at {self.level.name}, giving {self.shape}>"
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    input_shape: Sequence[int] | None = None,
+    replace: dict[str, Layer] | None = None,
+    **options: Any,
+) -> CNN:
+    """The network in a file from `CNN.save`. A checkpoint brings its options and state with it."""
+    with _files.SavedNetwork(path) as saved:
+        graph, kept = saved.graph.varied(input_shape, replace)
+        engine = _new_engine(graph, saved.options.inherited(options, saved.graph, graph), unset=kept)
+        saved.restore(engine, kept, options)
+    return _wrap(engine)
+
+
+def _wrap(engine: Engine) -> CNN:
+    return CNN.__new__(CNN)._adopt(engine)
+
+
+def _new_engine(
+    graph: Graph, options: Options, shared: ParamBlock | None = None, unset: Collection[str] = ()
+) -> Engine:
+    """Plans, allocates and binds. The caller fills in the parameters whose keys are in `unset`."""
+    layout = Layout(graph, options, shared.layout.build if shared else None)
+    block = shared or ParamBlock(layout.storage.params)
+    for key in () if shared else graph.params:
+        if key not in unset:
+            block.initialize(key, options.seed)
+    return Engine(Arena(layout, block), range(options.copies), options, options.seed)

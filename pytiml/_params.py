@@ -1,0 +1,116 @@
+"""Parameters: their public shapes, how the kernels want them stored, and the block that holds them."""
+
+import math
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from ._builds import Build
+from ._memory import allocate, new_lock
+from ._program import Buffer, Kind, aligned
+from ._shape import Array, Shape
+
+Start = tuple[Literal["constant", "uniform", "normal"], float]  # with the value, the bound or the deviation
+
+
+@dataclass(frozen=True)
+class Param:
+    """A parameter that is stored as users see it."""
+
+    shape: tuple[int, ...]
+    start: Start = field(compare=False, repr=False)
+    trainable: bool = True
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def stored_size(self, build: Build) -> int:
+        return self.size
+
+    def pieces(self, stored: Array, build: Build) -> Iterator[Array]:
+        """Views of the stored values that, one after the other, run through the public layout."""
+        yield stored
+
+    def unpack(self, stored: Array, build: Build) -> Array:
+        return np.concatenate([piece.ravel() for piece in self.pieces(stored, build)]).reshape(self.shape)
+
+    def pack(self, values: Array, stored: Array, build: Build) -> None:
+        rest = values.reshape(-1)
+        for piece in self.pieces(stored, build):
+            piece[...], rest = rest[: piece.size].reshape(piece.shape), rest[piece.size :]
+
+
+@dataclass(frozen=True)
+class MapParam(Param):
+    """One value per element of a feature map, so stored channels-last."""
+
+    def pieces(self, stored: Array, build: Build) -> Iterator[Array]:
+        yield Shape.of(self.shape).channels_first(stored)
+
+
+@dataclass(frozen=True)
+class Weights(Param):
+    """Filters, stored in panels for the register tile. See conv.pxi."""
+
+    groups: int = 1
+
+    def stored_size(self, build: Build) -> int:
+        return self.groups * build.whole_vectors(self.shape[0] // self.groups) * math.prod(self.shape[1:])
+
+    def pieces(self, stored: Array, build: Build) -> Iterator[Array]:
+        filters, depth = self.shape[0] // self.groups, math.prod(self.shape[1:])
+        for group in stored.reshape(self.groups, -1):
+            for first in range(0, filters, build.panel):
+                panel = group[first * depth : (first + build.panel) * depth].reshape(depth, -1)
+                yield panel.T[: filters - first]
+
+
+class ParamLayout:
+    """Where each parameter is in the block. The trainable ones come first, so an update is one pass."""
+
+    def __init__(self, params: Mapping[str, Param], build: Build) -> None:
+        self.params, self.build = params, build
+        self.block = Buffer(Kind.PARAMS, build.dtype, 0)
+        self.buffers: dict[str, Buffer] = {}
+        for key in sorted(params, key=lambda key: not params[key].trainable):
+            self.buffers[key] = self.block.part(self.block.count, params[key].stored_size(build))
+            self.block.count += aligned(self.buffers[key].nbytes) // build.dtype.itemsize
+
+
+class ParamBlock:
+    """The parameters of a network and of all copies that share them."""
+
+    def __init__(self, layout: ParamLayout) -> None:
+        self.layout = layout
+        self.memory = allocate(layout.block.nbytes)
+        self.lock = new_lock()
+        self.version = 0  # counts the changes, so that networks notice those made through a copy
+
+    def stored(self, key: str) -> Array:
+        buffer = self.layout.buffers[key]
+        return self.memory[buffer.start : buffer.start + buffer.nbytes].view(buffer.dtype)
+
+    def pieces(self, key: str) -> Iterator[Array]:
+        return self.layout.params[key].pieces(self.stored(key), self.layout.build)
+
+    def get(self, key: str) -> Array:
+        return self.layout.params[key].unpack(self.stored(key), self.layout.build)
+
+    def set(self, key: str, values: Array) -> None:
+        self.layout.params[key].pack(values, self.stored(key), self.layout.build)
+
+    def initialize(self, key: str, seed: int) -> None:
+        """Each parameter has its own random stream, so its values do not depend on the other layers."""
+        distribution, value = self.layout.params[key].start
+        random = np.random.default_rng([seed, zlib.crc32(key.encode())])
+        for piece in self.pieces(key):
+            if distribution == "uniform":
+                piece[...] = random.uniform(-value, value, piece.shape)
+            elif distribution == "normal":
+                piece[...] = random.normal(0, value, piece.shape)
+            else:
+                piece[...] = value

@@ -1,0 +1,81 @@
+"""The tables of `summary` and `profile`."""
+
+import time
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from ._builds import usable_threads
+from ._engine import Engine
+from ._plan import Layout
+from ._shape import Array
+from ._tables import Row, table
+
+PROFILE_RUNS = 5
+
+
+def summary(layout: Layout) -> str:
+    """A layer's own bytes are those of its parameters and state. Pooled memory belongs to no layer."""
+    storage, totals = layout.storage, np.zeros(3, object)
+    rows: list[Row] = [("input", "", str(layout.graph.input), "", None, None, None)]
+    for name, node in layout.graph.nodes.items():
+        buffers = [storage.params.buffers[f"{name}.{param}"] for param in node.params]
+        buffers += [state.buffer for state in storage.state.get(name, {}).values()]
+        figures = (
+            sum(param.size for param in node.params.values() if param.trainable),
+            sum(buffer.nbytes * layout.instances(buffer) for buffer in buffers),
+            node.layer._flops(node),
+        )
+        rows.append((name, type(node.layer).__name__, str(node.shape), layout.levels[name].name, *figures))
+        totals += figures
+    header = ("layer", "kind", "output", "level", "parameters", "own bytes", "FLOPs per image")
+    return f"{table(header, rows, total=('total', '', '', '', *totals.tolist()))}\n\n{layout.plan}"
+
+
+def profile(engine: Engine, x: Array, y: Array | None) -> str:
+    """Times each operation on its own, and keeps the median. A fused layer's time is with the one it joined."""
+    name = "predict" if y is None else "accumulate"
+    seconds: dict[str, float] = defaultdict(float)
+    kernels: dict[str, Counter[str]] = defaultdict(Counter)
+    for op, taken in zip(engine.training_program(name).ops, time_operations(engine, x, y), strict=True):
+        seconds[op.layer] += taken
+        kernels[op.layer][op.kernel] += 1
+    total = sum(seconds.values())
+    rows = [
+        (
+            layer,
+            1e3 * seconds[layer],
+            f"{seconds[layer] / total:6.1%}" if total else "",
+            ", ".join(kernels[layer]) or "(fused)",
+        )
+        for layer in dict.fromkeys(("input", *engine.graph.nodes, *seconds))
+        if layer in seconds or layer in engine.graph.nodes
+    ]
+    return table(("layer", "ms", " share", "kernels"), rows, total=("total", 1e3 * total, "", ""))
+
+
+def time_operations(engine: Engine, x: Array, y: Array | None) -> list[float]:
+    """The seconds that each operation of a prediction takes, or with `y`, of a step. The gradients stay as they are."""
+    program = engine.training_program("predict" if y is None else "accumulate")
+    threads = usable_threads(engine.layout.plan.threads)
+    sums = [] if y is None else [(values, values.copy()) for values in (*engine.gradients, *engine.staged)]
+    passes = engine.progress.passes
+    seconds = np.zeros((PROFILE_RUNS, len(program.ops)))
+    try:
+        if y is None:
+            engine.predict(x, [np.empty((len(x), *shape.public)) for shape in engine.output_shapes])
+        else:
+            engine.accumulate(x, y, 1)
+        with engine.block.lock.reading():
+            for run in seconds:
+                for port, batch in enumerate((x,) if y is None else (x, y)):
+                    program.write(port, batch)
+                for index in range(len(run)):
+                    start = time.perf_counter()
+                    program.compiled.run_range(index, index + 1, threads)
+                    run[index] = time.perf_counter() - start
+    finally:
+        engine.progress.passes = passes
+        for values, before in sums:
+            values[...] = before
+    return list(np.median(seconds, axis=0).tolist())

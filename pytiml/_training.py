@@ -1,0 +1,201 @@
+"""The training loop."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from . import _checks as checks
+from ._atomic import check_writable
+from ._batches import Batches
+from ._engine import Engine, Run
+from ._evaluation import measure
+from ._network import CNN
+from ._ranks import Alone, Ranks
+from ._shape import Array
+
+CHECKPOINT_SECONDS = 60  # between checkpoints within an epoch
+
+Figures = dict[str, float]
+Augment = Callable[[Array, Array, "np.random.Generator"], tuple[Array, Array]]
+
+
+def fit(
+    net: CNN,
+    data: Any,
+    epochs: int,
+    *,
+    batch_size: int | None = None,
+    validation: Any = None,
+    shuffle: bool = True,
+    augment: Augment | None = None,
+    on_epoch: Callable[[Figures], object] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    comm: Any = None,
+) -> list[Figures]:
+    """Trains on a pair of arrays or a data set, and returns each epoch's figures.
+
+    Those are `epoch`, `loss`, `lr` and `seconds`, and with `validation` also `val_loss`,
+    `val_accuracy` and `val_mean_iou`, as they apply. `batch_size` defaults to `max_batch`.
+    `augment(x, y, rng)` returns a changed batch. A true result of `on_epoch(figures)` ends the run.
+
+    The file `checkpoint` is written after every epoch, every minute, and on Ctrl-C or SIGTERM. A
+    network loaded from it continues its run, up to `epochs` in all. With an mpi4py communicator as
+    `comm`, each rank takes `batch_size` samples of every step.
+    """
+    ranks = Alone() if comm is None else Ranks(comm)
+    with _deferred_signals(checkpoint is not None) as signals, ranks.together():
+        engine = checks.checked("net", net, checks.instance(CNN, "a CNN"))._engine
+        engine.require_optimizer()
+        checks.checked("epochs", epochs, checks.integer(0))
+        checks.checked("shuffle", shuffle, checks.flag)
+        for name, function in (("augment", augment), ("on_epoch", on_epoch)):
+            if function is not None and not callable(function):
+                raise TypeError(f"{name} must be a function, got {type(function).__name__}")
+        if batch_size is not None and checks.checked("batch_size", batch_size, checks.size) > engine.options.batch:
+            raise ValueError(
+                f"batch_size is {batch_size}, but the network was built for max_batch={engine.options.batch}"
+            )
+        if checkpoint is not None and ranks.rank == 0:
+            check_writable(checkpoint)
+        batches = Batches("data", data, engine)
+        held_out = None if validation is None else Batches("validation", validation, engine)
+
+        ranks.start(engine, (len(batches), batch_size or engine.options.batch, epochs))
+        run = _begin(engine, int(epochs), len(batches), batch_size and int(batch_size), bool(shuffle), ranks.size)
+        _Loop(net, run, ranks, batches, held_out, augment, on_epoch, checkpoint, signals).finish()
+    return [dict(figures) for figures in run.history]
+
+
+def _begin(engine: Engine, epochs: int, samples: int, batch_size: int | None, shuffle: bool, ranks: int) -> Run:
+    """A new run, or the one that a checkpoint brought. Tells the schedule how long it is."""
+    step, run = engine.progress.step, engine.run if engine.resumes else None
+    most = engine.options.batch * ranks
+    joined = batch_size * ranks if batch_size else min(run.batch_size, most) if run else most
+    if run is None:
+        run = Run(epochs, step, samples, joined, shuffle)
+    elif run.seen and (run.samples, run.batch_size, run.shuffle) != (samples, joined, shuffle):
+        raise ValueError(
+            f"the checkpoint stopped within an epoch of {run.samples} samples in batches of {run.batch_size} with "
+            f"shuffle={run.shuffle}, so it cannot go on with {samples} in batches of {joined} with shuffle={shuffle}"
+        )
+    run.epochs, run.samples, run.batch_size, run.shuffle = epochs, samples, joined, shuffle
+    steps_left = (epochs - len(run.history)) * -(-samples // joined) - run.seen // joined
+    if steps_left > 0:
+        engine.progress.fit_span = (run.first_step, step - run.first_step + steps_left)
+    engine.run, engine.resumes = run, False
+    return run
+
+
+@dataclass
+class _Loop:
+    net: CNN
+    run: Run
+    ranks: Alone
+    batches: Batches
+    held_out: Batches | None
+    augment: Augment | None
+    on_epoch: Callable[[Figures], object] | None
+    checkpoint: str | os.PathLike[str] | None
+    signals: list[int]
+
+    def finish(self) -> None:
+        self.engine, self.saved_at = self.net._engine, time.monotonic()
+        while len(self.run.history) < self.run.epochs:
+            if not self._train_epoch():
+                self._save()
+                self.ranks.anyone(True)  # a rank that ended now would take the one that is saving with it
+                return
+            figures = self._close_epoch()
+            self._save()
+            if self.ranks.anyone(bool(self.on_epoch and self.on_epoch(figures))):
+                return
+
+    def _train_epoch(self) -> bool:
+        """Trains on the rest of the current epoch. Returns False if a signal cut it short."""
+        run, epoch = self.run, len(self.run.history)
+        seed = (self.engine.progress.stream, run.first_step, epoch)
+        order = np.random.default_rng(seed).permutation(run.samples) if run.shuffle else np.arange(run.samples)
+        with _progress_bar(run, visible=self.ranks.rank == 0) as advance:
+            while run.seen < run.samples:
+                if self.ranks.anyone(bool(self.signals)):
+                    self.signals[:] = self.signals or [signal.SIGTERM]  # it was another rank that got one
+                    return False
+                started, indices = time.monotonic(), order[run.seen : run.seen + run.batch_size]
+                run.loss_sum += self._train_step(indices, seed) * len(indices)
+                run.seen += len(indices)
+                run.seconds += time.monotonic() - started
+                advance(len(indices))
+                if time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
+                    self._save()
+        return True
+
+    def _train_step(self, indices: Array, seed: tuple[int, ...]) -> float:
+        first, end = (len(indices) * rank // self.ranks.size for rank in (self.ranks.rank, self.ranks.rank + 1))
+        x, y = self.batches.take(indices[first:end])
+        if self.augment and len(x):
+            random = np.random.default_rng((*seed, 1, self.run.seen + first))
+            x, y = self.net._labelled_batch(*self.augment(x, y, random))
+        with self.engine.arena.lock.writing():
+            return self.ranks.train_step(self.engine, x, y, first)
+
+    def _close_epoch(self) -> Figures:
+        run = self.run
+        figures = {
+            "epoch": len(run.history) + 1,
+            "loss": run.loss_sum / run.samples,
+            "lr": self.engine.rate(),
+            "seconds": run.seconds,
+        }
+        if self.held_out:
+            measured = measure(self.engine, self.held_out)
+            figures |= {f"val_{name}": value for name, value in measured.items() if name != "confusion"}
+        run.history.append(figures)
+        run.seen, run.loss_sum, run.seconds = 0, 0, 0
+        return dict(figures)
+
+    def _save(self) -> None:
+        if self.checkpoint is not None and self.ranks.rank == 0:
+            self.net.save(self.checkpoint, state=True)
+        self.saved_at = time.monotonic()
+
+
+@contextmanager
+def _progress_bar(run: Run, visible: bool) -> Iterator[Callable[[int], object]]:
+    if not (visible and sys.stderr and sys.stderr.isatty()):
+        yield lambda count: None
+        return
+    from tqdm import tqdm  # here, since importing it takes as long as all of pytiml
+
+    def advance(count: int) -> None:
+        bar.set_postfix_str(f"loss {run.loss_sum / run.seen:.4f}", refresh=False)
+        bar.update(count)
+
+    title = f"epoch {len(run.history) + 1}/{run.epochs}"
+    with tqdm(desc=title, total=run.samples, initial=run.seen, unit=" samples", leave=False) as bar:
+        yield advance
+
+
+@contextmanager
+def _deferred_signals(wanted: bool) -> Iterator[list[int]]:
+    """Collects Ctrl-C and SIGTERM in a list, and lets the first have its usual effect at the end."""
+    caught: list[int] = []
+    previous = {}
+    if wanted and threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) not in (None, signal.SIG_IGN):
+                previous[number] = signal.signal(number, lambda number, frame: caught.append(number))
+    try:
+        yield caught
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    if caught:
+        signal.raise_signal(caught[0])

@@ -1,0 +1,97 @@
+"""Pooling and unpooling on plain (N, C, H, W) arrays, with indices of your own.
+
+An index is row * W + column within one plane of the larger array. float64 values give float64
+results, and all others float32.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _checks
+from ._arrays import real_array
+from ._builds import build_for, default_threads
+from ._layers.pool import MaxPool
+from ._network import CNN
+from ._options import Level
+from ._shape import Array, Sizes
+
+__all__ = ["max_pool2d", "max_unpool2d", "max_unpool2d_grad"]
+
+_VALUES_PER_THREAD = 1 << 15  # fewer are not worth waking one for
+
+
+def max_pool2d(
+    x: ArrayLike,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+) -> tuple[Array, Array]:
+    """What `MaxPool` gives, and the int64 index of each winner."""
+    values = _values("x", x)
+    pool = MaxPool(kernel_size, stride, padding, dilation, ceil_mode, name="max_pool2d")
+    net = CNN([pool], values.shape[1:], max_batch=len(values) or 1, level=Level.INFER_INSPECT, dtype=_dtype(values))
+    return net.predict(values), net["max_pool2d"].state["max_index"][: len(values)]
+
+
+def max_unpool2d(x: ArrayLike, indices: ArrayLike, output_size: Sizes) -> Array:
+    """Planes of `output_size` with each value at its index, and zeros elsewhere. Of duplicates, the last wins."""
+    values, places = _values("x", x), _indices(indices)
+    if places.shape != values.shape:
+        raise ValueError(f"indices has the shape {places.shape}, but x has {values.shape}")
+    size = _checks.checked("output_size", output_size, _checks.one_or_several(_checks.size, 2, 4))
+    size = size if isinstance(size, tuple) else (size, size)
+    if size[:-2] not in ((), values.shape[:2]):
+        raise ValueError(f"output_size is {size}, but x has {values.shape[:2]} planes")
+    return _move("scatter_planes", values, places, (*values.shape[:2], *size[-2:]), size[-2:])
+
+
+def max_unpool2d_grad(dy: ArrayLike, indices: ArrayLike) -> Array:
+    """The gradient of `max_unpool2d` for its x: the value of `dy` at each index."""
+    values, places = _values("dy", dy), _indices(indices)
+    if places.ndim != 4 or places.shape[:2] != values.shape[:2]:
+        raise ValueError(f"indices has the shape {places.shape}, but dy has {values.shape}: N and C must agree")
+    return _move("gather_planes", values, places, places.shape, values.shape[2:])
+
+
+def _values(name: str, value: ArrayLike) -> Array:
+    array = real_array(name, value)
+    if array.ndim != 4:
+        raise ValueError(f"{name} has the shape {array.shape}, expected (N, C, H, W)")
+    return array
+
+
+def _indices(value: ArrayLike) -> Array:
+    array = real_array("indices", value)
+    if array.dtype.kind not in "iu":
+        raise TypeError(f"indices must be integers, got the dtype {array.dtype}")
+    return array
+
+
+def _dtype(values: Array) -> str:
+    return "float64" if values.dtype.kind == "f" and values.itemsize >= 8 else "float32"
+
+
+def _move(kernel: str, values: Array, indices: Array, shape: tuple[int, ...], plane: tuple[int, ...]) -> Array:
+    """`plane` is what the indices point into. A result is returned only if every one of them did."""
+
+    def planes(array: Array, dtype: Any) -> Array:
+        return np.require(array, dtype, ["C", "A"]).reshape(shape[0] * shape[1], array.shape[2] * array.shape[3])
+
+    build = build_for(_dtype(values))
+    result = np.empty(shape, build.dtype)
+    work = max(result.size, values.size)
+    threads = default_threads() if work >= 2 * _VALUES_PER_THREAD else 1
+    index_type = np.int32 if indices.dtype == np.int32 else np.int64
+    if getattr(build.kernels, kernel)(
+        planes(values, build.dtype), planes(indices, index_type), planes(result, build.dtype), threads
+    ):
+        cells = plane[0] * plane[1]
+        place = tuple(np.argwhere((indices < 0) | (indices >= cells))[0].tolist())
+        raise ValueError(
+            f"indices{list(place)} is {indices[place]}, but a plane of {plane[0]}×{plane[1]} has 0 to {cells - 1}"
+        )
+    return result

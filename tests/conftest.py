@@ -1,0 +1,13 @@
+import pytest
+
+import pytiml as tm
+from pytiml import _builds
+
+
+@pytest.fixture(params=[*tm.build_info()["available"], "float64"])
+def dtype(request, monkeypatch):
+    """Runs a test on every build that this processor can run. Pass it on as `dtype=`."""
+    if request.param == "float64":
+        return "float64"
+    monkeypatch.setattr(_builds, "isa", request.param)
+    return "float32"
