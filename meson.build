@@ -62,8 +62,8 @@ foreach name : ['cpu', 'locks']
   )
 endforeach
 
-install_subdir(
-  'pytiml',
-  install_dir: py.get_install_dir(),
-  exclude_directories: ['__pycache__', '_layers/__pycache__', '_convolution/__pycache__'],
-)
+caches = ['__pycache__']
+foreach package : ['_cli', '_convolution', '_dumps', '_layers', '_onnx']
+  caches += package / '__pycache__'
+endforeach
+install_subdir('pytiml', install_dir: py.get_install_dir(), exclude_directories: caches)

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
 
 
 class FormatError(ValueError):
@@ -25,6 +27,14 @@ def about(subject: object) -> Iterator[None]:
     except (ValueError, TypeError) as error:
         kind = next(kind for kind in (FormatError, ValueError, TypeError) if isinstance(error, kind))
         raise kind(f"{subject}: {error}") from None
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError:
+        package = module.partition(".")[0]
+        raise ImportError(f"this needs {package}, the `{extra}` extra: pip install {package}") from None
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
@@ -121,8 +121,8 @@ class SavedNetwork:
                 checks.checked(name, getattr(self.progress, name), checks.integer(0, (1 << 64) - 1))
             checks.checked("lr", self.progress.lr, checks.optional(rate_or_schedule))
 
-    def restore(self, engine: Engine, kept: Collection[str], given: Mapping[str, Any]) -> None:
-        """Reads the parameters in `kept`, and as much state as still applies under the `given` options."""
+    def restore(self, engine: Engine, kept: Collection[str]) -> None:
+        """Reads the parameters in `kept`, and as much state as still applies under the engine's options."""
         with self._parsing():
             for key in kept:
                 self._reader.read_into(key, engine.block.pieces(key))
@@ -135,8 +135,8 @@ class SavedNetwork:
                     self._restore_layer(LayerState(engine, name), same_optimizer, same_maps=node.inputs == saved.inputs)
         engine.progress = replace(
             self.progress,
-            stream=engine.progress.stream if "seed" in given else self.progress.stream,
-            lr=engine.progress.lr if "optimizer" in given else self.progress.lr,
+            stream=self.progress.stream if engine.options.seed == self.options.seed else engine.progress.stream,
+            lr=self.progress.lr if engine.options.optimizer == self.options.optimizer else engine.progress.lr,
             optimizer_steps=self.progress.optimizer_steps if same_optimizer else 0,
         )
         engine.run, engine.resumes = self.run, bool(self.run)

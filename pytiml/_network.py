@@ -1,7 +1,7 @@
 """The network as users hold it: it checks what they pass, takes the locks, and leaves the rest to its engine."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace as with_fields
 from functools import cached_property
 from typing import Any, NoReturn
@@ -362,8 +362,22 @@ def load(
     with _files.SavedNetwork(path) as saved:
         graph, kept = saved.graph.varied(input_shape, replace)
         engine = _new_engine(graph, saved.options.inherited(options, saved.graph, graph), unset=kept)
-        saved.restore(engine, kept, options)
+        saved.restore(engine, kept)
     return _wrap(engine)
+
+
+def assemble(graph: Graph, param: Callable[[str], Array], defaults: Mapping[str, Any], given: Mapping[str, Any]) -> CNN:
+    """A network on parameters from elsewhere, which `param` gives by key, one at a time.
+
+    `given` holds the caller's build options, and perhaps `input_shape` and `replace`.
+    """
+    options = dict(given)
+    varied, kept = graph.varied(options.pop("input_shape", None), options.pop("replace", None))
+    net = _wrap(_new_engine(varied, Options.parse(defaults).inherited(options, graph, varied), unset=kept))
+    for key in varied.params:
+        if key in kept:
+            net.set_params({key: param(key)}, strict=False)
+    return net
 
 
 def _wrap(engine: Engine) -> CNN:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ._engine import Engine
-from ._errors import NonFiniteError
+from ._errors import NonFiniteError, import_extra
 from ._shape import Array
 
 
@@ -39,9 +39,7 @@ class Ranks(Alone):
     def __init__(self, comm: Any) -> None:
         if not hasattr(comm, "Allreduce"):
             raise TypeError(f"comm must be an mpi4py communicator, got {type(comm).__name__}")
-        from mpi4py import MPI
-
-        self.comm, self.in_place = comm, MPI.IN_PLACE
+        self.comm, self.in_place = comm, import_extra("mpi4py.MPI", "mpi").IN_PLACE
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
 
     @contextmanager

@@ -44,7 +44,8 @@ class Interpolation(Links):
         return places
 
     def sources(self) -> Array:
-        return np.minimum(self._places().astype(np.int64) + np.arange(2), self.size - 1)
+        below: Array = self._places().astype(np.int64)
+        return np.hstack([below, np.minimum(below + 1, self.size - 1)])
 
     def weights(self) -> Array:
         beyond = self._places() % 1

@@ -1,0 +1,7 @@
+"""`python -m pytiml` is the `pytiml` command."""
+
+import sys
+
+from ._cli import main
+
+sys.exit(main())

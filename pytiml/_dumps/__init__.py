@@ -1,0 +1,1 @@
+"""State dumps: what `pytiml state` shows, draws and compares."""

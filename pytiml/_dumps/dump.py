@@ -1,0 +1,166 @@
+"""A network's state, detached from the network, with enough context to explain a difference."""
+
+import hashlib
+import json
+import zipfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import _idx, datasets
+from .._atomic import replacing
+from .._builds import build_info
+from .._errors import FormatError, about, unknown
+from .._network import CNN, load
+from .._options import Level
+from .._shape import Array
+
+DUMP_VERSION = 1
+CONTEXT_KEY = "context"
+NUMPY_ERRORS = (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
+
+
+@dataclass(frozen=True)
+class Dump:
+    """Keys are spelled "layer.buffer"."""
+
+    source: Path
+    isa: str
+    version: str
+    step: int
+    layers: dict[str, dict[str, str]]  # the kind and level of each
+    checksums: dict[str, str]  # of the parameters
+    buffers: dict[str, Array]
+    params: dict[str, Array]  # an .npz has only their checksums
+    input: Array | None
+    outputs: list[Array]  # of the normal plan, where layers are fused and share memory
+
+    @classmethod
+    def of_file(cls, path: Path, sample: Array | None) -> "Dump":
+        """The state that the file holds, or with a `sample`, the state after predicting that."""
+        if sample is None:
+            return cls._of_network(load(path), path, None, [])
+        net = load(path, max_batch=1, optimizer=None, level=Level.INFER, levels={}, copies=1)
+        if sample.size and sample.shape == net.input_shape[-sample.ndim :] and sample.size == np.prod(net.input_shape):
+            sample = sample.reshape(1, *net.input_shape)
+        with about("the input"):
+            outputs = net.predict(sample)
+            inspected = net.copy(share_params=True, level=Level.INFER_INSPECT, max_batch=len(sample))
+        inspected.predict(sample)
+        return cls._of_network(inspected, path, sample, list(outputs) if isinstance(outputs, tuple) else [outputs])
+
+    @classmethod
+    def _of_network(cls, net: CNN, path: Path, sample: Array | None, outputs: list[Array]) -> "Dump":
+        built = {name: net[name] for name in net._engine.graph.nodes}
+        params = net.get_params()
+        return cls(
+            source=path,
+            isa=net._engine.arena.build.name,
+            version=build_info()["version"],
+            step=net.step,
+            layers={
+                name: {"kind": type(layer).__name__, "level": built[name].level.name}
+                for name, layer in zip(built, net.layers, strict=True)
+            },
+            checksums={key: hashlib.sha256(values.data).hexdigest() for key, values in params.items()},
+            buffers={f"{name}.{key}": values for name, layer in built.items() for key, values in layer.state.items()},
+            params=params,
+            input=sample,
+            outputs=outputs,
+        )
+
+    @classmethod
+    def read(cls, path: Path) -> "Dump":
+        try:
+            with path.open("rb") as file, np.load(file) as archive:
+                arrays = dict(archive)
+            context = json.loads(arrays.pop(CONTEXT_KEY).item())
+            version = int(context.pop("dump_version"))
+            if version <= DUMP_VERSION:
+                outputs = [arrays.pop(f"output{i or ''}") for i in range(context.pop("outputs"))]
+                return cls(path, **context, input=arrays.pop("input", None), outputs=outputs, buffers=arrays, params={})
+        except NUMPY_ERRORS as error:
+            raise FormatError(f"{path}: damaged, or not a dump from `pytiml state --npz` ({error})") from None
+        raise FormatError(f"{path}: its dump version is {version}, and this pytiml reads up to {DUMP_VERSION}")
+
+    def write(self, path: Path) -> None:
+        context = {name: getattr(self, name) for name in ("isa", "version", "step", "layers", "checksums")}
+        arrays: dict[str, Any] = {
+            CONTEXT_KEY: json.dumps(context | {"dump_version": DUMP_VERSION, "outputs": len(self.outputs)}),
+            **({} if self.input is None else {"input": self.input}),
+            **{f"output{i or ''}": values for i, values in enumerate(self.outputs)},
+            **self.buffers,
+        }
+        with replacing(path) as file:
+            np.savez_compressed(file, **arrays)
+
+    def only(self, globs: Sequence[str]) -> "Dump":
+        for glob in globs:
+            if glob not in self.layers and not any(fnmatchcase(name, glob) for name in self.layers):
+                raise ValueError(unknown("layer or glob", glob, self.layers))
+        layers = {
+            name: each
+            for name, each in self.layers.items()
+            if name in globs or any(fnmatchcase(name, glob) for glob in globs)
+        }
+        tables: dict[str, Any] = {
+            field: {key: value for key, value in getattr(self, field).items() if key.rpartition(".")[0] in layers}
+            for field in ("checksums", "buffers", "params")
+        }
+        return replace(self, layers=layers, **tables)
+
+    @property
+    def title(self) -> str:
+        return f"{self.source}: step {self.step:,}, pytiml {self.version} on {self.isa}"
+
+    def figures(self) -> dict[str, Any]:
+        def described(arrays: dict[str, Array], layer: str) -> dict[str, Any]:
+            return {name: statistics(values) for name, values in of_layer(arrays, layer).items()}
+
+        layers = [
+            {"name": name, **traits, "params": described(self.params, name), "buffers": described(self.buffers, name)}
+            for name, traits in self.layers.items()
+        ]
+        return {"file": str(self.source), "isa": self.isa, "version": self.version, "step": self.step, "layers": layers}
+
+
+def of_layer(table: dict[str, Any], layer: str) -> dict[str, Any]:
+    return {key.rpartition(".")[2]: value for key, value in table.items() if key.rpartition(".")[0] == layer}
+
+
+def statistics(values: Array) -> dict[str, Any]:
+    """The minimum, maximum, mean and deviation are those of the finite values."""
+    finite = values[np.isfinite(values)].astype(np.float64)
+    return {
+        "shape": values.shape,
+        "bytes": values.nbytes,
+        **{name: float(getattr(finite, name)()) if finite.size else None for name in ("min", "max", "mean", "std")},
+        "zeros": float(np.mean(values == 0)),
+        "non_finite": values.size - finite.size,
+    }
+
+
+def is_dump(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"PK\x03\x04"
+
+
+def read_sample(path: Path) -> Array:
+    """An .npy array, the input that a dump recorded, or the first image of an IDX folder."""
+    if path.is_dir():
+        return datasets.load(path, "test" if _idx.has_split(path, "test") else "train").x[:1].copy()
+    if is_dump(path):
+        sample = Dump.read(path).input
+        if sample is None:
+            raise ValueError(f"{path}: this dump was made without an input")
+        return sample
+    try:
+        with path.open("rb") as file:
+            return np.lib.format.read_array(file)
+    except NUMPY_ERRORS as error:
+        raise FormatError(f"{path}: not an array from numpy.save ({error})") from None

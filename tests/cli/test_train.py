@@ -1,0 +1,157 @@
+import json
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from idx_files import write_split
+
+import pytiml as tm
+
+RECIPE = """\
+input_shape = [1, 6, 6]
+classes = ["dark", "light"]
+layers = [
+  { type = "Normalize", mean = 128, std = 64 },
+  { type = "Conv", channels = 3, kernel_size = 3 },
+  { type = "ReLU" },
+  { type = "Dropout", p = 0.1 },
+  { type = "Linear", features = 2 },
+]
+[training]
+epochs = 4
+batch_size = 8
+optimizer = { type = "Adam", lr = { type = "Cosine", lr = 0.02 } }
+"""
+TRAIN = "train net.toml data -o net.safetensors"
+
+
+@pytest.fixture(autouse=True)
+def files(pytiml):
+    random = np.random.default_rng(0)
+    for prefix, count in (("train", 61), ("t10k", 20)):
+        labels = np.arange(count, dtype="u1") % 2
+        write_split(
+            Path("data"), prefix, random.integers(0, 150, (count, 6, 6), "u1") + 100 * labels[:, None, None], labels
+        )
+    Path("net.toml").write_text(RECIPE)
+
+
+def params(path):
+    return tm.load(path).get_params()
+
+
+def test_train_then_eval_then_info(pytiml):
+    trained = pytiml(TRAIN)
+    assert (trained.status, trained.err) == (0, "")
+    assert "epoch 4/4" in trained.out
+    assert "20 test images" in pytiml("eval net.safetensors data").out
+    figures = json.loads(pytiml("eval net.safetensors data --json").out)
+    assert (figures["accuracy"], figures["confusion"], figures["classes"]) == (1, [[10, 0], [0, 10]], ["dark", "light"])
+    assert f"val_loss {figures['loss']:.4f}" in trained.out.splitlines()[-2]
+    assert tm.load("net.safetensors").summary() in pytiml("info net.safetensors").out
+
+
+def test_info_gives_the_bytes_that_training_takes(pytiml):
+    total = pytiml("info net.toml --batch-size 4 --copies 2").out.split()[-1]
+    assert f"in {total} bytes" in pytiml(f"{TRAIN} --batch-size 4 --copies 2").out
+
+
+def test_flags_override_the_description(pytiml):
+    pytiml(f"{TRAIN} --epochs 2 --batch-size 16 --lr 0 --seed 5")
+    net = tm.load("net.checkpoint.safetensors")
+    assert net.step == 2 * 4
+    np.testing.assert_equal(net.get_params(), tm.CNN(net.layers, net.input_shape, seed=5).get_params())
+
+
+@pytest.mark.parametrize("start", ["net.safetensors", "net.checkpoint.safetensors"])
+def test_a_saved_file_trains_further(pytiml, start):
+    pytiml(f"{TRAIN} --epochs 1")
+    assert "epoch 1/2" in pytiml(f"train {start} data -o more.safetensors --epochs 2").out
+    before, after = (json.loads(pytiml(f"eval {name}.safetensors data --json").out)["loss"] for name in ("net", "more"))
+    assert after < before
+
+
+def test_a_folder_without_a_test_split_trains_without_validation(pytiml):
+    for path in Path("data").glob("t10k*"):
+        path.unlink()
+    result = pytiml(TRAIN)
+    assert result.status == 0
+    assert "val_" not in result.out
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)])
+def test_an_interrupted_run_resumes_to_the_same_bits(pytiml, number, status):
+    line = f"{TRAIN} --epochs 60 --batch-size 1 --threads 1 --resume"
+    with subprocess.Popen(
+        [sys.executable, "-m", "pytiml", *line.split()],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell would ignore it
+    ) as child:
+        assert "starting afresh" in child.stdout.readline()
+        next(printed for printed in child.stdout if printed.startswith("epoch"))
+        child.send_signal(number)
+        _, errors = child.communicate(timeout=60)
+    assert child.returncode == status
+    assert "Traceback" not in errors
+    assert not Path("net.safetensors").exists()
+
+    assert "resuming at step" in pytiml(f"{TRAIN} --resume").out
+    pytiml(line.replace("net.safetensors", "whole.safetensors"))
+    np.testing.assert_equal(params("net.safetensors"), params("whole.safetensors"))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train absent.toml data -o x", "absent.toml: No such file"),
+        ("train net.toml absent -o x", "absent: No such file"),
+        ("train net.toml . -o x", "found no train images"),
+        ("train net.toml data -o absent/x", "absent/x: its folder does not exist"),
+        ("train net.toml data -o data", "data: not a regular file"),
+        ("train net.toml data -o x --checkpoint x", "both the model and the checkpoint"),
+        ("train net.toml data -o x --lr -1", "--lr: .*at least 0"),
+        ("train typo.toml data -o x", "typo.toml: layer 2: Conv: unknown key 'chanels'"),
+        ("train large.toml data -o x", r"data: its images have the shape \(1, 6, 6\), but the model takes \(1, 7, 7\)"),
+        ("train net.toml mislabelled -o x", "image 2 has the label 7"),
+        ("eval net.toml data", "not a saved model"),
+        ("info data/train-images-idx3-ubyte", "neither a saved model nor UTF-8 text"),
+    ],
+)
+def test_an_error_is_one_line_and_writes_nothing(pytiml, line, message):
+    Path("typo.toml").write_text(RECIPE.replace("channels", "chanels"))
+    Path("large.toml").write_text(RECIPE.replace("6, 6", "7, 7"))
+    write_split(Path("mislabelled"), "train", np.zeros((3, 6, 6), "u1"), np.array([0, 1, 7], "u1"))
+    before = set(Path().rglob("*"))
+    result = pytiml(line)
+    assert result.status == 2
+    assert re.fullmatch(f"pytiml: error: .*{message}.*\n", result.err)
+    assert set(Path().rglob("*")) == before
+
+
+def run_on_two_ranks(line):
+    mpiexec = Path(sys.executable).with_name("mpiexec")
+    command = [mpiexec, "-n", "2", sys.executable, "-m", "pytiml", *line.split(), "--mpi"]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+@pytest.mark.mpi
+def test_two_ranks_match_one_process_on_the_joined_batch(pytiml):
+    Path("net.toml").write_text('dtype = "float64"\n' + RECIPE)
+    ranks = run_on_two_ranks(f"{TRAIN} --batch-size 4")
+    assert (ranks.returncode, ranks.stdout.count("saved")) == (0, 1), ranks.stderr
+    pytiml("train net.toml data -o alone.safetensors")
+    for key, values in params("alone.safetensors").items():
+        np.testing.assert_allclose(params("net.safetensors")[key], values, rtol=1e-9)
+
+
+@pytest.mark.mpi
+def test_a_failure_of_the_first_rank_alone_ends_the_job():
+    ranks = run_on_two_ranks("train net.toml data -o absent/x")
+    assert ranks.returncode != 0
+    assert "its folder does not exist" in ranks.stderr
