@@ -1,0 +1,120 @@
+"""The work that the benchmark times, once for pytiml and once for PyTorch."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from networks import NETWORKS
+
+import pytiml as tm
+
+Call = Callable[[], Any]
+RATE, MOMENTUM = 1e-4, 0.9
+UNPOOL_SHAPE = (16, 64, 56, 56)
+
+
+def build(name: str, **options: Any) -> tm.CNN:
+    """With batch-norm statistics that fit the data, or a deep network's signal would fade to nothing at inference."""
+    network = NETWORKS[name]
+    layers = [
+        tm.BatchNorm(momentum=1, name=each.name) if isinstance(each, tm.BatchNorm) else each
+        for each in network.layers()
+    ]
+    calibrated = tm.CNN(layers, network.input_shape, max_batch=2, optimizer=tm.SGD(0), threads=options.get("threads"))
+    calibrated.train_step(*batch(calibrated, 2))
+    net = tm.CNN(network.layers(), network.input_shape, **options)
+    net.set_params(calibrated.get_params())
+    return net
+
+
+def batch(net: tm.CNN, size: int) -> tuple[np.ndarray, np.ndarray]:
+    random = np.random.default_rng(size)
+    classes, *pixels = net[net.layers[-1].name].shape
+    return random.standard_normal((size, *net.input_shape), np.float32), random.integers(classes, size=(size, *pixels))
+
+
+def pytiml_step(name: str, threads: int, copies: int = 1) -> Call:
+    net = build(name, max_batch=NETWORKS[name].batch, optimizer=tm.SGD(RATE, MOMENTUM), threads=threads, copies=copies)
+    x, y = batch(net, NETWORKS[name].batch)
+    return lambda: net.train_step(x, y)
+
+
+def pytiml_image(name: str, threads: int) -> Call:
+    net = build(name, threads=threads)
+    x, _ = batch(net, 1)
+    return lambda: net.predict(x)
+
+
+def torch_step(name: str, threads: int) -> Call:
+    torch = _torch(threads)
+    net = build(name, threads=1)
+    model = twin(net)
+    optimizer = torch.optim.SGD(model.parameters(), RATE, MOMENTUM, fused=True)
+    x, y = map(torch.from_numpy, batch(net, NETWORKS[name].batch))
+    x = x.contiguous(memory_format=torch.channels_last)
+    return lambda: twin_step(model, optimizer, x, y)
+
+
+def torch_image(name: str, threads: int) -> Call:
+    torch = _torch(threads)
+    net = build(name, threads=1)
+    x, _ = batch(net, 1)
+
+    def as_tensor() -> Any:
+        return torch.from_numpy(x).contiguous(memory_format=torch.channels_last)
+
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        model = torch.jit.freeze(
+            torch.jit.trace(twin(net).eval(), as_tensor())
+        )  # folds batch norm; no Python per layer
+
+    @torch.inference_mode()
+    def predict() -> np.ndarray:
+        return model(as_tensor()).numpy()
+
+    return predict
+
+
+def pytiml_unpool() -> Call:
+    """On the threads that OMP_NUM_THREADS allows."""
+    x, indices, size = _pooled()
+    return lambda: tm.ops.max_unpool2d(x, indices, size)
+
+
+def torch_unpool(threads: int, channels_last: bool) -> Call:
+    torch = _torch(threads)
+    *arrays, size = _pooled()
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    x, indices = (torch.from_numpy(array).contiguous(memory_format=layout) for array in arrays)
+    return lambda: torch.nn.functional.max_unpool2d(x, indices, 2, output_size=size).numpy()
+
+
+def twin(net: tm.CNN) -> Any:
+    import torch
+    from torch_twin import Twin
+
+    return Twin(net).to(memory_format=torch.channels_last)
+
+
+def twin_step(model: Any, optimizer: Any, x: Any, y: Any) -> float:
+    from torch.nn.functional import cross_entropy
+
+    optimizer.zero_grad()
+    loss = cross_entropy(model(x), y)
+    loss.backward()
+    optimizer.step()
+    return loss.item()
+
+
+def _pooled() -> tuple[np.ndarray, np.ndarray, tuple[int, int]]:
+    *planes, rows, cols = UNPOOL_SHAPE
+    large = np.random.default_rng(0).standard_normal((*planes, 2 * rows, 2 * cols), np.float32)
+    return *tm.ops.max_pool2d(large, 2), (2 * rows, 2 * cols)
+
+
+def _torch(threads: int) -> Any:
+    import torch  # here, so that pytiml's processes never load it
+
+    torch.set_num_threads(threads)
+    return torch
