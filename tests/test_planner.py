@@ -1,6 +1,6 @@
 """Buffers that are in use at the same time never share memory."""
 
-from itertools import combinations
+from itertools import combinations, product
 
 import pytest
 from hypothesis import given, settings
@@ -84,6 +84,13 @@ def test_in_a_real_layout_nothing_is_overwritten_before_its_last_read(layers, sh
                 assert pool.start <= written.start <= written.stop <= pool.stop
                 intact = {other: held for other, held in intact.items() if not overlap(held, written)}
                 intact[buffer] = written
+
+    for op in (op for program in layout.programs.values() for op in program.ops):
+        pooled = {name: buffer for name, buffer in (op.reads | op.writes).items() if buffer and buffer.pooled}
+        for written, other in product(op.writes.keys() & pooled.keys(), pooled):
+            ours, theirs = extent(layout, pooled[written]), extent(layout, pooled[other])
+            in_place = written == "y" and ours == theirs and pooled[other].root is pooled["y"].root
+            assert written == other or in_place or not overlap(ours, theirs), (op.layer, op.kernel, written, other)
 
     copies = range(layout.plan.copies)
     lasting = [range(layout.scratch_offset, layout.copies_offset)]
