@@ -1,0 +1,213 @@
+"""Seeded cases, and comparisons with the reference whose tolerances follow from the arithmetic."""
+
+import math
+import re
+import zlib
+from contextlib import contextmanager
+from itertools import cycle, islice
+
+import numpy as np
+import pytest
+import reference
+
+import pytiml as tm
+from pytiml import Level
+
+ROUNDINGS = 4  # that one term of a sum may suffer
+# Around one, two and four vectors of 2, 4, 8 and 16 lanes.
+CHANNEL_COUNTS = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 23, 24, 25, 31, 32, 33, 47, 48, 49, 63, 64, 65)
+WITH_INSPECTION = {Level.TRAIN: Level.TRAIN_INSPECT, Level.INFER: Level.INFER_INSPECT}
+
+every_level = pytest.mark.parametrize("level", Level, ids=lambda level: level.name)
+
+
+class Random(np.random.Generator):
+    """A generator that is seeded by anything printable, and draws plain Python values."""
+
+    def __init__(self, *seed):
+        super().__init__(np.random.PCG64(zlib.crc32(repr(seed).encode())))
+
+    def between(self, low, high):
+        return int(self.integers(low, high, endpoint=True))
+
+    def pick(self, *choices):
+        return choices[self.integers(len(choices))]
+
+    def sizes(self, count, low, high):
+        return tuple(self.between(low, high) for _ in range(count))
+
+    def shape(self, axes=None, least=1, most=7):
+        """An image, a signal or a flat input."""
+        return (self.pick(*CHANNEL_COUNTS), *self.sizes(self.pick(2, 2, 1, 0) if axes is None else axes, least, most))
+
+    def values(self, *shape, scale=1, mean=0):
+        """Normal values that float32 holds exactly, so that every build gets the reference's input."""
+        return self.normal(mean, scale, shape).astype(np.float32).astype(np.float64)
+
+
+def draws(count, dtype, *topic):
+    """Pairs of a generator and a level. Each build gets cases of its own, the same in every run."""
+    build = dtype if dtype == "float64" else tm.build_info()["isa"]
+    levels = cycle([Level.TRAIN, Level.TRAIN_INSPECT, Level.INFER, Level.TRAIN, Level.INFER_INSPECT, Level.TRAIN])
+    return [(Random(build, topic, number), level) for number, level in enumerate(islice(levels, count))]
+
+
+def largest(*arrays):
+    return max(float(np.abs(array).max()) for array in arrays)
+
+
+def assert_close(actual, expected, dtype, terms=1, scale=0, what="the result"):
+    """Allows the rounding error of a sum of `terms` values, each as large as `scale` or the largest result."""
+    __tracebackhide__ = True
+    assert np.shape(actual) == np.shape(expected), f"the shape of {what}"
+    tolerance = ROUNDINGS * float(np.finfo(dtype).eps) * math.sqrt(terms) * max(scale, largest(expected))
+    errors = np.abs(np.asarray(actual, np.float64) - expected)
+    assert np.all(errors <= tolerance), (
+        f"{what} is off by up to {errors.max():.3g} in {np.sum(~(errors <= tolerance))} of {errors.size} values, "
+        f"where rounding explains {tolerance:.3g}"
+    )
+
+
+def random_params(net, rng):
+    """Parameters that keep the maps near one, with none left at a neutral value that could hide a mistake."""
+
+    def draw(key, shape):
+        if key.endswith("running_var"):
+            return 0.5 + np.round(rng.random(shape), 2).astype(np.float32)
+        fan_in = math.prod(shape[1:]) if "weight" in key.rpartition(".")[2] else 1
+        return rng.values(*shape, scale=fan_in**-0.5)
+
+    return {key: draw(key, value.shape) for key, value in net.get_params().items()}
+
+
+class Trial:
+    """A network with random parameters, a random batch, and what the reference makes of them."""
+
+    def __init__(self, layers, input_shape, dtype, rng, *, batch=None, x=None, **options):
+        batch = len(x) if x is not None else batch or rng.between(1, 3)
+        defaults = {"max_batch": batch + rng.pick(0, 0, 2), "level": Level.TRAIN, "input_grad": True, "threads": 1}
+        self.dtype, self.options = dtype, defaults | options
+        self.net = tm.CNN(layers, input_shape, dtype=dtype, **self.options)
+        self.layers = self.net.layers
+        self.params = random_params(self.net, rng)
+        self.net.set_params(self.params)
+        self.levels = {layer.name: self.net[layer.name].level for layer in self.layers}
+        self.outputs = options.get("outputs") or [self.layers[-1].name]
+        self.x = rng.values(batch, *input_shape) if x is None else x
+        training = [name for name, level in self.levels.items() if level.trains]
+        self.expected = reference.Pass(self.layers, self.params, self.x, training, self._masks())
+        self.dy = {name: rng.values(*self.expected.maps[name].shape) for name in self.outputs}
+        self.terms = sum(site.sum_length for site in self.expected.sites.values())
+
+    def twin(self, **options):
+        """A new network with the same parameters and random stream."""
+        net = tm.CNN(self.layers, self.net.input_shape, dtype=self.dtype, **self.options | options)
+        net.set_params(self.params)
+        return net
+
+    def inspected_twin(self):
+        return self.twin(levels={name: WITH_INSPECTION.get(level, level) for name, level in self.levels.items()})
+
+    def check(self, net=None):
+        """Compares a training forward, its backward, what the layers keep of both, and then inference."""
+        net = net or self.net
+        with self.described():
+            self._check_outputs(net.forward(self.x), self.expected, "forward")
+            dy = tuple(self.dy.values())
+            dx = net.backward(dy if "outputs" in self.options else dy[0])
+            deltas, grads = self.expected.backward(self.dy)
+            if self.options["input_grad"]:
+                assert_close(dx, deltas["input"], self.dtype, self.terms, largest(*deltas.values()), "dx")
+            self.check_grads(net, deltas, grads)
+            self._check_state(net, deltas)
+            self._check_outputs(net.predict(self.x), reference.Pass(self.layers, self.params, self.x), "predict")
+
+    def check_grads(self, net, deltas, grads):
+        actual = net.get_grads()
+        assert actual.keys() == grads.keys()
+        for key, expected in grads.items():
+            name = key.rpartition(".")[0]
+            maps = [self.expected.maps[name], *self.expected.sites[name].inputs]
+            positions = max(each.size // each.shape[1] for each in maps)
+            scale = largest(*deltas.values()) * largest(1, *maps)
+            assert_close(actual[key], expected, self.dtype, self.terms + positions, scale, f"the gradient of {key}")
+
+    @contextmanager
+    def described(self):
+        """Adds the case to a failure's report, so that it can be run alone."""
+        try:
+            yield
+        except Exception as error:
+            error.add_note(f"{self.layers}\non {self.x.shape} in {self.dtype} with {self.options}")
+            raise
+
+    def _masks(self):
+        dropouts = [layer.name for layer in self.layers if isinstance(layer, tm.Dropout)]
+        if not dropouts:
+            return {}
+        twin = self.inspected_twin()
+        twin.forward(self.x)
+        return {name: twin[name].state["mask"][: len(self.x)] for name in dropouts}
+
+    def _check_outputs(self, results, expected, call):
+        for name, actual in zip(self.outputs, results if "outputs" in self.options else [results], strict=True):
+            assert actual.dtype == self.dtype
+            scale = largest(*expected.maps.values())
+            assert_close(actual, expected.maps[name], self.dtype, self.terms, scale, f"{name} from {call}")
+
+    def _check_state(self, net, deltas):
+        for name in self.levels:
+            level, wanted = net[name].level, {}
+            if level.inspects:
+                wanted["feature_map"] = self.expected.maps
+            if level is Level.TRAIN_INSPECT and self.options["input_grad"]:
+                wanted["delta"] = deltas
+            for key, maps in wanted.items():
+                kept, unused = np.split(net[name].state[key], [len(self.x)])
+                assert_close(kept, maps[name], self.dtype, self.terms, largest(*maps.values()), f"{name}'s {key}")
+                assert not unused.any()
+
+
+def check(layers, input_shape, dtype, rng=None, **options):
+    """Asserts that the layers agree with the reference, forward and backward."""
+    Trial(layers, input_shape, dtype, rng or Random(layers, input_shape), **options).check()
+
+
+def check_by_finite_differences(layers, input_shape):
+    """Asserts that the float64 gradients are the slopes of ⟨forward(x), dy⟩, each along a random direction."""
+    rng, step = Random(layers, input_shape), 1e-6
+    trial = Trial(layers, input_shape, "float64", rng, batch=3)
+    (dy,) = trial.dy.values()
+    trial.net.forward(trial.x)
+    grads = {"x": trial.net.backward(dy), **trial.net.get_grads()}
+
+    def objective(key, move):
+        values = {"x": trial.x, **trial.params}
+        values[key] = values[key] + move
+        x, net = values.pop("x"), trial.twin()  # a new network draws the same dropout masks
+        net.set_params(values)
+        return np.sum(net.forward(x) * dy)
+
+    for key, grad in grads.items():
+        direction = rng.values(*grad.shape)
+        slope = (objective(key, step * direction) - objective(key, -step * direction)) / (2 * step)
+        # The division magnifies the objective's rounding error, which is far above the step² that truncation costs.
+        scale = np.linalg.norm(trial.expected.output * dy) / step
+        assert_close(np.sum(grad * direction), slope, "float64", trial.terms, scale, f"the slope along {key}")
+
+
+def run(layers, x, dtype, dy=None, **options):
+    """The training output for a batch that is written out; with `dy`, also the input's gradient."""
+    x = np.asarray(x, np.float64)
+    net = tm.CNN(layers, x.shape[1:], max_batch=len(x), level=Level.TRAIN, input_grad=True, dtype=dtype, **options)
+    y = net.forward(x)
+    return y if dy is None else (y, net.backward(np.broadcast_to(dy, y.shape)))
+
+
+@contextmanager
+def refusal(*words, error=ValueError):
+    """Expects an error whose message holds each word or number, whole."""
+    with pytest.raises(error) as caught:
+        yield
+    for word in words:
+        assert re.search(rf"(?<!\w){re.escape(str(word))}(?!\w)", str(caught.value)), f"{word!r} is not named"
