@@ -1,0 +1,310 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numerics import (
+    CHANNEL_COUNTS,
+    Random,
+    Trial,
+    assert_close,
+    check,
+    check_by_finite_differences,
+    draws,
+    every_level,
+    refusal,
+    run,
+)
+from reference.windows import Axis, span, unfold
+
+import pytiml as tm
+from pytiml import Conv, ConvSum, ConvTranspose, Level
+
+each_kind = pytest.mark.parametrize("kind", [Conv, ConvTranspose])
+each_algorithm = pytest.mark.parametrize("algorithm", ["direct", "im2col"])
+
+
+def random_channels(rng):
+    """Input channels, output channels and groups: dense, grouped, depthwise, or depthwise with a multiplier."""
+    groups, many = rng.between(2, 4), rng.pick(*CHANNEL_COUNTS[:17])
+    return rng.pick(
+        (rng.between(1, 6), rng.between(1, 6), 1),
+        (rng.pick(*CHANNEL_COUNTS), rng.pick(*CHANNEL_COUNTS), 1),
+        (groups * rng.between(1, 9), groups * rng.between(1, 18), groups),
+        (many, many, many),
+        (many, many * rng.between(2, 3), many),
+        (many * rng.between(2, 3), many, many),
+    )
+
+
+def random_convolution(rng, kind, algorithm):
+    """A layer and an input shape that it fits, sometimes only just."""
+    axes, (inputs, outputs, groups) = rng.pick(2, 2, 2, 1), random_channels(rng)
+    kernel, stride = rng.sizes(axes, 1, 5), rng.sizes(axes, 1, rng.pick(1, 2, 5))
+    dilation, padding = rng.sizes(axes, 1, rng.pick(1, 3)), rng.sizes(2 * axes, 0, rng.pick(0, 2, 5))
+    bias, caffe_mode = rng.pick(True, False, "unshared"), rng.pick(True, False)
+    layer = kind(outputs, kernel, stride, padding, dilation, groups, bias, caffe_mode, algorithm=algorithm)
+    uncovered = [span(kernel[i], dilation[i]) - padding[i] - padding[axes + i] for i in range(axes)]
+    if kind is Conv:
+        least = uncovered
+    else:
+        layer = replace(
+            layer, output_padding=[rng.between(1, max(pair)) - 1 for pair in zip(stride, dilation, strict=True)]
+        )
+        least = [1 + math.ceil((s - cells) / s) for s, cells in zip(stride, uncovered, strict=True)]
+    return layer, (inputs, *(max(size, 1) + rng.between(0, 8 if kind is Conv else 4) for size in least))
+
+
+@each_kind
+@each_algorithm
+def test_random_geometries_agree_with_the_reference(kind, algorithm, dtype):
+    for rng, level in draws(66, dtype, kind.__name__, algorithm):
+        layer, shape = random_convolution(rng, kind, algorithm)
+        check([layer], shape, dtype, rng, level=level)
+
+
+def test_channel_counts_around_each_vector_width(dtype):
+    for inputs, outputs in zip(CHANNEL_COUNTS, reversed(CHANNEL_COUNTS), strict=True):
+        check([Conv(outputs, 3, padding=1), Conv(outputs, 3, padding=1, groups=outputs)], (inputs, 3, 5), dtype)
+
+
+# Convolutions are cut into panels of up to 64 outputs, blocks of 512 (input, tap) pairs and boxes of 400 positions.
+BLOCKING = {
+    "several panels and blocks": (Conv(130, 3, padding=1), (70, 9, 8), 2, 2),
+    "blocks without padding": (Conv(17, 3), (131, 7, 6), 2, 2),
+    "deep pointwise": (Conv(530, 1), (1030, 3, 3), 3, 3),
+    "deep strided pointwise": (Conv(70, 1, 2), (520, 7, 7), 2, 2),
+    "deep groups": (Conv(140, 3, 2, 1, groups=2), (150, 9, 9), 2, 2),
+    "deep depthwise": (Conv(530, 3, 2, 1, groups=530), (530, 9, 9), 2, 2),
+    "deep transposed": (ConvTranspose(70, 4, 2, 1), (130, 5, 6), 2, 3),
+    "deep transposed, with cells that no tap reaches": (ConvTranspose(20, 2, 3), (260, 4, 4), 2, 2),
+    "deep im2col": (Conv(66, 3, padding=1, algorithm="im2col"), (70, 8, 8), 2, 3),
+    "more taps than a block": (Conv(5, 23, padding=9), (18, 8, 9), 2, 2),
+    "wide rows": (Conv(9, 3, padding=1), (3, 4, 811), 2, 2),
+    "wide rows without padding": (Conv(9, (2, 3), (1, 2)), (5, 3, 1001), 1, 2),
+    "wide transposed": (ConvTranspose(5, 3, 2, 1, output_padding=1), (6, 3, 433), 2, 2),
+    "wide depthwise": (Conv(20, 3, padding=2, dilation=2, groups=20), (20, 3, 450), 1, 1),
+    "several boxes per image": (Conv(20, 7, 2, 3), (3, 75, 61), 2, 2),
+    "boxes that shrink to fit the cache": (Conv(8, 3, 4, 1), (56, 81, 81), 1, 1),
+    "several images per box": (Conv(24, 3, padding=1), (10, 5, 5), 37, 37),
+    "a batch that ends inside a box": (Conv(24, 3, padding=1, bias="unshared"), (10, 5, 5), 19, 64),
+    "one image of many": (ConvTranspose(40, 3, 2), (33, 6, 6), 1, 50),
+    "a long signal": (Conv(6, 9, 2, 4, dilation=3), (2, 20_011), 2, 2),
+    "a long transposed signal": (ConvTranspose(3, 8, 4, 2), (5, 5003), 1, 2),
+}
+
+
+@pytest.mark.parametrize(("layer", "shape", "batch", "max_batch"), BLOCKING.values(), ids=BLOCKING)
+def test_sizes_that_cross_the_blocking_limits(layer, shape, batch, max_batch, dtype):
+    check([layer], shape, dtype, batch=batch, max_batch=max_batch, threads=2)
+
+
+def test_a_bias_and_a_residual_are_added_once_however_many_blocks_there_are(dtype):
+    layers = [Conv(130, 3, padding=1), tm.BatchNorm(name="body"), tm.Add(inputs=["body", "input"]), tm.Tanh()]
+    check(layers, (130, 4, 4), dtype, levels={"body": Level.INFER})
+
+
+@each_algorithm
+def test_the_transpose_is_the_adjoint(algorithm, dtype):
+    for rng, _ in draws(12, dtype, "adjoint", algorithm):
+        layer, shape = random_convolution(rng, Conv, algorithm)
+        forth = tm.CNN([replace(layer, bias=False, name="both")], shape, dtype=dtype)
+        x, y = rng.values(1, *shape), rng.values(1, *forth["both"].shape)
+        settings = vars(forth.layers[0]) | {"channels": shape[0]}
+        back = tm.CNN([restoring(ConvTranspose(**settings), y.shape[2:], shape[1:])], y.shape[1:], dtype=dtype)
+        back.set_params(forth.get_params())
+        left, right = forth.predict(x) * y, x * back.predict(y)
+        assert_close(left.sum(), right.sum(), dtype, terms=left.size + right.size, scale=np.abs(left).max())
+
+
+def restoring(layer, extents, wanted):
+    """The transposed convolution, with the `output_padding` that takes these extents to the wanted ones."""
+    before, after = np.reshape(layer.padding, (2, -1))
+    stride, reach = np.array(layer.stride), span(np.array(layer.kernel_size), np.array(layer.dilation))
+    plain = (np.array(extents) - 1) * stride + reach - before - after - (0 if layer.caffe_mode else stride - 1)
+    return replace(layer, output_padding=wanted - plain)
+
+
+def test_sums_of_terms_with_their_own_inputs_and_geometries(dtype):
+    for rng, level in draws(12, dtype, "sum"):
+        axes, channels = rng.pick(2, 2, 1), 2 * rng.between(1, 10)
+        terms = [
+            Conv(channels, 3, padding=1, inputs="input"),
+            Conv(channels, 1, groups=2, inputs="input"),
+            Conv(channels, 3, padding=2, dilation=2, bias="unshared"),  # a term's bias is ignored
+            Conv(channels, 4, 2, 1, inputs="large"),
+            ConvTranspose(channels, 2, 2, inputs="small"),
+        ]
+        chosen = [replace(rng.pick(*terms), algorithm=rng.pick("direct", "im2col")) for _ in range(rng.between(1, 4))]
+        layers = [
+            tm.Upsample(2, name="large"),
+            tm.AvgPool(2, name="small", inputs="input"),
+            Conv(5, 1, inputs="input"),
+            ConvSum(chosen, bias=rng.pick(True, False, "unshared")),
+        ]
+        check(layers, tuple(2 * size for size in rng.sizes(1 + axes, 1, 4)), dtype, rng, level=level)
+
+
+@every_level
+@each_algorithm
+def test_a_stack_of_all_kinds_at_every_level(algorithm, level, dtype):
+    down, up = Conv(6, 3, 2, 1, algorithm=algorithm), ConvTranspose(4, 4, 2, 1, groups=2, algorithm=algorithm)
+    check([down, ConvSum([up, Conv(4, 1, inputs="input")]), up], (3, 6, 8), dtype, level=level)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Conv(4, (3, 2), (2, 1), (1, 0, 2, 1), (1, 2), groups=2),
+        Conv(4, 3, 2, groups=4, bias="unshared", caffe_mode=False),
+        Conv(3, 2, 3, algorithm="im2col"),
+        ConvTranspose(6, 3, 2, 1, groups=2, output_padding=1),
+        ConvTranspose(2, 2, 3, caffe_mode=False, algorithm="im2col"),
+        ConvSum([Conv(3, 3, padding=1), ConvTranspose(3, 1)]),
+    ],
+    ids=repr,
+)
+def test_gradients_agree_with_finite_differences(layer):
+    check_by_finite_differences([layer], (4, 6, 5))
+
+
+def test_the_kernel_is_not_flipped_and_the_overhang_reads_zeros(dtype):
+    net = tm.CNN([Conv(1, 2, 2, bias=False, caffe_mode=False)], (1, 5), dtype=dtype)
+    net.set_params({"conv1.weight": [[[10, 1]]]})
+    assert net.predict([[[1, 2, 3, 4, 5]]]).tolist() == [[[12, 34, 50]]]
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "output"),
+    [
+        (ConvTranspose(1, 3, 2, 1, output_padding=1), (1, 16, 16), (1, 32, 32)),
+        (ConvTranspose(1, 3, 2, 1), (1, 16, 16), (1, 31, 31)),
+        (ConvTranspose(1, 3, 2, (0, 0, 1, 1)), (1, 3, 3), (1, 6, 6)),
+        (ConvTranspose(1, 3, 3, caffe_mode=False), (1, 4, 2), (1, 10, 4)),
+        (Conv(2, 3, 2), (1, 6, 7), (2, 2, 3)),
+        (Conv(2, 3, 2, caffe_mode=False), (1, 6, 7), (2, 3, 3)),
+        (Conv(2, 1, padding=(1, 2, 3, 5)), (1, 1, 1), (2, 5, 8)),
+        (Conv(2, 3, dilation=4), (1, 9), (2, 1)),
+    ],
+    ids=repr,
+)
+def test_output_shapes(layer, shape, output):
+    assert run([layer], np.zeros((1, *shape)), "float32").shape[1:] == output
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "params"),
+    [
+        (Conv(6, (3, 2), groups=2), (4, 5, 5), {"weight": (6, 2, 3, 2), "bias": (6,)}),
+        (Conv(6, 3, bias="unshared"), (4, 5, 7), {"weight": (6, 4, 3, 3), "bias": (6, 3, 5)}),
+        (Conv(6, 3, bias="unshared"), (4, 7), {"weight": (6, 4, 3), "bias": (6, 5)}),
+        (ConvTranspose(6, (3, 2), groups=2, bias=False), (4, 5, 5), {"weight": (4, 3, 3, 2)}),
+        (
+            ConvSum([Conv(2, 1), ConvTranspose(2, 1)]),
+            (3, 5),
+            {"weight0": (2, 3, 1), "weight1": (3, 2, 1), "bias": (2,)},
+        ),
+    ],
+    ids=repr,
+)
+def test_parameter_shapes(layer, shape, params):
+    built = tm.CNN([replace(layer, name="it")], shape)["it"]
+    assert {key: value.shape for key, value in built.params.items()} == params
+
+
+@pytest.mark.parametrize(("kind", "fan_in"), [(Conv, 8 * 9), (ConvTranspose, 128 * 9)])
+def test_uniform_weights_and_biases_fill_their_range(kind, fan_in, dtype):
+    for values in tm.CNN([kind(256, 3, groups=2)], (16, 3, 3), dtype=dtype).get_params().values():
+        unit = np.sort(values, axis=None) * math.sqrt(fan_in)
+        assert np.abs(unit).max() <= 1 + np.finfo(dtype).eps
+        # Kolmogorov's test: a uniform sample strays this far once in a thousand times.
+        assert np.abs(unit - np.linspace(-1, 1, unit.size)).max() / 2 < 1.95 / math.sqrt(unit.size)
+
+
+@pytest.mark.parametrize(("kind", "fan_in"), [(Conv, 8 * 9), (ConvTranspose, 128 * 9)])
+def test_he_weights_are_normal_and_their_bias_is_zero(kind, fan_in, dtype):
+    weight, bias = tm.CNN([kind(256, 3, groups=2, init="he")], (16, 3, 3), dtype=dtype).get_params().values()
+    unit = weight.astype(np.float64) / math.sqrt(2 / fan_in)
+    for power, moment, variance in [(1, 0, 1), (2, 1, 2), (4, 3, 96)]:
+        assert abs(np.mean(unit**power) - moment) < 4 * math.sqrt(variance / unit.size)
+    assert not bias.any()
+
+
+@pytest.mark.parametrize("level", [Level.TRAIN_INSPECT, Level.INFER_INSPECT])
+def test_im2col_keeps_the_last_images_matrix(level, dtype):
+    layer = Conv(4, (3, 2), (2, 1), (1, 0), groups=2, algorithm="im2col")
+    trial = Trial([layer], (6, 7, 5), dtype, Random("columns"), batch=3, max_batch=5, level=level)
+    trial.check()
+    windows = unfold(trial.x[-1:], [Axis(7, 4, 3, 2, 1, 1), Axis(5, 4, 2, 1, 1, 0)])
+    np.testing.assert_array_equal(trial.net["conv1"].state["prev_feature_map_reshape"], windows.reshape(6 * 6, 4 * 4))
+
+
+@every_level
+@each_algorithm
+def test_only_an_inspected_im2col_owns_a_matrix(algorithm, level):
+    state = tm.CNN([Conv(2, 3, algorithm=algorithm)], (1, 4, 4), level=level)["conv1"].state
+    assert ("prev_feature_map_reshape" in state) == (algorithm == "im2col" and level.inspects)
+
+
+@each_kind
+@each_algorithm
+@pytest.mark.parametrize("groups", [1, 2, 6])
+def test_a_nan_reaches_only_the_outputs_that_read_it(kind, algorithm, groups, dtype):
+    x = np.ones((2, 6, 7, 7))
+    x[1, 2, 3, 4] = np.nan
+    trial = Trial([kind(6, 3, 2, 1, groups=groups, algorithm=algorithm)], x.shape[1:], dtype, Random("nan"), x=x)
+    np.testing.assert_array_equal(np.isnan(trial.net.predict(x)), np.isnan(trial.expected.output))
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "sizes"),
+    [
+        (Conv(1, 7, padding=1), (1, 4, 9), [6, 7]),
+        (Conv(1, 3, dilation=5), (1, 20, 10), [10, 11]),
+        (Conv(1, 7, 4, caffe_mode=False), (1, 6), [6, 7]),
+        (Conv(6, 1, groups=3), (4, 5, 5), [3, 4]),
+        (Conv(6, 1, groups=4), (8, 5, 5), [4, 6]),
+        (Conv(1, (3, 3)), (1, 9), ["kernel_size", (1, 9)]),
+        (Conv(1, 1), (12,), [(12,)]),
+        (ConvTranspose(6, 1, groups=3), (4, 5, 5), [3, 4]),
+        (ConvTranspose(1, 3, padding=4), (1, 5, 5), [(1, 5, 5), 8]),
+        (ConvTranspose(1, 3, 2, output_padding=5), (1, 4, 4), ["output_padding", 5, 2]),
+        (ConvSum([Conv(2, 1), Conv(2, 3)]), (1, 5, 5), [(2, 5, 5), (2, 3, 3)]),
+        (ConvSum([Conv(2, 1), Conv(3, 1)]), (1, 5, 5), [(2, 5, 5), (3, 5, 5)]),
+        (ConvSum([Conv(2, 1), Conv(2, 7)]), (1, 5, 5), [5, 7]),
+        (ConvSum([Conv(2, 1, inputs="elsewhere")]), (1, 5, 5), ["elsewhere"]),
+    ],
+    ids=repr,
+)
+def test_an_impossible_geometry_is_refused_with_its_name_and_sizes(layer, shape, sizes):
+    with refusal("culprit", *sizes):
+        tm.plan([replace(layer, name="culprit")], shape)
+
+
+@each_kind
+@pytest.mark.parametrize(
+    ("argument", "value", "error"),
+    [
+        ("channels", 0, ValueError),
+        ("channels", 2.5, TypeError),
+        ("kernel_size", (1, 2, 3), ValueError),
+        ("stride", 0, ValueError),
+        ("padding", -1, ValueError),
+        ("padding", "same", TypeError),
+        ("dilation", (1, 0), ValueError),
+        ("groups", 0, ValueError),
+        ("bias", "shared", ValueError),
+        ("caffe_mode", "no", TypeError),
+        ("init", "xavier", ValueError),
+        ("algorithm", "fft", ValueError),
+    ],
+)
+def test_a_bad_argument_is_named(kind, argument, value, error):
+    with refusal(argument, error=error):
+        kind(**{"channels": 2, "kernel_size": 3, argument: value})
+
+
+@pytest.mark.parametrize(("terms", "error"), [([], ValueError), ([tm.ReLU()], TypeError)])
+def test_a_sum_needs_convolutions(terms, error):
+    with refusal("terms", error=error):
+        ConvSum(terms)
