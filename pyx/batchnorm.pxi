@@ -63,7 +63,7 @@ cdef class BatchStatistics(ChannelKernel):
             merge_chunks(<ChannelKernel>self.peers[copy], first, count, batch)
         for c in range(count):
             self.minus_mean[first + c] = -batch[c].mean
-            self.inverse_std[first + c] = 1 / sqrt(batch[c].squares / batch[c].count + self.eps)
+            self.inverse_std[first + c] = 1 / sqrt(batch[c].squares / max(batch[c].count, 1) + self.eps)
             self.scale[first + c] = self.weight[first + c] * self.inverse_std[first + c]
             if self.peers[0] == <void*>self:
                 merge_moments(&self.staged[first + c], batch[c])
@@ -99,6 +99,7 @@ cdef class BatchNormSums(ChannelKernel):
             add_column_sums(<ChannelKernel>self.peers[copy], 0, first, count, plain)
             add_column_sums(<ChannelKernel>self.peers[copy], 1, first, count, products)
             n += (<Kernel>self.peers[copy]).now.batch * self.rows
+        n = max(n, 1)  # a rank's share of a batch may be empty
         for c in range(count):
             self.mean_dy[first + c] = plain[c] / n
             self.slope[first + c] = products[c] / n * self.inverse_std[first + c] * self.inverse_std[first + c]

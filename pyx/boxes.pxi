@@ -28,7 +28,8 @@ cdef struct Box:
 
 
 cdef inline Py_ssize_t count_boxes(const Sweep* s, Py_ssize_t batch) noexcept nogil:
-    return ceil_div(batch, s.box_images) * ceil_div(s.rows.positions, s.rows.box) * ceil_div(s.cols.positions, s.cols.box)
+    cdef Py_ssize_t per_image = ceil_div(s.rows.positions, s.rows.box) * ceil_div(s.cols.positions, s.cols.box)
+    return ceil_div(batch, s.box_images) * per_image
 
 
 cdef inline Py_ssize_t box_capacity(const Sweep* s) noexcept nogil:

@@ -69,7 +69,9 @@ cdef class Convolve(MapKernel):
                     multiply(&p)
 
 
-cdef Py_ssize_t list_phase(const Sweep* s, Box box, Phase phase, Py_ssize_t* sources, Py_ssize_t* targets) noexcept nogil:
+cdef Py_ssize_t list_phase(
+    const Sweep* s, Box box, Phase phase, Py_ssize_t* sources, Py_ssize_t* targets
+) noexcept nogil:
     """Lists the positions of the box at which the phase is inside the target map."""
     cdef Py_ssize_t row = box.row * s.rows.spread + phase.row, col = box.col * s.cols.spread + phase.col
     box.rows = min(box.rows, ceil_div(s.rows.target - row, s.rows.spread))

@@ -20,7 +20,7 @@ cdef extern from *:
     const char* COMPILER_VERSION "__VERSION__"
     const char* PYTIML_VERSION
 
-INSTRUCTION_SETS = tuple(name for name, runs in (("avx512", HAS_AVX512), ("avx2", HAS_AVX2), ("baseline", True)) if runs)
+INSTRUCTION_SETS = ("avx512", "avx2", "baseline")[0 if HAS_AVX512 else 1 if HAS_AVX2 else 2:]
 OPENMP = HAS_OPENMP
 COMPILER = COMPILER_VERSION.decode()
 VERSION = PYTIML_VERSION.decode()

@@ -47,9 +47,9 @@ cdef inline void copy_rows(Matrix source, Matrix target, Py_ssize_t rows, Py_ssi
         return
     for i in range(rows):
         for j from 0 <= j < cols by LANES:
-            vstore_part(
-                target.values + i * target.pitch + j, vload_part(source.values + i * source.pitch + j, cols - j), cols - j
-            )
+            vstore_part(target.values + j, vload_part(source.values + j, cols - j), cols - j)
+        source.values += source.pitch
+        target.values += target.pitch
 
 
 cdef inline void clear(real* values, Py_ssize_t count) noexcept nogil:
@@ -65,18 +65,17 @@ cdef class Relayout(RowKernel):
 
     cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
         cdef Py_ssize_t pixel, count, in_planes
+        cdef Matrix planes, pixels
         while first < end:
             pixel = first % self.rows
             count = min(end - first, self.rows - pixel)
             in_planes = (first - pixel) * self.width + pixel
             if self.to_channels_last:
-                transpose(
-                    Matrix(&self.x[in_planes], self.rows), Matrix(&self.y[first * self.width], self.width), self.width, count
-                )
+                planes, pixels = Matrix(&self.x[in_planes], self.rows), Matrix(&self.y[first * self.width], self.width)
+                transpose(planes, pixels, self.width, count)
             else:
-                transpose(
-                    Matrix(&self.x[first * self.width], self.width), Matrix(&self.y[in_planes], self.rows), count, self.width
-                )
+                pixels, planes = Matrix(&self.x[first * self.width], self.width), Matrix(&self.y[in_planes], self.rows)
+                transpose(pixels, planes, count, self.width)
             first += count
 
 

@@ -14,7 +14,7 @@ cdef class LossKernel(RowKernel):
         return 0
 
 
-def weigh_labels(const double[::1] labels, Py_ssize_t classes, double ignored, const double[::1] class_weights):
+def weigh_labels(const double[::1] labels, double ignored, const real[::1] class_weights):
     """The total weight of the labels that count, and the place of the first that is no class, or -1."""
     cdef Py_ssize_t i, wrong = -1
     cdef double total = 0
@@ -22,10 +22,10 @@ def weigh_labels(const double[::1] labels, Py_ssize_t classes, double ignored, c
         for i in range(labels.shape[0]):
             if labels[i] == ignored:
                 continue
-            if not 0 <= labels[i] < classes or labels[i] != <Py_ssize_t>labels[i]:
+            if not 0 <= labels[i] < class_weights.shape[0] or labels[i] != <Py_ssize_t>labels[i]:
                 wrong = i
                 break
-            total += 1 if class_weights is None else class_weights[<Py_ssize_t>labels[i]]
+            total += class_weights[<Py_ssize_t>labels[i]]
     return total, wrong
 
 

@@ -40,10 +40,10 @@ cdef class Multiply(MapKernel):
         cdef Py_ssize_t row, c, width = self.width
         cdef const real* x
         cdef const real* factor
+        cdef vec product
         for row in range(first, end):
             x = &self.x[row * width]
             factor = &self.factor[(row // self.rows if self.per_image else row) * width]
             for c from 0 <= c < width by LANES:
-                finish_one(
-                    &self.epilogue, vload_part(x + c, width - c) * vload_part(factor + c, width - c), row * width, c, width
-                )
+                product = vload_part(x + c, width - c) * vload_part(factor + c, width - c)
+                finish_one(&self.epilogue, product, row * width, c, width)

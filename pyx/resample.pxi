@@ -67,7 +67,7 @@ cdef class Resample(Gather):
     cdef void gather(self, Line line) noexcept nogil:
         cdef const real* x = &self.x[0]
         cdef Py_ssize_t col, c, r, k, channels = line.channels
-        cdef vec total, across
+        cdef vec total, across, value
         cdef bint unlinked
         for col in range(line.first_col, line.end_col):
             unlinked = line.row_count == 0 or line.col_starts[col] == line.col_starts[col + 1]
@@ -76,6 +76,7 @@ cdef class Resample(Gather):
                 for r in range(line.row_count):
                     across = vzero()
                     for k in range(line.col_starts[col], line.col_starts[col + 1]):
-                        across += line.col_links[k].weight * vload_part(x + linked(&line, r, k, channels) + c, channels - c)
+                        value = vload_part(x + linked(&line, r, k, channels) + c, channels - c)
+                        across += line.col_links[k].weight * value
                     total += line.row_links[r].weight * across
                 finish_one(&self.epilogue, total, line.target + col * channels, c, channels)
