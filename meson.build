@@ -63,7 +63,7 @@ foreach name : ['cpu', 'locks']
 endforeach
 
 caches = ['__pycache__']
-foreach package : ['_cli', '_convolution', '_dumps', '_layers', '_onnx']
+foreach package : ['_cli', '_convolution', '_data', '_dumps', '_layers', '_onnx', '_zoo']
   caches += package / '__pycache__'
 endforeach
 install_subdir('pytiml', install_dir: py.get_install_dir(), exclude_directories: caches)

@@ -5,19 +5,7 @@ import numpy as np
 
 import pytiml as tm
 
-CLASSES = [
-    "background",
-    "T-shirt/top",
-    "Trouser",
-    "Pullover",
-    "Dress",
-    "Coat",
-    "Sandal",
-    "Shirt",
-    "Sneaker",
-    "Bag",
-    "Ankle boot",
-]
+CLASSES = ["background", *common.CLASSES]
 SCENE, ITEM, ITEMS_PER_SCENE = 64, 28, 3
 TRAINING_SCENES, TEST_SCENES, EPOCHS, BATCH = 10_000, 1000, 4, 16
 

@@ -5,9 +5,10 @@ from pkgutil import extend_path as _extend_path
 # In a checkout, this folder hides the installed package, which is where the compiled modules are.
 __path__ = _extend_path(__path__, __name__)
 
-from . import datasets, ops
+from . import datasets, models, ops
 from ._builds import build_info
 from ._cpu import VERSION as _VERSION
+from ._data.augment import Augment
 from ._errors import FormatError, NonFiniteError
 from ._evaluation import evaluate
 from ._layers.activation import Clip, HardSigmoid, HardSwish, LeakyReLU, ReLU, ReLU6, Sigmoid, SiLU, Softmax, Tanh
@@ -21,9 +22,11 @@ from ._layers.pool import AvgPool, GlobalAvgPool, MaxPool, MaxUnpool
 from ._layers.resize import Pad, Upsample
 from ._losses import MSE, BinaryCrossEntropy, CrossEntropy
 from ._network import CNN, BuiltLayer, load
+from ._onnx import from_onnx, to_onnx
 from ._optimizers import SGD, Adam, AdamW
 from ._options import Level
 from ._plan import Plan, plan
+from ._preprocess import Preprocess
 from ._schedules import Cosine, OneCycle, StepLR
 from ._training import fit
 
@@ -37,6 +40,7 @@ __all__ = [
     "Adam",
     "AdamW",
     "Add",
+    "Augment",
     "AvgPool",
     "BatchNorm",
     "BinaryCrossEntropy",
@@ -66,6 +70,7 @@ __all__ = [
     "OneCycle",
     "Pad",
     "Plan",
+    "Preprocess",
     "ReLU",
     "ReLU6",
     "SiLU",
@@ -78,7 +83,10 @@ __all__ = [
     "datasets",
     "evaluate",
     "fit",
+    "from_onnx",
     "load",
+    "models",
     "ops",
     "plan",
+    "to_onnx",
 ]

@@ -35,6 +35,7 @@ class Arena:
         self.filled = np.zeros((len(PASSES), layout.plan.copies, len(layout.graph.nodes)), np.int64)
         self.refreshed_version = -1  # of the parameters that the tables were derived from
         self.open_forward: OpenForward | None = None
+        self.copies_lent = False  # whether the user can run the layer copies one by one
         for buffer in layout.owned:
             if buffer.fill:
                 values = buffer.fill()

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import os
 import reprlib
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -45,6 +46,7 @@ def number(wording: str, holds: Callable[[float], bool]) -> Callable[[Any], floa
 
 size = integer(1)
 count = integer(1, 1 << 62)
+seed = integer(0, (1 << 64) - 1)
 finite = number("a finite number", math.isfinite)
 bound = number("a number, not NaN", lambda x: not math.isnan(x))
 positive = number("finite and above 0", lambda x: 0 < x < math.inf)
@@ -65,6 +67,12 @@ def text(value: Any) -> str:
     if not value or not value.isprintable():
         raise ValueError("printable text that is not empty")
     return str(value)
+
+
+def path(value: Any) -> str | os.PathLike[str]:
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError("a path")
+    return value
 
 
 def one_of(*choices: object) -> Check:

@@ -48,6 +48,7 @@ class Engine:
         self.run: Run | None = None
         self.resumes = False  # whether the next `fit` continues that run
         self.output_shapes = [self.graph.shapes[name] for name in self.layout.outputs]
+        self._weigh = options.loss._weigher(self.output_shapes[0], arena.build)
         storage = self.layout.storage
         self.gradients = [arena.view(storage.gradients, copy) for copy in copies]
         self.staged = [arena.view(storage.staged, copy) for copy in copies]
@@ -121,6 +122,7 @@ class Engine:
     def update(self) -> None:
         rate, progress, check = self.update_rate(), self.progress, self.programs["check"]
         self.arena.open_forward = None
+        self.collect()
         check.run()
         norm = math.sqrt(check.total)
         progress.passes = 0
@@ -160,6 +162,13 @@ class Engine:
         first, length = self.progress.fit_span or (step, 1 << 30)
         return lr._rate(max(step - first, 0) if lr._spans_fit else step, length)
 
+    def collect(self) -> None:
+        """Moves what layer copies have accumulated on their own into the first one. A joint pass does so itself."""
+        if self.arena.copies_lent:
+            for gradients, staged in zip(self.gradients[1:], self.staged[1:], strict=True):
+                self.kernels.move_gradients(self.gradients[0], gradients)
+                self.kernels.move_statistics(self.staged[0], staged)
+
     def zero_grad(self) -> None:
         for values in (*self.gradients, *self.staged):
             values.fill(0)
@@ -180,14 +189,11 @@ class Engine:
         """Raises if a label is wrong. Unlike a pass, it takes any number of them and touches no buffer."""
         for first in range(0, len(y), self.options.batch):
             labels = y[first : first + self.options.batch].astype("f8", order="C")
-            self.options.loss._weigh(labels, first, self.output_shapes[0], self.arena.build)
+            self._weigh(labels, first)
 
     def _stage_targets(self, program: BoundProgram, y: Array) -> float:
         staged = program.write(-1, y)
-        return sum(
-            self.options.loss._weigh(targets, share.start, self.output_shapes[0], self.arena.build)
-            for targets, share in zip(staged, self.team.shares, strict=True)
-        )
+        return sum(self._weigh(targets, share.start) for targets, share in zip(staged, self.team.shares, strict=True))
 
     def _draw_masks(self) -> None:
         mix, progress = self.kernels.mix_keys, self.progress

@@ -33,7 +33,7 @@ def import_extra(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError:
-        package = module.partition(".")[0]
+        package = module.partition(".")[0].replace("PIL", "pillow")
         raise ImportError(f"this needs {package}, the `{extra}` extra: pip install {package}") from None
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from . import _checks
-from ._batches import Batches
+from ._data.batches import Batches
 from ._engine import Engine
 from ._losses import BinaryCrossEntropy, CrossEntropy, Loss
 from ._network import CNN
@@ -19,7 +19,7 @@ def evaluate(net: CNN, data: Any) -> dict[str, Any]:
     that occur in the labels or the guesses. Ignored labels count nowhere.
     """
     engine = _checks.checked("net", net, _checks.instance(CNN, "a CNN"))._engine
-    return measure(engine, Batches("data", data, engine))
+    return measure(engine, Batches("data", data, net))
 
 
 def measure(engine: Engine, batches: Batches) -> dict[str, Any]:
@@ -28,8 +28,9 @@ def measure(engine: Engine, batches: Batches) -> dict[str, Any]:
     confusion = np.zeros((classes, classes), np.int64)
     outputs = [np.empty((most, *shape.public), engine.arena.build.dtype) for shape in engine.output_shapes]
     sums = np.zeros(2)
-    for first in range(0, len(batches), most):
-        x, y = batches.take(np.arange(first, min(first + most, len(batches))))
+    for x, y in batches.stream(
+        np.arange(first, min(first + most, len(batches))) for first in range(0, len(batches), most)
+    ):
         with engine.arena.lock.writing():
             sums += engine.measure(x, y, outputs)
         if classes:
@@ -38,7 +39,7 @@ def measure(engine: Engine, batches: Batches) -> dict[str, Any]:
 
     figures: dict[str, Any] = {"loss": float(sums[0] / sums[1]) if sums[1] else 0.0}
     if classes:
-        hits, counted = confusion.diagonal(), confusion.sum()
+        hits, counted = confusion.diagonal(), 0 if np.isnan(sums[0]) else confusion.sum()  # a NaN is no guess
         figures |= {"accuracy": float(hits.sum() / counted) if counted else float("nan"), "confusion": confusion}
         if scores.pixels > 1:
             unions = confusion.sum(axis=0) + confusion.sum(axis=1) - hits

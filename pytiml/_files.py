@@ -25,7 +25,13 @@ from ._shape import Array
 from ._state import LayerState
 
 FORMAT_VERSION = 1
-MODEL_OPTIONS = ("outputs", "classes", "loss", "dtype")  # a checkpoint keeps all the others too, but `threads`
+MODEL_OPTIONS = (
+    "outputs",
+    "classes",
+    "preprocess",
+    "loss",
+    "dtype",
+)  # a checkpoint keeps all the others too, but `threads`
 
 
 def save(engine: Engine, path: str | os.PathLike[str], with_state: bool) -> None:
@@ -108,7 +114,9 @@ class SavedNetwork:
     def _parse(self) -> None:
         graph, options, progress, run = map(self._document, ("graph", "options", "progress", "run"))
         self.graph = Graph([from_table(layer, Layer) for layer in graph["layers"]], graph["input_shape"])
-        self.options = Options.parse(options | {name: _described(options.get(name)) for name in ("loss", "optimizer")})
+        self.options = Options.parse(
+            options | {name: _described(options.get(name)) for name in ("loss", "optimizer", "preprocess")}
+        )
         self.options.levels_of(self.graph)
         self.options.outputs_of(self.graph)
         for key, param in self.graph.params.items():
@@ -118,7 +126,7 @@ class SavedNetwork:
         self.run = run and Run(**run)
         if self.progress:
             for name in ("stream", "step", "optimizer_steps", "passes"):
-                checks.checked(name, getattr(self.progress, name), checks.integer(0, (1 << 64) - 1))
+                checks.checked(name, getattr(self.progress, name), checks.seed)
             checks.checked("lr", self.progress.lr, checks.optional(rate_or_schedule))
 
     def restore(self, engine: Engine, kept: Collection[str]) -> None:
@@ -132,17 +140,23 @@ class SavedNetwork:
             for name, node in engine.graph.nodes.items():
                 saved = self.graph.nodes[name]
                 if node.layer == saved.layer and all(f"{name}.{param}" in kept for param in node.params):
-                    self._restore_layer(LayerState(engine, name), same_optimizer, same_maps=node.inputs == saved.inputs)
+                    self._restore_layer(
+                        LayerState(engine, name),
+                        same_optimizer,
+                        (node.inputs, node.shape) == (saved.inputs, saved.shape),
+                    )
         engine.progress = replace(
             self.progress,
             stream=self.progress.stream if engine.options.seed == self.options.seed else engine.progress.stream,
             lr=self.progress.lr if engine.options.optimizer == self.options.optimizer else engine.progress.lr,
             optimizer_steps=self.progress.optimizer_steps if same_optimizer else 0,
         )
-        engine.run, engine.resumes = self.run, bool(self.run)
+        if len(kept) == len(engine.graph.params):  # with a new head, it is a new run
+            engine.run, engine.resumes = self.run, bool(self.run)
 
     def _restore_layer(self, state: LayerState, same_optimizer: bool, same_maps: bool) -> None:
-        for key, buffer in state.buffers.items():
+        # Maps go first: their rows tell which layer copy had the last image.
+        for key, buffer in sorted(state.buffers.items(), key=lambda item: not item[1].follows):
             name, kind = _state_key(state.node.name, key), buffer.buffer.kind
             applies = {Kind.OPTIMIZER: same_optimizer, Kind.OWNED: same_maps}.get(kind, True)
             if applies and name in self._reader.entries:

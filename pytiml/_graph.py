@@ -51,6 +51,12 @@ class Graph:
     def layers(self) -> list[Layer]:
         return [node.layer for node in self.nodes.values()]
 
+    def behind(self, first: Layer) -> "Graph":
+        """This graph with a layer between it and the input."""
+        *_, front = named((*self.layers, first))
+        assert front.name
+        return Graph([front, *(layer._rewired(INPUT, front.name) for layer in self.layers)], self.input.public)
+
     def varied(self, input_shape: object, replacements: object) -> tuple["Graph", set[str]]:
         """This graph on another input or with some layers swapped, and the keys of the parameters it keeps."""
         swaps = _checks.checked("replace", replacements or {}, _checks.instance(dict, "a dict from names to layers"))

@@ -1,6 +1,6 @@
 """Losses. Each is a mean over the whole batch, however that is split."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +11,9 @@ from ._description import Description
 from ._program import Buffer, Kind, Map, Port
 from ._shape import Array, Shape
 from ._site import Operands, Site, row_tasks
+
+# Checks staged targets, given the number of their first image, and says how much they add to the divisor.
+Weigher = Callable[[Array, int], float]
 
 
 class Loss(Description, abstract=True):
@@ -25,9 +28,8 @@ class Loss(Description, abstract=True):
     def _check_targets(self, targets: Array) -> None:
         """Looks at the caller's array."""
 
-    def _weigh(self, staged: Array, first_image: int, scores: Shape, build: Build) -> float:
-        """How much the staged targets add to the divisor."""
-        return staged.size
+    def _weigher(self, scores: Shape, build: Build) -> Weigher:
+        return lambda staged, first_image: staged.size
 
     def _lower(self, site: Site, scores: Map) -> Map:
         """Emits the loss, and returns its gradient. The targets become the program's last input."""
@@ -61,21 +63,26 @@ class CrossEntropy(Loss):
     def _target_shapes(self, scores: Shape) -> list[tuple[int, ...]]:
         return [(), scores.extents] if scores.pixels == 1 else [scores.extents]
 
-    def _weigh(self, staged: Array, first_image: int, scores: Shape, build: Build) -> float:
-        weights = None if self.class_weights is None else np.array(self.class_weights)
-        total, wrong = build.kernels.weigh_labels(staged.reshape(-1), scores.channels, self.ignore_index, weights)
-        if wrong >= 0:
-            raise ValueError(
-                f"image {first_image + wrong // scores.pixels} has the label {staged.flat[wrong]:.15g}, but labels are "
-                f"whole numbers from 0 to {scores.channels - 1}, or ignore_index ({self.ignore_index})"
-            )
-        return float(total)
+    def _weigher(self, scores: Shape, build: Build) -> Weigher:
+        weights = np.resize(self.class_weights or 1, scores.channels).astype(build.dtype)
+
+        def weigh(staged: Array, first_image: int) -> float:
+            total, wrong = build.kernels.weigh_labels(staged.reshape(-1), self.ignore_index, weights)
+            if wrong >= 0:
+                raise ValueError(
+                    f"image {first_image + wrong // scores.pixels} has the label {staged.flat[wrong]:.15g}, but labels "
+                    f"are whole numbers from 0 to {scores.channels - 1}, or ignore_index ({self.ignore_index})"
+                )
+            return float(total)
+
+        return weigh
 
     def _lower(self, site: Site, scores: Map) -> Map:
         classes = scores.shape.channels
         if self.class_weights is not None and len(self.class_weights) != classes:
             raise ValueError(
-                f"class_weights has {len(self.class_weights)} values, but the network scores {classes} classes"
+                f"class_weights has {len(self.class_weights)} values, but the network scores {classes} classes; "
+                "give it a loss= that fits"
             )
         # Doubles hold any wrong label well enough to refuse it. In training they have memory of their
         # own, so that a refusal spoils no earlier forward.

@@ -1,7 +1,7 @@
 """The network as users hold it: it checks what they pass, takes the locks, and leaves the rest to its engine."""
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace as with_fields
 from functools import cached_property
 from typing import Any, NoReturn
@@ -11,13 +11,16 @@ from numpy.typing import ArrayLike
 
 from . import _arrays, _checks, _files, _reports, _state
 from ._arena import Arena
+from ._data.pictures import Framing
 from ._engine import Engine
 from ._errors import unknown
 from ._graph import Graph
 from ._layers.base import Layer
+from ._layers.norm import Normalize
 from ._options import Level, Options
 from ._params import ParamBlock
 from ._plan import Layout, Plan
+from ._preprocess import Preprocess
 from ._schedules import Schedule, rate_or_schedule
 from ._shape import Array
 from ._state import LayerState, StateImage, locked
@@ -142,6 +145,7 @@ class CNN:
         """Copies of the accumulated gradients of the parameters that train."""
         engine = self._engine
         with self._lock.writing():
+            engine.collect()
             return {
                 key: engine.graph.params[key].unpack(
                     engine.arena.view(buffer, engine.team.copies[0]), engine.arena.build
@@ -174,6 +178,17 @@ class CNN:
         return list(self._options.classes) if self._options.classes else None
 
     @property
+    def preprocess(self) -> Preprocess | None:
+        return self._options.preprocess
+
+    def prepare(self, image: Any, bgr: bool = False) -> Array:
+        """A path or an (H, W, C) frame, resized and cropped as in training, as a batch of one.
+
+        `bgr` is for frames from OpenCV.
+        """
+        return self._framing().pixels(image, _checks.checked("bgr", bgr, _checks.flag))[None]
+
+    @property
     def plan(self) -> Plan:
         return self._engine.layout.plan
 
@@ -191,6 +206,9 @@ class CNN:
         if not isinstance(name, str) or name not in self._engine.graph.nodes:
             raise KeyError(unknown("layer", name, self._engine.graph.nodes))
         return BuiltLayer(self._engine, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._engine.graph.nodes)
 
     def __contains__(self, name: object) -> bool:
         return name in self._engine.graph.nodes
@@ -244,6 +262,7 @@ class CNN:
     def copies(self) -> tuple["CNN", ...]:
         """The layer copies that share each batch. They live in this network's memory, and take turns with it."""
         engine = self._engine
+        engine.arena.copies_lent = True
         options = with_fields(
             self._options,
             max_batch=engine.layout.storage.batch,
@@ -286,6 +305,14 @@ class CNN:
     @cached_property
     def _state_image(self) -> StateImage:
         return StateImage(self._engine)
+
+    def _framing(self) -> Framing:
+        return Framing(self._engine.graph.input, self.preprocess or Preprocess())
+
+    def _name_classes(self, names: Sequence[str] | None) -> None:
+        """Takes a data set's names, if the network has none and they fit."""
+        if names and not self.classes and len(names) == self._output_shapes[0][0]:
+            self._options = self._engine.options = Options.parse(self._options.as_dict() | {"classes": names})
 
     def _branch_stream(self, number: int) -> int:
         mix = self._engine.kernels.mix_keys
@@ -366,16 +393,26 @@ def load(
     return _wrap(engine)
 
 
-def assemble(graph: Graph, param: Callable[[str], Array], defaults: Mapping[str, Any], given: Mapping[str, Any]) -> CNN:
+def assemble(
+    graph: Graph, param: Callable[[str], Array] | None, defaults: Mapping[str, Any], given: Mapping[str, Any]
+) -> CNN:
     """A network on parameters from elsewhere, which `param` gives by key, one at a time.
 
-    `given` holds the caller's build options, and perhaps `input_shape` and `replace`.
+    `given` holds the caller's build options, and perhaps `input_shape`, `replace` and `normalize`:
+    a layer to put in front. `defaults` may hold one of those too.
     """
-    options = dict(given)
+    options, defaults = dict(given), dict(defaults)
+    normalize = options.pop("normalize", defaults.pop("normalize", None))
     varied, kept = graph.varied(options.pop("input_shape", None), options.pop("replace", None))
-    net = _wrap(_new_engine(varied, Options.parse(defaults).inherited(options, graph, varied), unset=kept))
+    if normalize is not None:
+        varied = varied.behind(
+            _checks.checked("normalize", normalize, _checks.instance(Normalize, "a Normalize layer"))
+        )
+    net = _wrap(
+        _new_engine(varied, Options.parse(defaults).inherited(options, graph, varied), unset=kept if param else ())
+    )
     for key in varied.params:
-        if key in kept:
+        if param and key in kept:
             net.set_params({key: param(key)}, strict=False)
     return net
 

@@ -14,6 +14,7 @@ from ._errors import unknown
 from ._graph import Graph
 from ._losses import CrossEntropy, Loss
 from ._optimizers import Optimizer
+from ._preprocess import Preprocess
 
 MAX_COPIES = 1024
 
@@ -72,8 +73,9 @@ _CHECKS: dict[str, checks.Check] = {
     "outputs": checks.one_or_several(checks.text),
     "input_grad": checks.flag,
     "classes": checks.several(checks.text),
+    "preprocess": checks.instance(Preprocess, "a Preprocess"),
     "dtype": _dtype,
-    "seed": checks.integer(0, (1 << 64) - 1),
+    "seed": checks.seed,
 }
 
 
@@ -91,6 +93,7 @@ class Options:
     outputs: str | tuple[str, ...] | None = None
     input_grad: bool = False
     classes: tuple[str, ...] | None = None
+    preprocess: Preprocess | None = None
     dtype: str = "float32"
     seed: int = 0
 

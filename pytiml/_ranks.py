@@ -24,6 +24,9 @@ class Alone:
     def start(self, engine: Engine, settings: object) -> None:
         """Makes every rank's network the same as the first one's."""
 
+    def share(self, samples: int) -> slice:
+        return slice(samples * self.rank // self.size, samples * (self.rank + 1) // self.size)
+
     def anyone(self, wish: bool) -> bool:
         return wish
 

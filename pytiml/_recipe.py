@@ -13,8 +13,9 @@ from ._layers.base import Layer
 from ._losses import Loss
 from ._optimizers import Optimizer
 from ._options import Options
+from ._preprocess import Preprocess
 
-MODEL_KEYS = ("input_shape", "layers", "classes", "outputs", "dtype", "training")
+MODEL_KEYS = ("input_shape", "layers", "classes", "preprocess", "outputs", "dtype", "training")
 TRAINING_KEYS = ("epochs", "batch_size", "shuffle", "optimizer", "loss", "level", "levels", "seed", "copies", "threads")
 
 
@@ -52,6 +53,10 @@ def _parse(document: dict[str, Any]) -> Recipe:
             for key, check in (("epochs", checks.size), ("batch_size", checks.size), ("shuffle", checks.flag))
         )
     options |= {key: document[key] for key in ("classes", "outputs", "dtype") if key in document}
+    if "preprocess" in document:
+        with about("preprocess"):
+            table = checks.checked("it", document["preprocess"], checks.instance(dict, "a table"))
+            options["preprocess"] = from_table({"type": "Preprocess"} | table, Preprocess)
     Options.parse(options | {"max_batch": 1})
     if batch_size:
         options["max_batch"] = batch_size

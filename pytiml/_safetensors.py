@@ -16,6 +16,7 @@ from ._errors import FormatError
 from ._shape import Array
 
 DTYPES: dict[str, np.dtype[Any]] = {
+    "F16": np.dtype("<f2"),
     "F32": np.dtype("<f4"),
     "F64": np.dtype("<f8"),
     "I64": np.dtype("<i8"),
@@ -77,7 +78,7 @@ class Reader:
         if not isinstance(self.metadata, dict) or not all(isinstance(value, str) for value in self.metadata.values()):
             raise FormatError("the header is damaged: its metadata is not text")
 
-    def verify(self) -> None:
+    def check_layout(self) -> None:
         spans = sorted(self._span(name) for name in self.entries)
         ends = [0, *(end for _, end in spans)]
         if [start for start, _ in spans] != ends[:-1]:
@@ -87,6 +88,9 @@ class Reader:
             raise FormatError(
                 f"{problem}: the tensors take {ends[-1]:,} bytes, but the file has {self.data_bytes:,} for them"
             )
+
+    def verify(self) -> None:
+        self.check_layout()
         digest = _start_digest({key: value for key, value in self.metadata.items() if key != "checksum"}, self.entries)
         for name in _in_order({name: entry["dtype"] for name, entry in self.entries.items()}):
             start, end = self.entries[name]["data_offsets"]
@@ -105,7 +109,7 @@ class Reader:
                 and end - start == math.prod(shape) * DTYPES[code].itemsize
             ):
                 return start, end
-        raise FormatError(f"the header is damaged at the tensor {name!r}")
+        raise FormatError(f"the tensor {name!r} has a damaged header, or a type other than {', '.join(DTYPES)}")
 
     def shape(self, name: str) -> tuple[int, ...]:
         return tuple(self.entries[name]["shape"])

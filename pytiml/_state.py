@@ -105,6 +105,8 @@ class LayerState:
 
     def read_from(self, source: "LayerState") -> list[str]:
         keys = [key for key in self.buffers if key in source.buffers]
+        if not _momenta_suffice(self.engine, source.engine):
+            keys = [key for key in keys if self.buffers[key].buffer.kind is not Kind.OPTIMIZER]
         sources = {key: source.pieces(key) for key in keys}
         if self.engine.arena is source.engine.arena:  # a network and one of its own copies may overlap
             sources = {key: [piece.copy() for piece in pieces] for key, pieces in sources.items()}
@@ -114,6 +116,11 @@ class LayerState:
             _copy_pieces(self.engine, self.pieces(key), sources[key])
         self.engine.arena.open_forward = None
         return keys
+
+
+def _momenta_suffice(engine: Engine, source: Engine) -> bool:
+    """Given SGD's momentum alone, Adam would divide it by an average that is still zero."""
+    return len(source.momenta) >= len(engine.momenta)
 
 
 def _copy_pieces(engine: Engine, targets: list[Array], sources: list[Array]) -> None:
@@ -143,7 +150,7 @@ def read_state_from(engine: Engine, source: Engine) -> list[str]:
         ours.check_source(theirs)
     copied = [f"{name}.{key}" for name, (ours, theirs) in pairs.items() for key in ours.read_from(theirs)]
     engine.progress.step, engine.progress.passes = source.progress.step, source.progress.passes
-    if engine.momenta and source.momenta:
+    if engine.momenta and _momenta_suffice(engine, source):
         engine.progress.optimizer_steps = source.progress.optimizer_steps
     return copied
 

@@ -1,12 +1,13 @@
 """The training loop."""
 
+import math
 import os
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,8 @@ import numpy as np
 
 from . import _checks as checks
 from ._atomic import check_writable
-from ._batches import Batches
+from ._data.batches import Batch, Batches
+from ._data.dataset import Dataset
 from ._engine import Engine, Run
 from ._evaluation import measure
 from ._network import CNN
@@ -24,7 +26,7 @@ from ._shape import Array
 CHECKPOINT_SECONDS = 60  # between checkpoints within an epoch
 
 Figures = dict[str, float]
-Augment = Callable[[Array, Array, "np.random.Generator"], tuple[Array, Array]]
+Augmenter = Callable[[Array, Array, "np.random.Generator"], tuple[Array, Array]]
 
 
 def fit(
@@ -35,7 +37,7 @@ def fit(
     batch_size: int | None = None,
     validation: Any = None,
     shuffle: bool = True,
-    augment: Augment | None = None,
+    augment: Augmenter | None = None,
     on_epoch: Callable[[Figures], object] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     comm: Any = None,
@@ -44,7 +46,8 @@ def fit(
 
     Those are `epoch`, `loss`, `lr` and `seconds`, and with `validation` also `val_loss`,
     `val_accuracy` and `val_mean_iou`, as they apply. `batch_size` defaults to `max_batch`.
-    `augment(x, y, rng)` returns a changed batch. A true result of `on_epoch(figures)` ends the run.
+    `augment` is an `Augment`, or any `function(x, y, rng)` that returns a changed batch.
+    A true result of `on_epoch(figures)` ends the run.
 
     The file `checkpoint` is written after every epoch, every minute, and on Ctrl-C or SIGTERM. A
     network loaded from it continues its run, up to `epochs` in all. With an mpi4py communicator as
@@ -65,11 +68,12 @@ def fit(
             )
         if checkpoint is not None and ranks.rank == 0:
             check_writable(checkpoint)
-        batches = Batches("data", data, engine)
-        held_out = None if validation is None else Batches("validation", validation, engine)
+        batches = Batches("data", data, net)
+        held_out = None if validation is None else Batches("validation", validation, net)
 
         ranks.start(engine, (len(batches), batch_size or engine.options.batch, epochs))
         run = _begin(engine, int(epochs), len(batches), batch_size and int(batch_size), bool(shuffle), ranks.size)
+        net._name_classes(data.classes if isinstance(data, Dataset) else None)
         _Loop(net, run, ranks, batches, held_out, augment, on_epoch, checkpoint, signals).finish()
     return [dict(figures) for figures in run.history]
 
@@ -87,7 +91,7 @@ def _begin(engine: Engine, epochs: int, samples: int, batch_size: int | None, sh
             f"shuffle={run.shuffle}, so it cannot go on with {samples} in batches of {joined} with shuffle={shuffle}"
         )
     run.epochs, run.samples, run.batch_size, run.shuffle = epochs, samples, joined, shuffle
-    steps_left = (epochs - len(run.history)) * -(-samples // joined) - run.seen // joined
+    steps_left = (epochs - len(run.history)) * math.ceil(samples / joined) - math.ceil(run.seen / joined)
     if steps_left > 0:
         engine.progress.fit_span = (run.first_step, step - run.first_step + steps_left)
     engine.run, engine.resumes = run, False
@@ -101,7 +105,7 @@ class _Loop:
     ranks: Alone
     batches: Batches
     held_out: Batches | None
-    augment: Augment | None
+    augment: Augmenter | None
     on_epoch: Callable[[Figures], object] | None
     checkpoint: str | os.PathLike[str] | None
     signals: list[int]
@@ -123,13 +127,17 @@ class _Loop:
         run, epoch = self.run, len(self.run.history)
         seed = (self.engine.progress.stream, run.first_step, epoch)
         order = np.random.default_rng(seed).permutation(run.samples) if run.shuffle else np.arange(run.samples)
-        with _progress_bar(run, visible=self.ranks.rank == 0) as advance:
-            while run.seen < run.samples:
+        steps = [order[first : first + run.batch_size] for first in range(run.seen, run.samples, run.batch_size)]
+        batches = self.batches.stream(indices[self.ranks.share(len(indices))] for indices in steps)
+        with closing(batches), _progress_bar(run, visible=self.ranks.rank == 0) as advance:
+            for indices in steps:
                 if self.ranks.anyone(bool(self.signals)):
                     self.signals[:] = self.signals or [signal.SIGTERM]  # it was another rank that got one
                     return False
-                started, indices = time.monotonic(), order[run.seen : run.seen + run.batch_size]
-                run.loss_sum += self._train_step(indices, seed) * len(indices)
+                started = time.monotonic()
+                run.loss_sum += self._train_step(next(batches), self.ranks.share(len(indices)).start, seed) * len(
+                    indices
+                )
                 run.seen += len(indices)
                 run.seconds += time.monotonic() - started
                 advance(len(indices))
@@ -137,9 +145,9 @@ class _Loop:
                     self._save()
         return True
 
-    def _train_step(self, indices: Array, seed: tuple[int, ...]) -> float:
-        first, end = (len(indices) * rank // self.ranks.size for rank in (self.ranks.rank, self.ranks.rank + 1))
-        x, y = self.batches.take(indices[first:end])
+    def _train_step(self, batch: Batch, first: int, seed: tuple[int, ...]) -> float:
+        """`batch` is this rank's share of the step, and starts at its sample `first`."""
+        x, y = batch
         if self.augment and len(x):
             random = np.random.default_rng((*seed, 1, self.run.seen + first))
             x, y = self.net._labelled_batch(*self.augment(x, y, random))

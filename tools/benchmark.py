@@ -95,7 +95,7 @@ def race(name: str, args: argparse.Namespace) -> Rows:
     for seed in range(args.seeds):
         for runtime, runs in results.items():
             with new_process() as process:
-                runs.append(process.submit(races.run, name, runtime, args.data, seed).result())
+                runs.append(process.submit(races.run, name, runtime, args.data.resolve(), seed).result())
     for runtime, runs in results.items():
         seconds, figures = zip(*runs, strict=True)
         each = ", ".join(f"{figure:.2%}" for figure in figures)
@@ -112,7 +112,12 @@ def segmentation(args: argparse.Namespace) -> Rows:
     return race("segmentation", args)
 
 
-TABLES = {table.__name__: table for table in (training, inference, copies, unpool, fashion, segmentation)}
+def fine_tuning(args: argparse.Namespace) -> Rows:
+    """Test accuracy of pretrained ResNet-18, fine-tuned on 500 pictures"""
+    return race("fine_tuning", args)
+
+
+TABLES = {table.__name__: table for table in (training, inference, copies, unpool, fashion, segmentation, fine_tuning)}
 
 
 def print_markdown(rows: Iterable[tuple[str, ...]]) -> None:
@@ -128,7 +133,7 @@ def main() -> None:
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--turns", type=int, default=9, help="how often each runtime is timed")
-    parser.add_argument("--seeds", type=int, default=3, help="runs of each runtime in fashion and segmentation")
+    parser.add_argument("--seeds", type=int, default=3, help="runs of each runtime in the last three tables")
     parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist", help="for fashion")
     args = parser.parse_args()
     if unknown := set(args.tables) - set(TABLES):

@@ -1,6 +1,9 @@
 """Whole training runs of the examples, in pytiml and in PyTorch, from the same first parameters."""
 
+import contextlib
+import io
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -9,18 +12,22 @@ import jobs
 import numpy as np
 
 import pytiml as tm
+from pytiml._cli import main, train
 from pytiml._recipe import read_recipe
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 sys.path.insert(0, str(EXAMPLES))
 
+Pair = tuple[np.ndarray, np.ndarray]
+
 
 class Race(NamedTuple):
     net: tm.CNN
-    training: tuple[np.ndarray, np.ndarray]
-    test: tuple[np.ndarray, np.ndarray]
+    training: Pair
+    test: Pair
     epochs: int
     figure: str  # of `evaluate`
+    command: str | None = None  # that does the same as `fit` would; it writes trained.safetensors
 
 
 def fashion(data: Path, seed: int) -> Race:
@@ -35,27 +42,45 @@ def segmentation(data: Path, seed: int) -> Race:
     import segment
 
     training, test = common.splits(common.SAMPLE)
-    scenes = (
-        segment.compose(training, segment.TRAINING_SCENES, seed=0),
-        segment.compose(test, segment.TEST_SCENES, seed=1),
-    )
+    scenes = segment.compose(training, segment.TRAINING_SCENES, 0), segment.compose(test, segment.TEST_SCENES, 1)
     return Race(segment.build(seed), *scenes, segment.EPOCHS, "mean_iou")
 
 
-RACES = {"fashion": fashion, "segmentation": segmentation}
+def fine_tuning(data: Path, seed: int) -> Race:
+    """The command of docs/fine-tuning.md. PyTorch gets its pictures decoded and resized already."""
+    import export_pictures
+
+    export_pictures.export(Path("clothes"))
+    splits = [tm.datasets.load("clothes", split) for split in ("train", "test")]
+    options = train.DEFAULT_OPTIONS | {"optimizer": train.FINE_TUNING, "seed": seed, "classes": splits[0].classes}
+    net = tm.models.resnet18("timm/resnet18.a1_in1k", input_shape=(3, 96, 96), **options)
+    training, test = (tuple(map(np.array, zip(*split.prepared_for(net), strict=True))) for split in splits)
+    command = f"train resnet18 clothes -o trained.safetensors --size 96 --epochs 5 --seed {seed}"
+    return Race(net, training, test, 5, "accuracy", command)
+
+
+RACES = {race.__name__: race for race in (fashion, segmentation, fine_tuning)}
 
 
 def run(name: str, runtime: str, data: Path, seed: int) -> tuple[float, float]:
-    """The seconds spent training, and the figure reached on the test set."""
-    race = RACES[name](data, seed)
-    seconds = _train_pytiml(race) if runtime == "pytiml" else _train_torch(race, seed)
+    """The seconds spent in training steps, and the figure reached on the test set."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        race = RACES[name](data, seed)
+        seconds = _train_pytiml(race) if runtime == "pytiml" else _train_torch(race, seed)
     return seconds, tm.evaluate(race.net, race.test)[race.figure]
 
 
 def _train_pytiml(race: Race) -> float:
-    start = time.perf_counter()
-    tm.fit(race.net, race.training, race.epochs)
-    return time.perf_counter() - start
+    if not race.command:
+        start = time.perf_counter()
+        tm.fit(race.net, race.training, race.epochs)
+        return time.perf_counter() - start
+    with contextlib.redirect_stdout(io.StringIO()):
+        if main(race.command.split()):
+            raise RuntimeError(f"failed: pytiml {race.command}")
+    finished = tm.load("trained.checkpoint.safetensors")
+    race.net.set_params(finished.get_params())
+    return sum(figures["seconds"] for figures in tm.fit(finished, race.training, race.epochs))  # no epoch is left
 
 
 def _train_torch(race: Race, seed: int) -> float:
@@ -72,9 +97,8 @@ def _train_torch(race: Race, seed: int) -> float:
     start = time.perf_counter()
     for _ in range(race.epochs):
         for rows in torch.randperm(len(x)).split(batch):
-            jobs.twin_step(
-                model, optimizer, x[rows].to(torch.float32, memory_format=torch.channels_last), y[rows].long()
-            )
+            images = x[rows].to(torch.float32, memory_format=torch.channels_last)
+            jobs.twin_step(model, optimizer, images, y[rows].long())
             schedule.step()
     seconds = time.perf_counter() - start
     trained = model.parts.state_dict()

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -50,7 +51,11 @@ class Twin(nn.Module):
 class Normalize(nn.Module):
     def __init__(self, layer: tm.Normalize) -> None:
         super().__init__()
-        self.scale, self.shift = layer.scale / layer.std, -layer.mean / layer.std
+        for name, values in (
+            ("scale", np.divide(layer.scale, layer.std)),
+            ("shift", -np.divide(layer.mean, layer.std)),
+        ):
+            self.register_buffer(name, torch.tensor(values).reshape(-1, 1, 1), persistent=False)
 
     def forward(self, x: Tensor) -> Tensor:
         return x * self.scale + self.shift

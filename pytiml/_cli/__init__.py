@@ -1,26 +1,38 @@
 """The `pytiml` command."""
 
 import argparse
+import io
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
 from .._builds import build_info
-from . import evaluate, info, state, train
+from . import convert, evaluate, info, predict, profile, state, train
+from .shared import FAILED, print_error
 
-FAILED = 2  # as for a usage error; 1 is left to mean "they differ"
+COMMANDS = {
+    "train": train,
+    "eval": evaluate,
+    "predict": predict,
+    "info": info,
+    "profile": profile,
+    "convert": convert,
+    "state": state,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("pytiml", description="Train, evaluate and inspect CNNs on the CPU.")
+    parser = argparse.ArgumentParser("pytiml", description="Train, run and inspect CNNs on the CPU.")
     parser.add_argument("--version", action="version", version="pytiml {version} ({isa})".format(**build_info()))
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, module in (("train", train), ("eval", evaluate), ("info", info), ("state", state)):
+    for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     args = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be text in the terminal's encoding
     try:
         status: int = args.run(args)
         sys.stdout.flush()
@@ -31,7 +43,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("pytiml: interrupted", file=sys.stderr)
         return 128 + signal.SIGINT
     except (ValueError, TypeError, ArithmeticError, OSError, MemoryError, ImportError) as error:
-        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
-        print(f"pytiml: error: {message}", file=sys.stderr)
+        print_error(error)
         return FAILED
     return status

@@ -1,40 +1,37 @@
-"""Measure a saved model's loss and accuracy on a data set."""
+"""Measure a model's loss and accuracy on a data set."""
 
 import argparse
 from pathlib import Path
 
 from .. import datasets
+from .._data.sources import splits
+from .._errors import about
 from .._evaluation import evaluate
-from .._network import load
-from .._options import Level
-from .shared import count, fitted, is_saved_network, print_json, spell_figures
+from . import sources
+from .shared import count, print_json, spell_figures
+
+SPLITS = ("test", "validation", "train")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a saved model or checkpoint")
-    parser.add_argument("data", type=Path, metavar="DATA", help="a folder of IDX files")
-    parser.add_argument("--split", choices=("test", "train"), default="test")
-    parser.add_argument("--batch-size", type=count, metavar="N", default=32)
+    sources.add_arguments(parser)
+    parser.add_argument("data", type=Path, metavar="DATA", help="a data set, as for train")
+    parser.add_argument("--split", choices=SPLITS, help="default: the first of these that DATA has")
+    parser.add_argument("--batch-size", type=count, metavar="N", default=16)
     parser.add_argument("--threads", type=count, metavar="N")
     parser.add_argument("--json", action="store_true", help="print all figures, with the confusion matrix, as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
-    if not is_saved_network(args.model):
-        raise ValueError(f"{args.model} is not a saved model; `pytiml train` makes one from a TOML description")
-    net = load(
-        args.model,
-        max_batch=args.batch_size,
-        threads=args.threads,
-        optimizer=None,
-        level=Level.INFER,
-        levels={},
-        copies=1,
-    )
-    data = fitted(datasets.load(args.data, args.split), net, args.data)
+    present = splits(args.data)
+    split = args.split or min(present, key=SPLITS.index)
+    net = sources.for_inference(args, args.batch_size)
+    data = datasets.load(args.data, split)  # type: ignore[arg-type]
+    with about(args.data):
+        data = data.prepared_for(net)
     figures = evaluate(net, data)
     if args.json:
         print_json({"images": len(data), **figures, "classes": net.classes})
     else:
-        print(f"{len(data):,} {args.split} images  {spell_figures(figures)}")
+        print(f"{len(data):,} {f'{split} ' if len(present) > 1 else ''}images  {spell_figures(figures)}")
     return 0

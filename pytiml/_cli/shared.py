@@ -3,13 +3,11 @@
 import argparse
 import json
 import math
+import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-from .._errors import about
-from .._network import CNN
-from ..datasets import Arrays
+FAILED = 2  # as for a usage error; 1 is left to mean "they differ"
 
 
 def count(text: str) -> int:
@@ -18,21 +16,8 @@ def count(text: str) -> int:
     return int(text)
 
 
-def is_saved_network(path: Path) -> bool:
-    """A safetensors file starts with a 64-bit length, whose upper half no text has."""
-    with path.open("rb") as file:
-        return file.read(8)[4:] == bytes(4) or path.suffix == ".safetensors"
-
-
 def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
-
-
-def fitted(data: Arrays, net: CNN, folder: Path) -> Arrays:
-    if data.x.shape[1:] != net.input_shape:
-        with about(folder):
-            raise ValueError(f"its images have the shape {data.x.shape[1:]}, but the model takes {net.input_shape}")
-    return data
 
 
 def spell_figures(figures: Mapping[str, Any]) -> str:
@@ -42,6 +27,13 @@ def spell_figures(figures: Mapping[str, Any]) -> str:
         for name, value in figures.items()
         if name.removeprefix("val_") in formats
     )
+
+
+def print_error(error: Exception) -> str:
+    message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+    message = " ".join(line.strip() for line in message.splitlines()) or type(error).__name__
+    print(f"pytiml: error: {message}", file=sys.stderr)
+    return message
 
 
 def print_json(value: Any) -> None:

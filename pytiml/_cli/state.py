@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="a saved model, a checkpoint, or a dump from --npz")
     parser.add_argument("--layer", action="append", metavar="GLOB", help="only these layers; may be repeated")
     parser.add_argument(
-        "--input", type=Path, metavar="X", help="run this first: an .npy array, a dump, or an IDX folder"
+        "--input", type=Path, metavar="X", help="run this first: a picture, .npy array, dump or data set"
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--npz", type=Path, metavar="OUT", help="write a dump, for NumPy or a later --diff")

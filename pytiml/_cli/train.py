@@ -1,42 +1,63 @@
-"""Train a model on a data set, and save it."""
+"""Train or fine-tune a model on a data set, and save it."""
 
 import argparse
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .. import _idx, datasets
+from .. import datasets
 from .._atomic import check_writable
 from .._builds import default_threads
+from .._data.augment import Augment
+from .._data.dataset import Dataset, Pictures
+from .._data.sources import splits
 from .._errors import about, import_extra
-from .._files import SavedNetwork
-from .._network import CNN, load
+from .._figures import check_plot
+from .._graph import Node
+from .._layers.conv import Conv, ConvTranspose
+from .._layers.linear import Linear
+from .._network import CNN
 from .._optimizers import AdamW, Optimizer
+from .._options import Level
 from .._ranks import Alone, Ranks
-from .._recipe import read_recipe
 from .._schedules import OneCycle, Schedule
 from .._training import fit
-from .shared import count, fitted, given, is_saved_network, spell_figures
+from . import curves, sources
+from .shared import count, given, spell_figures
+from .sources import Source
 
 DEFAULT_EPOCHS = 3
-DEFAULT_OPTIONS: dict[str, Any] = {"max_batch": 64, "optimizer": AdamW(OneCycle(3e-3))}
+DEFAULT_OPTIONS: dict[str, Any] = {"max_batch": 32, "optimizer": AdamW(OneCycle(3e-3))}
+FINE_TUNING = AdamW(OneCycle(1e-3))  # for trained layers, which a higher rate would make forget
+HEAD_ALONE = AdamW(OneCycle(1e-2))
+HELD_OUT_SHARE = 0.2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a TOML description or a saved model")
-    parser.add_argument("data", type=Path, metavar="DATA", help="a folder of IDX files; a test split validates")
-    parser.add_argument("-o", "--output", type=Path, metavar="OUT", required=True, help="the model file to write")
-    parser.add_argument("--epochs", type=count, metavar="N", help=f"in all (default: MODEL's, or {DEFAULT_EPOCHS})")
-    parser.add_argument("--batch-size", type=count, metavar="N", help="per rank (default: MODEL's, or 64)")
-    parser.add_argument("--lr", type=float, help="the learning rate, or the peak of a schedule")
-    parser.add_argument("--seed", type=int, metavar="N")
-    parser.add_argument("--threads", type=count, metavar="N", help="default: all the cores that may be used")
-    parser.add_argument("--copies", type=count, metavar="N", help="layer copies that share each batch")
-    parser.add_argument(
-        "--checkpoint", type=Path, metavar="FILE", help="default: NAME.checkpoint.safetensors, beside OUT"
+    sources.add_arguments(parser)
+    add = parser.add_argument
+    add("data", type=Path, metavar="DATA", help="a folder of pictures per class, images and masks, IDX, CIFAR or .npz")
+    add("-o", "--output", type=Path, metavar="OUT", required=True, help="the model file to write")
+    add("--epochs", type=count, metavar="N", help=f"in all (default: MODEL's, or {DEFAULT_EPOCHS})")
+    add("--batch-size", type=count, metavar="N", help=f"per rank (default: MODEL's, or {DEFAULT_OPTIONS['max_batch']})")
+    add("--lr", type=float, help="the learning rate, or the peak of a schedule")
+    add("--freeze", action="store_true", help="train only the head")
+    add("--unfreeze", action="append", default=[], metavar="GLOB", help="train only the head and these layers")
+    add("--flip", action="store_true", help="mirror half of the images")
+    add("--shift", type=count, default=0, metavar="PIXELS", help="crop each image at a random offset up to this")
+    add(
+        "--validation",
+        type=float,
+        metavar="SHARE",
+        help="of DATA to hold out (default: its own split, else 0.2 of pictures)",
     )
-    parser.add_argument("--resume", action="store_true", help="continue from the checkpoint, if there is one")
-    parser.add_argument("--mpi", action="store_true", help="share each batch among the ranks that mpiexec started")
+    add("--plot", type=Path, metavar="OUT.png", help="draw the learning curves")
+    add("--seed", type=int, metavar="N")
+    add("--threads", type=count, metavar="N", help="default: all the cores that may be used")
+    add("--copies", type=count, metavar="N", help="layer copies that share each batch")
+    add("--checkpoint", type=Path, metavar="FILE", help="default: NAME.checkpoint.safetensors, beside OUT")
+    add("--resume", action="store_true", help="continue from the checkpoint, if there is one")
+    add("--mpi", action="store_true", help="share each batch among the ranks that mpiexec started")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -49,34 +70,46 @@ def run(args: argparse.Namespace) -> int:
             print(line, flush=True)
 
     with ranks.together():
-        if ranks.rank == 0 and check_writable(args.output) == check_writable(checkpoint):
-            raise ValueError(f"{checkpoint} cannot be both the model and the checkpoint")
+        if ranks.rank == 0:
+            _check_outputs(args, checkpoint)
         resumed = args.resume and checkpoint.exists()
-        net, epochs, shuffle = _from_file(checkpoint, args) if resumed else _from_model(args)
-        training = fitted(datasets.load(args.data), net, args.data)
-        has_test = _idx.has_split(args.data, "test")
-        validation = fitted(datasets.load(args.data, "test"), net, args.data) if has_test else None
+        source = sources.saved(checkpoint) if resumed else sources.open_source(args)
+        training, validation = _read_data(args, seed=given(seed=args.seed).get("seed", source.options.get("seed", 0)))
+        head = {} if resumed else _head_for(training, source)
+        net = _build(source, args, head)
+        net._engine.resumes &= args.resume
+        with about(args.data):
+            training, validation = training.prepared_for(net), validation and validation.prepared_for(net)
 
-    epochs = args.epochs or epochs or DEFAULT_EPOCHS
+    epochs = args.epochs or source.settings.get("epochs", DEFAULT_EPOCHS)
     if args.resume:
         say(
             f"resuming at step {net.step:,}"
             if net._engine.resumes
             else f"no checkpoint at {checkpoint}: starting afresh"
         )
-    say(f"training on {len(training):,} images with {net.plan.threads} threads, in {net.plan.total_bytes:,} bytes")
-    fit(
+    for name in head.get("replace", ()):
+        say(f"{name} is a new head for {net[name].shape[0]} classes")
+    held_out = f" and validating on {len(validation):,}" if validation else ""
+    say(
+        f"training on {len(training):,} images{held_out}, "
+        f"with {net.plan.threads} threads in {net.plan.total_bytes:,} bytes"
+    )
+    history = fit(
         net,
         training,
         epochs,
         validation=validation,
-        shuffle=shuffle is not False,
+        shuffle=source.settings.get("shuffle", True),
+        augment=Augment(args.flip, args.shift) if args.flip or args.shift else None,
         on_epoch=lambda got: say(f"epoch {got['epoch']}/{epochs}  {spell_figures(got)}  {got['seconds']:.1f} s"),
         checkpoint=checkpoint,
         comm=comm,
     )
     if ranks.rank == 0:
         net.save(args.output)
+        if args.plot:
+            curves.plot(history, args.plot)
     say(f"saved {args.output}")
     return 0
 
@@ -88,30 +121,66 @@ def _join_mpi(args: argparse.Namespace) -> Any:
     return mpi.COMM_WORLD
 
 
-def _from_model(args: argparse.Namespace) -> tuple[CNN, int | None, bool | None]:
-    if is_saved_network(args.model):
-        return _from_file(args.model, args)
-    recipe = read_recipe(args.model)
-    options = _with_flags(DEFAULT_OPTIONS | recipe.options, args)
-    with about(args.model):
-        return CNN(recipe.graph.layers, recipe.graph.input.public, **options), recipe.epochs, recipe.shuffle
+def _check_outputs(args: argparse.Namespace, checkpoint: Path) -> None:
+    """Before training, so that its result has somewhere to go."""
+    targets = [check_writable(path) for path in (args.output, checkpoint, args.plot) if path]
+    if len(set(targets)) < len(targets):
+        raise ValueError("the model, the checkpoint and the plot need a file each")
+    if args.output.suffix.lower() == ".onnx":
+        raise ValueError(f"{args.output}: train writes safetensors; `pytiml convert` makes ONNX of that")
+    if args.plot:
+        check_plot(args.plot)
 
 
-def _from_file(path: Path, args: argparse.Namespace) -> tuple[CNN, int | None, bool | None]:
-    with SavedNetwork(path) as saved:
-        optimizer, run = saved.options.optimizer, saved.run
-    options = _with_flags({"optimizer": optimizer} if optimizer else DEFAULT_OPTIONS, args)
-    net = load(path, **options)
-    net._engine.resumes &= args.resume
-    return (net, run.epochs, run.shuffle) if run else (net, None, None)
+def _read_data(args: argparse.Namespace, seed: int) -> tuple[Dataset, Dataset | None]:
+    training, present = datasets.load(args.data), splits(args.data)
+    own = present.get("validation") or present.get("test")
+    if args.validation is None and own:
+        return training, own()
+    share = args.validation
+    if share is None and isinstance(training, Pictures) and len(training) * HELD_OUT_SHARE >= 1:
+        share = HELD_OUT_SHARE
+    with about("--validation"):
+        return training.split(share, seed) if share else (training, None)
 
 
-def _with_flags(options: dict[str, Any], args: argparse.Namespace) -> dict[str, Any]:
-    flags = given(max_batch=args.batch_size, seed=args.seed, threads=args.threads, copies=args.copies)
+def _head(source: Source) -> Node:
+    """The last layer that has weights."""
+    for node in reversed(source.graph.nodes.values()):
+        if isinstance(node.layer, Linear | Conv | ConvTranspose):
+            return node
+    raise ValueError("the model has no Linear or convolution to be its head")
+
+
+def _head_for(data: Dataset, source: Source) -> dict[str, Any]:
+    """The options that give the model the data's classes."""
+    names, own_names = data.classes, source.options.get("classes")
+    if names and (source.general or isinstance(data, Pictures)):
+        if own_names and sorted(own_names) == sorted(names):
+            return {}
+        wanted, other_task = len(names), bool(own_names)
+    elif source.general and data._has_labels:
+        wanted, other_task, names = int(data._y.max()) + 1, False, None
+    else:
+        return {}
+    head = _head(source)
+    if head.shape.channels == wanted and not other_task:
+        return given(classes=names)
+    size: dict[str, Any] = {"features" if isinstance(head.layer, Linear) else "channels": wanted}
+    return {"classes": names, "replace": {head.name: replace(head.layer, **size)}}
+
+
+def _build(source: Source, args: argparse.Namespace, head: dict[str, Any]) -> CNN:
+    options = DEFAULT_OPTIONS | ({"optimizer": FINE_TUNING} if source.trained else {})
+    if args.freeze or args.unfreeze:
+        options |= {} if args.unfreeze else {"optimizer": HEAD_ALONE}
+        head = head | {"level": Level.INFER, "levels": dict.fromkeys((_head(source).name, *args.unfreeze), Level.TRAIN)}
+    options |= {name: source.options[name] for name in DEFAULT_OPTIONS if name in source.options}
+    options |= given(max_batch=args.batch_size, seed=args.seed, threads=args.threads, copies=args.copies)
     if args.lr is not None:
         with about("--lr"):
-            flags["optimizer"] = _at_rate(options["optimizer"], args.lr)
-    return options | flags
+            options["optimizer"] = _at_rate(options["optimizer"], args.lr)
+    return source.build(**options | head)
 
 
 def _at_rate(optimizer: Optimizer, rate: float) -> Optimizer:

@@ -1,59 +1,80 @@
 """Batches from a pair of arrays or from a data set."""
 
+from collections.abc import Generator, Iterable
 from typing import Any
 
 import numpy as np
 
-from . import _arrays
-from ._engine import Engine
-from ._errors import about
-from ._shape import Array
-from .datasets import Arrays
+from .. import _arrays
+from .._errors import about
+from .._network import CNN
+from .._shape import Array
+from .dataset import Arrays, Dataset, Pictures
+
+Batch = tuple[Array, Array]
 
 
 class Batches:
     """Arrays are checked whole, here. A data set's items are checked as they are fetched."""
 
-    def __init__(self, name: str, data: Any, engine: Engine) -> None:
-        self.name, self.engine, self.items = name, engine, data
-        self.arrays: tuple[Array, Array] | None = None
-        if isinstance(data, Arrays):
-            data = (data.x, data.y)
-        if isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], tuple):
-            with about(name):
-                self.arrays = self.checked(*data)
-                engine.check_targets(self.arrays[1])
-        elif isinstance(data, np.ndarray | str | bytes) or not (
+    def __init__(self, name: str, data: Any, net: CNN) -> None:
+        self.name, self.engine = name, net._engine
+        self.arrays: Batch | None = None
+        if isinstance(data, np.ndarray | str | bytes) or not (
             hasattr(data, "__len__") and hasattr(data, "__getitem__")
         ):
             raise TypeError(
                 f"{name} must be a pair of arrays (x, y), or a data set of such pairs; got {type(data).__name__}"
             )
+        with about(name):
+            self.items = data = data.prepared_for(net) if isinstance(data, Dataset) else data
+            if isinstance(data, Arrays):
+                self.arrays = self._checked(data.x, data.y)
+            elif isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], tuple):
+                self.arrays = self._checked(*data)
         if not len(self):
             raise ValueError(f"{name} is empty")
 
     def __len__(self) -> int:
         return len(self.arrays[0] if self.arrays else self.items)
 
-    def checked(self, x: Any, y: Any) -> tuple[Array, Array]:
-        engine = self.engine
-        images = _arrays.batch_of("x", x, engine.graph.input.public)
-        return images, _arrays.targets_of(y, len(images), engine.options.loss, engine.output_shapes[0])
-
-    def take(self, indices: Array) -> tuple[Array, Array]:
-        """The samples at `indices`, in the data's own dtype, as arrays that the caller may change."""
+    def stream(self, selections: Iterable[Array]) -> Generator[Batch, None, None]:
+        """A batch for each array of indices, in the data's own dtype. The caller may change its arrays."""
         if self.arrays:
-            return self.arrays[0][indices], self.arrays[1][indices]
-        pairs = [self._item(index) for index in indices.tolist()]
-        if not pairs:
-            return np.empty((0, *self.engine.graph.input.public)), np.empty((0, *self._item(0)[1].shape[1:]))
-        return np.concatenate([x for x, _ in pairs]), np.concatenate([y for _, y in pairs])
+            yield from ((self.arrays[0][indices], self.arrays[1][indices]) for indices in selections)
+        elif isinstance(self.items, Pictures):
+            yield from self._decode_ahead(selections)
+        else:  # the caller's own data set may not be safe on other threads
+            yield from (self._join([self._item(index) for index in indices.tolist()]) for indices in selections)
 
-    def _item(self, index: int) -> tuple[Array, Array]:
+    def _decode_ahead(self, selections: Iterable[Array]) -> Generator[Batch, None, None]:
+        """Decodes one batch, and no more, while the one before it is in use."""
+        from concurrent.futures import ThreadPoolExecutor  # here, as it brings `logging` with it
+
+        workers = ThreadPoolExecutor(self.engine.layout.plan.threads, "pytiml-decode")
+        try:
+            started = ([workers.submit(self._item, index) for index in indices.tolist()] for indices in selections)
+            current = next(started, None)
+            while current is not None:
+                batch, current = self._join([item.result() for item in current]), next(started, None)
+                yield batch
+        finally:
+            workers.shutdown(cancel_futures=True)
+
+    def _join(self, items: list[Batch]) -> Batch:
+        x, y = zip(*(items or [self._item(0)]), strict=True)  # a rank's share may be empty, but needs its shapes
+        return np.concatenate(x)[: len(items)], np.concatenate(y)[: len(items)]
+
+    def _item(self, index: int) -> Batch:
         item = self.items[index]
-        with about(f"{self.name}[{index}]"):
+        with about((isinstance(self.items, Pictures) and self.items._name(index)) or f"{self.name}[{index}]"):
             if not isinstance(item, tuple | list) or len(item) != 2:
                 raise TypeError(f"expected a pair (x, y), got {type(item).__name__}")
-            x, y = self.checked(*(np.asarray(part)[None] for part in item))
-            self.engine.check_targets(y)
-        return x, y
+            return self._checked(*(np.asarray(part)[None] for part in item))
+
+    def _checked(self, x: Any, y: Any) -> Batch:
+        engine = self.engine
+        images = _arrays.batch_of("x", x, engine.graph.input.public)
+        targets = _arrays.targets_of(y, len(images), engine.options.loss, engine.output_shapes[0])
+        engine.check_targets(targets)
+        return images, targets

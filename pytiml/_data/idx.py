@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ._errors import FormatError, about
-from ._shape import Array
+from .._errors import FormatError, about
+from .._shape import Array
+from .dataset import Arrays
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-SPLIT_WORDS = {"train": "train|training", "test": "t10k|test|testing"}
+SPLIT_WORDS = {"train": "train|training", "validation": "val|valid|validation", "test": "t10k|test|testing"}
 READ_BYTES = 1 << 20
 
 
@@ -21,8 +22,7 @@ def has_split(folder: Path, split: str) -> bool:
     return any(_candidates(folder, split, part) for part in ("images", "labels"))
 
 
-def read_split(folder: Path, split: str) -> tuple[Array, Array]:
-    """The images, with a channel axis, and the labels."""
+def read_split(folder: Path, split: str) -> Arrays:
     images_path, labels_path = (_find(folder, split, part) for part in ("images", "labels"))
     images, labels = read(images_path), read(labels_path)
     if not 2 <= images.ndim <= 4:
@@ -31,7 +31,7 @@ def read_split(folder: Path, split: str) -> tuple[Array, Array]:
         raise FormatError(
             f"{images_path} has {len(images):,} images, but {labels_path.name} has {len(labels):,} labels"
         )
-    return images[:, None] if images.ndim == 3 else images, labels
+    return Arrays(images[:, None] if images.ndim == 3 else images, labels)
 
 
 def _candidates(folder: Path, split: str, part: str) -> list[Path]:

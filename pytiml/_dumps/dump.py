@@ -2,8 +2,6 @@
 
 import hashlib
 import json
-import zipfile
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -12,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _idx, datasets
 from .._atomic import replacing
 from .._builds import build_info
+from .._data import folders, npz, sources
+from .._data.dataset import Arrays
 from .._errors import FormatError, about, unknown
 from .._network import CNN, load
 from .._options import Level
@@ -22,7 +21,6 @@ from .._shape import Array
 
 DUMP_VERSION = 1
 CONTEXT_KEY = "context"
-NUMPY_ERRORS = (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -41,12 +39,16 @@ class Dump:
     outputs: list[Array]  # of the normal plan, where layers are fused and share memory
 
     @classmethod
-    def of_file(cls, path: Path, sample: Array | None) -> "Dump":
+    def of_file(cls, path: Path, sample: Array | Path | None) -> "Dump":
         """The state that the file holds, or with a `sample`, the state after predicting that."""
         if sample is None:
             return cls._of_network(load(path), path, None, [])
         net = load(path, max_batch=1, optimizer=None, level=Level.INFER, levels={}, copies=1)
-        if sample.size and sample.shape == net.input_shape[-sample.ndim :] and sample.size == np.prod(net.input_shape):
+        if isinstance(sample, Path):
+            sample = net.prepare(sample)
+        elif (
+            sample.size and sample.shape == net.input_shape[-sample.ndim :] and sample.size == np.prod(net.input_shape)
+        ):
             sample = sample.reshape(1, *net.input_shape)
         with about("the input"):
             outputs = net.predict(sample)
@@ -56,7 +58,7 @@ class Dump:
 
     @classmethod
     def _of_network(cls, net: CNN, path: Path, sample: Array | None, outputs: list[Array]) -> "Dump":
-        built = {name: net[name] for name in net._engine.graph.nodes}
+        built = {name: net[name] for name in net}
         params = net.get_params()
         return cls(
             source=path,
@@ -76,16 +78,13 @@ class Dump:
 
     @classmethod
     def read(cls, path: Path) -> "Dump":
-        try:
-            with path.open("rb") as file, np.load(file) as archive:
-                arrays = dict(archive)
+        with npz.opened(path, "a dump from `pytiml state --npz`") as archive:
+            arrays = dict(archive)
             context = json.loads(arrays.pop(CONTEXT_KEY).item())
             version = int(context.pop("dump_version"))
             if version <= DUMP_VERSION:
                 outputs = [arrays.pop(f"output{i or ''}") for i in range(context.pop("outputs"))]
                 return cls(path, **context, input=arrays.pop("input", None), outputs=outputs, buffers=arrays, params={})
-        except NUMPY_ERRORS as error:
-            raise FormatError(f"{path}: damaged, or not a dump from `pytiml state --npz` ({error})") from None
         raise FormatError(f"{path}: its dump version is {version}, and this pytiml reads up to {DUMP_VERSION}")
 
     def write(self, path: Path) -> None:
@@ -150,10 +149,14 @@ def is_dump(path: Path) -> bool:
         return file.read(4) == b"PK\x03\x04"
 
 
-def read_sample(path: Path) -> Array:
-    """An .npy array, the input that a dump recorded, or the first image of an IDX folder."""
+def read_sample(path: Path) -> Array | Path:
+    """An .npy array, the input that a dump recorded, the first image of a data set, or a picture to be prepared."""
     if path.is_dir():
-        return datasets.load(path, "test" if _idx.has_split(path, "test") else "train").x[:1].copy()
+        present = sources.splits(path)
+        data = present.get("test", next(iter(present.values())))()
+        return data.x[:1].copy() if isinstance(data, Arrays) else Path(data._x[0])
+    if path.suffix.lower() in folders.SUFFIXES:
+        return path
     if is_dump(path):
         sample = Dump.read(path).input
         if sample is None:
@@ -162,5 +165,5 @@ def read_sample(path: Path) -> Array:
     try:
         with path.open("rb") as file:
             return np.lib.format.read_array(file)
-    except NUMPY_ERRORS as error:
+    except (ValueError, EOFError) as error:
         raise FormatError(f"{path}: not an array from numpy.save ({error})") from None

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._atomic import replacing
-from .._errors import import_extra
+from .._figures import drawing
 from .._shape import Array
 from .dump import Dump
 
@@ -22,20 +21,22 @@ def plot(dump: Dump, path: Path) -> None:
         raise ValueError(
             f"a plot takes 1 to {MOST_ROWS} buffers, and there are {len(arrays)}; choose some with --layer"
         )
-    figure = import_extra("matplotlib.figure", "plot").Figure(figsize=(12, 1.25 * len(arrays)), layout="constrained")
-    rows = figure.subplots(len(arrays), 2 if maps else 1, squeeze=False, width_ratios=(4, 1) if maps else None)
-    for (key, values), axes in zip(arrays.items(), rows, strict=True):
-        finite = values[np.isfinite(values)].astype(np.float64)
-        spoiled = f", {values.size - finite.size:,} not finite" if finite.size < values.size else ""
-        axes[0].set_title(f"{key} {values.shape}{spoiled}", loc="left", fontsize=9, parse_math=False)
-        if finite.size:
-            axes[-1].hist(finite, bins=40 if np.ptp(finite) > 1e-9 * np.abs(finite).max() else 1, log=True)
-        if maps:
-            _draw_map(axes[0], np.where(np.isfinite(values[0]), values[0], np.nan))
-        for each in axes:
-            each.tick_params(labelsize=7)
-    with replacing(path) as file:
-        figure.savefig(file, format=path.suffix.lstrip(".").lower() or "png")
+    with drawing(path, (12, 1.25 * len(arrays))) as figure:
+        rows = figure.subplots(len(arrays), 2 if maps else 1, squeeze=False, width_ratios=(4, 1) if maps else None)
+        for (key, values), row in zip(arrays.items(), rows, strict=True):
+            _draw_row(row, key, values)
+
+
+def _draw_row(row: Any, key: str, values: Array) -> None:
+    finite = values[np.isfinite(values)].astype(np.float64)
+    spoiled = f", {values.size - finite.size:,} not finite" if finite.size < values.size else ""
+    row[0].set_title(f"{key} {values.shape}{spoiled}", loc="left", fontsize=9, parse_math=False)
+    if finite.size:
+        row[-1].hist(finite, bins=40 if np.ptp(finite) > 1e-9 * np.abs(finite).max() else 1, log=True)
+    if len(row) > 1:
+        _draw_map(row[0], np.where(np.isfinite(values[0]), values[0], np.nan))
+    for axes in row:
+        axes.tick_params(which="both", labelsize=7)
 
 
 def _draw_map(axes: Any, image: Array) -> None:

@@ -1,8 +1,8 @@
 """What every layer is, and what a new one has to say."""
 
 from collections.abc import Mapping
-from dataclasses import field
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from .. import _checks as checks
 from .._description import Description
@@ -39,6 +39,12 @@ class Layer(Description, abstract=True):
     def _named_inputs(self, previous: str) -> tuple[str, ...]:
         inputs = self.inputs or previous
         return (inputs,) if isinstance(inputs, str) else tuple(inputs)
+
+    def _rewired(self, old: str, new: str) -> Self:
+        """The same layer, reading `new` wherever it names `old`."""
+        if self.inputs is None:
+            return self
+        return replace(self, inputs=tuple(new if name == old else name for name in self._named_inputs(old)))
 
     def _sources(self, previous: str) -> tuple[str, ...]:
         """The layers whose maps `_lower` gets."""

@@ -1,8 +1,9 @@
 """Convolution, transposed convolution, and sums of them."""
 
 import math
+from dataclasses import replace
 from functools import reduce
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from .. import _checks as checks
 from .._convolution import direct, im2col
@@ -145,6 +146,9 @@ class ConvSum(Layer):
     bias: Bias = True
 
     _checks = {"terms": checks.several(checks.instance(_Convolution, "a Conv or a ConvTranspose")), "bias": bias_kind}
+
+    def _rewired(self, old: str, new: str) -> Self:
+        return replace(super()._rewired(old, new), terms=[term._rewired(old, new) for term in self.terms])
 
     def _sources(self, previous: str) -> tuple[str, ...]:
         """A term without `inputs` takes the layer's one input, or the one at its place in the layer's list."""

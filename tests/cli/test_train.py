@@ -111,15 +111,15 @@ def test_an_interrupted_run_resumes_to_the_same_bits(pytiml, number, status):
     [
         ("train absent.toml data -o x", "absent.toml: No such file"),
         ("train net.toml absent -o x", "absent: No such file"),
-        ("train net.toml . -o x", "found no train images"),
+        ("train net.toml net.toml -o x", "net.toml: damaged, or not an .npz archive"),
         ("train net.toml data -o absent/x", "absent/x: its folder does not exist"),
         ("train net.toml data -o data", "data: not a regular file"),
-        ("train net.toml data -o x --checkpoint x", "both the model and the checkpoint"),
+        ("train net.toml data -o x --checkpoint x", "need a file each"),
         ("train net.toml data -o x --lr -1", "--lr: .*at least 0"),
         ("train typo.toml data -o x", "typo.toml: layer 2: Conv: unknown key 'chanels'"),
         ("train large.toml data -o x", r"data: its images have the shape \(1, 6, 6\), but the model takes \(1, 7, 7\)"),
         ("train net.toml mislabelled -o x", "image 2 has the label 7"),
-        ("eval net.toml data", "not a saved model"),
+        ("eval net.toml data", "has no trained parameters"),
         ("info data/train-images-idx3-ubyte", "neither a saved model nor UTF-8 text"),
     ],
 )

@@ -62,7 +62,7 @@ def test_two_data_sets_in_one_folder_are_not_guessed_between(tmp_path):
 
 def test_a_missing_split_is_named(tmp_path):
     write_split(tmp_path, "train", IMAGES, LABELS)
-    with pytest.raises(tm.FormatError, match=r"no test images.*t10k-images-idx3-ubyte"):
+    with pytest.raises(tm.FormatError, match="no test split, only train"):
         tm.datasets.load(tmp_path, "test")
 
 

@@ -1,0 +1,162 @@
+"""MODEL on the command line: a description, a saved model, ONNX, pretrained weights, or a name."""
+
+import argparse
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from .. import _safetensors, models
+from .._errors import FormatError, about, import_extra
+from .._files import SavedNetwork
+from .._graph import Graph
+from .._layers.norm import Normalize
+from .._network import CNN, assemble, load
+from .._onnx import from_onnx
+from .._options import Level
+from .._preprocess import Preprocess
+from .._recipe import read_recipe
+from .._zoo.architectures import ARCHITECTURES
+from .._zoo.pretrained import Pretrained, is_hub_name
+from .shared import count, given
+
+HELP = (
+    f"a saved model, an ONNX file, ResNet weights or their hub name, a TOML file, or one of {', '.join(ARCHITECTURES)}"
+)
+FOR_INFERENCE: dict[str, Any] = {"optimizer": None, "level": Level.INFER, "levels": {}, "copies": 1}
+
+
+@dataclass
+class Source:
+    """A model that is known well enough to choose options for, and not yet built."""
+
+    graph: Graph
+    options: dict[str, Any]  # those that it brings with it
+    build: Callable[..., CNN]  # takes further ones, and `replace`
+    trained: bool = True
+    general: bool = False  # made for other data than the user's, so its head is likely to be replaced
+    settings: dict[str, Any] = field(default_factory=dict)  # `epochs` and `shuffle`, if it has them
+    step: int | None = None  # of a checkpoint
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=HELP)
+    group = parser.add_argument_group("the model's input")
+    group.add_argument("--size", type=_size, metavar="N|HxW", help="another image size than the model's own")
+    for name, example in (("mean", "0.485,0.456,0.406"), ("std", "0.229,0.224,0.225")):
+        wording = f"for ONNX that expects (pixels / 255 - mean) / std, such as {example}"
+        group.add_argument(f"--{name}", type=_numbers, metavar="R,G,B", help=wording)
+
+
+def open_source(args: argparse.Namespace) -> Source:
+    name, path = args.model, Path(args.model)
+    normalize = Normalize(args.mean or 0, args.std or 1, 1 / 255) if args.mean or args.std else None
+    if path.suffix.lower() == ".onnx":
+        source = _imported(path, normalize, args.size)
+    elif normalize:
+        raise ValueError("--mean and --std are for ONNX files; other models say themselves how they scale pixels")
+    elif name in ARCHITECTURES and not path.is_file():
+        weights = ARCHITECTURES[name].hub_weights
+        source = _pretrained(weights) if weights else _untrained(name, args.size)
+    elif is_hub_name(name) or path.is_dir():
+        source = _pretrained(name)
+    elif _is_safetensors(path):
+        source = saved(path) if _has_graph(path) else _pretrained(name)
+    else:
+        source = _described(path, args.size)
+    if args.size:
+        shape = _resized(source.graph, args.size)
+        source.graph, source.build = source.graph.varied(shape, None)[0], partial(source.build, input_shape=shape)
+    return source
+
+
+def for_inference(args: argparse.Namespace, batch: int, **options: Any) -> CNN:
+    source = open_source(args)
+    if not source.trained:
+        raise ValueError(f"{args.model} has no trained parameters; `pytiml train` makes a model from it")
+    return source.build(**FOR_INFERENCE, **options, max_batch=batch, threads=getattr(args, "threads", None))
+
+
+def saved(path: Path) -> Source:
+    with SavedNetwork(path) as file:
+        settings = {"epochs": file.run.epochs, "shuffle": file.run.shuffle} if file.run else {}
+        step = file.progress.step if file.progress else None
+        return Source(file.graph, given(**file.options.as_dict()), partial(load, path), settings=settings, step=step)
+
+
+def _described(path: Path, size: tuple[int, int] | None) -> Source:
+    recipe = read_recipe(path)
+    with about(path):
+        graph = Graph(recipe.graph.layers, _resized(recipe.graph, size))
+    settings = given(epochs=recipe.epochs, shuffle=recipe.shuffle)
+    return Source(graph, recipe.options, partial(_initialised, graph, recipe.options), trained=False, settings=settings)
+
+
+def _untrained(name: str, size: tuple[int, int] | None) -> Source:
+    layers, input_shape, classes, _ = ARCHITECTURES[name]
+    graph = Graph([Normalize(0.5, 0.25, 1 / 255), *layers(classes)], (input_shape[0], *(size or input_shape[1:])))
+    options = {"preprocess": Preprocess(stretch=name == "segnet")}
+    return Source(graph, options, partial(_initialised, graph, options), trained=False, general=True)
+
+
+def _initialised(graph: Graph, defaults: dict[str, Any], **options: Any) -> CNN:
+    return assemble(graph, None, {"max_batch": 1} | defaults, options)
+
+
+def _pretrained(name: str) -> Source:
+    weights = Pretrained(name)
+    for architecture in ("resnet18", "resnet50"):
+        with suppress(FormatError):
+            graph = weights.graph(architecture)
+            options = weights.defaults(with_names=True)
+            graph = graph.behind(options.pop("normalize"))
+            return Source(graph, given(**options), partial(getattr(models, architecture), name), general=True)
+    raise FormatError(f"{name}: neither a pytiml model nor weights of ResNet-18 or ResNet-50; for others, use ONNX")
+
+
+def _imported(path: Path, normalize: Normalize | None, size: tuple[int, int] | None) -> Source:
+    build = partial(from_onnx, path, normalize=normalize)
+    net = build(input_shape=size and (_onnx_channels(path), *size))
+    return Source(net._engine.graph, given(**net._options.as_dict()), build, general=True)
+
+
+def _onnx_channels(path: Path) -> int:
+    import_extra("onnx", "onnx")
+    from .._onnx.reading import Model
+
+    with about(path):
+        channels, *_ = Model(path).input_shape or (None,)
+        if not channels:
+            raise ValueError("its input has no fixed number of channels; use from_onnx(input_shape=...) in Python")
+    return channels
+
+
+def _resized(graph: Graph, size: tuple[int, int] | None) -> tuple[int, ...]:
+    if size and graph.input.axes != 2:
+        raise ValueError(f"--size is for images, but the model takes {graph.input}")
+    return (graph.input.channels, *size) if size else graph.input.public
+
+
+def _is_safetensors(path: Path) -> bool:
+    """Such a file starts with a 64-bit length, whose upper half no text has."""
+    with path.open("rb") as file:
+        return file.read(8)[4:] == bytes(4) or path.suffix == ".safetensors"
+
+
+def _has_graph(path: Path) -> bool:
+    with about(path), path.open("rb") as file:
+        return "graph" in _safetensors.Reader(file).metadata
+
+
+def _size(text: str) -> tuple[int, int]:
+    rows, _, cols = text.lower().replace("×", "x").partition("x")
+    return count(rows), count(cols or rows)
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(word) for word in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected numbers with commas between them, got {text!r}") from None

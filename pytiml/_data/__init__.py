@@ -1,0 +1,1 @@
+"""Reading data sets and pictures, and serving them in batches."""

@@ -1,0 +1,38 @@
+"""The binary versions of CIFAR-10 and CIFAR-100: records of one or two label bytes and a 32×32 picture."""
+
+from pathlib import Path
+
+import numpy as np
+
+from .._errors import FormatError
+from .dataset import Arrays
+from .folders import read_names
+
+IMAGE = (3, 32, 32)
+# Per split, the files of CIFAR-10 and of CIFAR-100. The latter's second label byte is the fine one.
+PATTERNS = {"train": ("data_batch_*.bin", "train.bin"), "test": ("test_batch.bin", "test.bin")}
+NAME_FILES = ("batches.meta.txt", "fine_label_names.txt")
+CLASS_COUNTS = (10, 100)
+
+
+def has_split(folder: Path, split: str) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in PATTERNS.get(split, ()))
+
+
+def read_split(folder: Path, split: str) -> Arrays:
+    variant = 0 if any(folder.glob(PATTERNS[split][0])) else 1
+    record = np.dtype([("labels", "u1", (1 + variant,)), ("image", "u1", IMAGE)])
+    parts = []
+    for path in sorted(folder.glob(PATTERNS[split][variant])):
+        size = path.stat().st_size
+        if not size or size % record.itemsize:
+            raise FormatError(
+                f"{path}: its {size:,} bytes are not a whole number of CIFAR records of {record.itemsize:,}"
+            )
+        parts.append(np.fromfile(path, record))
+        if (highest := parts[-1]["labels"].max()) >= CLASS_COUNTS[variant]:
+            raise FormatError(
+                f"{path}: it has the label {highest}, but CIFAR-{CLASS_COUNTS[variant]} has no such class"
+            )
+    records, names = np.concatenate(parts), folder / NAME_FILES[variant]
+    return Arrays(records["image"], records["labels"][:, -1], read_names(names) if names.exists() else None)

@@ -1,0 +1,133 @@
+"""The data sets that `datasets.load` gives."""
+
+from collections.abc import Sequence
+from copy import copy
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from .. import _checks as checks
+from .._errors import FormatError, unknown
+from .._losses import CrossEntropy
+from .._shape import Array, Shape
+from . import pictures
+
+if TYPE_CHECKING:
+    from .._network import CNN
+
+
+class Dataset:
+    """Pairs of an image, as (C, H, W), and its label or mask. `classes` names the labels, if the data does."""
+
+    __module__ = "pytiml.datasets"
+
+    def __init__(self, x: Array, y: Array, classes: Sequence[str] | None = None) -> None:
+        """`x` holds images or their paths, and `y` labels, masks or the paths of masks."""
+        if len(x) != len(y):
+            raise ValueError(f"there are {len(x):,} images but {len(y):,} labels")
+        self._x, self._y, self.classes = x, y, list(classes) if classes else None
+
+    def __len__(self) -> int:
+        return len(self._x)
+
+    def __getitem__(self, index: int) -> tuple[Array, Any]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} images" + (f" of {len(self.classes)} classes>" if self.classes else ">")
+
+    def prepared_for(self, net: "CNN") -> "Dataset":
+        """The same data with the network's size, channels and class numbers. `fit` and `evaluate` call this."""
+        raise NotImplementedError
+
+    def split(self, share: float, seed: int = 0) -> tuple[Self, Self]:
+        """Holds out that share of each class, at random. Returns the rest, and what was held out."""
+        checks.checked("share", share, checks.number("between 0 and 1", lambda share: 0 < share < 1))
+        order = np.random.default_rng(checks.checked("seed", seed, checks.seed)).permutation(len(self))
+        if self._has_labels:
+            order = order[np.argsort(self._y[order], kind="stable")]
+        held = np.diff(np.floor(np.arange(len(self) + 1) * share + 0.5)) > 0  # evenly along the sorted classes
+        if held.all() or not held.any():
+            raise ValueError(f"a share of {share} of {len(self):,} images leaves one part empty")
+        return self._subset(np.sort(order[~held])), self._subset(np.sort(order[held]))
+
+    @property
+    def _has_labels(self) -> bool:
+        return self._y.ndim == 1 and self._y.dtype.kind in "iu"
+
+    def _subset(self, indices: Array) -> Self:
+        part = copy(self)
+        part._x, part._y = self._x[indices], self._y[indices]
+        return part
+
+
+class Arrays(Dataset):
+    """A data set in memory: the images `x` and the labels `y`."""
+
+    __module__ = "pytiml.datasets"
+
+    @property
+    def x(self) -> Array:
+        return self._x
+
+    @property
+    def y(self) -> Array:
+        return self._y
+
+    def __getitem__(self, index: Any) -> tuple[Array, Any]:
+        return self._x[index], self._y[index]
+
+    def prepared_for(self, net: "CNN") -> Dataset:
+        shape = self._x.shape[1:]
+        if [size for size in shape if size > 1] == [size for size in net.input_shape if size > 1]:
+            return Arrays(self._x.reshape(len(self), *net.input_shape), self._y, self.classes)
+        if net.preprocess and len(shape) == 3 and self._has_labels:
+            resized = Pictures(self._x, self._y).prepared_for(net)
+            resized.classes = self.classes
+            return resized
+        raise ValueError(f"its images have the shape {shape}, but the model takes {net.input_shape}")
+
+
+class Pictures(Dataset):
+    """Pictures that are decoded as they are asked for. Until `prepared_for`, they are RGB, at their own sizes."""
+
+    _framing: pictures.Framing | None = None
+    _scores: Shape
+    _per_class: bool  # whether masks are labels, not a yes or no
+
+    def __getitem__(self, index: int) -> tuple[Array, Any]:
+        source, target = self._x[index], self._y[index]
+        if self._framing:
+            image = self._framing.pixels(source if isinstance(source, Path) else source.transpose(1, 2, 0))
+        else:
+            image = pictures.planes(pictures.as_shown(pictures.read(source), "RGB"))
+        return image, self._mask(source, target) if isinstance(target, Path) else target
+
+    def _mask(self, picture: Path, path: Path) -> Array:
+        mask, size = pictures.read_mask(path), pictures.upright_size(picture)
+        if mask.size != size:
+            raise FormatError(f"{path} has {mask.width}×{mask.height} pixels, but its picture has {size[0]}×{size[1]}")
+        if not self._framing:
+            return np.array(mask)
+        labels = self._framing.labels(mask, self._scores)
+        return labels if self._per_class else (labels > 0)[None]
+
+    def prepared_for(self, net: "CNN") -> Dataset:
+        prepared = copy(self)
+        prepared._framing, prepared._scores = net._framing(), net._engine.output_shapes[0]
+        prepared._per_class = isinstance(net._options.loss, CrossEntropy)
+        if not self._has_labels and prepared._scores.axes != 2:
+            raise ValueError(f"it has masks, but the model gives {prepared._scores}, which has no pixels")
+        if self._has_labels and self._x.dtype == object and self.classes and net.classes:
+            # By name, since the order of folders is the alphabet's.
+            for name in self.classes:
+                if name not in net.classes:
+                    raise ValueError(f"the model has no such class: {unknown('class', name, net.classes)}")
+            prepared._y = np.array([net.classes.index(name) for name in self.classes])[self._y]
+            prepared.classes = net.classes
+        return prepared
+
+    def _name(self, index: int) -> str | None:
+        """The file that a bad target came from."""
+        return next((str(each[index]) for each in (self._y, self._x) if each.dtype == object), None)

@@ -1,0 +1,62 @@
+"""NumPy archives of images and labels, under the names that people give them."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._errors import FormatError
+from .dataset import Arrays
+
+PAIRS = (("x", "y"), ("images", "labels"), ("images", "masks"))
+SPLIT_WORDS = {"train": ("train",), "validation": ("val", "valid", "validation"), "test": ("test",)}
+COLOUR_COUNTS = (1, 3, 4)
+
+
+@contextmanager
+def opened(path: Path, what: str) -> Iterator[Any]:
+    with path.open("rb") as file:
+        try:
+            yield np.lib.npyio.NpzFile(file)
+        except (
+            ValueError,
+            KeyError,
+            TypeError,
+            EOFError,
+            NotImplementedError,
+            zipfile.BadZipFile,
+            zlib.error,
+        ) as error:
+            raise FormatError(f"{path}: damaged, or not {what} ({error})") from None
+
+
+def _keys(path: Path, split: str) -> tuple[str, str] | None:
+    with opened(path, "an .npz archive") as archive:
+        present = {key.lower(): key for key in archive.files}
+    forms = [form for word in SPLIT_WORDS[split] for form in ("{}_" + word, word + "_{}")] + ["{}"] * (split == "train")
+    pairs = ((form.format(x), form.format(y)) for form in forms for x, y in PAIRS)
+    return next(((present[x], present[y]) for x, y in pairs if x in present and y in present), None)
+
+
+def has_split(path: Path, split: str) -> bool:
+    return _keys(path, split) is not None
+
+
+def read_split(path: Path, split: str) -> Arrays:
+    keys = _keys(path, split)
+    with opened(path, "an archive of images and labels") as archive:
+        if keys is None:
+            raise ValueError(
+                f"expected x_{split} and y_{split}, or images and labels; found {', '.join(archive.files)}"
+            )
+        x, y = (archive[key] for key in keys)
+        classes = [str(name) for name in archive["classes"]] if "classes" in archive else None
+        if x.ndim == 3:
+            x = x[:, None]
+        elif x.ndim == 4 and x.shape[3] in COLOUR_COUNTS and x.shape[1] not in COLOUR_COUNTS:
+            x = x.transpose(0, 3, 1, 2)
+        return Arrays(x, y[:, 0] if y.shape[1:] == (1,) and y.dtype.kind in "iu" else y, classes)

@@ -1,0 +1,31 @@
+"""Drawing with matplotlib, which is an extra."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ._atomic import check_writable, replacing
+from ._errors import import_extra
+
+FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
+
+
+def check_plot(path: Path) -> str:
+    """The format that the name asks for. Raises whatever can be known to fail before the work is done."""
+    import_extra("matplotlib", "plot")
+    check_writable(path)
+    kind = path.suffix.lstrip(".").lower() or "png"
+    if kind not in FORMATS:
+        raise ValueError(f"{path}: a plot's name must end in one of {', '.join(FORMATS)}")
+    return kind
+
+
+@contextmanager
+def drawing(path: Path, inches: tuple[float, float]) -> Iterator[Any]:
+    """A figure that is saved at the end of the block."""
+    kind = check_plot(path)
+    figure = import_extra("matplotlib.figure", "plot").Figure(figsize=inches, layout="constrained")
+    yield figure
+    with replacing(path) as file:
+        figure.savefig(file, format=kind)

@@ -1,0 +1,1 @@
+"""The networks of `pytiml.models`, and their pretrained weights."""

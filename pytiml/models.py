@@ -1,0 +1,67 @@
+"""Well-known networks. The last layer of each is named "head".
+
+Each takes the build options, and `input_shape=`, `replace=` and `normalize=`. `classes` is a number
+or a list of names, and the head is made to fit it.
+
+`weights` is a safetensors file, a folder with a model.safetensors, or a name on the Hugging Face
+hub. The ResNets take those of timm, torchvision and transformers, and then raw pixels from 0 to 255.
+Their own head is kept if it has as many classes as are asked for.
+"""
+
+import os
+from typing import Any
+
+from . import _checks
+from ._graph import Graph
+from ._network import CNN, assemble
+from ._zoo.architectures import ARCHITECTURES, HEAD
+from ._zoo.pretrained import Pretrained
+
+__all__ = ["lenet", "mobilenet_v2", "resnet18", "resnet50", "segnet"]
+
+_Weights = str | os.PathLike[str] | None
+
+
+def lenet(weights: _Weights = None, **options: Any) -> CNN:
+    """Caffe's LeNet, for (1, 28, 28) and 10 classes."""
+    return _build("lenet", weights, options)
+
+
+def segnet(weights: _Weights = None, **options: Any) -> CNN:
+    """A small SegNet with two unpools and a transposed convolution, for (3, 128, 128) and 11 classes per pixel."""
+    return _build("segnet", weights, options)
+
+
+def resnet18(weights: _Weights = None, **options: Any) -> CNN:
+    """ResNet-18, for (3, 224, 224) and 1,000 classes. Try weights="timm/resnet18.a1_in1k"."""
+    return _build("resnet18", weights, options)
+
+
+def resnet50(weights: _Weights = None, **options: Any) -> CNN:
+    """ResNet-50, for (3, 224, 224) and 1,000 classes. Try weights="timm/resnet50.a1_in1k"."""
+    return _build("resnet50", weights, options)
+
+
+def mobilenet_v2(weights: _Weights = None, **options: Any) -> CNN:
+    """MobileNetV2, for (3, 224, 224) and 1,000 classes."""
+    return _build("mobilenet_v2", weights, options)
+
+
+def _build(name: str, weights: _Weights, options: dict[str, Any]) -> CNN:
+    architecture, classes = ARCHITECTURES[name], options.get("classes")
+    count = None
+    if hasattr(classes, "__len__"):
+        count = len(_checks.checked("classes", classes, _checks.several(_checks.text)))
+    elif classes is not None:
+        count = _checks.checked("classes", options.pop("classes"), _checks.size)
+
+    if weights is None:
+        input_shape = options.pop("input_shape", None) or architecture.input_shape
+        return assemble(Graph(architecture.layers(count or architecture.classes), input_shape), None, {}, options)
+    pretrained = Pretrained(_checks.checked("weights", weights, _checks.path))
+    graph = pretrained.graph(name)
+    if count not in (None, graph.shapes[HEAD].channels):
+        options["replace"] = {HEAD: architecture.layers(count or 1)[-1], **(options.get("replace") or {})}
+    keeps_names = HEAD not in (options.get("replace") or {}) and "classes" not in options
+    defaults = pretrained.defaults(keeps_names) if architecture.hub_weights else {}
+    return assemble(graph, pretrained.param, defaults, options)

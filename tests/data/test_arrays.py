@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+
+import pytiml as tm
+
+X = np.random.default_rng(0).integers(0, 256, (6, 3, 32, 32), "u1")
+Y = np.array([9, 0, 3, 3, 1, 7], "u1")
+
+
+def assert_holds(data, x, y):
+    np.testing.assert_array_equal(data.x, x, strict=True)
+    np.testing.assert_array_equal(data.y, y, strict=True)
+
+
+def records(x, *labels):
+    return np.column_stack([*labels, x.reshape(len(x), -1)]).tobytes()
+
+
+def test_cifar_10_joins_its_batches_in_order(tmp_path):
+    for name, rows in (("data_batch_1", slice(3)), ("data_batch_2", slice(3, 5)), ("test_batch", slice(5, 6))):
+        (tmp_path / f"{name}.bin").write_bytes(records(X[rows], Y[rows]))
+    (tmp_path / "batches.meta.txt").write_text("\n".join("abcdefghij") + "\n\n")
+    assert_holds(tm.datasets.load(tmp_path), X[:5], Y[:5])
+    assert_holds(tm.datasets.load(tmp_path, "test"), X[5:], Y[5:])
+    assert tm.datasets.load(tmp_path).classes == list("abcdefghij")
+
+
+def test_cifar_100_gives_the_fine_labels(tmp_path):
+    (tmp_path / "train.bin").write_bytes(records(X, Y, Y + 90))
+    assert_holds(tm.datasets.load(tmp_path), X, Y + 90)
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [(records(X, Y)[:-1], "whole number"), (b"", "whole number"), (records(X, Y + 1), "label 10")],
+    ids=range(3),
+)
+def test_a_damaged_cifar_file_is_named(tmp_path, contents, message):
+    (tmp_path / "data_batch_1.bin").write_bytes(contents)
+    with pytest.raises(tm.FormatError, match=f"data_batch_1.bin: .*{message}"):
+        tm.datasets.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "split"),
+    [
+        ({"x": X, "y": Y}, "train"),
+        ({"X": X, "y": Y}, "train"),
+        ({"images": X, "labels": Y}, "train"),
+        ({"x_train": X[:1], "y_train": Y[:1], "x_test": X.transpose(0, 2, 3, 1), "y_test": Y[:, None]}, "test"),
+        ({"val_images": X, "val_labels": Y}, "validation"),
+    ],
+)
+def test_an_archive_is_read_under_the_usual_names_and_layouts(tmp_path, arrays, split):
+    np.savez_compressed(tmp_path / "data.npz", **arrays)
+    assert_holds(tm.datasets.load(tmp_path / "data.npz", split), X, Y)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"arr_0": X, "arr_1": Y}, "found arr_0, arr_1"),
+        ({"x": X, "y": Y[:5]}, "6 images but 5 labels"),
+        ({"x": X, "y": Y.astype(object)}, "allow_pickle"),
+    ],
+)
+def test_a_wrong_archive_says_what_it_holds(tmp_path, arrays, message):
+    np.savez(tmp_path / "data.npz", **arrays)
+    with pytest.raises(tm.FormatError, match=f"data.npz: .*{message}"):
+        tm.datasets.load(tmp_path / "data.npz")
+
+
+def test_arrays_fit_a_network_by_their_axes_of_one_or_by_its_preprocessing():
+    signals = tm.datasets.Arrays(X[:, :1], Y)
+    assert signals.prepared_for(tm.CNN([tm.Linear(10)], (32, 32)))[0][0].shape == (32, 32)
+    with pytest.raises(ValueError, match=r"\(1, 32, 32\), but the model takes \(3, 8, 8\)"):
+        signals.prepared_for(tm.CNN([tm.Linear(10)], (3, 8, 8)))
+    net = tm.CNN([tm.Linear(10)], (3, 8, 8), preprocess=tm.Preprocess())
+    np.testing.assert_array_equal(signals.prepared_for(net)[4][0], net.prepare(X[4, 0])[0])
+
+
+def test_a_split_is_seeded_and_keeps_the_share_of_each_class():
+    data = tm.datasets.Arrays(np.arange(100), np.repeat([0, 1, 2], [70, 20, 10]))
+    rest, held = data.split(0.2, seed=1)
+    assert np.bincount(held.y).tolist() == [14, 4, 2]
+    assert sorted([*rest.x, *held.x]) == list(range(100))
+    assert held.x.tolist() == data.split(0.2, seed=1)[1].x.tolist() != data.split(0.2, seed=2)[1].x.tolist()
+    with pytest.raises(ValueError, match="leaves one part empty"):
+        data.split(0.001)
