@@ -1,0 +1,26 @@
+"""ONNX files in and out. onnx is an extra, so it and the rest of this package load on first use."""
+
+import os
+from typing import Any
+
+from .._errors import import_extra
+from .._network import CNN
+
+
+def from_onnx(path: str | os.PathLike[str], **options: Any) -> CNN:
+    """The network in an ONNX file. It takes the build options, `input_shape=` and `replace=`.
+
+    One ValueError lists every node that has no exact counterpart. docs/onnx.md names the operators.
+    """
+    import_extra("onnx", "onnx")
+    from .importing import import_network
+
+    return import_network(path, options)
+
+
+def to_onnx(net: CNN, path: str | os.PathLike[str]) -> None:
+    """Writes what `net.predict` computes as one ONNX file with a symbolic batch, atomically."""
+    import_extra("onnx", "onnx")
+    from .exporting import export_network
+
+    export_network(net, path)

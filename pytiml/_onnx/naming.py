@@ -1,0 +1,39 @@
+"""Finds a readable name for the layer that a node becomes."""
+
+import re
+
+import onnx
+
+from .reading import Model
+
+_WEIGHT_NAME = re.compile(r"(.+?)[._/](?:weights?|kernel|gamma|scale|[wW])\d*(?::0)?")
+_WITH_WEIGHTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization")
+
+
+def label_of(node: onnx.NodeProto, model: Model) -> str | None:
+    """None leaves the layer its default name, such as `relu3`."""
+    if node.op_type in _WITH_WEIGHTS:
+        label = _of_weight(node, model) or _of_module(node) or node.name
+    else:
+        label = node.name if model.is_ours else ""
+    return label if isinstance(label, str) and label and label.isprintable() else None
+
+
+def _of_weight(node: onnx.NodeProto, model: Model) -> str | None:
+    """Exporters merge equal tensors, so one that several nodes read may be named after any of them."""
+    weight = node.input[1]
+    match = _WEIGHT_NAME.fullmatch(weight)
+    return match[1] if match and weight in model.constants and model.readers[weight] == 1 else None
+
+
+def _of_module(node: onnx.NodeProto) -> str | None:
+    """The path of the PyTorch module, where the exporter has folded its weights into nameless ones."""
+    for entry in node.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes":  # "['', 'layer1', 'layer1.0', 'layer1.0.conv1', 'conv2d_1']"
+            *modules, _ = re.findall(r"'([^']*)'", entry.value) or [""]
+            return str(modules[-1]) if modules else None
+    if not node.name.startswith("/"):
+        return None
+    scopes = node.name.split("/")[1:-1]  # "/layer1/layer1.0/conv1/Conv"
+    following = [*scopes[1:], ""]
+    return ".".join(scope for scope, then in zip(scopes, following, strict=False) if not then.startswith(f"{scope}."))
