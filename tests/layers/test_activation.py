@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 import pytiml as tm
 
 CURVES = [
-    *(tm.ReLU(), tm.ReLU6(), tm.LeakyReLU(), tm.LeakyReLU(-1.5), tm.Clip(-0.5, 2), tm.Clip(high=1), tm.Clip(low=-1)),
+    *(tm.ReLU(), tm.ReLU6(), tm.LeakyReLU(), tm.LeakyReLU(-1.5), tm.Clip(-0.7, 2.1), tm.Clip(high=1), tm.Clip(low=-1)),
     *(tm.Sigmoid(), tm.Tanh(), tm.SiLU(), tm.HardSigmoid(), tm.HardSwish()),
 ]
 each_curve = pytest.mark.parametrize("layer", CURVES, ids=repr)

@@ -24,7 +24,7 @@ def test_random_pads_agree_with_the_reference(mode, dtype):
     for rng, level in draws(12, dtype, mode):
         shape = rng.shape(rng.pick(2, 2, 1))
         sides = [rng.between(0, {"reflect": size - 1, "circular": size}.get(mode, 9)) for size in 2 * shape[1:]]
-        check([Pad(sides, mode, rng.pick(0, -1.5) if mode == "constant" else 0)], shape, dtype, rng, level=level)
+        check([Pad(sides, mode, rng.pick(0, -1.3) if mode == "constant" else 0)], shape, dtype, rng, level=level)
 
 
 @pytest.mark.parametrize("shape", [(3, 4, 900), (40, 21, 17)])
