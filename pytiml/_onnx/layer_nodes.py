@@ -14,10 +14,10 @@ from .._layers.linear import Flatten, Linear
 from .._layers.merge import Add, Concat, Mul
 from .._layers.norm import LRN, BatchNorm, Normalize
 from .._layers.pool import AvgPool, GlobalAvgPool, MaxPool, MaxUnpool
-from .._layers.resize import Pad, Upsample
+from .._layers.resize import Nearest, Pad, Upsample
 from .._links import Links, Window
 from .._shape import Shape
-from .resizing import PAD_MODES
+from .resizing import PAD_MODES, simplest
 from .writer import Writer
 
 # Convolutions and pools
@@ -45,20 +45,20 @@ def _far_margins(layer: Conv | ConvTranspose | MaxPool | AvgPool, x: Shape) -> l
     return [after for _, after in _seen(x, x.margins(layer.padding))]
 
 
-def _term(out: Writer, layer: Conv | ConvTranspose, x: Shape, *inputs: str) -> str:
+def _term(out: Writer, layer: Conv | ConvTranspose, x: Shape, source: str, *params: str) -> str:
     """Without `caffe_mode`, the far edge gets more padding: Conv reads zeros there, and ConvTranspose is cut."""
     geometry = layer._geometry(x)
     windows, margins = _seen(x, (geometry.rows, geometry.cols)), _far_margins(layer, x)
     shared: dict[str, Any] = {"dilations": [window.dilation for window in windows], "group": layer.groups}
     if isinstance(layer, Conv):
         after = [max(margin, _beyond(window)) for margin, window in zip(margins, windows, strict=True)]
-        return out.step("Conv", *inputs, **_sliding(windows, after), **shared)
+        return out.step("Conv", source, *params, **_sliding(windows, after), **shared)
     extra = _seen(x, x.per_axis("output_padding", layer.output_padding, 0))
     after = [_beyond(window) + more for window, more in zip(windows, extra, strict=True)]
-    # ONNX Runtime takes an output padding only below the stride, and the far pad can give way instead.
-    shared_part = [0 if more < w.stride else min(more, cut) for w, more, cut in zip(windows, extra, after, strict=True)]
-    after, extra = (np.subtract(each, shared_part).tolist() for each in (after, extra))
-    return out.step("ConvTranspose", *inputs, **_sliding(windows, after), **shared, output_padding=extra)
+    # ONNX Runtime takes an output padding only below the stride. Each whole stride is one more input cell, of zeros.
+    cells, rest = (each.tolist() for each in np.divmod(extra, [window.stride for window in windows]))
+    source = _padded(out, source, [0] * x.axes + cells) if any(cells) else source
+    return out.step("ConvTranspose", source, *params, **_sliding(windows, after), **shared, output_padding=rest)
 
 
 def _conv(out: Writer, layer: Conv | ConvTranspose, x: str) -> None:
@@ -168,7 +168,9 @@ def _single_scale(links: Links, scale: float | None) -> np.float32:
 def _picks_alike(links: Links, scale: np.float32) -> bool:
     """Resize divides by the scale and the layer multiplies by its inverse: on a cell's edge, the two can differ."""
     places = np.arange(links.count, dtype=np.float32) / scale
-    return np.array_equal(np.minimum(places.astype(np.int64), links.size - 1), links.sources()[:, 0])
+    in_runtime = np.minimum(places.astype(np.int64), links.size - 1)[:, None]
+    read_back = Nearest(links.size, links.count, 1 / simplest(scale)).sources()
+    return np.array_equal(in_runtime, links.sources()) and np.array_equal(read_back, links.sources())
 
 
 # Normalisation and activations

@@ -6,6 +6,7 @@ accepted if an Upsample places its own in just the same way.
 
 import math
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,7 +94,7 @@ def _axes(call: Call) -> tuple[list[Axis], bool]:
     axes = [Axis(size, size, 1) for size in dims]
     if not sizes:
         for axis, scale in zip(listed, call.constant(2).astype(np.float32), strict=True):
-            axes[axis] = Axis(dims[axis], math.floor(np.float32(dims[axis]) * scale), decimal(scale))
+            axes[axis] = Axis(dims[axis], math.floor(np.float32(dims[axis]) * scale), simplest(scale))
         return axes, True
     ratios = [size / dims[axis] for axis, size in zip(listed, sizes, strict=True)]
     if policy != "stretch":
@@ -101,6 +102,12 @@ def _axes(call: Call) -> tuple[list[Axis], bool]:
     for axis, ratio in zip(listed, ratios, strict=True):
         axes[axis] = Axis(dims[axis], math.floor(dims[axis] * ratio + 0.5), ratio)
     return axes, False
+
+
+def simplest(scale: np.float32) -> float:
+    """The number that was most likely meant: 2/3 picks other cells than 0.6666667 does."""
+    fraction = float(Fraction(float(scale)).limit_denominator(1000))
+    return fraction if np.float32(fraction) == scale else decimal(scale)
 
 
 def _resize(call: Call) -> View:
