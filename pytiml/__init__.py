@@ -11,7 +11,19 @@ from ._cpu import VERSION as _VERSION
 from ._data.augment import Augment
 from ._errors import FormatError, NonFiniteError
 from ._evaluation import evaluate
-from ._layers.activation import Clip, HardSigmoid, HardSwish, LeakyReLU, ReLU, ReLU6, Sigmoid, SiLU, Softmax, Tanh
+from ._layers.activation import (
+    Clip,
+    HardSigmoid,
+    HardSwish,
+    LeakyReLU,
+    LogSoftmax,
+    ReLU,
+    ReLU6,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Tanh,
+)
 from ._layers.base import Layer
 from ._layers.conv import Conv, ConvSum, ConvTranspose
 from ._layers.dropout import Dropout
@@ -62,6 +74,7 @@ __all__ = [
     "LeakyReLU",
     "Level",
     "Linear",
+    "LogSoftmax",
     "MaxPool",
     "MaxUnpool",
     "Mul",

@@ -41,7 +41,7 @@ class Loss(Description, abstract=True):
         sums = site.buffer(site.chunks(tasks), "f8")
         gradient = site.map(scores.shape)
         op = site.emit(kernel, {"x": scores, **reads}, {"y": gradient, "sums": sums}, **tasks, **settings)
-        op.optional, op.overwrites, op.scratch_bytes = ("y",), ("x",), site.row_bytes(scores.shape)
+        op.optional, op.overwrites, op.scratch_bytes = ("y",), ("x",), site.column_bytes(scores.shape)
         site.emit("Total", {"sums": sums}, {}, rows=tasks["rows"], chunk=tasks["chunk"])
         return gradient
 

@@ -35,12 +35,12 @@ class Trace:
     winners: dict[str, Buffer] = field(default_factory=dict)  # of each MaxPool, for its MaxUnpool
 
 
-def row_tasks(shape: Shape, least_rows: int = 4) -> dict[str, int]:
-    """The settings of a `RowKernel` that runs over a map."""
+def row_tasks(shape: Shape, least_rows: int = 16) -> dict[str, int]:
+    """The settings of a `RowKernel` that runs over a map. Sixteen rows fill the widest vector's lanes."""
     return {
         "rows": shape.pixels,
         "width": shape.channels,
-        "chunk": max(least_rows, TASK_SIZE // shape.channels // 4 * 4),
+        "chunk": max(least_rows, TASK_SIZE // shape.channels // least_rows * least_rows),
     }
 
 
@@ -60,9 +60,9 @@ class Site:
         """How many tasks a full batch makes."""
         return -(-self.batch * tasks["rows"] // tasks["chunk"])
 
-    def row_bytes(self, shape: Shape) -> int:
-        """Of one pixel's channels, in whole vectors."""
-        return self.build.whole_vectors(shape.channels) * self.build.dtype.itemsize
+    def column_bytes(self, shape: Shape) -> int:
+        """Scratch for one vector per channel."""
+        return shape.channels * self.build.lanes * self.build.dtype.itemsize
 
     def param(self, name: str) -> Buffer:
         return self.storage.params.buffers[f"{self.name}.{name}"]
@@ -124,9 +124,7 @@ class Site:
         if shape.channels == 1 or shape.pixels == 1:
             return x
         y = self.map(shape).buffer
-        tasks = row_tasks(shape)
-        tasks["chunk"] = self.build.whole_vectors(tasks["chunk"])
-        self.emit("Relayout", {"x": x}, {"y": y}, to_channels_last=to_channels_last, **tasks)
+        self.emit("Relayout", {"x": x}, {"y": y}, to_channels_last=to_channels_last, **row_tasks(shape))
         return y
 
     def receive(self, shape: Shape) -> Map:

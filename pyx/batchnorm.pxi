@@ -20,31 +20,43 @@ cdef inline void merge_moments(Moments* into, Moments other) noexcept nogil:
 cdef class ChunkMoments(RowKernel):
     """Per chunk and channel: a pivot, and the sums of x - pivot and of its square.
 
-    The pivot is the chunk's first value, so a large mean costs no precision.
+    The pivot is the chunk's mean to rounding, so a large mean costs no precision.
     `sums` is [chunk][3][whole_vectors(width)].
     """
 
     cdef public real[::1] x, sums
 
     cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
-        cdef Py_ssize_t row, c, i, rows, width = self.width, padded = whole_vectors(width)
-        cdef real* pivots = &self.sums[first // self.chunk * 3 * padded]
-        cdef real* totals = pivots + padded
-        cdef real* squares = totals + padded
-        cdef const real* x = &self.x[0]
-        cdef vec pivot, deviation, total, square
-        clear(pivots, 3 * padded)
-        memcpy(pivots, x + first * width, width * sizeof(real))
-        for row from first <= row < end by 2 * STRIP:
-            rows = min(2 * STRIP, end - row)
-            for c from 0 <= c < width by LANES:
-                pivot = vload(pivots + c)
-                total = square = vzero()
-                for i in range(row, row + rows):
-                    deviation = vload_part(x + i * width + c, width - c) - pivot
+        cdef Py_ssize_t c, rows = end - first, width = self.width, padded = whole_vectors(width)
+        cdef real* sums = &self.sums[first // self.chunk * 3 * padded]
+        cdef const real* x = &self.x[first * width]
+        clear(sums, padded)
+        memcpy(sums, x, width * sizeof(real))
+        sum_deviations(x, rows, width, sums, False)
+        for c from 0 <= c < width by LANES:
+            vstore(sums + c, vload(sums + c) + vload(sums + padded + c) / vsplat(rows))
+        sum_deviations(x, rows, width, sums, True)  # from the cache
+
+
+cdef inline void sum_deviations(
+    const real* x, Py_ssize_t rows, Py_ssize_t width, real* pivots, bint with_squares
+) noexcept nogil:
+    cdef Py_ssize_t row, c, i, padded = whole_vectors(width)
+    cdef real* totals = pivots + padded
+    cdef real* squares = totals + padded
+    cdef vec pivot, deviation, total, square
+    clear(totals, 2 * padded)
+    for row from 0 <= row < rows by SUM_STRIP:
+        for c from 0 <= c < width by LANES:
+            pivot = vload(pivots + c)
+            total = square = vzero()
+            for i in range(SUM_STRIP):
+                if row + i < rows:
+                    deviation = vload_part(x + (row + i) * width + c, width - c) - pivot
                     total += deviation
                     square += deviation * deviation
-                vstore(totals + c, vload(totals + c) + total)
+            vstore(totals + c, vload(totals + c) + total)
+            if with_squares:
                 vstore(squares + c, vload(squares + c) + square)
 
 

@@ -42,6 +42,7 @@ cdef class Convolve(MapKernel):
         cdef Py_ssize_t* targets = sources + box_capacity(s)
         cdef real* stage = stage_after(targets + box_capacity(s))
         cdef Epilogue unfinished = plain_store(self.epilogue.y)
+        cdef const real* corner
         cdef Product p
         cdef Phase phase
         cdef Py_ssize_t block, source, channels, i, target
@@ -51,9 +52,9 @@ cdef class Convolve(MapKernel):
             source = block * s.block
             channels = min(s.block, s.sources - source)
             if s.depthwise:
-                p.a = box_input(s, box, &self.x[first], end - first, stage)
+                corner = box_input(s, box, &self.x[first], end - first, stage)
             else:
-                p.a = box_input(s, box, &self.x[group * s.sources + source], channels, stage)
+                corner = box_input(s, box, &self.x[group * s.sources + source], channels, stage)
             p.resumes = block > 0
             p.out = &self.epilogue if source + channels == s.sources else &unfinished
             for i in range(self.phases.shape[0]):
@@ -63,6 +64,7 @@ cdef class Convolve(MapKernel):
                 p.depth = channels * phase.taps
                 p.depth_offsets = &self.patch[0] + phase.first_tap * s.block
                 for target from first <= target < end by PANEL:
+                    p.a = corner + (target - first if s.depthwise else 0)
                     p.b = &self.weights[0] + weight_offset(s, phase, group, target, source)
                     p.channel = group * s.targets + target
                     p.width = min(<Py_ssize_t>PANEL, end - target)

@@ -1,8 +1,5 @@
 # Losses. Each writes the summed loss of every chunk and, if `y` is given, the scaled gradient.
 
-from libc.math cimport log
-
-
 cdef class LossKernel(RowKernel):
     cdef public real[::1] x, y
     cdef public double[::1] sums
@@ -30,45 +27,59 @@ def weigh_labels(const double[::1] labels, double ignored, const real[::1] class
 
 
 cdef class CrossEntropy(LossKernel):
-    """Labels must have passed `weigh_labels`. Scratch holds one row, in whole vectors."""
+    """Labels must have passed `weigh_labels`. A lane is a pixel, as in softmax.pxi.
+
+    A pixel's target is `on_label` at its label, plus spread * weight at every class.
+    """
 
     cdef public double[::1] labels
     cdef public real[::1] class_weights
     cdef public double ignored, smoothing
 
-    cdef double measure(self, Py_ssize_t first, Py_ssize_t end, real* powers) noexcept nogil:
-        cdef Py_ssize_t row, c, label, width = self.width
+    cdef double measure(self, Py_ssize_t first, Py_ssize_t end, real* columns) noexcept nogil:
+        cdef Py_ssize_t row, c, pixels, width = self.width
         cdef const real* weights = &self.class_weights[0]
-        cdef real scale = self.now.loss_scale, spread = self.smoothing / width
-        cdef real spread_total = 0, on_label, peak, total, share
-        cdef const real* x
-        cdef double log_total, loss = 0
-        cdef vec gradient
+        cdef real scale = self.now.loss_scale, spread = self.smoothing / width, spread_total = 0
+        cdef double loss = 0
+        cdef vec label, on_label, peak, misfit, total, share, gradient
+        cdef mask counts
         for c in range(width):
             spread_total += spread * weights[c]
-        for row in range(first, end):
-            if self.labels[row] == self.ignored:
-                if self.y is not None:
-                    clear(&self.y[row * width], width)
-                continue
-            # The target is `on_label` at the label, plus spread * weight at every class.
-            x, label = &self.x[row * width], <Py_ssize_t>self.labels[row]
-            on_label = (1 - self.smoothing) * weights[label]
-            peak = largest(x, width)
-            total = exponentiate(x, peak, width, powers)
-            log_total = log(total) + <double>peak
-            loss += on_label * (log_total - x[label])
-            if spread:
-                for c in range(width):
-                    loss += spread * weights[c] * (log_total - x[c])
+        for row from first <= row < end by LANES:
+            pixels = min(<Py_ssize_t>LANES, end - row)
+            load_columns(&self.x[row * width], pixels, width, columns)
+            label = load_labels(&self.labels[row], pixels, self.ignored)
+            counts = vat_most(vzero(), label)
+            peak = largest(columns, width)
+
+            on_label = misfit = vzero()  # misfit is the sum of target * (peak - x)
+            for c in range(width):
+                share = vsplat((1 - self.smoothing) * weights[c])
+                on_label = vselect(vequal(label, vsplat(c)), share, on_label)
+                misfit += vselect(vequal(label, vsplat(c)), share * (peak - vload(columns + c * LANES)), vzero())
+                if spread:
+                    misfit += (peak - vload(columns + c * LANES)) * (spread * weights[c])
+            total = exponentiate(columns, width, peak)
+            loss += vsum(vselect(counts, misfit + (on_label + spread_total) * vlog(total), vzero()))
+
             if self.y is not None:
                 share = (on_label + spread_total) / total
-                for c from 0 <= c < width by LANES:
-                    gradient = vload(powers + c) * share - vload_part(weights + c, width - c) * spread
-                    if c <= label < c + LANES:
-                        gradient -= vselect(vfirst(label - c + 1) ^ vfirst(label - c), vsplat(on_label), vzero())
-                    vstore_part(&self.y[row * width + c], gradient * scale, width - c)
+                for c in range(width):
+                    gradient = vload(columns + c * LANES) * share - spread * weights[c]
+                    gradient -= vselect(vequal(label, vsplat(c)), on_label, vzero())
+                    vstore(columns + c * LANES, vselect(counts, gradient * scale, vzero()))
+                store_columns(columns, pixels, width, &self.y[row * width])
         return loss
+
+
+cdef inline vec load_labels(const double* labels, Py_ssize_t count, double ignored) noexcept nogil:
+    """-1 where a label is ignored, and past the last."""
+    cdef real lanes[LANES]
+    cdef Py_ssize_t i
+    vstore(lanes, vsplat(-1))
+    for i in range(count):
+        lanes[i] = -1 if labels[i] == ignored else labels[i]
+    return vload(lanes)
 
 
 cdef class SquaredError(LossKernel):
@@ -87,9 +98,8 @@ cdef class SquaredError(LossKernel):
 
 
 cdef inline vec softplus(vec x) noexcept nogil:
-    """log(1 + e^x), without overflow, and without losing a small result in the 1."""
-    cdef vec small = vexp(-vmax(x, -x)), rounded = small + vsplat(1)
-    return vmax(x, vzero()) + vlog(rounded) + (small - (rounded - vsplat(1))) / rounded
+    """log(1 + e^x), without overflow."""
+    return vmax(x, vzero()) + log_one_plus(vexp(-vmax(x, -x)))
 
 
 cdef class BinaryCrossEntropy(LossKernel):

@@ -10,8 +10,11 @@ cdef class SquaredNorm(FlatKernel):
     cdef public double[::1] sums
 
     cdef void run_span(self, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
-        cdef double total = dot(&self.values[first], &self.values[first], end - first)
+        cdef vec squares = vzero()
         cdef Py_ssize_t i
+        for i from first <= i < end by LANES:
+            squares += vload(&self.values[i]) * vload(&self.values[i])
+        cdef double total = vsum(squares)
         if not isfinite(total):  # finite values can overflow single precision when squared
             total = 0
             for i in range(first, end):

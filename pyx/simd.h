@@ -150,11 +150,6 @@ HELPER real vsum(vec v) {
     return v[0];
 }
 
-HELPER real vlargest(vec v) {
-    for (int n = LANES; n > 1; n /= 2) v = vmax(vzip_low(v, v), vzip_high(v, v));
-    return v[0];
-}
-
 /* Transcendentals */
 
 #if defined(PYTIML_FLOAT64)

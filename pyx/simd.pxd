@@ -3,8 +3,9 @@ from libc.stdint cimport uint8_t, uint64_t
 
 cdef extern from "simd.h" nogil:
     # Cython only needs to know which operators these types take; C knows what they really are.
-    ctypedef float real
-    ctypedef float vec
+    # Calling them double keeps it from rounding a Python float on the way in.
+    ctypedef double real
+    ctypedef double vec
     ctypedef int mask
 
     enum:
@@ -35,7 +36,6 @@ cdef extern from "simd.h" nogil:
     vec vzip_low(vec a, vec b)
     vec vzip_high(vec a, vec b)
     real vsum(vec v)
-    real vlargest(vec v)
 
     vec vsqrt(vec v)
     vec vexp(vec v)

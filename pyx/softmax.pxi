@@ -1,66 +1,103 @@
 # Softmax over the channels of each pixel.
+#
+# A map may have few channels, and reducing across a vector's lanes is slow. So these kernels
+# transpose LANES pixels at a time into scratch, which then holds one vector per channel.
 
-cdef inline vec load_logits(const real* x, Py_ssize_t lanes) noexcept nogil:
-    """Lanes past the end hold minus infinity, which has no share in a softmax."""
-    return vselect(vfirst(lanes), vload_part(x, lanes), vsplat(-INFINITY))
+cdef inline void load_columns(real* x, Py_ssize_t pixels, Py_ssize_t width, real* columns) noexcept nogil:
+    """Lanes past the last pixel are zero."""
+    if pixels < LANES:
+        clear(columns, width * LANES)
+    transpose(Matrix(x, width), Matrix(columns, LANES), pixels, width)
 
 
-cdef inline real largest(const real* x, Py_ssize_t count) noexcept nogil:
+cdef inline void store_columns(real* columns, Py_ssize_t pixels, Py_ssize_t width, real* y) noexcept nogil:
+    transpose(Matrix(columns, LANES), Matrix(y, width), width, pixels)
+
+
+cdef inline vec largest(const real* columns, Py_ssize_t width) noexcept nogil:
     cdef vec best = vsplat(-INFINITY)
     cdef Py_ssize_t c
-    for c from 0 <= c < count by LANES:
-        best = vmax(best, load_logits(x + c, count - c))
-    return vlargest(best)
+    for c in range(width):
+        best = vmax(best, vload(columns + c * LANES))
+    return best
 
 
-cdef inline real exponentiate(const real* x, real peak, Py_ssize_t count, real* powers) noexcept nogil:
-    """Writes whole vectors of exp(x - peak), and returns their sum."""
+cdef inline vec exponentiate(real* columns, Py_ssize_t width, vec peak) noexcept nogil:
+    """Replaces each x by exp(x - peak), and returns their sum."""
     cdef vec power, total = vzero()
     cdef Py_ssize_t c
-    for c from 0 <= c < count by LANES:
-        power = vexp(load_logits(x + c, count - c) - peak)
-        vstore(powers + c, power)
+    for c in range(width):
+        power = vexp(vload(columns + c * LANES) - peak)
+        vstore(columns + c * LANES, power)
         total += power
-    return vsum(total)
+    return total
 
 
-cdef inline real dot(const real* a, const real* b, Py_ssize_t count) noexcept nogil:
-    cdef vec total = vzero()
-    cdef Py_ssize_t c
-    for c from 0 <= c < count by LANES:
-        total += vload_part(a + c, count - c) * vload_part(b + c, count - c)
-    return vsum(total)
+cdef inline vec log_one_plus(vec x) noexcept nogil:
+    """Adds back what a small x loses in the sum."""
+    cdef vec rounded = x + vsplat(1)
+    return vlog(rounded) + (x - (rounded - vsplat(1))) / rounded
 
 
 cdef class Softmax(RowKernel):
-    """Scratch holds one row, in whole vectors."""
-
     cdef public real[::1] x, y
 
     cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
-        cdef Py_ssize_t row, c, width = self.width
-        cdef real* powers = <real*>scratch
-        cdef const real* x
-        cdef real total
-        for row in range(first, end):
-            x = &self.x[row * width]
-            total = exponentiate(x, largest(x, width), width, powers)
-            for c from 0 <= c < width by LANES:
-                vstore_part(&self.y[row * width + c], vload(powers + c) / vsplat(total), width - c)
+        cdef Py_ssize_t row, c, pixels, width = self.width
+        cdef real* columns = <real*>scratch
+        cdef vec total
+        for row from first <= row < end by LANES:
+            pixels = min(<Py_ssize_t>LANES, end - row)
+            load_columns(&self.x[row * width], pixels, width, columns)
+            total = exponentiate(columns, width, largest(columns, width))
+            for c in range(width):
+                vstore(columns + c * LANES, vload(columns + c * LANES) / total)
+            store_columns(columns, pixels, width, &self.y[row * width])
+
+
+cdef class LogSoftmax(RowKernel):
+    cdef public real[::1] x, y
+
+    cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
+        cdef Py_ssize_t row, c, pixels, width = self.width
+        cdef real* columns = <real*>scratch
+        cdef vec peak, below, others, ties, log_total
+        for row from first <= row < end by LANES:
+            pixels = min(<Py_ssize_t>LANES, end - row)
+            load_columns(&self.x[row * width], pixels, width, columns)
+            peak, others, ties = largest(columns, width), vzero(), vsplat(-1)
+            for c in range(width):  # the peak's own 1 is kept out of the sum, where it would swamp the rest
+                below = vload(columns + c * LANES) - peak
+                others += vselect(vequal(below, vzero()), vzero(), vexp(below))
+                ties += vselect(vequal(below, vzero()), vsplat(1), vzero())
+            log_total = log_one_plus(others + ties)
+            for c in range(width):
+                vstore(columns + c * LANES, vload(columns + c * LANES) - peak - log_total)
+            store_columns(columns, pixels, width, &self.y[row * width])
 
 
 cdef class SoftmaxGradient(RowKernel):
-    cdef public real[::1] shares, dy, y
+    """From the `output` of a softmax, or with `logarithm`, of a log-softmax."""
+
+    cdef public real[::1] output, dy, y
+    cdef public bint logarithm
 
     cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
         cdef Py_ssize_t row, c, width = self.width
-        cdef const real* shares
-        cdef const real* dy
-        cdef real mean
-        cdef vec dx
+        cdef vec total, output, dy
+        cdef real common
         for row in range(first, end):
-            shares, dy = &self.shares[row * width], &self.dy[row * width]
-            mean = dot(shares, dy, width)
+            total = vzero()
             for c from 0 <= c < width by LANES:
-                dx = vload_part(shares + c, width - c) * (vload_part(dy + c, width - c) - mean)
-                vstore_part(&self.y[row * width + c], dx, width - c)
+                dy = vload_part(&self.dy[row * width + c], width - c)
+                if not self.logarithm:
+                    dy *= vload_part(&self.output[row * width + c], width - c)
+                total += dy
+            common = vsum(total)
+            for c from 0 <= c < width by LANES:
+                output = vload_part(&self.output[row * width + c], width - c)
+                dy = vload_part(&self.dy[row * width + c], width - c)
+                if self.logarithm:
+                    vstore_part(&self.y[row * width + c], dy - vexp(output) * common, width - c)
+                else:
+                    vstore_part(&self.y[row * width + c], output * (dy - common), width - c)

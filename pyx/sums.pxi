@@ -2,6 +2,7 @@
 
 cdef enum:
     FLAT_CHUNK = 8192  # elements per task of a pass over a flat buffer
+    SUM_STRIP = 8  # rows that are summed in registers before they join the sums in memory
     SUM_CHANNELS = 64  # channels per task when partial sums are added up
 
 
@@ -58,8 +59,8 @@ cdef class ColumnSums(RowKernel):
         if self.b is not None:
             b = &self.b[0]
         clear(plain, 2 * padded)
-        for row from first <= row < end by 2 * STRIP:
-            rows = min(2 * STRIP, end - row)
+        for row from first <= row < end by SUM_STRIP:
+            rows = min(SUM_STRIP, end - row)
             for c from 0 <= c < width by LANES:
                 total = product = offset = vzero()
                 if b:

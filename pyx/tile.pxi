@@ -35,14 +35,16 @@ cdef inline void tile(
     cdef Py_ssize_t targets[TILE_ROWS]
     cdef Block block = Block(rows, vecs, &targets[0], p.channel, p.width - (vecs - 1) * LANES)
     cdef const real* b = p.b
-    cdef Py_ssize_t i, j, k, row, offset
+    cdef Py_ssize_t i, j, k, row, offset, later
 
     for i in range(rows):
         row = min(first + i, p.rows - 1)  # past the end, repeat the last row
         a_rows[i] = p.a + p.row_offsets[row]
         targets[i] = p.target_offsets[row]
+        later = p.target_offsets[min(row + 2 * rows, p.rows - 1)] + p.channel  # a shallow product waits on its stores
         for j in range(vecs):
             sums[i * vecs + j] = vzero()
+            prefetch(p.out.y + later + j * LANES)
 
     for k in range(p.depth):
         offset = p.depth_offsets[k]

@@ -58,7 +58,7 @@ def every_layer():
         *(tm.Upsample(2, mode="bilinear", inputs="coarse"), tm.Clip(-0.5, 0.5, name="smooth")),
         tm.Concat(inputs=["learned", "smooth"], name="joined"),
         tm.ConvSum([tm.Conv(5, 3, 2, 1, inputs="joined"), tm.Conv(5, 1, inputs="coarse")]),
-        *(tm.Sigmoid(), tm.Flatten(), tm.Linear(CLASSES, name="head"), tm.Softmax()),
+        *(tm.Sigmoid(), tm.LogSoftmax(), tm.Flatten(), tm.Linear(CLASSES, name="head"), tm.Softmax()),
     ]
 
 

@@ -102,6 +102,7 @@ CASES = [
         for size in (1, 2, 3, 4, 9)
     ),
     (tm.Normalize(1, 2, 3), IMAGE, lambda x: (x * 3 - 1) / 2),
+    (tm.LogSoftmax(), IMAGE, lambda x: x.log_softmax(1)),
     (tm.Softmax(), IMAGE, lambda x: x.softmax(1)),
     ([tm.GlobalAvgPool(name="a"), tm.Add(inputs=["a", "input"])], IMAGE, lambda x: x.mean((2, 3), keepdim=True) + x),
     ([tm.GlobalAvgPool(name="a"), tm.Mul(inputs=["a", "input"])], IMAGE, lambda x: x.mean((2, 3), keepdim=True) * x),

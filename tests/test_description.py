@@ -18,6 +18,7 @@ DESCRIPTIONS = [
     *(tm.CrossEntropy(255, [1, 2, 3], 0.1), tm.MSE(), tm.BinaryCrossEntropy([1, 2])),
     *(tm.SGD(0.1, 0.9, nesterov=True), tm.Adam(betas=[0.8, 0.9]), tm.AdamW(tm.Cosine(0.1), clip_norm=1)),
     *(tm.StepLR(0.1, 10), tm.Cosine(0.1, 100), tm.OneCycle(0.1)),
+    *(tm.Preprocess(0.9, interpolation="bicubic"), tm.Augment(shift=2)),
 ]
 
 

@@ -130,7 +130,7 @@ def _onnx_channels(path: Path) -> int:
         channels, *_ = Model(path).input_shape or (None,)
         if not channels:
             raise ValueError("its input has no fixed number of channels; use from_onnx(input_shape=...) in Python")
-    return channels
+    return int(channels)
 
 
 def _resized(graph: Graph, size: tuple[int, int] | None) -> tuple[int, ...]:

@@ -16,6 +16,7 @@ from .._shape import Array
 from .geometry import Geometry
 
 BLOCK_DEPTH = 512  # (source, tap) pairs per product, so that a panel of weights stays in L2
+DEPTHWISE_SPAN = 1024  # channels per task, at most
 BOX_POSITIONS = 400  # enough uses of each weight to pay for fetching it
 LEAST_BOX_POSITIONS = 48
 BOX_BYTES = 256 * 1024  # for a box's input, and again for a task's output
@@ -94,16 +95,39 @@ class Sweep:
     box_images: int = 1
 
     @classmethod
-    def of(cls, geometry: Geometry, adjoint: bool, build: Build, batch: int) -> "Sweep":
+    def for_convolving(cls, geometry: Geometry, adjoint: bool, build: Build, batch: int) -> "Sweep":
+        """With enough tasks, and otherwise as many panels per task as fit, since they share a box's input."""
+        sweep, groups = cls._largest(geometry, adjoint, build, batch), geometry.packed_groups
+        if geometry.depthwise:  # whole pixels, so that a task reads and writes memory in one stream
+            sweep = replace(sweep, span=even_share(sweep.panels, DEPTHWISE_SPAN // build.panel) * build.panel).fitted()
+        spans = ceil_div(sweep.targets, sweep.span)
+        while sweep.boxes * groups * spans < sweep.wanted_tasks and sweep.capacity >= 2 * LEAST_BOX_POSITIONS:
+            sweep = sweep.boxed(ceil_div(sweep.capacity, 2))
+        if geometry.depthwise:
+            return sweep
+        panel_bytes = sweep.capacity * sweep.phase_count * build.panel * build.dtype.itemsize
+        most = min(BOX_BYTES // panel_bytes, sweep.boxes * groups * sweep.panels // sweep.wanted_tasks)
+        return replace(sweep, span=even_share(sweep.panels, max(most, 1)) * build.panel)
+
+    @classmethod
+    def for_weight_gradient(cls, geometry: Geometry, build: Build, batch: int) -> tuple["Sweep", int]:
+        """Also returns into how many parts the boxes are split."""
+        sweep = cls._largest(geometry, False, build, batch)
+        tasks = geometry.packed_groups * ceil_div(sweep.sources, sweep.block) * sweep.panels
+        return sweep, ceil_div(sweep.boxes, ceil_div(sweep.boxes, ceil_div(sweep.wanted_tasks, tasks)))
+
+    @classmethod
+    def _largest(cls, geometry: Geometry, adjoint: bool, build: Build, batch: int) -> "Sweep":
         """The sweep with the largest boxes that fit the cache, and one panel per task."""
         sources, targets = (geometry.outputs, geometry.inputs) if adjoint else (geometry.inputs, geometry.outputs)
         sources, targets = sources // geometry.groups, targets // geometry.packed_groups
         blocks = ceil_div(sources, build.whole_vectors(ceil_div(BLOCK_DEPTH, geometry.taps)))
         block = min(sources, build.whole_vectors(ceil_div(sources, blocks)))
         rows, cols = Axis.of(geometry.rows, adjoint), Axis.of(geometry.cols, adjoint)
-        sweep = cls(geometry, adjoint, build, batch, rows, cols, sources, targets, block, build.panel).boxed(
-            BOX_POSITIONS
-        )
+        return cls(geometry, adjoint, build, batch, rows, cols, sources, targets, block, build.panel).fitted()
+
+    def fitted(self) -> "Sweep":
+        sweep = self.boxed(BOX_POSITIONS)
         while sweep.input_bytes > BOX_BYTES and sweep.capacity >= 2 * LEAST_BOX_POSITIONS:
             sweep = sweep.boxed(sweep.capacity // 2)
         return sweep
@@ -114,22 +138,6 @@ class Sweep:
         rows = even_share(self.rows.positions, most // cols)
         images = even_share(self.batch, most // (rows * cols))
         return replace(self, rows=replace(self.rows, box=rows), cols=replace(self.cols, box=cols), box_images=images)
-
-    def for_convolving(self) -> "Sweep":
-        """With enough tasks, and otherwise as many panels per task as fit, since they share a box's input."""
-        sweep, groups = self, self.geometry.packed_groups
-        while sweep.boxes * groups * self.panels < self.wanted_tasks and sweep.capacity >= 2 * LEAST_BOX_POSITIONS:
-            sweep = sweep.boxed(ceil_div(sweep.capacity, 2))
-        if self.geometry.depthwise:
-            return sweep
-        panel_bytes = sweep.capacity * self.phase_count * self.build.panel * self.build.dtype.itemsize
-        most = min(BOX_BYTES // panel_bytes, sweep.boxes * groups * self.panels // self.wanted_tasks)
-        return replace(sweep, span=even_share(self.panels, max(most, 1)) * self.build.panel)
-
-    def for_weight_gradient(self) -> tuple["Sweep", int]:
-        """Also returns into how many parts the boxes are split."""
-        tasks = self.geometry.packed_groups * ceil_div(self.sources, self.block) * self.panels
-        return self, ceil_div(self.boxes, ceil_div(self.boxes, ceil_div(self.wanted_tasks, tasks)))
 
     @property
     def wanted_tasks(self) -> int:
@@ -166,7 +174,10 @@ class Sweep:
 
     @property
     def box_channels(self) -> int:
-        return min(self.span, self.build.whole_vectors(self.targets)) if self.geometry.depthwise else self.block
+        """Per staged pixel. An odd number of cache lines spreads the pixels over all of the cache's sets."""
+        channels = min(self.span, self.build.whole_vectors(self.targets)) if self.geometry.depthwise else self.block
+        line = ALIGNMENT // self.build.dtype.itemsize
+        return channels + line * (channels % (2 * line) == 0 and not self.geometry.depthwise)
 
     @property
     def input_bytes(self) -> int:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from .. import _checks as checks
 from .._program import Map
-from .._site import Site
+from .._site import Operands, Site
 from .base import Layer
 
 if TYPE_CHECKING:
@@ -117,12 +117,27 @@ class Clip(_Curve):
             raise ValueError(f"low is {self.low}, which is above high, {self.high}")
 
 
-class Softmax(Layer):
-    """Turns the channels of each pixel into probabilities."""
+class _OverChannels(Layer, abstract=True):
+    _logarithm: ClassVar[bool]
 
     def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
-        y = site.compute("Softmax", x.shape, {"x": x}, overwrites=("x",), scratch_bytes=site.row_bytes(x.shape))
-        site.on_backward(
-            y, x, lambda dy: site.compute("SoftmaxGradient", x.shape, {"shares": y, "dy": dy}, overwrites=("dy",))
-        )
+        def derive(dy: Map) -> Map:
+            reads: Operands = {"output": y, "dy": dy}
+            return site.compute("SoftmaxGradient", x.shape, reads, overwrites=("dy",), logarithm=self._logarithm)
+
+        kernel = "LogSoftmax" if self._logarithm else "Softmax"
+        y = site.compute(kernel, x.shape, {"x": x}, overwrites=("x",), scratch_bytes=site.column_bytes(x.shape))
+        site.on_backward(y, x, derive)
         return y
+
+
+class Softmax(_OverChannels):
+    """Turns the channels of each pixel into probabilities."""
+
+    _logarithm = False
+
+
+class LogSoftmax(_OverChannels):
+    """The logarithm of `Softmax`. To `CrossEntropy` it makes no difference."""
+
+    _logarithm = True

@@ -44,6 +44,7 @@ class _Pool(Layer, abstract=True):
         "kernel_size": checks.sizes,
         "stride": checks.optional(checks.sizes),
         "padding": checks.paddings,
+        "dilation": checks.sizes,
         "ceil_mode": checks.flag,
     }
 
@@ -89,8 +90,6 @@ class MaxPool(_Pool):
 
     dilation: Sizes = 1
     ceil_mode: bool = False
-
-    _checks = {"dilation": checks.sizes}
 
     def _windows(self, x: Shape) -> Windows:
         return self._slide(x, 0, self.dilation, self.ceil_mode), self._slide(x, 1, self.dilation, self.ceil_mode)
@@ -142,12 +141,13 @@ class AvgPool(_Pool):
 
     ceil_mode: bool = False
     count_include_pad: bool = True
+    dilation: Sizes = 1
 
     _checks = {"count_include_pad": checks.flag}
 
     def _windows(self, x: Shape) -> Windows:
         def average(axis: int) -> Average:
-            window = self._slide(x, axis, 1, self.ceil_mode)
+            window = self._slide(x, axis, self.dilation, self.ceil_mode)
             before, after = x.margins(self.padding)[axis] if self.count_include_pad else (0, 0)
             return Average(**vars(window), first=-before, end=window.size + after)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._graph import Graph, Node, named
-from .._layers.activation import Softmax, _Clamp, _Curve
+from .._layers.activation import _Clamp, _Curve, _OverChannels
 from .._layers.base import INPUT, Layer
 from .._layers.conv import Conv
 from .._layers.dropout import Dropout
@@ -18,7 +18,7 @@ from .._layers.pool import MaxUnpool
 from .._shape import Array, Shape
 
 UNCHANGED_INPUT = "0"  # a layer, for a model whose output is its input
-_SAME_ON_A_PIXEL = (_Clamp, _Curve, Softmax, Dropout, Normalize, BatchNorm, Add, Mul, Concat)
+_SAME_ON_A_PIXEL = (_Clamp, _Curve, _OverChannels, Dropout, Normalize, BatchNorm, Add, Mul, Concat)
 
 
 @dataclass

@@ -109,6 +109,7 @@ def _max_pool(out: Writer, layer: MaxPool, x: str) -> None:
 def _avg_pool(out: Writer, layer: AvgPool, x: str) -> None:
     windows, attributes = _pool_attributes(layer, out.node.x)
     margins, pads = _far_margins(layer, out.node.x), attributes["pads"]
+    attributes["dilations"] = [window.dilation for window in windows]
     overhangs = np.maximum(np.subtract(pads[len(windows) :], margins), 0).tolist()
     if layer.count_include_pad and any(overhangs):  # the padding counts, and the overhang does not
         unpadded = [0] * len(windows) + overhangs
@@ -252,6 +253,7 @@ WRITERS: dict[type[Layer], Callable[..., object]] = {
     activation.ReLU6: lambda out, layer, x: _clip(out, x, 0, 6),
     activation.SiLU: lambda out, layer, x: out.step("Mul", x, out.step("Sigmoid", x)),
     activation.Sigmoid: _plain("Sigmoid"),
+    activation.LogSoftmax: _plain("LogSoftmax", axis=1),
     activation.Softmax: _plain("Softmax", axis=1),
     activation.Tanh: _plain("Tanh"),
 }

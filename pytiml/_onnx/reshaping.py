@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from .._layers.activation import Softmax
+from .._layers.activation import LogSoftmax, Softmax
 from .._layers.merge import Concat
 from .._layers.resize import Upsample
 from .._shape import Array
@@ -119,20 +120,20 @@ def _transpose(call: Call) -> Flow:
     return Transposed(dims, view, order, origin=call.title)
 
 
-def _softmax(call: Call) -> Flow:
+def _softmax(layer: Softmax | LogSoftmax, call: Call) -> Flow:
     x, dims, flattens = call.inputs[0], call.dims(), call.context.model.opset < 13
     axis = call.axis(call.attribute("axis", 1 if flattens else -1), len(dims))
     if isinstance(x, Transposed) and axis == len(dims) - 1:
         call.require_channel_axis(x.order[axis])
-        return replace(x, view=call.add(Softmax(), call.context.layer_of(x.view)))
+        return replace(x, view=call.add(layer, call.context.layer_of(x.view)))
     x = call.view()
     whole_image = math.prod(dims[axis:] if flattens else [dims[axis]]) == math.prod(dims[1:])
     if axis and whole_image and call.draft.shapes[x.layer].pixels == 1 and dims[0] == call.batch:
-        return call.pointwise(Softmax())
+        return call.pointwise(layer)
     call.require_channel_axis(axis)
     if flattens and math.prod(dims[2:]) > 1:
         raise UnsupportedError("before opset 13 it works over channels and pixels together")
-    return call.add(Softmax())
+    return call.add(layer)
 
 
 def _concat(call: Call) -> View:
@@ -165,6 +166,7 @@ OPERATORS: dict[str, Translator] = {
     "Shape": _shape,
     "Size": lambda call: np.array(math.prod(call.dims()), np.int64),
     "Slice": _slice,
-    "Softmax": _softmax,
+    "Softmax": partial(_softmax, Softmax()),
+    "LogSoftmax": partial(_softmax, LogSoftmax()),
     "Transpose": _transpose,
 }

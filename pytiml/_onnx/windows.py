@@ -128,10 +128,12 @@ def _max_pool(call: Call) -> tuple[Value, Value]:
 
 def _average_pool(call: Call) -> View:
     windows, ceil_mode = _pool_windows(call)
-    if windows.reaches != list(windows.kernel):
-        raise UnsupportedError(f"dilations={windows.dilations} is not supported")
     counts_pad = bool(call.attribute("count_include_pad", 0))
-    return call.add(AvgPool(**windows.sliding(), ceil_mode=ceil_mode, count_include_pad=counts_pad))
+    return call.add(
+        AvgPool(
+            **windows.sliding(), dilation=compact(windows.dilations), ceil_mode=ceil_mode, count_include_pad=counts_pad
+        )
+    )
 
 
 def _global_pool(call: Call) -> View:

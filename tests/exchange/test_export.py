@@ -18,6 +18,7 @@ IMAGE, SIGNAL, FLAT = (4, 7, 9), (4, 11), (6,)
 
 ON_ANY_INPUT = [
     *(tm.ReLU(), tm.ReLU6(), tm.LeakyReLU(0.3), tm.Sigmoid(), tm.Tanh(), tm.SiLU(), tm.HardSigmoid(), tm.HardSwish()),
+    tm.LogSoftmax(),
     *(tm.Softmax(), tm.Clip(-0.3, 0.7), tm.Clip(low=0.1), tm.Clip(high=0.1), tm.Dropout(0.3), tm.Dropout(1)),
     *(tm.Flatten(), tm.Linear(5), tm.Linear(5, bias=False), tm.BatchNorm(eps=0.1, momentum=0.3)),
     *(tm.Normalize(), tm.Normalize(mean=2, std=3, scale=-0.5)),
@@ -25,6 +26,7 @@ ON_ANY_INPUT = [
     *(kind(inputs=["input"] * 3) for kind in (tm.Add, tm.Mul, tm.Concat)),
 ]
 ON_MAPS = [
+    *(tm.AvgPool(2, 1, 1, dilation=2), tm.AvgPool(2, 3, ceil_mode=True, dilation=2)),
     *(
         kind(6, 3, stride, 1, dilation, 2, bias, caffe_mode)
         for kind in (tm.Conv, tm.ConvTranspose)

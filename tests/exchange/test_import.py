@@ -98,7 +98,7 @@ def test_one_error_lists_every_refused_node_and_no_other(path):
     body = """
         [first] a = Elu(x)  [second] d = Elu(a)  [fine] e = Conv(d, w)
         [cubic] f = Resize<mode="cubic">(e, "", double)
-        [dilated] h = AveragePool<kernel_shape=[2,2], dilations=[2,2]>(f)
+        [columns] h = MaxPool<kernel_shape=[2,2], auto_pad="SIDEWAYS">(f)
         [mixing] k = Concat<axis=0>(h, h)  [odd] l = Einsum<equation="nchw->nc">(k)  [head] o = MatMul(l, m)
         [scores] y = Softmax(o)
     """
@@ -107,7 +107,7 @@ def test_one_error_lists_every_refused_node_and_no_other(path):
     assert str(raised.value) == (
         f"{path}: cannot import 6 nodes: Elu at 'first', 'second': the operator is not supported; "
         "Resize at 'cubic': mode='cubic' is not supported; "
-        "AveragePool at 'dilated': dilations=(2, 2) is not supported; "
+        "MaxPool at 'columns': auto_pad='SIDEWAYS' is not supported; "
         "Concat at 'mixing': it works across the batch axis; Einsum at 'odd': the operator is not supported"
     )
 

@@ -31,7 +31,7 @@ EXCEPTIONS = {
         concat_[23]d_axis_0 concat_2d_axis_negative_2 concat_3d_axis_negative_3 flatten_axis[023]
         flatten_negative_axis[124] gemm_*transpose gemm_transposeA gemm_all_attributes gemm_default_matrix_bias
         reduce_*_default_axes_* reshape_reordered_all_dims reshape_one_dim reshape_negative_extended_dims
-        softmax_axis_0 squeeze unsqueeze_axis_0""",
+        *softmax_*axis_0 squeeze unsqueeze_axis_0""",
     "must have a batch axis": "concat_1d_* matmul_1d_* constant_pad_to_empty negative_pad_*",
     "pass input_shape=|cannot reshape": "gemm_linear_empty_features_* reduce_max_empty_set reshape_allowzero_*",
     "no layer gives that shape": """
@@ -40,13 +40,13 @@ EXCEPTIONS = {
     "Linear takes a row per image": "gemm_linear_rank* gemm_linear_empty_batch_* matmul_[34]d* matmul_bcast",
     "no layer reduces over channels": "reduce_*_keepdims_*",
     "not over channels": """
-        concat_3d_axis_2 concat_3d_axis_negative_1 softmax_axis_2 softmax_negative_axis softmax_default_axis""",
+        concat_3d_axis_2 concat_3d_axis_negative_1 *softmax_axis_2 *softmax_negative_axis *softmax_default_axis
+        logsoftmax_small_*_axis_-1""",
     "must be computed from the network's input": "concat_[23]d_axis_1 concat_2d_axis_negative_1 concat_3d_*_2",
     "differs from pixel to pixel": "???_bcast",
     "in training mode": "batchnorm_*_training_mode training_dropout training_dropout_default* training_dropout_mask",
     "only its first output|its indices are supported only|storage_order": "*dropout_*_mask* maxpool_with_argmax_*",
     "must be those of a MaxPool": "maxunpool_*",
-    "dilations=": "averagepool_*_dilations*",
     "'cubic'|'tf_crop_and_resize'|antialias=1": "resize_*_cubic* resize_tf_crop_* resize_*_antialias",
     "samples at places that Upsample does not": """
         resize_downsample_sizes_nearest resize_downsample_sizes_nearest_not_smaller resize_*_half_pixel_symmetric

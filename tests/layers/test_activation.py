@@ -10,7 +10,7 @@ CURVES = [
     *(tm.Sigmoid(), tm.Tanh(), tm.SiLU(), tm.HardSigmoid(), tm.HardSwish()),
 ]
 each_curve = pytest.mark.parametrize("layer", CURVES, ids=repr)
-each_activation = pytest.mark.parametrize("layer", [*CURVES, tm.Softmax()], ids=repr)
+each_activation = pytest.mark.parametrize("layer", [*CURVES, tm.Softmax(), tm.LogSoftmax()], ids=repr)
 
 
 @each_activation

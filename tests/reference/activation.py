@@ -50,6 +50,12 @@ def softmax(layer, site, x):
     return y, lambda dy: [y * (dy - (dy * y).sum(axis=1, keepdims=True))]
 
 
+def logarithm_of_softmax(layer, site, x):
+    y = log_softmax(x)
+    site.sum_length = x.shape[1]
+    return y, lambda dy: [dy - np.exp(y) * dy.sum(axis=1, keepdims=True)]
+
+
 def dropout(layer, site, x):
     """The mask is given, since no reference could guess it."""
     gain = 1
@@ -59,4 +65,4 @@ def dropout(layer, site, x):
 
 
 CURVES = (tm.ReLU, tm.ReLU6, tm.LeakyReLU, tm.Clip, tm.Sigmoid, tm.Tanh, tm.SiLU, tm.HardSigmoid, tm.HardSwish)
-LAYERS = dict.fromkeys(CURVES, curve) | {tm.Softmax: softmax, tm.Dropout: dropout}
+LAYERS = dict.fromkeys(CURVES, curve) | {tm.Softmax: softmax, tm.LogSoftmax: logarithm_of_softmax, tm.Dropout: dropout}

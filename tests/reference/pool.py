@@ -61,7 +61,7 @@ def global_avg_pool(layer, site, x):
 
 def window_axes(layer, x):
     n = x.ndim - 2
-    settings = (layer.kernel_size, layer.stride or layer.kernel_size, getattr(layer, "dilation", 1))
+    settings = (layer.kernel_size, layer.stride or layer.kernel_size, layer.dilation)
     axes = []
     for size, (before, after), kernel, stride, dilation in zip(
         x.shape[2:], margins(layer.padding, n), *(per_axis(each, n) for each in settings), strict=True
