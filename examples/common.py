@@ -11,10 +11,11 @@ SAMPLE = Path(__file__).with_name("fashion-sample")
 CLASSES = ["T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"]
 
 
-def arguments(description: str, epochs: int, picture: str) -> argparse.Namespace:
+def arguments(description: str, picture: str, **counts: int) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, default=SAMPLE, help="a folder of Fashion-MNIST's IDX files")
-    parser.add_argument("--epochs", type=int, default=epochs)
+    for name, count in counts.items():
+        parser.add_argument(f"--{name}", type=int, default=count, help="default: %(default)s")
     parser.add_argument("--picture", type=Path, default=picture, help="default: %(default)s")
     return parser.parse_args()
 

@@ -29,7 +29,7 @@ def decibels(error: float) -> float:
 
 
 def main() -> None:
-    args = common.arguments(__doc__, epochs=30, picture="denoising.png")
+    args = common.arguments(__doc__, "denoising.png", epochs=30)
     rows = common.picture_rows(10, "input", "truth", "result")
     training, test = common.splits(args.data)
     noisy, clean = add_noise(test.x, test.x, np.random.default_rng(0))

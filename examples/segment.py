@@ -7,7 +7,7 @@ import pytiml as tm
 
 CLASSES = ["background", *common.CLASSES]
 SCENE, ITEM, ITEMS_PER_SCENE = 64, 28, 3
-TRAINING_SCENES, TEST_SCENES, EPOCHS, BATCH = 10_000, 1000, 4, 16
+TRAINING_SCENES, TEST_SCENES, EPOCHS, BATCH = 10_000, 1000, 3, 16
 
 
 def compose(items: tm.datasets.Arrays, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -45,19 +45,19 @@ def build(seed: int = 0) -> tm.CNN:
         tm.ConvTranspose(len(CLASSES), 4, stride=2, padding=1),
     ]
     return tm.CNN(
-        layers, (1, SCENE, SCENE), max_batch=BATCH, optimizer=tm.AdamW(tm.OneCycle(6e-3)), classes=CLASSES, seed=seed
+        layers, (1, SCENE, SCENE), max_batch=BATCH, optimizer=tm.AdamW(tm.OneCycle(1e-2)), classes=CLASSES, seed=seed
     )
 
 
 def main() -> None:
-    args = common.arguments(__doc__, EPOCHS, "segmentation.png")
+    args = common.arguments(__doc__, "segmentation.png", epochs=EPOCHS, scenes=TRAINING_SCENES)
     rows = common.picture_rows(8, "input", "truth", "result")
     training, test = common.splits(args.data)
     scenes, masks = compose(test, TEST_SCENES, seed=1)
     net = build()
     tm.fit(
         net,
-        compose(training, TRAINING_SCENES, seed=0),
+        compose(training, args.scenes, seed=0),
         args.epochs,
         validation=(scenes, masks),
         on_epoch=common.show_epoch,
