@@ -2,10 +2,14 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from cython.parallel cimport parallel, prange, threadid
+from cython.parallel cimport parallel, prange
 from libc.stdint cimport uint8_t, uint64_t
 
 from simd cimport *
+
+
+cdef extern from * nogil:
+    Py_ssize_t fetch_and_add "__sync_fetch_and_add"(Py_ssize_t* counter, Py_ssize_t amount)
 
 
 cdef struct Pass:
@@ -91,6 +95,12 @@ cdef class RowKernel(Kernel):
         pass
 
 
+cdef struct Share:
+    # How many of a worker's tasks have been taken. Operations use the two counts in turn.
+    Py_ssize_t taken[2]
+    uint8_t apart[112]  # from the next worker's cache lines
+
+
 @cython.final
 cdef class Program:
     """A list of operations, each with one kernel per layer copy. The copies run side by side."""
@@ -99,6 +109,7 @@ cdef class Program:
     cdef void** kernels  # [operation][copy], borrowed from `owners`
     cdef Py_ssize_t length, copies
     cdef uint8_t[:, ::1] scratch  # a row per worker
+    cdef Share* shares
 
     def __init__(self, list operations, uint8_t[:, ::1] scratch):
         cdef Kernel kernel
@@ -108,7 +119,8 @@ cdef class Program:
         self.copies = len(operations[0]) if operations else 0
         self.scratch = scratch
         self.kernels = <void**>PyMem_Malloc(len(self.owners) * sizeof(void*))
-        if self.kernels == NULL:
+        self.shares = <Share*>PyMem_Malloc(scratch.shape[0] * sizeof(Share))
+        if self.kernels == NULL or self.shares == NULL:
             raise MemoryError
         for i, kernel in enumerate(self.owners):
             self.kernels[i] = <void*>kernel
@@ -117,23 +129,41 @@ cdef class Program:
 
     def __dealloc__(self):
         PyMem_Free(self.kernels)
+        PyMem_Free(self.shares)
 
     def run(self, int threads):
         self.run_range(0, self.length, threads)
 
     cpdef run_range(self, Py_ssize_t first, Py_ssize_t end, int threads):
         """Runs the operations from `first` up to `end`, in one parallel region and without the GIL."""
-        cdef Py_ssize_t op, task, tasks
-        cdef uint64_t mode
+        cdef Py_ssize_t worker, op = 0
+        cdef uint64_t mode = 0
         threads = min(threads, self.scratch.shape[0]) if self.worth_threads(first, end) else 1
+        for worker in range(threads):
+            self.shares[worker].taken[first % 2] = 0
         with nogil, parallel(num_threads=threads):
             mode = float_mode()
             set_float_mode(mode | FLUSH_DENORMALS)
             for op in range(first, end):
-                tasks = self.count_tasks(op)
-                for task in prange(tasks, schedule="dynamic"):
-                    self.run_task(op, task, &self.scratch[threadid(), 0])
+                for worker in prange(threads, schedule="static"):
+                    self.work(op, worker, threads)
             set_float_mode(mode)
+
+    cdef void work(self, Py_ssize_t op, Py_ssize_t worker, Py_ssize_t workers) noexcept nogil:
+        """Runs the worker's own share of the tasks, and then helps the others with theirs.
+
+        A share is the same images, or the same layer copy, from one operation to the next, so a
+        worker mostly reads what is in its own cache.
+        """
+        cdef Py_ssize_t turn, owner, task, tasks = self.count_tasks(op)
+        self.shares[worker].taken[(op + 1) % 2] = 0
+        for turn in range(workers):
+            owner = (worker + turn) % workers
+            while True:
+                task = ceil_div(owner * tasks, workers) + fetch_and_add(&self.shares[owner].taken[op % 2], 1)
+                if task >= ceil_div((owner + 1) * tasks, workers):
+                    break
+                self.run_task(op, task, &self.scratch[worker, 0])
 
     cdef bint worth_threads(self, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
         cdef Py_ssize_t op

@@ -37,7 +37,7 @@ class Twin(nn.Module):
                 y = x + maps[sources[1]]
             elif isinstance(layer, tm.MaxUnpool):
                 indices, size = pools[layer.pool]
-                y = nn.functional.max_unpool2d(x, indices, 2, output_size=size)
+                y = torch.ops.aten.max_unpool2d(x, indices, list(size))  # the functional form cannot be traced
             else:
                 y = part(x.flatten(1) if isinstance(layer, tm.Linear) else x)
             if isinstance(y, tuple):
