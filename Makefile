@@ -1,8 +1,8 @@
 # Each target sets up what it needs in .venv. It takes Python 3.11 or later and a C compiler.
 
 PYTHON ?= python3
-BIN := $(CURDIR)/.venv/bin
-export PATH := $(BIN):$(PATH)
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 SOURCES := meson.build meson.options $(wildcard pyx/*) $(shell find pytiml -name '*.py' -o -name '*.pyi')
 # Without build isolation, so that only what changed is compiled again.

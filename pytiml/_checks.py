@@ -64,7 +64,7 @@ def flag(value: Any) -> bool:
 def text(value: Any) -> str:
     if not isinstance(value, str):
         raise TypeError("text")
-    if not value or not value.isprintable():
+    if not value or not value.replace("\N{NO-BREAK SPACE}", " ").isprintable():
         raise ValueError("printable text that is not empty")
     return str(value)
 

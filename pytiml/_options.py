@@ -38,6 +38,10 @@ class Level(IntEnum):
         return self in (Level.TRAIN_INSPECT, Level.INFER_INSPECT)
 
 
+# Overrides whatever a checkpoint says about training.
+FOR_INFERENCE: dict[str, Any] = {"optimizer": None, "level": Level.INFER, "levels": {}, "copies": 1}
+
+
 def _level(value: Any) -> Level:
     if isinstance(value, str) and value.upper() in Level.__members__:
         return Level[value.upper()]

@@ -69,11 +69,11 @@ def fit(
         if checkpoint is not None and ranks.rank == 0:
             check_writable(checkpoint)
         batches = Batches("data", data, net)
+        net._name_classes(data.classes if isinstance(data, Dataset) else None)  # validation goes by these
         held_out = None if validation is None else Batches("validation", validation, net)
 
         ranks.start(engine, (len(batches), batch_size or engine.options.batch, epochs))
         run = _begin(engine, int(epochs), len(batches), batch_size and int(batch_size), bool(shuffle), ranks.size)
-        net._name_classes(data.classes if isinstance(data, Dataset) else None)
         _Loop(net, run, ranks, batches, held_out, augment, on_epoch, checkpoint, signals).finish()
     return [dict(figures) for figures in run.history]
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 from . import _checks
 from ._data import sources as _sources
+from ._data.dataset import SPLITS as _SPLITS
 from ._data.dataset import Arrays, Dataset
 from ._errors import FormatError
 
@@ -17,7 +18,7 @@ def load(path: str | os.PathLike[str], split: Literal["train", "validation", "te
 
     The first three are read into `Arrays`. Pictures stay on disk until they are needed.
     """
-    _checks.checked("split", split, _checks.one_of(*_sources.SPLIT_FOLDERS))
+    _checks.checked("split", split, _checks.one_of(*_SPLITS))
     present = _sources.splits(Path(path))
     if split not in present:
         raise FormatError(f"{path}: it has no {split} split, only {' and '.join(present)}")

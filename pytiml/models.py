@@ -11,11 +11,10 @@ Their own head is kept if it has as many classes as are asked for.
 import os
 from typing import Any
 
-from . import _checks
-from ._graph import Graph
-from ._network import CNN, assemble
-from ._zoo.architectures import ARCHITECTURES, HEAD
-from ._zoo.pretrained import Pretrained
+from . import _checks, _graph, _network
+from ._network import CNN
+from ._zoo import architectures as _architectures
+from ._zoo import pretrained as _pretrained
 
 __all__ = ["lenet", "mobilenet_v2", "resnet18", "resnet50", "segnet"]
 
@@ -48,7 +47,7 @@ def mobilenet_v2(weights: _Weights = None, **options: Any) -> CNN:
 
 
 def _build(name: str, weights: _Weights, options: dict[str, Any]) -> CNN:
-    architecture, classes = ARCHITECTURES[name], options.get("classes")
+    architecture, classes = _architectures.ARCHITECTURES[name], options.get("classes")
     count = None
     if hasattr(classes, "__len__"):
         count = len(_checks.checked("classes", classes, _checks.several(_checks.text)))
@@ -57,11 +56,16 @@ def _build(name: str, weights: _Weights, options: dict[str, Any]) -> CNN:
 
     if weights is None:
         input_shape = options.pop("input_shape", None) or architecture.input_shape
-        return assemble(Graph(architecture.layers(count or architecture.classes), input_shape), None, {}, options)
-    pretrained = Pretrained(_checks.checked("weights", weights, _checks.path))
+        return _network.assemble(
+            _graph.Graph(architecture.layers(count or architecture.classes), input_shape), None, {}, options
+        )
+    pretrained = _pretrained.Pretrained(_checks.checked("weights", weights, _checks.path))
     graph = pretrained.graph(name)
-    if count not in (None, graph.shapes[HEAD].channels):
-        options["replace"] = {HEAD: architecture.layers(count or 1)[-1], **(options.get("replace") or {})}
-    keeps_names = HEAD not in (options.get("replace") or {}) and "classes" not in options
+    if count not in (None, graph.shapes[_architectures.HEAD].channels):
+        options["replace"] = {
+            _architectures.HEAD: architecture.layers(count or 1)[-1],
+            **(options.get("replace") or {}),
+        }
+    keeps_names = _architectures.HEAD not in (options.get("replace") or {}) and "classes" not in options
     defaults = pretrained.defaults(keeps_names) if architecture.hub_weights else {}
-    return assemble(graph, pretrained.param, defaults, options)
+    return _network.assemble(graph, pretrained.param, defaults, options)

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from .._builds import build_info
 from . import convert, evaluate, info, predict, profile, state, train
@@ -22,8 +23,13 @@ COMMANDS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(FAILED, f"pytiml: error: {message} (see {self.prog} --help)\n")
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser("pytiml", description="Train, run and inspect CNNs on the CPU.")
+    parser = _Parser("pytiml", description="Train, run and inspect CNNs on the CPU.")
     parser.add_argument("--version", action="version", version="pytiml {version} ({isa})".format(**build_info()))
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, module in COMMANDS.items():

@@ -1,13 +1,15 @@
 """Write a model as pytiml's own file, or as ONNX."""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from .._atomic import check_writable
 from .._data.folders import read_names
 from .._onnx import to_onnx
 from .._preprocess import Preprocess
 from . import sources
+from .shared import check_outputs, check_replaceable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,11 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    check_writable(args.output)
-    options = {"classes": read_names(args.classes)} if args.classes else {}
-    net = sources.for_inference(
-        args, 1, **options, **({} if args.crop is None else {"preprocess": Preprocess(args.crop)})
-    )
+    check_outputs([args.output], [args.classes])
+    check_replaceable(args.output)
+    source = sources.open_source(args)
+    options: dict[str, Any] = {"classes": read_names(args.classes)} if args.classes else {}
+    if args.crop is not None:
+        options["preprocess"] = replace(source.options.get("preprocess", Preprocess()), crop=args.crop)
+    net = sources.for_inference(args, 1, source, **options)
     if args.output.suffix.lower() == ".onnx":
         to_onnx(net, args.output)
     else:

@@ -7,10 +7,8 @@ from .._options import Options
 from .._plan import Layout
 from .._reports import summary
 from . import sources
-from .shared import count, given
+from .shared import count, given, spell_classes
 from .train import DEFAULT_OPTIONS
-
-MOST_CLASSES = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,8 +28,7 @@ def run(args: argparse.Namespace) -> int:
     if source.step is not None:
         print(f"checkpoint at step {source.step:,}")
     if parsed.classes:
-        more = f" | and {len(parsed.classes) - MOST_CLASSES:,} more" if len(parsed.classes) > MOST_CLASSES else ""
-        print(f"classes: {' | '.join(parsed.classes[:MOST_CLASSES])}{more}")
+        print(f"classes: {spell_classes(parsed.classes)}")
     if parsed.preprocess:
         print(f"pictures: {parsed.preprocess!r}")
     purpose = f"training with {parsed.optimizer!r}" if parsed.optimizer else "inference"

@@ -17,6 +17,7 @@ from . import sources
 from .shared import FAILED, count, print_error, print_json
 
 UNSEEN = 255  # in a mask, where the crop left the picture out
+MARK = ("Software", "pytiml")  # in a mask's PNG text, to tell it from one that was drawn for training
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -79,6 +80,10 @@ def _check_masks(net: CNN, found: dict[Path, Path], folder: Path) -> None:
         target = (folder / name).resolve()
         if target in taken:
             raise ValueError(f"the mask of {path} would overwrite {taken[target]}")
+        if target.exists():
+            with pictures.opened(target) as existing:
+                if existing.info.get(MARK[0]) != MARK[1]:
+                    raise ValueError(f"the mask of {path} would overwrite {folder / name}, which pytiml did not write")
         taken[target] = f"the mask of {path}"
 
 
@@ -130,6 +135,8 @@ def _write_mask(net: CNN, picture: Path, labels: Array, target: Path) -> Path:
     colours[UNSEEN] = 255
     mask.putpalette(colours.astype(np.uint8).tobytes())
     target.parent.mkdir(parents=True, exist_ok=True)
+    text = pictures.pillow("PngImagePlugin").PngInfo()
+    text.add_text(*MARK)
     with replacing(target) as file:
-        mask.save(file, "PNG")
+        mask.save(file, "PNG", pnginfo=text)
     return target

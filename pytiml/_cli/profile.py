@@ -4,7 +4,7 @@ import argparse
 
 import numpy as np
 
-from .._options import Level
+from .._options import FOR_INFERENCE, Level
 from . import sources
 from .shared import count
 
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options = sources.FOR_INFERENCE | {"level": Level.TRAIN if args.train else Level.INFER}
+    options = FOR_INFERENCE | {"level": Level.TRAIN if args.train else Level.INFER}
     net = sources.open_source(args).build(**options, max_batch=args.batch_size, threads=args.threads)
     x = np.random.default_rng(0).random((args.batch_size, *net.input_shape), np.float32)
     target_shape = net._options.loss._target_shapes(net._engine.output_shapes[0])[0]

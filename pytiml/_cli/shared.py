@@ -4,8 +4,11 @@ import argparse
 import json
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
+
+from .._atomic import check_writable
 
 FAILED = 2  # as for a usage error; 1 is left to mean "they differ"
 
@@ -18,6 +21,37 @@ def count(text: str) -> int:
 
 def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def is_safetensors(path: Path) -> bool:
+    """Such a file starts with a 64-bit length, whose upper half no text has."""
+    with path.open("rb") as file:
+        return file.read(8)[4:] == bytes(4) or path.suffix == ".safetensors"
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] = ()) -> None:
+    """Before any work, so that its results have somewhere to go, and replace nothing that it reads."""
+    read = {path.resolve() for path in inputs if path}
+    written: set[Path] = set()
+    for path in filter(None, outputs):
+        target = check_writable(path)
+        if target in read | written:
+            raise ValueError(
+                f"{path} is being read, so it cannot be written"
+                if target in read
+                else f"{path} is named for two outputs, which need a file each"
+            )
+        written.add(target)
+
+
+def check_replaceable(path: Path) -> None:
+    """A slip of the hand must not turn a description or a data set into a model."""
+    if path.is_file() and path.stat().st_size and path.suffix.lower() != ".onnx" and not is_safetensors(path):
+        raise ValueError(f"{path} exists and is not a model, so it is not replaced by one")
+
+
+def spell_classes(names: Sequence[str], most: int = 20) -> str:
+    return " | ".join(names[:most]) + (f" | and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def spell_figures(figures: Mapping[str, Any]) -> str:

@@ -15,17 +15,16 @@ from .._graph import Graph
 from .._layers.norm import Normalize
 from .._network import CNN, assemble, load
 from .._onnx import from_onnx
-from .._options import Level
+from .._options import FOR_INFERENCE
 from .._preprocess import Preprocess
 from .._recipe import read_recipe
 from .._zoo.architectures import ARCHITECTURES
-from .._zoo.pretrained import Pretrained, is_hub_name
-from .shared import count, given
+from .._zoo.pretrained import IMAGENET_CLASSES, Pretrained, is_hub_name
+from .shared import count, given, is_safetensors
 
 HELP = (
     f"a saved model, an ONNX file, ResNet weights or their hub name, a TOML file, or one of {', '.join(ARCHITECTURES)}"
 )
-FOR_INFERENCE: dict[str, Any] = {"optimizer": None, "level": Level.INFER, "levels": {}, "copies": 1}
 
 
 @dataclass
@@ -52,6 +51,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def open_source(args: argparse.Namespace) -> Source:
     name, path = args.model, Path(args.model)
+    if max((*(args.mean or ()), *(args.std or ()), 0)) > 1:
+        raise ValueError("--mean and --std are on a scale of 0 to 1: divide them by 255")
     normalize = Normalize(args.mean or 0, args.std or 1, 1 / 255) if args.mean or args.std else None
     if path.suffix.lower() == ".onnx":
         source = _imported(path, normalize, args.size)
@@ -60,9 +61,11 @@ def open_source(args: argparse.Namespace) -> Source:
     elif name in ARCHITECTURES and not path.is_file():
         weights = ARCHITECTURES[name].hub_weights
         source = _pretrained(weights) if weights else _untrained(name, args.size)
+    elif path.suffix.lower() in (".pt", ".pth", ".h5", ".keras", ".tflite"):
+        raise ValueError(f"{path}: pytiml does not read {path.suffix} files; export the model to ONNX")
     elif is_hub_name(name) or path.is_dir():
         source = _pretrained(name)
-    elif _is_safetensors(path):
+    elif is_safetensors(path):
         source = saved(path) if _has_graph(path) else _pretrained(name)
     else:
         source = _described(path, args.size)
@@ -72,8 +75,8 @@ def open_source(args: argparse.Namespace) -> Source:
     return source
 
 
-def for_inference(args: argparse.Namespace, batch: int, **options: Any) -> CNN:
-    source = open_source(args)
+def for_inference(args: argparse.Namespace, batch: int, source: Source | None = None, **options: Any) -> CNN:
+    source = source or open_source(args)
     if not source.trained:
         raise ValueError(f"{args.model} has no trained parameters; `pytiml train` makes a model from it")
     return source.build(**FOR_INFERENCE, **options, max_batch=batch, threads=getattr(args, "threads", None))
@@ -83,7 +86,9 @@ def saved(path: Path) -> Source:
     with SavedNetwork(path) as file:
         settings = {"epochs": file.run.epochs, "shuffle": file.run.shuffle} if file.run else {}
         step = file.progress.step if file.progress else None
-        return Source(file.graph, given(**file.options.as_dict()), partial(load, path), settings=settings, step=step)
+        general = len(file.options.classes or ()) == IMAGENET_CLASSES  # as `convert` saves a pretrained one
+        options = given(**file.options.as_dict())
+        return Source(file.graph, options, partial(load, path), general=general, settings=settings, step=step)
 
 
 def _described(path: Path, size: tuple[int, int] | None) -> Source:
@@ -119,6 +124,8 @@ def _pretrained(name: str) -> Source:
 def _imported(path: Path, normalize: Normalize | None, size: tuple[int, int] | None) -> Source:
     build = partial(from_onnx, path, normalize=normalize)
     net = build(input_shape=size and (_onnx_channels(path), *size))
+    if normalize and isinstance(net.layers[1], Normalize):
+        raise ValueError(f"{path} normalises its input itself, so it takes no --mean and --std")
     return Source(net._engine.graph, given(**net._options.as_dict()), build, general=True)
 
 
@@ -137,12 +144,6 @@ def _resized(graph: Graph, size: tuple[int, int] | None) -> tuple[int, ...]:
     if size and graph.input.axes != 2:
         raise ValueError(f"--size is for images, but the model takes {graph.input}")
     return (graph.input.channels, *size) if size else graph.input.public
-
-
-def _is_safetensors(path: Path) -> bool:
-    """Such a file starts with a 64-bit length, whose upper half no text has."""
-    with path.open("rb") as file:
-        return file.read(8)[4:] == bytes(4) or path.suffix == ".safetensors"
 
 
 def _has_graph(path: Path) -> bool:

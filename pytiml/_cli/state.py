@@ -4,12 +4,11 @@ import argparse
 from pathlib import Path
 
 from .. import _checks
-from .._atomic import check_writable
 from .._dumps.compare import Comparison
 from .._dumps.dump import Dump, is_dump, read_sample
 from .._dumps.plot import plot
 from .._tables import table
-from .shared import print_json
+from .shared import check_outputs, print_json
 
 DIFFERENT, NOTHING_TO_COMPARE = 1, 2
 
@@ -35,9 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     rtol, atol = (_checks.checked(f"--{name}", getattr(args, name), _checks.non_negative) for name in ("rtol", "atol"))
     paths = [args.file, args.diff] if args.diff else [args.file]
-    for output in filter(None, (args.npz, args.plot)):
-        if check_writable(output) in [path.resolve() for path in paths]:
-            raise ValueError(f"{output} is being read, so it cannot be written")
+    check_outputs((args.npz, args.plot), (*paths, args.input))
     dumps = {path: Dump.read(path) for path in paths if is_dump(path)}
     if args.input and len(dumps) == len(set(paths)):
         raise ValueError("--input needs a model to run it through; a dump holds only results")
@@ -47,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     dump, *others = (dumps.get(path) or Dump.of_file(path, sample) for path in paths)
 
     if args.layer:
-        dump = dump.only(args.layer)
+        dump, others = dump.only(args.layer), [other.only(args.layer, strict=False) for other in others]
     if args.npz:
         dump.write(args.npz)
     if args.plot:
@@ -57,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     comparison = Comparison(dump, others[0], rtol, atol)
     print_json(comparison.figures()) if args.json else print(comparison)
-    return DIFFERENT if comparison.differences else 0 if comparison.compared else NOTHING_TO_COMPARE
+    return NOTHING_TO_COMPARE if not comparison.compared else DIFFERENT if comparison.differences else 0
 
 
 def _report(dump: Dump) -> str:

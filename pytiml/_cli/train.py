@@ -6,24 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from .. import datasets
-from .._atomic import check_writable
 from .._builds import default_threads
 from .._data.augment import Augment
 from .._data.dataset import Dataset, Pictures
 from .._data.sources import splits
 from .._errors import about, import_extra
 from .._figures import check_plot
-from .._graph import Node
-from .._layers.conv import Conv, ConvTranspose
-from .._layers.linear import Linear
+from .._files import SavedNetwork
 from .._network import CNN
 from .._optimizers import AdamW, Optimizer
 from .._options import Level
 from .._ranks import Alone, Ranks
 from .._schedules import OneCycle, Schedule
 from .._training import fit
-from . import curves, sources
-from .shared import count, given, spell_figures
+from . import curves, heads, sources
+from .shared import check_outputs, check_replaceable, count, given, spell_classes, spell_figures
 from .sources import Source
 
 DEFAULT_EPOCHS = 3
@@ -75,8 +72,11 @@ def run(args: argparse.Namespace) -> int:
         resumed = args.resume and checkpoint.exists()
         source = sources.saved(checkpoint) if resumed else sources.open_source(args)
         training, validation = _read_data(args, seed=given(seed=args.seed).get("seed", source.options.get("seed", 0)))
-        head = {} if resumed else _head_for(training, source)
+        heads.note_black_and_white(training, validation)
+        head = {} if resumed else heads.options_for(training, source)
         net = _build(source, args, head)
+        if resumed:
+            _check_same_run(net, training, args)
         net._engine.resumes &= args.resume
         with about(args.data):
             training, validation = training.prepared_for(net), validation and validation.prepared_for(net)
@@ -90,6 +90,8 @@ def run(args: argparse.Namespace) -> int:
         )
     for name in head.get("replace", ()):
         say(f"{name} is a new head for {net[name].shape[0]} classes")
+    if training.classes:
+        say(f"classes: {spell_classes(training.classes)}")
     held_out = f" and validating on {len(validation):,}" if validation else ""
     say(
         f"training on {len(training):,} images{held_out}, "
@@ -122,14 +124,29 @@ def _join_mpi(args: argparse.Namespace) -> Any:
 
 
 def _check_outputs(args: argparse.Namespace, checkpoint: Path) -> None:
-    """Before training, so that its result has somewhere to go."""
-    targets = [check_writable(path) for path in (args.output, checkpoint, args.plot) if path]
-    if len(set(targets)) < len(targets):
-        raise ValueError("the model, the checkpoint and the plot need a file each")
+    check_outputs((args.output, checkpoint, args.plot), [args.data])
+    check_replaceable(args.output)
+    check_replaceable(checkpoint)
+    if checkpoint.exists() and not args.resume:
+        with SavedNetwork(checkpoint) as saved:
+            if saved.run and len(saved.run.history) < saved.run.epochs:
+                raise ValueError(f"{checkpoint} holds an unfinished run: add --resume to go on with it, or delete it")
     if args.output.suffix.lower() == ".onnx":
         raise ValueError(f"{args.output}: train writes safetensors; `pytiml convert` makes ONNX of that")
     if args.plot:
         check_plot(args.plot)
+
+
+def _check_same_run(net: CNN, training: Dataset, args: argparse.Namespace) -> None:
+    """Whether the checkpoint that `net` came from fits the command line, as far as that is cheap to tell."""
+    run = net._engine.run
+    if run and run.samples != len(training):
+        raise ValueError(f"the checkpoint's run has {run.samples:,} images, but {args.data} gives {len(training):,}")
+    if Path(args.model).suffix.lower() == ".toml":
+        source = sources.open_source(args)
+        described, _ = source.graph.varied(None, heads.options_for(training, source).get("replace"))
+        if described.layers != net.layers:
+            raise ValueError(f"the checkpoint holds another network than {args.model}; delete it to start afresh")
 
 
 def _read_data(args: argparse.Namespace, seed: int) -> tuple[Dataset, Dataset | None]:
@@ -144,37 +161,16 @@ def _read_data(args: argparse.Namespace, seed: int) -> tuple[Dataset, Dataset | 
         return training.split(share, seed) if share else (training, None)
 
 
-def _head(source: Source) -> Node:
-    """The last layer that has weights."""
-    for node in reversed(source.graph.nodes.values()):
-        if isinstance(node.layer, Linear | Conv | ConvTranspose):
-            return node
-    raise ValueError("the model has no Linear or convolution to be its head")
-
-
-def _head_for(data: Dataset, source: Source) -> dict[str, Any]:
-    """The options that give the model the data's classes."""
-    names, own_names = data.classes, source.options.get("classes")
-    if names and (source.general or isinstance(data, Pictures)):
-        if own_names and sorted(own_names) == sorted(names):
-            return {}
-        wanted, other_task = len(names), bool(own_names)
-    elif source.general and data._has_labels:
-        wanted, other_task, names = int(data._y.max()) + 1, False, None
-    else:
-        return {}
-    head = _head(source)
-    if head.shape.channels == wanted and not other_task:
-        return given(classes=names)
-    size: dict[str, Any] = {"features" if isinstance(head.layer, Linear) else "channels": wanted}
-    return {"classes": names, "replace": {head.name: replace(head.layer, **size)}}
-
-
 def _build(source: Source, args: argparse.Namespace, head: dict[str, Any]) -> CNN:
     options = DEFAULT_OPTIONS | ({"optimizer": FINE_TUNING} if source.trained else {})
     if args.freeze or args.unfreeze:
+        if not source.trained:
+            raise ValueError(f"{args.model} is untrained, so freezing it would keep random layers")
         options |= {} if args.unfreeze else {"optimizer": HEAD_ALONE}
-        head = head | {"level": Level.INFER, "levels": dict.fromkeys((_head(source).name, *args.unfreeze), Level.TRAIN)}
+        head = head | {
+            "level": Level.INFER,
+            "levels": dict.fromkeys((heads.find(source).name, *args.unfreeze), Level.TRAIN),
+        }
     options |= {name: source.options[name] for name in DEFAULT_OPTIONS if name in source.options}
     options |= given(max_batch=args.batch_size, seed=args.seed, threads=args.threads, copies=args.copies)
     if args.lr is not None:

@@ -1,5 +1,6 @@
 """The data sets that `datasets.load` gives."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import copy
 from pathlib import Path
@@ -16,8 +17,15 @@ from . import pictures
 if TYPE_CHECKING:
     from .._network import CNN
 
+# The words that the names of files, folders and arrays use for each split.
+SPLITS = {
+    "train": ("train", "training"),
+    "validation": ("val", "valid", "validation"),
+    "test": ("test", "t10k", "testing"),
+}
 
-class Dataset:
+
+class Dataset(ABC):
     """Pairs of an image, as (C, H, W), and its label or mask. `classes` names the labels, if the data does."""
 
     __module__ = "pytiml.datasets"
@@ -31,15 +39,15 @@ class Dataset:
     def __len__(self) -> int:
         return len(self._x)
 
-    def __getitem__(self, index: int) -> tuple[Array, Any]:
-        raise NotImplementedError
+    @abstractmethod
+    def __getitem__(self, index: int) -> tuple[Array, Any]: ...
 
     def __repr__(self) -> str:
         return f"<{len(self):,} images" + (f" of {len(self.classes)} classes>" if self.classes else ">")
 
+    @abstractmethod
     def prepared_for(self, net: "CNN") -> "Dataset":
         """The same data with the network's size, channels and class numbers. `fit` and `evaluate` call this."""
-        raise NotImplementedError
 
     def split(self, share: float, seed: int = 0) -> tuple[Self, Self]:
         """Holds out that share of each class, at random. Returns the rest, and what was held out."""
@@ -55,6 +63,24 @@ class Dataset:
     @property
     def _has_labels(self) -> bool:
         return self._y.ndim == 1 and self._y.dtype.kind in "iu"
+
+    def _renumbered(self, net: "CNN") -> Self:
+        """A copy whose labels follow the order of the network's class names, if both have names."""
+        renumbered = copy(self)
+        if self._has_labels and self.classes and net.classes:
+            for name in self.classes:
+                if name not in net.classes:
+                    raise ValueError(f"the model has no such class: {unknown('class', name, net.classes)}")
+            named = (self._y >= 0) & (self._y < len(self.classes))  # the loss judges the others
+            renumbered._y = self._y.astype(np.int64)
+            renumbered._y[named] = np.array([net.classes.index(name) for name in self.classes])[self._y[named]]
+            renumbered.classes = net.classes
+        return renumbered
+
+    def _label_values(self) -> set[float]:
+        """Empty unless the targets are class numbers."""
+        values = set(np.unique(self._y).tolist())
+        return values if all(value % 1 == 0 for value in values) else set()
 
     def _subset(self, indices: Array) -> Self:
         part = copy(self)
@@ -81,11 +107,9 @@ class Arrays(Dataset):
     def prepared_for(self, net: "CNN") -> Dataset:
         shape = self._x.shape[1:]
         if [size for size in shape if size > 1] == [size for size in net.input_shape if size > 1]:
-            return Arrays(self._x.reshape(len(self), *net.input_shape), self._y, self.classes)
+            return Arrays(self._x.reshape(len(self), *net.input_shape), self._y, self.classes)._renumbered(net)
         if net.preprocess and len(shape) == 3 and self._has_labels:
-            resized = Pictures(self._x, self._y).prepared_for(net)
-            resized.classes = self.classes
-            return resized
+            return Pictures(self._x, self._y, self.classes).prepared_for(net)
         raise ValueError(f"its images have the shape {shape}, but the model takes {net.input_shape}")
 
 
@@ -93,6 +117,7 @@ class Pictures(Dataset):
     """Pictures that are decoded as they are asked for. Until `prepared_for`, they are RGB, at their own sizes."""
 
     _framing: pictures.Framing | None = None
+    _black_and_white = False  # whether 255 in a mask stands for class 1
     _scores: Shape
     _per_class: bool  # whether masks are labels, not a yes or no
 
@@ -101,7 +126,7 @@ class Pictures(Dataset):
         if self._framing:
             image = self._framing.pixels(source if isinstance(source, Path) else source.transpose(1, 2, 0))
         else:
-            image = pictures.planes(pictures.as_shown(pictures.read(source), "RGB"))
+            image = pictures.planes(pictures.read(source, mode="RGB"))
         return image, self._mask(source, target) if isinstance(target, Path) else target
 
     def _mask(self, picture: Path, path: Path) -> Array:
@@ -111,22 +136,20 @@ class Pictures(Dataset):
         if not self._framing:
             return np.array(mask)
         labels = self._framing.labels(mask, self._scores)
-        return labels if self._per_class else (labels > 0)[None]
+        return (labels > 0)[None] if not self._per_class else labels > 0 if self._black_and_white else labels
 
     def prepared_for(self, net: "CNN") -> Dataset:
-        prepared = copy(self)
+        prepared = self._renumbered(net)
         prepared._framing, prepared._scores = net._framing(), net._engine.output_shapes[0]
         prepared._per_class = isinstance(net._options.loss, CrossEntropy)
         if not self._has_labels and prepared._scores.axes != 2:
             raise ValueError(f"it has masks, but the model gives {prepared._scores}, which has no pixels")
-        if self._has_labels and self._x.dtype == object and self.classes and net.classes:
-            # By name, since the order of folders is the alphabet's.
-            for name in self.classes:
-                if name not in net.classes:
-                    raise ValueError(f"the model has no such class: {unknown('class', name, net.classes)}")
-            prepared._y = np.array([net.classes.index(name) for name in self.classes])[self._y]
-            prepared.classes = net.classes
         return prepared
+
+    def _label_values(self) -> set[float]:
+        if self._has_labels:
+            return super()._label_values()
+        return {value for path in self._y for value in np.unique(pictures.read_mask(path)).tolist()}
 
     def _name(self, index: int) -> str | None:
         """The file that a bad target came from."""

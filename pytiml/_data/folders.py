@@ -18,7 +18,8 @@ SUFFIXES = {
     *(".ppm", ".pgm", ".pbm", ".heic", ".heif"),
 }
 SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
-MASK_FOLDERS = ("masks", "labels", "annotations")
+IMAGE_FOLDERS = ("images", "image", "imgs", "img")
+MASK_FOLDERS = ("masks", "mask", "labels", "annotations")
 
 
 def _is_users(name: str) -> bool:
@@ -35,7 +36,8 @@ def subfolders(folder: Path) -> dict[str, Path]:
     for path in folder.iterdir():
         if _is_users(path.name) and path.is_dir() and found.setdefault(_as_text(path.name), path) != path:
             raise FormatError(f"{folder} has two folders named {path.name!r}, with the accents spelled in two ways")
-    return dict(sorted(found.items()))
+    numbered = all(name.isdecimal() for name in found)  # then folder 10 is class 10, and not class 2
+    return dict(sorted(found.items(), key=lambda item: (numbered and int(item[0]), item[0])))
 
 
 def subfolder(folder: Path, names: Iterable[str]) -> Path | None:
@@ -50,9 +52,12 @@ def pictures_in(folder: Path) -> list[Path]:
     def fail(error: OSError) -> None:
         raise error
 
-    found = []
-    for parent, folders, files in os.walk(folder, onerror=fail):
-        folders[:] = filter(_is_users, folders)
+    found, visited = [], set()
+    for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
+        visited.add(Path(parent).resolve())
+        folders[:] = [
+            name for name in sorted(folders) if _is_users(name) and Path(parent, name).resolve() not in visited
+        ]
         found += [Path(parent, name) for name in files if _is_users(name) and Path(name).suffix.lower() in SUFFIXES]
     return sorted(found, key=lambda path: _as_text(str(path)))
 

@@ -11,10 +11,9 @@ import numpy as np
 
 from .._errors import FormatError, about
 from .._shape import Array
-from .dataset import Arrays
+from .dataset import SPLITS, Arrays
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-SPLIT_WORDS = {"train": "train|training", "validation": "val|valid|validation", "test": "t10k|test|testing"}
 READ_BYTES = 1 << 20
 
 
@@ -35,7 +34,7 @@ def read_split(folder: Path, split: str) -> Arrays:
 
 
 def _candidates(folder: Path, split: str, part: str) -> list[Path]:
-    pattern = rf"(?!\.)(.*[-_. ])?({SPLIT_WORDS[split]})[-_. ]{part}[-_. ]idx\d*([-_.][a-z]+)??(\.gz)?"
+    pattern = rf"(?!\.)(.*[-_. ])?({'|'.join(SPLITS[split])})[-_. ]{part}[-_. ]idx\d*([-_.][a-z]+)??(\.gz)?"
     return sorted(
         path for path in folder.iterdir() if re.fullmatch(pattern, path.name, re.IGNORECASE) and path.is_file()
     )
@@ -44,7 +43,7 @@ def _candidates(folder: Path, split: str, part: str) -> list[Path]:
 def _find(folder: Path, split: str, part: str) -> Path:
     found = _candidates(folder, split, part)
     if not found:
-        example = f"{SPLIT_WORDS[split].partition('|')[0]}-{part}-idx{3 if part == 'images' else 1}-ubyte"
+        example = f"{split}-{part}-idx{3 if part == 'images' else 1}-ubyte"
         raise FormatError(f"{folder}: found no {split} {part}; expected a file named like {example} or {example}.gz")
     # An archive may lie beside what was unpacked from it, and unpackers spell the name in two ways.
     if len({re.sub(r"\W|_|gz$", "", path.name.lower()) for path in found}) > 1:

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from .._errors import FormatError
-from .dataset import Arrays
+from .dataset import SPLITS, Arrays
 
 PAIRS = (("x", "y"), ("images", "labels"), ("images", "masks"))
-SPLIT_WORDS = {"train": ("train",), "validation": ("val", "valid", "validation"), "test": ("test",)}
 COLOUR_COUNTS = (1, 3, 4)
 
 
@@ -37,7 +36,7 @@ def opened(path: Path, what: str) -> Iterator[Any]:
 def _keys(path: Path, split: str) -> tuple[str, str] | None:
     with opened(path, "an .npz archive") as archive:
         present = {key.lower(): key for key in archive.files}
-    forms = [form for word in SPLIT_WORDS[split] for form in ("{}_" + word, word + "_{}")] + ["{}"] * (split == "train")
+    forms = [form for word in SPLITS[split] for form in ("{}_" + word, word + "_{}")] + ["{}"] * (split == "train")
     pairs = ((form.format(x), form.format(y)) for form in forms for x, y in PAIRS)
     return next(((present[x], present[y]) for x, y in pairs if x in present and y in present), None)
 
@@ -54,7 +53,13 @@ def read_split(path: Path, split: str) -> Arrays:
                 f"expected x_{split} and y_{split}, or images and labels; found {', '.join(archive.files)}"
             )
         x, y = (archive[key] for key in keys)
-        classes = [str(name) for name in archive["classes"]] if "classes" in archive else None
+        classes = (
+            [name.decode() if isinstance(name, bytes) else str(name) for name in archive["classes"]]
+            if "classes" in archive
+            else None
+        )
+        if not x.size:
+            raise ValueError(f"{keys[0]} is empty")
         if x.ndim == 3:
             x = x[:, None]
         elif x.ndim == 4 and x.shape[3] in COLOUR_COUNTS and x.shape[1] not in COLOUR_COUNTS:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,11 @@ from .._preprocess import Box, Preprocess
 from .._shape import Array, Shape
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+TURNS: dict[object, str] = dict(
+    enumerate(
+        ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"), 2
+    )
+)  # by EXIF orientation
 DRAFT_MARGIN = 2  # a JPEG is decoded at no less than twice the size needed, so that the result hardly changes
 
 
@@ -45,15 +51,11 @@ class Framing:
 
     def pixels(self, source: Any, bgr: bool = False) -> Array:
         """The input, as bytes of (C, H, W), for a path, a Pillow image or a frame."""
+        mode = MODES[self.input.channels]
         if isinstance(source, str | os.PathLike):
-            image = read(Path(source), math.ceil(DRAFT_MARGIN * max(self.size) / self.preprocess.crop))
+            image = read(Path(source), math.ceil(DRAFT_MARGIN * max(self.size) / self.preprocess.crop), mode)
         else:
-            image = (
-                pillow("ImageOps").exif_transpose(source)
-                if isinstance(source, pillow().Image)
-                else from_frame(source, bgr)
-            )
-        image = as_shown(image, MODES[self.input.channels])
+            image = as_shown(_upright(source) if isinstance(source, pillow().Image) else from_frame(source, bgr), mode)
         resampling = pillow().Resampling[self.preprocess.interpolation.upper()]
         return planes(image.resize(self.size, resampling, self.box(image.size)))
 
@@ -71,30 +73,47 @@ def opened(path: Path) -> Iterator[Any]:
             yield module.open(file)
         except module.UnidentifiedImageError:
             raise FormatError(f"{path}: damaged, or in a picture format that Pillow cannot read") from None
-        except (OSError, SyntaxError, ValueError, EOFError, module.DecompressionBombError) as error:
-            raise FormatError(f"{path}: a damaged picture: {error}") from None
+        except (OSError, SyntaxError, ValueError, EOFError, struct.error, module.DecompressionBombError) as error:
+            raise FormatError(f"{path}: cannot read this picture: {error}") from None
 
 
-def read(path: Path, least_side: int | None = None) -> Any:
+def read(path: Path, least_side: int | None = None, mode: str | None = None) -> Any:
     """The picture, upright. A large JPEG is decoded at a half, a quarter or an eighth, down to `least_side`."""
     with opened(path) as image:
         if least_side:
             image.draft(None, (least_side, least_side))
-        return pillow("ImageOps").exif_transpose(image)
+        if mode and image.format == "TIFF" and image.mode == "I":
+            raise ValueError("its pixels are signed or of 32 bits, so their range is unknown")
+        image.load()
+        return as_shown(_upright(image), mode) if mode else _upright(image)
 
 
 def upright_size(path: Path) -> tuple[int, int]:
     """The width and height of what `read` gives at full size."""
     with opened(path) as image:
         width, height = image.size
-        turned = image.getexif().get(pillow("ExifTags").Base.Orientation) in (5, 6, 7, 8)
-    return (height, width) if turned else (width, height)
+        return (height, width) if _orientation(image) in (5, 6, 7, 8) else (width, height)
+
+
+def _orientation(image: Any) -> object:
+    """Pillow turns a TIFF itself."""
+    return None if image.format == "TIFF" else image.getexif().get(pillow("ExifTags").Base.Orientation)
+
+
+def _upright(image: Any) -> Any:
+    """Pillow's `exif_transpose` also rewrites the other tags, and fails on odd ones."""
+    turn = TURNS.get(_orientation(image))
+    return image.transpose(pillow().Transpose[turn]) if turn else image
 
 
 def read_mask(path: Path) -> Any:
     """A picture of one band whose values are class numbers. For one with a palette, those are its indices."""
     mask = read(path)
     values = np.array(mask)
+    if mask.format in ("JPEG", "MPO"):
+        raise FormatError(f"{path}: JPEG changes the values of a mask; save it as PNG")
+    if mask.mode in ("LA", "PA", "RGBA") and np.ptp(values[..., -1]) and not np.ptp(values[..., :-1]):
+        raise FormatError(f"{path}: this mask is in the alpha channel; save that as a grey picture")
     if mask.mode in ("LA", "PA") or (mask.mode in ("RGB", "RGBA") and (values[..., :3] == values[..., :1]).all()):
         values = values[..., 0]
     if values.ndim != 2 or values.dtype.kind == "f":
@@ -114,6 +133,8 @@ def from_frame(frame: Any, bgr: bool) -> Any:
     elif values.dtype != np.uint8:
         if not 0 <= values.min() <= values.max() <= 255:
             raise ValueError(f"image has values from {values.min()} to {values.max()}, expected pixels from 0 to 255")
+        if values.dtype.kind == "f" and values.max() <= 1 and (values % 1).any():
+            raise ValueError("image has values from 0 to 1, expected pixels from 0 to 255: multiply it by 255")
         values = np.rint(values).astype(np.uint8)
     if bgr and values.shape[2] > 1:
         values = values[..., [2, 1, 0, 3][: values.shape[2]]]
@@ -122,6 +143,8 @@ def from_frame(frame: Any, bgr: bool) -> Any:
 
 def as_shown(image: Any, mode: str) -> Any:
     """The picture as a viewer shows it: 16 bits are scaled, and what is transparent is on white."""
+    if image.mode == "F":
+        raise ValueError("its pixels are floating-point, so their range is unknown")
     if image.mode.startswith("I"):
         image = pillow().fromarray(_to_bytes(np.array(image)))
     if image.has_transparency_data and mode != "RGBA":

@@ -12,6 +12,7 @@ from .dump import Dump, of_layer
 OUTPUT = "(output)"
 CAUSES = {
     "input": "The inputs differ, so look at what prepares them.",
+    "layer": "The layer itself differs, so these are not the same model.",
     "parameter": "Its parameters differ, so these are not the same model.",
     "output": "The layers agree at the inspect level, so the cause is in a layer that was not compared, or in fusion.",
 }
@@ -21,7 +22,7 @@ CAUSES = {
 class Difference:
     layer: str
     buffer: str
-    role: str  # "input", "parameter", "state" or "output"
+    role: str  # "input", "layer", "parameter", "state" or "output"
     how: str
     max_abs_difference: float | None = None
 
@@ -34,11 +35,14 @@ class Comparison:
         self.unmatched: list[str] = []  # what only one of the two has
 
         common = [name for name in ours.layers if name in theirs.layers]
-        self.unmatched += [name for name in ours.layers if name not in theirs.layers]
         if ours.input is not None and theirs.input is not None and common:
             self._compare("input", "values", "input", ours.input, theirs.input)
-        for layer in common:
-            self._compare_layer(layer)
+        for layer in ours.layers | theirs.layers:
+            one, other = (dump.layers.get(layer, {}).get("description", "nothing") for dump in (ours, theirs))
+            if one != other:
+                self.differences.append(Difference(layer, "description", "layer", f"{one} and {other}"))
+            if layer in common:
+                self._compare_layer(layer)
         for i, pair in enumerate(zip(ours.outputs, theirs.outputs, strict=False) if common else ()):
             self._compare(OUTPUT, f"output{i or ''}", "output", *pair)
         self.compared = {role: count for role, count in self.compared.items() if count}
@@ -104,6 +108,9 @@ class Comparison:
         if first.role in CAUSES:
             lines.append(CAUSES[first.role])
         elif self.ours.isa != self.theirs.isa and "input" in self.compared:
-            lines.append(f"Everything before it agrees. {self.ours.isa} and {self.theirs.isa} round differently.")
+            lines.append(
+                f"Everything before it agrees. {self.ours.isa} and {self.theirs.isa} round differently, "
+                "which explains a gap in the last digits only."
+            )
         rows = [(each.layer, each.buffer, each.how) for each in self.differences]
         return "\n".join([*lines, "", table(("layer", "buffer", "difference"), rows)])

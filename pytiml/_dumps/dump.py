@@ -14,9 +14,10 @@ from .._atomic import replacing
 from .._builds import build_info
 from .._data import folders, npz, sources
 from .._data.dataset import Arrays
+from .._data.pictures import MODES
 from .._errors import FormatError, about, unknown
 from .._network import CNN, load
-from .._options import Level
+from .._options import FOR_INFERENCE, Level
 from .._shape import Array
 
 DUMP_VERSION = 1
@@ -31,7 +32,7 @@ class Dump:
     isa: str
     version: str
     step: int
-    layers: dict[str, dict[str, str]]  # the kind and level of each
+    layers: dict[str, dict[str, str]]  # the kind, description and level of each
     checksums: dict[str, str]  # of the parameters
     buffers: dict[str, Array]
     params: dict[str, Array]  # an .npz has only their checksums
@@ -43,13 +44,20 @@ class Dump:
         """The state that the file holds, or with a `sample`, the state after predicting that."""
         if sample is None:
             return cls._of_network(load(path), path, None, [])
-        net = load(path, max_batch=1, optimizer=None, level=Level.INFER, levels={}, copies=1)
+        net = load(path, max_batch=1, **FOR_INFERENCE)
         if isinstance(sample, Path):
             sample = net.prepare(sample)
         elif (
             sample.size and sample.shape == net.input_shape[-sample.ndim :] and sample.size == np.prod(net.input_shape)
         ):
             sample = sample.reshape(1, *net.input_shape)
+        elif (
+            sample.dtype == np.uint8
+            and sample.ndim == 3
+            and sample.shape[1:] != net.input_shape
+            and sample.shape[2] in MODES
+        ):
+            sample = net.prepare(sample)  # a camera's frame
         with about("the input"):
             outputs = net.predict(sample)
             inspected = net.copy(share_params=True, level=Level.INFER_INSPECT, max_batch=len(sample))
@@ -66,7 +74,7 @@ class Dump:
             version=build_info()["version"],
             step=net.step,
             layers={
-                name: {"kind": type(layer).__name__, "level": built[name].level.name}
+                name: {"kind": type(layer).__name__, "description": repr(layer), "level": built[name].level.name}
                 for name, layer in zip(built, net.layers, strict=True)
             },
             checksums={key: hashlib.sha256(values.data).hexdigest() for key, values in params.items()},
@@ -98,8 +106,8 @@ class Dump:
         with replacing(path) as file:
             np.savez_compressed(file, **arrays)
 
-    def only(self, globs: Sequence[str]) -> "Dump":
-        for glob in globs:
+    def only(self, globs: Sequence[str], strict: bool = True) -> "Dump":
+        for glob in globs if strict else ():
             if glob not in self.layers and not any(fnmatchcase(name, glob) for name in self.layers):
                 raise ValueError(unknown("layer or glob", glob, self.layers))
         layers = {
@@ -150,7 +158,7 @@ def is_dump(path: Path) -> bool:
 
 
 def read_sample(path: Path) -> Array | Path:
-    """An .npy array, the input that a dump recorded, the first image of a data set, or a picture to be prepared."""
+    """An .npy array, the input that a dump recorded, the first image of a folder, or a picture to be prepared."""
     if path.is_dir():
         present = sources.splits(path)
         data = present.get("test", next(iter(present.values())))()

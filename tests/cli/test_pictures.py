@@ -97,6 +97,17 @@ def test_masks_are_written_at_the_size_of_their_pictures(pytiml):
         assert found.mode == "P"
         np.testing.assert_array_equal(found, expected)
     assert "would overwrite the picture" in pytiml("predict net scenes/images --masks scenes/images").err
+    assert "which pytiml did not write" in pytiml("predict net scenes/images --masks scenes/masks").err
+    assert pytiml("predict net scenes/images --masks found").status == 0
+
+
+@pytest.mark.parametrize(("greys", "classes", "ignored"), [((0, 255), 2, -100), ((0, 2, 255), 3, 255)])
+def test_the_values_in_the_masks_decide_the_head(pytiml, greys, classes, ignored):
+    for path in write_masked(Path("scenes")).glob("masks/*"):
+        save(path, np.resize(np.array(greys, "u1"), (24, 36)))
+    assert pytiml("train segnet scenes -o net --size 16 --epochs 1").status == 0
+    net = tm.load("net")
+    assert (net["head"].shape[0], net._options.loss.ignore_index) == (classes, ignored)
 
 
 def test_a_bad_picture_does_not_keep_the_others_from_their_results(pytiml):

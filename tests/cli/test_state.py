@@ -174,3 +174,15 @@ def test_the_script_is_the_same_command(pytiml):
     script = Path(__file__).parents[2] / "tools/dump_state.py"
     printed = subprocess.run([sys.executable, script, "checkpoint"], capture_output=True, text=True, check=True).stdout
     assert printed == pytiml("state checkpoint").out
+
+
+@pytest.mark.parametrize(
+    ("layers", "first"), [([LAYERS[0], tm.Tanh(name="relu1"), *LAYERS[2:]], "relu1"), ([*LAYERS, tm.ReLU()], "relu2")]
+)
+def test_other_layers_are_a_difference(pytiml, net, layers, first):
+    other = tm.CNN(layers, net.input_shape)
+    other.set_params(net.get_params())
+    other.save("other")
+    result = pytiml("state model --diff other")
+    assert result.status == 1
+    assert f"First difference: {first}, in description" in result.out

@@ -101,6 +101,7 @@ def test_an_interrupted_run_resumes_to_the_same_bits(pytiml, number, status):
     assert "Traceback" not in errors
     assert not Path("net.safetensors").exists()
 
+    assert "holds an unfinished run" in pytiml(TRAIN).err
     assert "resuming at step" in pytiml(f"{TRAIN} --resume").out
     pytiml(line.replace("net.safetensors", "whole.safetensors"))
     np.testing.assert_equal(params("net.safetensors"), params("whole.safetensors"))
@@ -115,6 +116,8 @@ def test_an_interrupted_run_resumes_to_the_same_bits(pytiml, number, status):
         ("train net.toml data -o absent/x", "absent/x: its folder does not exist"),
         ("train net.toml data -o data", "data: not a regular file"),
         ("train net.toml data -o x --checkpoint x", "need a file each"),
+        ("train net.toml data -o net.toml", "is not a model, so it is not replaced"),
+        ("train net.toml data -o x --freeze", "is untrained"),
         ("train net.toml data -o x --lr -1", "--lr: .*at least 0"),
         ("train typo.toml data -o x", "typo.toml: layer 2: Conv: unknown key 'chanels'"),
         ("train large.toml data -o x", r"data: its images have the shape \(1, 6, 6\), but the model takes \(1, 7, 7\)"),
@@ -132,6 +135,13 @@ def test_an_error_is_one_line_and_writes_nothing(pytiml, line, message):
     assert result.status == 2
     assert re.fullmatch(f"pytiml: error: .*{message}.*\n", result.err)
     assert set(Path().rglob("*")) == before
+
+
+def test_a_resume_of_another_network_or_other_data_is_refused(pytiml):
+    pytiml(TRAIN)
+    assert "has 61 images" in pytiml(f"{TRAIN} --resume --validation 0.5").err
+    Path("net.toml").write_text(RECIPE.replace("channels = 3", "channels = 4"))
+    assert "holds another network" in pytiml(f"{TRAIN} --resume").err
 
 
 def run_on_two_ranks(line):

@@ -87,3 +87,9 @@ def test_a_split_is_seeded_and_keeps_the_share_of_each_class():
     assert held.x.tolist() == data.split(0.2, seed=1)[1].x.tolist() != data.split(0.2, seed=2)[1].x.tolist()
     with pytest.raises(ValueError, match="leaves one part empty"):
         data.split(0.001)
+
+
+def test_labels_follow_the_names_of_the_networks_classes():
+    data = tm.datasets.Arrays(X[:3], np.array([0, 1, -100]), ["dog", "cat"])
+    net = tm.CNN([tm.Linear(2)], X.shape[1:], classes=["cat", "dog"])
+    assert data.prepared_for(net).y.tolist() == [1, 0, -100]

@@ -151,3 +151,43 @@ def test_a_bad_mask_is_reported_by_its_path(tmp_path, mask, message):
     path.unlink() if mask is None else save(path, mask)
     with pytest.raises(ValueError, match=message):
         tm.evaluate(segmenter(), tm.datasets.load(tmp_path))
+
+
+def test_usual_layouts_give_the_right_classes(tmp_path):
+    write_classes(tmp_path / "kaggle/train", 1)
+    save(tmp_path / "kaggle/test/unlabelled.png", noisy("red", 0))
+    for split in ("training_set", "test_set"):
+        write_classes(tmp_path / "sets" / split, 1)
+    for number in (10, 2, 1):
+        save(tmp_path / f"digits/{number}/a.png", noisy("red", 0))
+    assert tm.datasets.load(tmp_path / "kaggle").classes == tm.datasets.load(tmp_path / "sets").classes == list(COLOURS)
+    assert tm.datasets.load(tmp_path / "digits").classes == ["1", "2", "10"]
+
+
+@pytest.mark.parametrize("parts", [("train", "extra"), ("monday", "tuesday")])
+def test_folders_that_could_be_splits_or_classes_are_refused(tmp_path, parts):
+    for part in parts:
+        write_classes(tmp_path / part, 1)
+    with pytest.raises(tm.FormatError, match="splits"):
+        tm.datasets.load(tmp_path)
+
+
+def test_linked_folders_are_followed_once(tmp_path):
+    write_classes(tmp_path / "data", 1)
+    save(tmp_path / "more/a.png", noisy("red", 0))
+    (tmp_path / "data/red/more").symlink_to(tmp_path / "more")
+    (tmp_path / "data/red/loop").symlink_to(tmp_path / "data/red")
+    assert [y for _, y in tm.datasets.load(tmp_path / "data")] == [0, 1, 2, 2]
+
+
+def test_validation_that_lacks_a_class_goes_by_the_names_of_training(tmp_path):
+    data, held_out = write_classes(tmp_path / "a"), write_classes(tmp_path / "b", 2, ["red"])
+    history = tm.fit(classifier(), tm.datasets.load(data), 2, validation=tm.datasets.load(held_out))
+    assert history[-1]["val_accuracy"] == 1
+
+
+def test_a_jpeg_mask_is_refused(tmp_path):
+    (write_masked(tmp_path) / "masks/3.png").unlink()
+    save(tmp_path / "masks/3.jpg", np.zeros((24, 36), "u1"))
+    with pytest.raises(tm.FormatError, match=r"3\.jpg: JPEG changes"):
+        tm.datasets.load(tmp_path)[3]

@@ -130,3 +130,17 @@ def test_a_damaged_picture_is_reported_by_its_path(tmp_path, name, share):
 def test_what_is_no_picture_is_refused(net, frame, message):
     with pytest.raises(ValueError, match=message):
         net.prepare(frame)
+
+
+def test_a_turned_tiff_is_turned_once(tmp_path):
+    path = save(tmp_path / "scan.tif", np.ascontiguousarray(np.rot90(UPRIGHT)), tiffinfo={0x0112: 6})
+    np.testing.assert_array_equal(seen(path), UPRIGHT)
+    assert pictures.upright_size(path) == (48, 32)
+
+
+def test_pixels_of_an_unknown_range_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="multiply it by 255"):
+        seen(UPRIGHT / 255)
+    for dtype in ("f4", "i4"):
+        with pytest.raises(tm.FormatError, match=r"wide\.tif: .*range is unknown"):
+            seen(save(tmp_path / "wide.tif", UPRIGHT[..., 0].astype(dtype)))
