@@ -10,7 +10,7 @@ from . import _builds, _memory
 from ._params import ParamBlock
 from ._plan import Layout
 from ._program import Buffer, Kind, Op, Port, Program
-from ._shape import Array
+from ._shape import Array, ceil_div
 
 PASSES = ("forward", "backward")
 
@@ -34,7 +34,7 @@ class Arena:
         # How many rows of each layer's owned maps are from the last pass: [pass][copy][layer].
         self.filled = np.zeros((len(PASSES), layout.plan.copies, len(layout.graph.nodes)), np.int64)
         self.refreshed_version = -1  # of the parameters that the tables were derived from
-        self.open_forward: OpenForward | None = None
+        self.open_forwards: dict[int, OpenForward] = {}  # by layer copy
         self.copies_lent = False  # whether the user can run the layer copies one by one
         for buffer in layout.owned:
             if buffer.fill:
@@ -62,7 +62,7 @@ class Team:
 
     def split(self, batch: int) -> list[slice]:
         """Each copy's share of a batch. They differ by one image at most, and may be empty."""
-        bounds = [-(-batch * i // len(self.copies)) for i in range(len(self.copies) + 1)]
+        bounds = [ceil_div(batch * i, len(self.copies)) for i in range(len(self.copies) + 1)]
         return [slice(first, end) for first, end in pairwise(bounds)]
 
     def set_batch(self, batch: int, first_sample: int = 0) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from . import _cpu
+from ._shape import ceil_div
 
 MAX_THREADS = 1024
 
@@ -26,7 +27,7 @@ class Build:
     panel: int  # values across the widest register tile
 
     def whole_vectors(self, count: int) -> int:
-        return -(-count // self.lanes) * self.lanes
+        return ceil_div(count, self.lanes) * self.lanes
 
 
 def _choose_isa() -> str:

@@ -59,6 +59,8 @@ D = TypeVar("D", bound=Description)
 def to_table(value: Any) -> Any:
     """The value as JSON holds it. A description becomes a table with its `type` and every field."""
     if isinstance(value, Description):
+        if _KINDS.get(type(value).__name__) is not type(value):
+            raise TypeError(f"{value!r} is not one of pytiml's own kinds, so no file with it could be loaded")
         return {"type": type(value).__name__} | {
             each.name: to_table(getattr(value, each.name)) for each in fields(value)
         }

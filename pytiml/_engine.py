@@ -69,6 +69,27 @@ class Engine:
         program.run()
         return program.total, divisor
 
+    def train_step(
+        self,
+        x: Array,
+        y: Array,
+        first_sample: int = 0,
+        over_ranks: Callable[[float], float] = float,
+        before_update: Callable[["Engine"], None] | None = None,
+    ) -> float:
+        self.update_rate()
+        try:
+            loss = self.accumulate(x, y, 1, first_sample, over_ranks)
+            if before_update:
+                before_update(self)
+            self.update()
+        except ValueError:
+            raise  # a refused batch has changed nothing
+        except BaseException:
+            self.zero_grad()  # after a Ctrl-C, half a step must not join the next one
+            raise
+        return loss
+
     def accumulate(
         self, x: Array, y: Array, scale: float, first_sample: int = 0, over_ranks: Callable[[float], float] = float
     ) -> float:
@@ -94,15 +115,25 @@ class Engine:
         self._draw_masks()
         with self.block.lock.reading():
             self._run_forward(program, x)
-            self.arena.open_forward = OpenForward(self.progress, self.block.version, len(x))
+            opened = OpenForward(self.progress, self.block.version, len(x))
+            self.arena.open_forwards.update(dict.fromkeys(self.team.copies, opened))
         program.read(outputs)
         self.progress.passes += 1
+
+    def close_forward(self) -> None:
+        for copy in self.team.copies:
+            self.arena.open_forwards.pop(copy, None)
 
     def open_batch(self) -> int:
         """The size of the batch that `backward` would go back through."""
         self.training_program("backward")
-        forward = self.arena.open_forward
-        if not forward or forward.owner is not self.progress or forward.version != self.block.version:
+        forward, *others = map(self.arena.open_forwards.get, self.team.copies)
+        if (
+            not forward
+            or any(other is not forward for other in others)
+            or forward.owner is not self.progress
+            or forward.version != self.block.version
+        ):
             raise RuntimeError(
                 "backward needs a forward of its own, with no other pass, state read or parameter change in between"
             )
@@ -112,7 +143,7 @@ class Engine:
         program = self.programs["backward"]
         with self.block.lock.reading():
             self.team.set_batch(self.open_batch())
-            self.arena.open_forward = None
+            self.close_forward()
             for port, delta in enumerate(deltas):
                 program.write(port, delta)
             program.run()
@@ -121,7 +152,7 @@ class Engine:
 
     def update(self) -> None:
         rate, progress, check = self.update_rate(), self.progress, self.programs["check"]
-        self.arena.open_forward = None
+        self.close_forward()
         self.collect()
         check.run()
         norm = math.sqrt(check.total)
@@ -203,7 +234,7 @@ class Engine:
 
     def _run_forward(self, program: BoundProgram, x: Array, first_sample: int = 0) -> None:
         arena = self.arena
-        arena.open_forward = None
+        self.close_forward()
         if arena.refreshed_version != self.block.version:
             self.programs["refresh"].run()
             arena.refreshed_version = self.block.version

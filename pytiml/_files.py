@@ -46,6 +46,7 @@ def save(engine: Engine, path: str | os.PathLike[str], with_state: bool) -> None
         for key, param in graph.params.items()
     }
     if with_state:
+        engine.collect()
         documents["progress"] = vars(engine.progress) | {"lr": to_table(engine.progress.lr)}
         documents["run"] = engine.run and asdict(engine.run)
         for name in graph.nodes:
@@ -145,14 +146,20 @@ class SavedNetwork:
                         same_optimizer,
                         (node.inputs, node.shape) == (saved.inputs, saved.shape),
                     )
-        engine.progress = replace(
-            self.progress,
-            stream=self.progress.stream if engine.options.seed == self.options.seed else engine.progress.stream,
-            lr=self.progress.lr if engine.options.optimizer == self.options.optimizer else engine.progress.lr,
-            optimizer_steps=self.progress.optimizer_steps if same_optimizer else 0,
-        )
         if len(kept) == len(engine.graph.params):  # with a new head, it is a new run
+            engine.progress = replace(
+                self.progress,
+                stream=self.progress.stream if engine.options.seed == self.options.seed else engine.progress.stream,
+                lr=self.progress.lr if engine.options.optimizer == self.options.optimizer else engine.progress.lr,
+            )
             engine.run, engine.resumes = self.run, bool(self.run)
+        # Adam has one count for all parameters, so its averages are kept for all of them or for none.
+        trained = (
+            f"state/{key}_grad_accum" in self._reader.entries and key in kept
+            for key in engine.layout.storage.gradient_of
+        )
+        if not (same_optimizer and all(trained)):
+            engine.reset_optimizer()
 
     def _restore_layer(self, state: LayerState, same_optimizer: bool, same_maps: bool) -> None:
         # Maps go first: their rows tell which layer copy had the last image.

@@ -36,12 +36,12 @@ class Loss(Description, abstract=True):
         raise NotImplementedError
 
     @staticmethod
-    def _emit(site: Site, kernel: str, scores: Map, reads: Operands, **settings: Any) -> Map:
+    def _emit(site: Site, kernel: str, scores: Map, reads: Operands, scratch_bytes: int = 0, **settings: Any) -> Map:
         tasks = row_tasks(scores.shape)
         sums = site.buffer(site.chunks(tasks), "f8")
         gradient = site.map(scores.shape)
         op = site.emit(kernel, {"x": scores, **reads}, {"y": gradient, "sums": sums}, **tasks, **settings)
-        op.optional, op.overwrites, op.scratch_bytes = ("y",), ("x",), site.column_bytes(scores.shape)
+        op.optional, op.overwrites, op.scratch_bytes = ("y",), ("x",), scratch_bytes
         site.emit("Total", {"sums": sums}, {}, rows=tasks["rows"], chunk=tasks["chunk"])
         return gradient
 
@@ -92,7 +92,13 @@ class CrossEntropy(Loss):
         weights = site.table(classes, site.build.dtype, np.resize, self.class_weights or 1, classes)
         reads: Operands = {"labels": labels, "class_weights": weights}
         return self._emit(
-            site, "CrossEntropy", scores, reads, ignored=self.ignore_index, smoothing=self.label_smoothing
+            site,
+            "CrossEntropy",
+            scores,
+            reads,
+            site.column_bytes(scores.shape),
+            ignored=self.ignore_index,
+            smoothing=self.label_smoothing,
         )
 
 

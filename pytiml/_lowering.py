@@ -9,6 +9,7 @@ from ._options import Level, Options
 from ._params import ParamLayout
 from ._program import Buffer, Map, Program, Timeline
 from ._rewriting import rewrite
+from ._shape import ceil_div
 from ._site import Site, Trace
 from ._storage import MapState, Storage
 
@@ -29,7 +30,7 @@ class Lowering:
         training = [node for name, node in graph.nodes.items() if self.levels[name].trains]
         self.storage = Storage(
             ParamLayout(graph.params, build),
-            batch=-(-options.batch // options.copies),
+            batch=ceil_div(options.batch, options.copies),
             training={
                 f"{node.name}.{name}" for node in training for name, param in node.params.items() if param.trainable
             },

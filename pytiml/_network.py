@@ -23,7 +23,7 @@ from ._plan import Layout, Plan
 from ._preprocess import Preprocess
 from ._schedules import Schedule, rate_or_schedule
 from ._shape import Array
-from ._state import LayerState, StateImage, locked
+from ._state import LayerState, StateImage, holds
 
 
 class CNN:
@@ -67,10 +67,7 @@ class CNN:
         """`accumulate`, then `update`. Returns the mean loss."""
         images, targets = self._labelled_batch(x, y)
         with self._lock.writing():
-            self._engine.update_rate()
-            loss = self._engine.accumulate(images, targets, 1)
-            self._engine.update()
-        return loss
+            return self._engine.train_step(images, targets)
 
     def accumulate(self, x: ArrayLike, y: ArrayLike, scale: float = 1) -> float:
         """Forward, loss and backward. Adds `scale` times the gradient, and returns the mean loss."""
@@ -278,13 +275,15 @@ class CNN:
     def read_state_from(self, other: "CNN") -> list[str]:
         """Copies every state buffer that both networks own, and the step count. Returns the buffers' keys."""
         source = _checks.checked("other", other, _checks.instance(CNN, "a CNN"))._engine
-        with locked(self._engine, source):
+        first, second = holds(self._engine, source)
+        with first, second:
             return _state.read_state_from(self._engine, source)
 
     def take_grads_from(self, other: "CNN") -> None:
         """Adds a copy's gradients and staged statistics to this network's, and clears the copy's."""
         source = _checks.checked("other", other, _checks.instance(CNN, "a CNN"))._engine
-        with locked(self._engine, source):
+        first, second = holds(self._engine, source)
+        with first, second:
             _state.take_grads_from(self._engine, source)
 
     @property
@@ -362,7 +361,7 @@ class BuiltLayer:
     @property
     def state(self) -> dict[str, Array]:
         """A snapshot of each buffer that the layer owns. Rows past the last batch read zero."""
-        with locked(self._engine):
+        with self._engine.arena.lock.writing():
             return self._state.snapshot()
 
     def read_state_from(self, other: "BuiltLayer") -> list[str]:
@@ -370,7 +369,8 @@ class BuiltLayer:
         source = _checks.checked(
             "other", other, _checks.instance(BuiltLayer, "a network's layer, such as net['conv1']")
         )
-        with locked(self._engine, source._engine):
+        first, second = holds(self._engine, source._engine)
+        with first, second:
             self._state.check_source(source._state)
             return self._state.read_from(source._state)
 

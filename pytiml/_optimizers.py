@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from . import _checks as checks
 from ._description import Description
 from ._schedules import Schedule, rate_or_schedule
+from ._shape import ceil_div
 from ._site import Operands, Site
 
 
@@ -32,7 +33,7 @@ class Optimizer(Description, abstract=True):
     def _lower_check(self, site: Site) -> None:
         """Leaves the gradients' squared norm as the total. That is not finite if the update must not happen."""
         gradients, staged = site.storage.gradients, site.storage.staged
-        sums = site.buffer(-(-gradients.count // site.build.kernels.FLAT_CHUNK_SIZE), "f8")
+        sums = site.buffer(ceil_div(gradients.count, site.build.kernels.FLAT_CHUNK_SIZE), "f8")
         site.emit("SquaredNorm", {"values": gradients}, {"sums": sums}, count=gradients.count)
         site.emit("Total", {"sums": sums}, {})
         if staged.count:

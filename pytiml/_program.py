@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ._shape import Array, Shape
+from ._shape import Array, Shape, ceil_div
 
 ALIGNMENT = 64
 MOMENTS = np.dtype([("count", "f8"), ("mean", "f8"), ("squares", "f8")])  # the C struct in batchnorm.pxi
 
 
 def aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+    return ceil_div(nbytes, ALIGNMENT) * ALIGNMENT
 
 
 class Kind(Enum):

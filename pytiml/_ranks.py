@@ -31,9 +31,7 @@ class Alone:
         return wish
 
     def train_step(self, engine: Engine, x: Array, y: Array, first_sample: int) -> float:
-        loss = engine.accumulate(x, y, 1)
-        engine.update()
-        return loss
+        return engine.train_step(x, y)
 
 
 class Ranks(Alone):
@@ -83,7 +81,9 @@ class Ranks(Alone):
         return self._sum(wish) > 0
 
     def train_step(self, engine: Engine, x: Array, y: Array, first_sample: int) -> float:
-        loss = engine.accumulate(x, y, 1, first_sample, over_ranks=self._sum)
+        return engine.train_step(x, y, first_sample, over_ranks=self._sum, before_update=self._join_gradients)
+
+    def _join_gradients(self, engine: Engine) -> None:
         self.comm.Allreduce(self.in_place, engine.gradients[0])
         staged = engine.staged[0]
         if len(staged):
@@ -92,8 +92,6 @@ class Ranks(Alone):
             staged.fill(0)
             for theirs in everyone:
                 engine.kernels.move_statistics(staged, theirs)
-        engine.update()
-        return loss
 
     def _sum(self, value: float) -> float:
         total = np.array([value], np.float64)

@@ -44,7 +44,10 @@ def _fuse(program: Program, readers: Counter[Buffer]) -> None:
     """Moves each `Pointwise` into the epilogue of the operation that produces its input."""
     order: dict[Op, int] = {}
     producers: dict[Buffer | None, Op] = {}
+    also_written: dict[Buffer | None, Buffer | None] = {}  # a producer's other outputs, to its y
     for position, op in enumerate(program.ops):
+        for buffer in op.reads.values():  # a producer moves down to what it absorbs, and must not pass a reader
+            producers.pop(also_written.get(buffer), None)
         if op.kernel == "Pointwise":
             reads = op.reads
             if _stages(op) == ["residual"]:  # a sum can join either operand; the later one frees memory sooner
@@ -59,6 +62,7 @@ def _fuse(program: Program, readers: Counter[Buffer]) -> None:
         order[op] = position
         if op.has_epilogue:
             producers[op.writes["y"]] = op
+            also_written.update((op.writes[name], op.writes["y"]) for name in op.optional if op.writes[name])
     program.ops = sorted(order, key=order.__getitem__)
 
 

@@ -8,6 +8,10 @@ Array = NDArray[Any]
 Sizes = int | tuple[int, ...]
 
 
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
 class Shape(NamedTuple):
     """Inside, every map has rows and columns. `axes` says how many of them users see: 2, 1 or 0."""
 

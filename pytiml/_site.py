@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ._program import Buffer, Kind, Map, Op, Port, Program
-from ._shape import Array, Shape
+from ._shape import Array, Shape, ceil_div
 from ._storage import StateBuffer, Storage
 
 TASK_SIZE = 8192  # values per task of a pass over a map: enough to hide the cost of handing it out
@@ -58,7 +58,7 @@ class Site:
 
     def chunks(self, tasks: dict[str, int]) -> int:
         """How many tasks a full batch makes."""
-        return -(-self.batch * tasks["rows"] // tasks["chunk"])
+        return ceil_div(self.batch * tasks["rows"], tasks["chunk"])
 
     def column_bytes(self, shape: Shape) -> int:
         """Scratch for one vector per channel."""

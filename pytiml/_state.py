@@ -2,8 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -20,13 +19,13 @@ PREFIX = struct.Struct("<8sII")  # the magic, the layout's fingerprint, and the 
 COUNTERS = ("step", "optimizer_steps", "passes")
 
 
-@contextmanager
-def locked(*engines: Engine) -> Iterator[None]:
-    """Takes the arenas' locks in one order, so that two threads that need the same two cannot deadlock."""
-    with ExitStack() as stack:
-        for arena in sorted({engine.arena for engine in engines}, key=id):
-            stack.enter_context(arena.lock.writing())
-        yield
+def holds(one: Engine, other: Engine) -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
+    """The arenas' locks in one order, so that two threads that need the same two cannot deadlock.
+
+    Enter them in a plain `with`: through a helper in Python, a KeyboardInterrupt could leave one held.
+    """
+    first, second = sorted((one.arena, other.arena), key=id)
+    return first.lock.writing(), nullcontext() if first is second else second.lock.writing()
 
 
 class LayerState:
@@ -72,9 +71,11 @@ class LayerState:
             state.from_public(values[share], piece.view(state.buffer.dtype), build)
 
     def snapshot(self) -> dict[str, Array]:
+        self.engine.collect()
         arrays = {key: self.get(key) for key in self.buffers}
         for key, state in self.buffers.items():
             if state.follows:
+                arrays[key] = arrays[key][: self.engine.options.batch]  # copies that ran alone may hold more
                 rest = np.zeros(
                     (self.engine.options.batch - len(arrays[key]), *arrays[key].shape[1:]), arrays[key].dtype
                 )
@@ -104,6 +105,8 @@ class LayerState:
                 )
 
     def read_from(self, source: "LayerState") -> list[str]:
+        self.engine.collect()
+        source.engine.collect()
         keys = [key for key in self.buffers if key in source.buffers]
         if not _momenta_suffice(self.engine, source.engine):
             keys = [key for key in keys if self.buffers[key].buffer.kind is not Kind.OPTIMIZER]
@@ -114,7 +117,7 @@ class LayerState:
             self.set_rows(str(which), source.rows(str(which)))
         for key in keys:
             _copy_pieces(self.engine, self.pieces(key), sources[key])
-        self.engine.arena.open_forward = None
+        self.engine.close_forward()
         return keys
 
 
@@ -170,6 +173,7 @@ def take_grads_from(engine: Engine, source: Engine) -> None:
         if ours.get(key) != theirs.get(key):
             cause = "does not train in both" if (key in ours) != (key in theirs) else "differs between them"
             raise ValueError(f"the networks' gradients cannot be added: {key} {cause}")
+    source.collect()
     engine.kernels.move_gradients(engine.gradients[0], source.gradients[0])
     engine.kernels.move_statistics(engine.staged[0], source.staged[0])
 
@@ -198,6 +202,7 @@ class StateImage:
             raise ValueError("the state buffer is read-only")
         if len(memory) < self.nbytes:
             raise ValueError(f"the state buffer has {len(memory):,} bytes, but the state takes {self.nbytes:,}")
+        self.engine.collect()
         self.counters[:] = [*(getattr(self.engine.progress, name) for name in COUNTERS), *self.engine.team.filled.flat]
         body = memory[PREFIX.size : self.nbytes]
         _copy_pieces(self.engine, [body], [self.counters.view("u1"), *self.pieces])
@@ -215,7 +220,8 @@ class StateImage:
         body = memory[PREFIX.size : self.nbytes]
         if zlib.crc32(body.data) != checksum:
             raise FormatError("the state is damaged: its checksum does not match")
-        self.engine.arena.open_forward = None
+        self.engine.close_forward()
+        self.engine.zero_grad()  # in every layer copy
         _copy_pieces(self.engine, [self.counters.view("u1"), *self.pieces], [body])
         for name, value in zip(COUNTERS, self.counters.tolist(), strict=False):
             setattr(self.engine.progress, name, value)
@@ -224,6 +230,8 @@ class StateImage:
     @staticmethod
     def _bytes(buffer: Any) -> Array:
         try:
+            if "O" in memoryview(buffer).format:
+                raise TypeError("this one holds Python objects")
             return np.frombuffer(memoryview(buffer).cast("B"), np.uint8)
         except TypeError as error:
             raise TypeError(f"a state buffer must be contiguous memory, such as a bytearray: {error}") from None

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,7 @@ def fit(
         ranks.start(engine, (len(batches), batch_size or engine.options.batch, epochs))
         run = _begin(engine, int(epochs), len(batches), batch_size and int(batch_size), bool(shuffle), ranks.size)
         _Loop(net, run, ranks, batches, held_out, augment, on_epoch, checkpoint, signals).finish()
+        engine.resumes = engine.resumes and bool(signals)  # after a failure or a signal, another call goes on
     return [dict(figures) for figures in run.history]
 
 
@@ -94,7 +95,7 @@ def _begin(engine: Engine, epochs: int, samples: int, batch_size: int | None, sh
     steps_left = (epochs - len(run.history)) * math.ceil(samples / joined) - math.ceil(run.seen / joined)
     if steps_left > 0:
         engine.progress.fit_span = (run.first_step, step - run.first_step + steps_left)
-    engine.run, engine.resumes = run, False
+    engine.run = run
     return run
 
 
@@ -119,7 +120,11 @@ class _Loop:
                 return
             figures = self._close_epoch()
             self._save()
-            if self.ranks.anyone(bool(self.on_epoch and self.on_epoch(figures))):
+            saved = (self.engine.block.version, replace(self.engine.progress))
+            stops = bool(self.on_epoch and self.on_epoch(figures))
+            if saved != (self.engine.block.version, self.engine.progress):  # a resume does not call it again
+                self._save()
+            if self.ranks.anyone(stops):
                 return
 
     def _train_epoch(self) -> bool:

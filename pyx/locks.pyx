@@ -1,6 +1,7 @@
 """A read-write lock. It is compiled so that a KeyboardInterrupt cannot land between its steps."""
 
 cimport cython
+from cpython.pythread cimport PyThread_get_thread_ident
 
 
 cdef extern from "<pthread.h>" nogil:
@@ -30,6 +31,7 @@ cdef class ReadWriteLock:
     """Use `with lock.reading():` or `with lock.writing():`. Neither may be nested."""
 
     cdef pthread_rwlock_t lock
+    cdef set holders  # the threads that have it
     cdef object __weakref__
 
     def __cinit__(self):
@@ -41,6 +43,7 @@ cdef class ReadWriteLock:
     def reset(self):
         """Makes the lock free, whoever held it: for the child of a fork."""
         cdef pthread_rwlockattr_t options
+        self.holders = set()
         pthread_rwlockattr_init(&options)
         PREFER_WRITERS(&options)
         pthread_rwlock_init(&self.lock, &options)
@@ -62,11 +65,16 @@ cdef class Hold:
         self.writes = writes
 
     def __enter__(self):
-        cdef int failed
-        with nogil:
-            failed = pthread_rwlock_wrlock(&self.owner.lock) if self.writes else pthread_rwlock_rdlock(&self.owner.lock)
-        if failed:
+        cdef object thread = PyThread_get_thread_ident()
+        if thread in self.owner.holders:  # a signal handler, say; it would wait for itself
             raise RuntimeError("a network was called while this thread was already inside one of its calls")
+        with nogil:
+            if self.writes:
+                pthread_rwlock_wrlock(&self.owner.lock)
+            else:
+                pthread_rwlock_rdlock(&self.owner.lock)
+        self.owner.holders.add(thread)
 
     def __exit__(self, kind, error, traceback):
+        self.owner.holders.discard(PyThread_get_thread_ident())
         pthread_rwlock_unlock(&self.owner.lock)

@@ -292,3 +292,13 @@ class TestThreads:
         at_once(partial(trade, first, second), partial(trade, second, first))
         first.take_grads_from(second)
         assert_close(first.get_grads(), gradients, tolerance=0)
+
+
+def test_layer_copies_that_run_alone_interleave_and_their_gradients_count():
+    net, (x, _) = trainer(plain, copies=2), batch()
+    alone, halves = trainer(plain), (x[:3], x[3:])
+    alone.backward(alone.forward(x))
+    outputs = [copy.forward(half) for copy, half in zip(net.copies, halves, strict=True)]
+    for copy, output in zip(net.copies, outputs, strict=True):
+        copy.backward(output)
+    np.testing.assert_allclose(net["head"].state["bias_grad_accum"], alone.get_grads()["head.bias"], rtol=1e-5)

@@ -138,3 +138,15 @@ def test_graphs_that_invite_a_wrong_rewrite(layers, level):
 def test_outputs_that_share_their_memory_or_feed_later_layers(first, level):
     layers = [tm.Linear(6, name="a"), tm.Flatten(name="b"), tm.Dropout(0, name="c"), tm.ReLU(name="d")]
     check(layers, (5,), "float64", Random("outputs"), level=level, levels={"a": first}, outputs=["d", "a", "c", "b"])
+
+
+def test_a_pool_is_not_fused_past_the_unpool_that_reads_its_winners():
+    layers = [
+        tm.MaxPool(2, name="pool"),
+        tm.AvgPool(2, inputs="input"),
+        tm.MaxUnpool("pool", name="unpooled"),
+        tm.ReLU(inputs="pool", name="rectified"),
+    ]
+    x = np.random.default_rng(0).normal(size=(1, 3, 6, 6))
+    inspected, pooled = (tm.CNN(layers, (3, 6, 6), outputs=["unpooled", "rectified"], level=level) for level in (2, 3))
+    np.testing.assert_equal(pooled.predict(x), inspected.predict(x))

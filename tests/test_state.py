@@ -275,3 +275,9 @@ class TestStateInMemory:
             net.read_state(image_of(other))
         with pytest.raises(ValueError, match="instruction set"):
             net.read_state_from(other)
+
+
+def test_an_array_of_objects_is_no_state_buffer():
+    net = trainer()
+    with pytest.raises(TypeError, match="holds Python objects"):
+        net.write_state(np.empty(net.state_nbytes, object))

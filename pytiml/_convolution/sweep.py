@@ -12,7 +12,7 @@ import numpy as np
 from .._builds import Build
 from .._links import Window
 from .._program import ALIGNMENT
-from .._shape import Array
+from .._shape import Array, ceil_div
 from .geometry import Geometry
 
 BLOCK_DEPTH = 512  # (source, tap) pairs per product, so that a panel of weights stays in L2
@@ -234,10 +234,6 @@ class Sweep:
             for row, col in self._phases()
         ]
         return np.concatenate([(np.arange(self.block)[:, None] + taps).ravel() for taps in phases])
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def even_share(total: int, most: int) -> int:

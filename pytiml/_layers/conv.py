@@ -12,7 +12,7 @@ from .._errors import about
 from .._links import Window, reach
 from .._params import MapParam, Param, Weights
 from .._program import Map
-from .._shape import Shape, Sizes
+from .._shape import Shape, Sizes, ceil_div
 from .._site import Site
 from .base import Layer
 from .bias import add_bias, bias_start, weight_start
@@ -112,7 +112,7 @@ class Conv(_Convolution):
                 f"the input {x} has {size + before + after} {AXIS_NAMES[axis]} with its padding, "
                 f"fewer than the {reach(kernel, dilation)} that the kernel spans"
             )
-        steps = room // stride if self.caffe_mode else -(-room // stride)
+        steps = room // stride if self.caffe_mode else ceil_div(room, stride)
         return Window(size, steps + 1, kernel, stride, dilation, before)
 
 
