@@ -31,6 +31,7 @@ class Lowering:
         self.storage = Storage(
             ParamLayout(graph.params, build),
             batch=ceil_div(options.batch, options.copies),
+            copies=options.copies,
             training={
                 f"{node.name}.{name}" for node in training for name, param in node.params.items() if param.trainable
             },

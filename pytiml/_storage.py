@@ -91,9 +91,15 @@ class Storage:
     """`training` holds the keys of the parameters that train, and `staging` the channels of each such batch norm."""
 
     def __init__(
-        self, params: ParamLayout, batch: int, training: set[str], staging: Mapping[str, int], momenta: Sequence[str]
+        self,
+        params: ParamLayout,
+        batch: int,
+        copies: int,
+        training: set[str],
+        staging: Mapping[str, int],
+        momenta: Sequence[str],
     ) -> None:
-        self.params, self.build, self.batch = params, params.build, batch
+        self.params, self.build, self.batch, self.copies = params, params.build, batch, copies
         self.tables: dict[Hashable, Buffer] = {}
         self.state: dict[str, dict[str, StateBuffer]] = {}
         self.refresh = Program(per_copy=False)  # derives tables from the parameters whenever those change

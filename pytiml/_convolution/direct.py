@@ -18,7 +18,7 @@ def convolve(site: Site, x: Map, geometry: Geometry, weight: str, adjoint: bool 
 
 
 def _apply(site: Site, x: Map, geometry: Geometry, weights: Buffer, adjoint: bool) -> Map:
-    sweep = Sweep.for_convolving(geometry, adjoint, site.build, site.batch)
+    sweep = Sweep.for_convolving(geometry, adjoint, site.build, site.batch, site.storage.copies)
     phases = site.table(sweep.phase_count, PHASE, Sweep.phase_table, sweep)
     if adjoint:
         repacked = site.buffer(
@@ -43,7 +43,7 @@ def _apply(site: Site, x: Map, geometry: Geometry, weights: Buffer, adjoint: boo
 
 
 def _weight_gradient(site: Site, x: Map, dy: Map, geometry: Geometry, gradient: Buffer) -> None:
-    sweep, parts = Sweep.for_weight_gradient(geometry, site.build, site.batch)
+    sweep, parts = Sweep.for_weight_gradient(geometry, site.build, site.batch, site.storage.copies)
     target = site.buffer(parts * gradient.count) if parts > 1 else gradient
     reads = {"x": x.buffer, "dy": dy.buffer, "patch": _patch(site, sweep)}
     op = site.emit(

@@ -85,7 +85,8 @@ class Sweep:
     geometry: Geometry
     adjoint: bool
     build: Build
-    batch: int
+    batch: int  # of one layer copy
+    copies: int  # whose tasks run together
     rows: Axis
     cols: Axis
     sources: int  # channels per group
@@ -95,9 +96,9 @@ class Sweep:
     box_images: int = 1
 
     @classmethod
-    def for_convolving(cls, geometry: Geometry, adjoint: bool, build: Build, batch: int) -> "Sweep":
+    def for_convolving(cls, geometry: Geometry, adjoint: bool, build: Build, batch: int, copies: int) -> "Sweep":
         """With enough tasks, and otherwise as many panels per task as fit, since they share a box's input."""
-        sweep, groups = cls._largest(geometry, adjoint, build, batch), geometry.packed_groups
+        sweep, groups = cls._largest(geometry, adjoint, build, batch, copies), geometry.packed_groups
         if geometry.depthwise:  # whole pixels, so that a task reads and writes memory in one stream
             sweep = replace(sweep, span=even_share(sweep.panels, DEPTHWISE_SPAN // build.panel) * build.panel).fitted()
         spans = ceil_div(sweep.targets, sweep.span)
@@ -110,21 +111,21 @@ class Sweep:
         return replace(sweep, span=even_share(sweep.panels, max(most, 1)) * build.panel)
 
     @classmethod
-    def for_weight_gradient(cls, geometry: Geometry, build: Build, batch: int) -> tuple["Sweep", int]:
+    def for_weight_gradient(cls, geometry: Geometry, build: Build, batch: int, copies: int) -> tuple["Sweep", int]:
         """Also returns into how many parts the boxes are split."""
-        sweep = cls._largest(geometry, False, build, batch)
+        sweep = cls._largest(geometry, False, build, batch, copies)
         tasks = geometry.packed_groups * ceil_div(sweep.sources, sweep.block) * sweep.panels
         return sweep, ceil_div(sweep.boxes, ceil_div(sweep.boxes, ceil_div(sweep.wanted_tasks, tasks)))
 
     @classmethod
-    def _largest(cls, geometry: Geometry, adjoint: bool, build: Build, batch: int) -> "Sweep":
+    def _largest(cls, geometry: Geometry, adjoint: bool, build: Build, batch: int, copies: int) -> "Sweep":
         """The sweep with the largest boxes that fit the cache, and one panel per task."""
         sources, targets = (geometry.outputs, geometry.inputs) if adjoint else (geometry.inputs, geometry.outputs)
         sources, targets = sources // geometry.groups, targets // geometry.packed_groups
         blocks = ceil_div(sources, build.whole_vectors(ceil_div(BLOCK_DEPTH, geometry.taps)))
         block = min(sources, build.whole_vectors(ceil_div(sources, blocks)))
         rows, cols = Axis.of(geometry.rows, adjoint), Axis.of(geometry.cols, adjoint)
-        return cls(geometry, adjoint, build, batch, rows, cols, sources, targets, block, build.panel).fitted()
+        return cls(geometry, adjoint, build, batch, copies, rows, cols, sources, targets, block, build.panel).fitted()
 
     def fitted(self) -> "Sweep":
         sweep = self.boxed(BOX_POSITIONS)
@@ -142,7 +143,7 @@ class Sweep:
     @property
     def wanted_tasks(self) -> int:
         work = self.batch * self.geometry.multiplications
-        return max(1, min(TASKS, work // LEAST_TASK_WORK))
+        return max(1, min(TASKS // self.copies, work // LEAST_TASK_WORK))
 
     @property
     def panels(self) -> int:
