@@ -48,7 +48,7 @@ clean:
 	touch $@
 
 .venv/installed: .venv/tools $(SOURCES)
-	@echo "Building pytiml. The first time, this takes a minute or two."
+	@echo "Building pytiml. The first time, this takes a few minutes."
 	$(INSTALL) .
 	touch $@
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import jobs
 import races
 from networks import NETWORKS
-from turns import median_seconds, new_process
+from turns import Timing, median_seconds, new_process, timings
 
 import pytiml as tm
 from pytiml._builds import build_for
@@ -71,14 +71,13 @@ def inference(args: argparse.Namespace) -> Rows:
 def copies(args: argparse.Namespace) -> Rows:
     """A training step on one thread and on several"""
     n = args.threads
-    yield "network", "1 thread, ms", f"{n} threads, ms", "speed-up", f"{n} threads and copies, ms", "speed-up"
+    yield "network", "step", "1 thread, ms", f"{n} threads, ms", "speed-up", f"{n} threads and copies, ms", "speed-up"
     for name in args.networks:
-        alone, *several = args.time(*(partial(jobs.pytiml_step, name, *each) for each in ((1, 1), (n, 1), (n, n))))
-        yield (
-            name,
-            milliseconds(alone),
-            *(cell for each in several for cell in (milliseconds(each), f"{alone / each:.2f}")),
-        )
+        rivals = (partial(jobs.pytiml_step, name, *each) for each in ((1, 1), (n, 1), (n, n)))
+        by_statistic = zip(*timings(*rivals, turns=args.turns), strict=True)
+        for statistic, (alone, *several) in zip(Timing._fields, by_statistic, strict=True):
+            cells = (cell for each in several for cell in (milliseconds(each), f"{alone / each:.2f}"))
+            yield name, statistic, milliseconds(alone), *cells
 
 
 def unpool(args: argparse.Namespace) -> Rows:

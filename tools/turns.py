@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -23,6 +23,11 @@ KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": "8000000000", "MALLOC_MMAP_MAX_": "0"}
 _call: Callable[[], Any]
 
 
+class Timing(NamedTuple):
+    median: float
+    fastest: float
+
+
 def new_process() -> ProcessPoolExecutor:
     with mock.patch.dict(os.environ, KEEP_MEMORY):
         process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
@@ -31,6 +36,10 @@ def new_process() -> ProcessPoolExecutor:
 
 
 def median_seconds(*jobs: Job, turns: int) -> list[float]:
+    return [timing.median for timing in timings(*jobs, turns=turns)]
+
+
+def timings(*jobs: Job, turns: int) -> list[Timing]:
     with ExitStack() as stack:
         processes = [stack.enter_context(new_process()) for _ in jobs]
         first, *others = (process.submit(_prepare, job).result() for process, job in zip(processes, jobs, strict=True))
@@ -38,12 +47,15 @@ def median_seconds(*jobs: Job, turns: int) -> list[float]:
             np.testing.assert_allclose(
                 other, first, rtol=1e-3, atol=1e-4 * np.abs(first).max(), err_msg="rivals disagree"
             )
-        medians: list[list[float]] = [[] for _ in jobs]
+        results: list[list[Timing]] = [[] for _ in jobs]
         for _ in range(turns):
-            for process, taken in zip(processes, medians, strict=True):
+            for process, taken in zip(processes, results, strict=True):
                 time.sleep(PAUSE_SECONDS)
                 taken.append(process.submit(_take_turn).result())
-    return [statistics.median(taken) for taken in medians]
+    return [
+        Timing(statistics.median(turn.median for turn in taken), min(turn.fastest for turn in taken))
+        for taken in results
+    ]
 
 
 def _prepare(job: Job) -> Any:
@@ -54,9 +66,9 @@ def _prepare(job: Job) -> Any:
     return result
 
 
-def _take_turn() -> float:
+def _take_turn() -> Timing:
     seconds, end = [], time.perf_counter() + TURN_SECONDS
     while (start := time.perf_counter()) < end:
         _call()
         seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds)
+    return Timing(statistics.median(seconds), min(seconds))
