@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from itertools import chain, islice
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -16,7 +17,7 @@ import numpy as np
 Job = Callable[[], Callable[[], Any]]
 
 TURN_SECONDS = 0.4
-PAUSE_SECONDS = 0.05  # for the last runtime's threads to stop spinning
+NAP_SECONDS, MAX_NAPS = 0.02, 50
 # Without these, glibc returns PyTorch's buffers to the system at every step, and it pays for the page faults.
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": "8000000000", "MALLOC_MMAP_MAX_": "0"}
 
@@ -28,8 +29,18 @@ class Timing(NamedTuple):
     fastest: float
 
 
-def new_process() -> ProcessPoolExecutor:
-    with mock.patch.dict(os.environ, KEEP_MEMORY):
+class WithVariables(NamedTuple):
+    """A job whose process starts with these environment variables."""
+
+    job: Job
+    variables: dict[str, str]
+
+    def __call__(self) -> Callable[[], Any]:
+        return self.job()
+
+
+def new_process(**variables: str) -> ProcessPoolExecutor:
+    with mock.patch.dict(os.environ, KEEP_MEMORY | variables):
         process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         process.submit(int).result()  # starts it now, while the environment is set
     return process
@@ -39,9 +50,16 @@ def median_seconds(*jobs: Job, turns: int) -> list[float]:
     return [timing.median for timing in timings(*jobs, turns=turns)]
 
 
+def best_seconds(runtimes: dict[str, list[Job]], turns: int) -> dict[str, float]:
+    """Times every form of every runtime, and keeps the fastest of each. A runtime with no form is left out."""
+    seconds = iter(median_seconds(*chain(*runtimes.values()), turns=turns))
+    return {runtime: min(islice(seconds, len(forms))) for runtime, forms in runtimes.items() if forms}
+
+
 def timings(*jobs: Job, turns: int) -> list[Timing]:
     with ExitStack() as stack:
-        processes = [stack.enter_context(new_process()) for _ in jobs]
+        variables = (job.variables if isinstance(job, WithVariables) else {} for job in jobs)
+        processes = [stack.enter_context(new_process(**each)) for each in variables]
         first, *others = (process.submit(_prepare, job).result() for process, job in zip(processes, jobs, strict=True))
         for other in others:
             np.testing.assert_allclose(
@@ -50,7 +68,6 @@ def timings(*jobs: Job, turns: int) -> list[Timing]:
         results: list[list[Timing]] = [[] for _ in jobs]
         for _ in range(turns):
             for process, taken in zip(processes, results, strict=True):
-                time.sleep(PAUSE_SECONDS)
                 taken.append(process.submit(_take_turn).result())
     return [
         Timing(statistics.median(turn.median for turn in taken), min(turn.fastest for turn in taken))
@@ -63,6 +80,7 @@ def _prepare(job: Job) -> Any:
     _call = job()
     result = np.array(_call())
     _call(), _call()  # to warm up
+    _wait_until_idle()
     return result
 
 
@@ -71,4 +89,14 @@ def _take_turn() -> Timing:
     while (start := time.perf_counter()) < end:
         _call()
         seconds.append(time.perf_counter() - start)
+    _wait_until_idle()
     return Timing(statistics.median(seconds), min(seconds))
+
+
+def _wait_until_idle() -> None:
+    """A runtime's threads spin for a while after its last call, which would slow the next rival."""
+    for _ in range(MAX_NAPS):
+        before = time.process_time()
+        time.sleep(NAP_SECONDS)
+        if time.process_time() - before < NAP_SECONDS / 10:
+            return
