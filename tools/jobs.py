@@ -1,11 +1,10 @@
 """The work that the benchmark times, once for pytiml and once for PyTorch."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from networks import NETWORKS
+from networks import ALL_NETWORKS
 
 import pytiml as tm
 
@@ -16,7 +15,7 @@ UNPOOL_SHAPE = (16, 64, 56, 56)
 
 def build(name: str, **options: Any) -> tm.CNN:
     """With batch-norm statistics that fit the data, or a deep network's signal would fade to nothing at inference."""
-    network = NETWORKS[name]
+    network = ALL_NETWORKS[name]
     layers = [
         tm.BatchNorm(momentum=1, name=each.name) if isinstance(each, tm.BatchNorm) else each
         for each in network.layers()
@@ -35,8 +34,10 @@ def batch(net: tm.CNN, size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def pytiml_step(name: str, threads: int, copies: int = 1) -> Call:
-    net = build(name, max_batch=NETWORKS[name].batch, optimizer=tm.SGD(RATE, MOMENTUM), threads=threads, copies=copies)
-    x, y = batch(net, NETWORKS[name].batch)
+    net = build(
+        name, max_batch=ALL_NETWORKS[name].batch, optimizer=tm.SGD(RATE, MOMENTUM), threads=threads, copies=copies
+    )
+    x, y = batch(net, ALL_NETWORKS[name].batch)
     return lambda: net.train_step(x, y)
 
 
@@ -46,34 +47,16 @@ def pytiml_image(name: str, threads: int) -> Call:
     return lambda: net.predict(x)
 
 
-def torch_step(name: str, threads: int) -> Call:
+def torch_step(name: str, threads: int, compiled: bool = False) -> Call:
     torch = _torch(threads)
     net = build(name, threads=1)
     model = twin(net)
     optimizer = torch.optim.SGD(model.parameters(), RATE, MOMENTUM, fused=True)
-    x, y = map(torch.from_numpy, batch(net, NETWORKS[name].batch))
+    x, y = map(torch.from_numpy, batch(net, ALL_NETWORKS[name].batch))
     x = x.contiguous(memory_format=torch.channels_last)
-    return lambda: twin_step(model, optimizer, x, y)
-
-
-def torch_image(name: str, threads: int) -> Call:
-    torch = _torch(threads)
-    net = build(name, threads=1)
-    x, _ = batch(net, 1)
-
-    def as_tensor() -> Any:
-        return torch.from_numpy(x).contiguous(memory_format=torch.channels_last)
-
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        model = torch.jit.freeze(
-            torch.jit.trace(twin(net).eval(), as_tensor())
-        )  # folds batch norm; no Python per layer
-
-    @torch.inference_mode()
-    def predict() -> np.ndarray:
-        return model(as_tensor()).numpy()
-
-    return predict
+    # The loss is compiled with the network, and `fullgraph` makes a graph break an error instead of a slowdown.
+    loss_of = torch.compile(twin_loss, fullgraph=True, dynamic=False) if compiled else twin_loss
+    return lambda: twin_step(model, optimizer, x, y, loss_of)
 
 
 def pytiml_unpool() -> Call:
@@ -97,11 +80,15 @@ def twin(net: tm.CNN) -> Any:
     return Twin(net).to(memory_format=torch.channels_last)
 
 
-def twin_step(model: Any, optimizer: Any, x: Any, y: Any) -> float:
+def twin_loss(model: Any, x: Any, y: Any) -> Any:
     from torch.nn.functional import cross_entropy
 
+    return cross_entropy(model(x), y)
+
+
+def twin_step(model: Any, optimizer: Any, x: Any, y: Any, loss_of: Callable[..., Any] = twin_loss) -> float:
     optimizer.zero_grad()
-    loss = cross_entropy(model(x), y)
+    loss = loss_of(model, x, y)
     loss.backward()
     optimizer.step()
     return loss.item()

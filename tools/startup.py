@@ -1,0 +1,38 @@
+"""Times fresh interpreters, from their start until they have run a few lines."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytiml as tm
+
+PREDICT = "import numpy, pytiml; pytiml.{}.predict(numpy.zeros((1, 1, 28, 28), numpy.float32))"
+
+
+def lenet_seconds(turns: int) -> dict[str, float]:
+    """The median for each way to start. The first, which only imports NumPy, is the floor of the others."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "lenet.safetensors")
+        tm.models.lenet().save(path)
+        scripts = {
+            "`import numpy`": "import numpy",
+            "a new LeNet's first prediction": PREDICT.format("models.lenet()"),
+            "a saved LeNet's first prediction": PREDICT.format(f"load({str(path)!r})"),
+        }
+        _warm_up, *rounds = ([seconds_to_run(script) for script in scripts.values()] for _ in range(1 + turns))
+    return dict(zip(scripts, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+
+
+def seconds_to_run(script: str) -> float:
+    """The clock stops at the script's end, and so leaves out the interpreter's shutdown."""
+    command = [sys.executable, "-P", "-c", f"{script}\nprint(flush=True)"]
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        seconds = time.perf_counter() - start
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return seconds
