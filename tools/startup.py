@@ -1,5 +1,6 @@
 """Times fresh interpreters, from their start until they have run a few lines."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -22,15 +23,17 @@ def lenet_seconds(turns: int) -> dict[str, float]:
             "a new LeNet's first prediction": PREDICT.format("models.lenet()"),
             "a saved LeNet's first prediction": PREDICT.format(f"load({str(path)!r})"),
         }
-        _warm_up, *rounds = ([seconds_to_run(script) for script in scripts.values()] for _ in range(1 + turns))
+        # An installed package has its bytecode. The first round writes it, even where the caller has turned that off.
+        cached = {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
+        _, *rounds = ([seconds_to_run(script, **cached) for script in scripts.values()] for _ in range(1 + turns))
     return dict(zip(scripts, map(statistics.median, zip(*rounds, strict=True)), strict=True))
 
 
-def seconds_to_run(script: str) -> float:
+def seconds_to_run(script: str, **variables: str) -> float:
     """The clock stops at the script's end, and so leaves out the interpreter's shutdown."""
     command = [sys.executable, "-P", "-c", f"{script}\nprint(flush=True)"]
     start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | variables) as process:
         process.stdout.readline()
         seconds = time.perf_counter() - start
     if process.returncode:
