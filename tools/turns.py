@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import statistics
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -41,7 +42,7 @@ class WithVariables(NamedTuple):
 
 def new_process(**variables: str) -> ProcessPoolExecutor:
     with mock.patch.dict(os.environ, KEEP_MEMORY | variables):
-        process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _end_with_parent)
         process.submit(int).result()  # starts it now, while the environment is set
     return process
 
@@ -73,6 +74,16 @@ def timings(*jobs: Job, turns: int) -> list[Timing]:
         Timing(statistics.median(turn.median for turn in taken), min(turn.fastest for turn in taken))
         for taken in results
     ]
+
+
+def _end_with_parent() -> None:
+    """Or the workers of a killed benchmark would stay for good, and disturb the next one."""
+
+    def watch() -> None:
+        multiprocessing.parent_process().join()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _prepare(job: Job) -> Any:
