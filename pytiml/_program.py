@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._shape import Array, Shape, ceil_div
+
+Clamp = tuple[float, float | None]
 
 ALIGNMENT = 64
 MOMENTS = np.dtype([("count", "f8"), ("mean", "f8"), ("squares", "f8")])  # the C struct in batchnorm.pxi
@@ -60,6 +62,20 @@ class Map:
 
     buffer: Buffer
     shape: Shape
+    clamp: Clamp | None = None  # the range that it was clamped to last
+    derivable: bool = False  # from a training batch norm's input, so that it need not be stored
+    gated_by: Buffer | None = None  # a delta that is already zero wherever that map was clamped
+
+
+class Parts(NamedTuple):
+    """How a tally is cut: each `chunk` of a batch's `rows` per image leaves `chunk_parts` parts."""
+
+    rows: int
+    chunk: int
+    chunk_parts: int = 1
+
+    def count(self, batch: int) -> int:
+        return ceil_div(batch * self.rows, self.chunk) * self.chunk_parts
 
 
 @dataclass(eq=False)
@@ -72,7 +88,10 @@ class Op:
     writes: dict[str, Buffer | None]
     settings: dict[str, Any]
     scratch_bytes: int = 0  # per worker
-    has_epilogue: bool = False
+    has_prologue: bool = False  # it can derive its `x` from a batch norm's input
+    has_epilogue: bool = False  # and so it can take a tally of its `y`
+    boxes: Parts | None = None  # the parts of that tally, if its tasks are not chunks of rows
+    absorb: "Callable[[Op], bool] | None" = None  # takes over the work of the operation that writes its `x`, if it can
     overwrites: tuple[str, ...] = ()  # reads whose memory `y` may take, if nothing needs them later
     optional: tuple[str, ...] = ()  # writes that the kernel can skip
 

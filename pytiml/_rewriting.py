@@ -1,8 +1,8 @@
 """Rewrites a timeline so that it does less and holds less. Only pooled buffers can disappear."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
-from ._program import Buffer, Op, Program, Timeline
+from ._program import Buffer, Op, Parts, Program, Timeline
 
 STAGES = ("bias", "scale", "shift", "residual", "clamp", "gate")  # as `finish` in epilogue.pxi applies them
 PER_CHANNEL = {"bias", "scale", "shift"}
@@ -13,6 +13,9 @@ def rewrite(timeline: Timeline) -> Timeline:
     readers = Counter(buffer for program in timeline.values() for buffer in _read_by(program))
     for program in timeline.values():
         _fuse(program, readers)
+        _absorb_producers(program, readers)
+        _fuse_tallies(program)
+    _derive_maps(timeline)
     _work_in_place(timeline)
     return timeline
 
@@ -79,9 +82,82 @@ def _can_follow(op: Op, producer: Op) -> bool:
 
 def _join(producer: Op, op: Op) -> Op:
     producer.reads.update((stage, op.reads[stage]) for stage in STAGES if stage in op.reads)
-    producer.settings.update((key, op.settings[key]) for key in ("clamp", "gate_range") if key in op.settings)
+    producer.settings.update((key, op.settings[key]) for key in ("clamp", "gate_clamp") if key in op.settings)
     producer.writes["y"] = op.writes["y"]
     return producer
+
+
+def _absorb_producers(program: Program, readers: Counter[Buffer]) -> None:
+    producers = {op.writes["y"]: op for op in program.ops if op.has_epilogue}
+    absorbed = set()
+    for op in program.ops:
+        x = op.reads.get("x")
+        if op.absorb and x and x.pooled and readers[x] == 1 and x in producers and op.absorb(producers[x]):
+            absorbed.add(producers[x])
+    program.ops = [op for op in program.ops if op not in absorbed]
+
+
+def _fuse_tallies(program: Program) -> None:
+    """Has the operation that writes a map take its partial sums too, while each region is in the cache."""
+    producers: dict[Buffer | None, Op] = {}
+    written: dict[Buffer | None, int] = {}  # the position of each buffer's writer
+    reducers = {op.reads["sums"]: op for op in program.ops if "chunk_parts" in op.settings}
+    kept = []
+    for position, op in enumerate(program.ops):
+        producer = producers.get(op.reads["x"]) if op.kernel == "TakeTally" else None
+        if (
+            producer
+            and all(producer.settings[key] == op.settings[key] for key in ("rows", "width"))
+            and all(written.get(buffer, -1) <= written[op.reads["x"]] for buffer in op.reads.values())
+        ):
+            _take_tally(producers.pop(op.reads["x"]), op, reducers)
+            continue
+        kept.append(op)
+        written.update((buffer, position) for buffer in op.writes.values() if buffer)
+        if op.has_epilogue:
+            producers[op.writes["y"]] = op
+    program.ops = kept
+
+
+def _take_tally(producer: Op, tally: Op, reducers: dict[Buffer | None, Op]) -> None:
+    ((name, sums),) = tally.writes.items()
+    y, chunks = producer.writes["y"], Parts(tally.settings["rows"], tally.settings["chunk"])
+    assert sums and y
+    parts, batch = producer.boxes or chunks, y.count // (chunks.rows * tally.settings["width"])
+    sums.count = sums.count // chunks.count(batch) * parts.count(batch)
+    reducers[sums].settings.update(parts._asdict())
+    producer.reads.update((key, buffer) for key, buffer in tally.reads.items() if key != "x")
+    producer.writes[name], producer.settings["chunk"] = sums, chunks.chunk
+    producer.optional += (name,)
+
+
+def _derive_maps(timeline: Timeline) -> None:
+    """Leaves a batch norm's output unstored where all who read it can derive it from that layer's input."""
+    uses: dict[Buffer | None, list[tuple[Op, str]]] = defaultdict(list)
+    for op in (op for program in timeline.values() for op in program.ops):
+        for name, buffer in op.reads.items():
+            uses[buffer].append((op, name))
+    delivered = {port.buffer for program in timeline.values() for port in program.outputs}
+
+    def derived(op: Op) -> bool:
+        y = op.writes.get("y")
+        if not (op.kernel == "Pointwise" and len(op.writes) == 1 and y and y.pooled and y not in delivered):
+            return False
+        if set(_stages(op)) - {"clamp"} != PER_CHANNEL or not all(_can_derive(*use, op) for use in uses[y]):
+            return False
+        for reader, name in uses[y]:
+            reader.reads.update({name: op.reads["x"]} | {f"{name}_{stage}": op.reads[stage] for stage in STAGES[:3]})
+            reader.settings.setdefault(f"{name}_clamp", op.settings.get("clamp"))
+        return True
+
+    for program in timeline.values():
+        program.ops = [op for op in program.ops[::-1] if not derived(op)][::-1]
+
+
+def _can_derive(reader: Op, name: str, producer: Op) -> bool:
+    if name == "gate":
+        return bool(reader.settings["width"] == producer.settings["width"])
+    return name == "x" and reader.has_prologue
 
 
 def _work_in_place(timeline: Timeline) -> None:
@@ -92,6 +168,6 @@ def _work_in_place(timeline: Timeline) -> None:
     for op in (op for program in timeline.values() for op in program.ops):
         y = op.writes.get("y")
         for x in (op.reads.get(name) for name in op.overwrites):
-            if x and y and x.pooled and y.pooled and last_reader[x] is op:
+            if x and y and x.pooled and y.pooled and last_reader[x] is op and x is not op.reads.get("partner"):
                 y.parent = x.root
                 break

@@ -1,6 +1,6 @@
 """What a layer sees while it is lowered: its buffers, and ways to emit operations and their gradients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -91,6 +91,7 @@ class Site:
         reads: Operands,
         *,
         also_writes: Operands | None = None,
+        prologue: bool = False,
         epilogue: bool = False,
         overwrites: tuple[str, ...] = (),
         scratch_bytes: int = 0,
@@ -100,8 +101,19 @@ class Site:
         y = self.map(shape)
         op = self.emit(kernel, reads, {"y": y, **(also_writes or {})}, **row_tasks(shape), **settings)
         op.has_epilogue, op.overwrites, op.scratch_bytes = epilogue, overwrites, scratch_bytes
-        op.optional = tuple(also_writes or ())
+        op.has_prologue, op.optional = prologue, tuple(also_writes or ())
         return y
+
+    @property
+    def last_op(self) -> Op:
+        return self.trace.program.ops[-1]
+
+    def derived(self, key: Hashable, count: int, derive: Callable[["Site", Buffer], object]) -> Buffer:
+        """A table that depends on the parameters. `derive` emits what writes it, which runs whenever they change."""
+        if key not in self.storage.tables:
+            self.storage.tables[key] = table = Buffer(Kind.TABLES, self.build.dtype, count, self.name)
+            derive(Site(self.storage, Trace(training=False, program=self.storage.refresh), self.name), table)
+        return self.storage.tables[key]
 
     def pointwise(self, x: Map, reads: Operands | None = None, **settings: Any) -> Map:
         """The epilogue alone, with the stages that `reads` and `settings` name."""

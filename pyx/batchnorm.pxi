@@ -17,49 +17,6 @@ cdef inline void merge_moments(Moments* into, Moments other) noexcept nogil:
         into.count += other.count
 
 
-cdef class ChunkMoments(RowKernel):
-    """Per chunk and channel: a pivot, and the sums of x - pivot and of its square.
-
-    The pivot is the chunk's mean to rounding, so a large mean costs no precision.
-    `sums` is [chunk][3][whole_vectors(width)].
-    """
-
-    cdef public real[::1] x, sums
-
-    cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
-        cdef Py_ssize_t c, rows = end - first, width = self.width, padded = whole_vectors(width)
-        cdef real* sums = &self.sums[first // self.chunk * 3 * padded]
-        cdef const real* x = &self.x[first * width]
-        clear(sums, padded)
-        memcpy(sums, x, width * sizeof(real))
-        sum_deviations(x, rows, width, sums, False)
-        for c from 0 <= c < width by LANES:
-            vstore(sums + c, vload(sums + c) + vload(sums + padded + c) / vsplat(rows))
-        sum_deviations(x, rows, width, sums, True)  # from the cache
-
-
-cdef inline void sum_deviations(
-    const real* x, Py_ssize_t rows, Py_ssize_t width, real* pivots, bint with_squares
-) noexcept nogil:
-    cdef Py_ssize_t row, c, i, padded = whole_vectors(width)
-    cdef real* totals = pivots + padded
-    cdef real* squares = totals + padded
-    cdef vec pivot, deviation, total, square
-    clear(totals, 2 * padded)
-    for row from 0 <= row < rows by SUM_STRIP:
-        for c from 0 <= c < width by LANES:
-            pivot = vload(pivots + c)
-            total = square = vzero()
-            for i in range(SUM_STRIP):
-                if row + i < rows:
-                    deviation = vload_part(x + (row + i) * width + c, width - c) - pivot
-                    total += deviation
-                    square += deviation * deviation
-            vstore(totals + c, vload(totals + c) + total)
-            if with_squares:
-                vstore(squares + c, vload(squares + c) + square)
-
-
 cdef class BatchStatistics(ChannelKernel):
     """Gives what normalises the whole batch, (x + minus_mean) * scale, and stages its moments."""
 
@@ -72,7 +29,7 @@ cdef class BatchStatistics(ChannelKernel):
         cdef Py_ssize_t copy, c
         memset(batch, 0, sizeof(batch))
         for copy in range(self.peer_count):
-            merge_chunks(<ChannelKernel>self.peers[copy], first, count, batch)
+            merge_parts(<ChannelKernel>self.peers[copy], first, count, batch)
         for c in range(count):
             self.minus_mean[first + c] = -batch[c].mean
             self.inverse_std[first + c] = 1 / sqrt(batch[c].squares / max(batch[c].count, 1) + self.eps)
@@ -81,22 +38,34 @@ cdef class BatchStatistics(ChannelKernel):
                 merge_moments(&self.staged[first + c], batch[c])
 
 
-cdef void merge_chunks(ChannelKernel kernel, Py_ssize_t first, Py_ssize_t count, Moments* moments) noexcept nogil:
-    cdef Py_ssize_t chunk, c, rows = kernel.now.batch * kernel.rows, padded = whole_vectors(kernel.width)
+cdef void merge_parts(ChannelKernel kernel, Py_ssize_t first, Py_ssize_t count, Moments* moments) noexcept nogil:
+    """Moves every part's sums to the first part's pivot, where they simply add up."""
+    cdef double totals[SUM_CHANNELS]
+    cdef double squares[SUM_CHANNELS]
+    cdef const real* pivots = &kernel.sums[first]
     cdef const real* sums
-    cdef double n, shift
-    for chunk in range(ceil_div(rows, kernel.chunk)):
-        sums = &kernel.sums[chunk * 3 * padded + first]
-        n = min(kernel.chunk, rows - chunk * kernel.chunk)
+    cdef Py_ssize_t part, c, width = kernel.width
+    cdef double n = 0, pixels, shift
+    memset(totals, 0, sizeof(totals))
+    memset(squares, 0, sizeof(squares))
+    for part in range(kernel.parts()):
+        sums = &kernel.sums[4 * part * width + first]
+        pixels = sums[3 * width]
+        n += pixels
         for c in range(count):
-            shift = sums[padded + c] / n
-            merge_moments(&moments[c], Moments(n, sums[c] + shift, max(sums[2 * padded + c] - n * shift * shift, 0)))
+            shift = <double>sums[c] - pivots[c]
+            totals[c] += sums[width + c] + pixels * shift
+            squares[c] += sums[2 * width + c] + shift * (2.0 * sums[width + c] + pixels * shift)
+    for c in range(count if n else 0):
+        shift = totals[c] / n
+        merge_moments(&moments[c], Moments(n, pivots[c] + shift, max(squares[c] - n * shift * shift, 0)))
 
 
 cdef class BatchNormSums(ChannelKernel):
     """From the column sums of dy and dy * (x - mean): the parameters' gradients, and the terms of dx."""
 
     cdef public real[::1] inverse_std, weight_gradient, bias_gradient, mean_dy, slope
+    cdef public Py_ssize_t pixels  # per image
 
     cdef void run_channels(self, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
         cdef double plain[SUM_CHANNELS]
@@ -110,7 +79,7 @@ cdef class BatchNormSums(ChannelKernel):
         for copy in range(self.peer_count):
             add_column_sums(<ChannelKernel>self.peers[copy], 0, first, count, plain)
             add_column_sums(<ChannelKernel>self.peers[copy], 1, first, count, products)
-            n += (<Kernel>self.peers[copy]).now.batch * self.rows
+            n += (<Kernel>self.peers[copy]).now.batch * self.pixels
         n = max(n, 1)  # a rank's share of a batch may be empty
         for c in range(count):
             self.mean_dy[first + c] = plain[c] / n
@@ -120,7 +89,7 @@ cdef class BatchNormSums(ChannelKernel):
 cdef class BatchNormGradient(MapKernel):
     """dx = (dy - mean_dy - (x + minus_mean) * slope) * gain."""
 
-    cdef public real[::1] x, dy, minus_mean, mean_dy, slope, gain
+    cdef public real[::1] dy, minus_mean, mean_dy, slope, gain
 
     cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
         cdef Epilogue epilogue = self.epilogue

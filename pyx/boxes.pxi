@@ -8,6 +8,7 @@ cdef struct Axis:
     Py_ssize_t origin  # the first source cell that position 0 reads: negative in the padding
     Py_ssize_t stride  # source cells from one position to the next
     Py_ssize_t reach  # source cells that one position spans
+    Py_ssize_t step  # source cells from one staged cell to the next: a strided 1×1 kernel stages only what it reads
     Py_ssize_t spread  # target cells from one position to the next
 
 
@@ -18,13 +19,41 @@ cdef struct Sweep:
     Py_ssize_t sources, targets  # channels per group
     Py_ssize_t source_channels, target_channels  # of the whole maps
     Py_ssize_t block  # source channels per product
+    Py_ssize_t span  # target channels per task
     bint depthwise  # one group, one source, and the source channel is the target channel
     bint staged  # a box's input is copied to scratch with its padding, not read in place
+    Py_ssize_t stage_size
     Py_ssize_t image_pitch, row_pitch, col_pitch  # of the input as the tile reads it
 
 
 cdef struct Box:
     Py_ssize_t image, images, row, rows, col, cols
+
+
+cdef struct Piece:
+    # A part of the weights: a block of `sources` channels from `source` on, and a span of targets up to `end`.
+    Py_ssize_t group, source, sources, target, end
+
+
+cdef inline Py_ssize_t count_spans(const Sweep* s) noexcept nogil:
+    return s.groups * ceil_div(s.targets, s.span)
+
+
+cdef inline Py_ssize_t count_pieces(const Sweep* s) noexcept nogil:
+    return count_spans(s) * ceil_div(s.sources, s.block)
+
+
+cdef Piece find_span(const Sweep* s, Py_ssize_t index, Py_ssize_t block) noexcept nogil:
+    cdef Py_ssize_t per_group = ceil_div(s.targets, s.span), target = index % per_group * s.span, source = block * s.block
+    return Piece(index // per_group, source, min(s.block, s.sources - source), target, min(target + s.span, s.targets))
+
+
+cdef inline Piece find_piece(const Sweep* s, Py_ssize_t index) noexcept nogil:
+    return find_span(s, index % count_spans(s), index // count_spans(s))
+
+
+cdef inline Py_ssize_t panel_width(Piece piece, Py_ssize_t target) noexcept nogil:
+    return min(<Py_ssize_t>PANEL, piece.end - target)
 
 
 cdef inline Py_ssize_t count_boxes(const Sweep* s, Py_ssize_t batch) noexcept nogil:
@@ -78,35 +107,76 @@ cdef inline Py_ssize_t list_targets(
     )
 
 
-cdef const real* box_input(const Sweep* s, Box box, real* x, Py_ssize_t channels, real* stage) noexcept nogil:
-    """The corner of the box's input in `channels` channels, where x points at the first of them."""
-    cdef Py_ssize_t top = s.rows.origin + box.row * s.rows.stride, left = s.cols.origin + box.col * s.cols.stride
-    if not s.staged:
-        return x + box.image * s.image_pitch + top * s.row_pitch + left * s.col_pitch
+cdef Region box_region(const Sweep* s, Box box, Piece piece) noexcept nogil:
+    """The box's part of the target map. A box is whole images, whole rows, or a part of one row."""
+    cdef Py_ssize_t row = box.row * s.rows.spread, rows = min(box.rows * s.rows.spread, s.rows.target - row)
+    cdef Py_ssize_t col = box.col * s.cols.spread, cols = min(box.cols * s.cols.spread, s.cols.target - col)
+    cdef Py_ssize_t width = s.target_channels, first = ((box.image * s.rows.target + row) * s.cols.target + col) * width
+    if cols == s.cols.target:
+        rows, cols = 1, box.images * rows * cols
+    return Region(
+        first, rows, s.cols.target * width, cols, piece.group * s.targets + piece.target, piece.end - piece.target, width
+    )
 
-    cdef Py_ssize_t rows = (box.rows - 1) * s.rows.stride + s.rows.reach
-    cdef Py_ssize_t cols = (box.cols - 1) * s.cols.stride + s.cols.reach
-    cdef Py_ssize_t before = max(-left, 0), inside = min(cols, s.cols.source - left) - before
-    cdef Py_ssize_t image, row, pixel
+
+cdef struct Cells:
+    # Along one axis, a box's input is `before` cells of padding, `inside` cells from `first` on, and padding again.
+    Py_ssize_t count, before, inside, first
+
+
+cdef inline Cells box_cells(const Axis* axis, Py_ssize_t position, Py_ssize_t positions) noexcept nogil:
+    cdef Py_ssize_t start = axis.origin + position * axis.stride * axis.step
+    cdef Py_ssize_t count = (positions - 1) * axis.stride + axis.reach, before = min(max(-start, 0), count)
+    return Cells(count, before, max(min(count, axis.source - start) - before, 0), start + before)
+
+
+cdef inline Py_ssize_t source_pixel(const Sweep* s, Py_ssize_t image, Cells rows, Cells cols) noexcept nogil:
+    return (image * s.rows.source + rows.first) * s.cols.source + cols.first
+
+
+cdef void clear_padding(const Sweep* s, Py_ssize_t images, Cells rows, Cells cols, real* stage) noexcept nogil:
+    cdef Py_ssize_t image, row, after = cols.before + cols.inside
     cdef real* line
-    for image in range(box.images):
-        for row in range(rows):
+    for image in range(images):
+        for row in range(rows.count):
             line = stage + image * s.image_pitch + row * s.row_pitch
-            if inside <= 0 or not 0 <= top + row < s.rows.source:
-                clear(line, cols * s.col_pitch)
-                continue
-            pixel = ((box.image + image) * s.rows.source + top + row) * s.cols.source + left + before
-            clear(line, before * s.col_pitch)
-            copy_rows(
-                Matrix(x + pixel * s.source_channels, s.source_channels),
-                Matrix(line + before * s.col_pitch, s.col_pitch),
-                inside,
+            if rows.before <= row < rows.before + rows.inside:
+                clear(line, cols.before * s.col_pitch)
+                clear(line + after * s.col_pitch, (cols.count - after) * s.col_pitch)
+            else:
+                clear(line, cols.count * s.col_pitch)
+
+
+cdef const real* box_input(MapReader kernel, const Sweep* s, Box box, Piece piece, real* stage) noexcept nogil:
+    """The corner of the box's input, in the channels that the piece reads."""
+    cdef Py_ssize_t channel = piece.target if s.depthwise else piece.group * s.sources + piece.source
+    cdef Py_ssize_t channels = piece.end - piece.target if s.depthwise else piece.sources
+    cdef Cells rows = box_cells(&s.rows, box.row, box.rows), cols = box_cells(&s.cols, box.col, box.cols)
+    cdef Py_ssize_t image, row, pixel
+    cdef real* x = &kernel.x[channel]
+    cdef real* inside = stage + rows.before * s.row_pitch + cols.before * s.col_pitch
+    if not s.staged:
+        return x + source_pixel(s, box.image, rows, cols) * s.source_channels
+    clear_padding(s, box.images, rows, cols, stage)
+    for image in range(box.images if cols.inside else 0):
+        for row in range(rows.inside):
+            pixel = source_pixel(s, box.image + image, rows, cols) + row * s.rows.step * s.cols.source
+            fetch_rows(
+                Matrix(x + pixel * s.source_channels, s.cols.step * s.source_channels),
+                Matrix(inside + image * s.image_pitch + row * s.row_pitch, s.col_pitch),
+                cols.inside,
                 channels,
+                &kernel.prologue,
+                channel,
             )
-            clear(line + (before + inside) * s.col_pitch, (cols - before - inside) * s.col_pitch)
     return stage
 
 
-cdef inline real* stage_after(Py_ssize_t* tables_end) noexcept nogil:
-    """The first cache line of scratch behind the offset tables."""
-    return <real*>((<size_t>tables_end + 63) & ~<size_t>63)
+cdef Range input_range(const Sweep* s, Box box, const real* x) noexcept nogil:
+    """All the rows of x that the box reads from, if they are not too many to wait in the cache."""
+    cdef Cells rows = box_cells(&s.rows, box.row, box.rows), cols = box_cells(&s.cols, box.col, box.cols)
+    cdef Py_ssize_t lines = (box.images - 1) * s.rows.source + (rows.inside - 1) * s.rows.step
+    return fitting_range(
+        x + source_pixel(s, box.image, rows, cols) * s.source_channels,
+        (lines * s.cols.source + cols.inside * s.cols.step) * s.source_channels,
+    )

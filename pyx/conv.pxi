@@ -1,4 +1,4 @@
-# The three passes of a convolution, as products on the register tile.
+# A convolution and its adjoint, as products on the register tile.
 #
 # Weights are packed as [group][panel of targets][source][tap][target within the panel], with the
 # last panel of a group padded to whole vectors.
@@ -7,6 +7,10 @@ cdef struct Phase:
     # The target cells at (row, col) modulo the spread, and the taps that reach them. A convolution
     # has one phase. Its adjoint has one per cell of a stride, and so never multiplies by an inserted zero.
     Py_ssize_t row, col, first_tap, taps
+
+
+cdef inline Phase all_taps(Py_ssize_t taps) noexcept nogil:
+    return Phase(0, 0, 0, taps)
 
 
 cdef inline Py_ssize_t weight_offset(
@@ -20,55 +24,130 @@ cdef inline Py_ssize_t weight_offset(
     )
 
 
-cdef class Convolve(MapKernel):
-    """A convolution or its adjoint. A task computes `span` target channels of one group in one box."""
+cdef Range next_weights(const Sweep* s, const real* weights, Phase phase, Piece piece, Py_ssize_t target) noexcept nogil:
+    """The panel after this one: in the same span, then in its next block, and then in the next span."""
+    cdef Py_ssize_t source = piece.source
+    target += PANEL
+    if target >= piece.end:
+        source, target = source + s.block, piece.target
+    if source >= s.sources:
+        source, target = 0, piece.end if piece.end < s.targets else 0
+    return Range(
+        weights + weight_offset(s, phase, piece.group, target, source),
+        min(s.block, s.sources - source) * phase.taps * min(<Py_ssize_t>PANEL, whole_vectors(s.targets - target)),
+    )
 
-    cdef public real[::1] x, weights
+
+cdef class Convolve(MapKernel):
+    """A convolution or its adjoint. A task computes a span of targets in one box.
+
+    Neighbouring tasks share a box, or with `heavy_weights`, a span: whichever is more to fetch.
+    """
+
+    cdef public real[::1] weights
     cdef public Py_ssize_t[::1] patch  # per phase, the offset of each (source, tap) of a block
     cdef public Phase[::1] phases
     cdef public Sweep sweep
-    cdef public Py_ssize_t span
+    cdef public bint heavy_weights
 
     cdef Py_ssize_t tasks(self) noexcept nogil:
-        return count_boxes(&self.sweep, self.now.batch) * self.sweep.groups * ceil_div(self.sweep.targets, self.span)
+        return count_boxes(&self.sweep, self.now.batch) * count_spans(&self.sweep)
 
     cdef void run(self, Py_ssize_t task, void* scratch) noexcept nogil:
         cdef const Sweep* s = &self.sweep
-        cdef Py_ssize_t spans = ceil_div(s.targets, self.span)
-        cdef Py_ssize_t first = task % spans * self.span, end = min(first + self.span, s.targets)
-        cdef Py_ssize_t group = task // spans % s.groups
-        cdef Box box = find_box(s, self.now.batch, task // (spans * s.groups))
-        cdef Py_ssize_t* sources = <Py_ssize_t*>scratch
+        cdef Py_ssize_t boxes = count_boxes(s, self.now.batch), spans = count_spans(s)
+        cdef Py_ssize_t number = task % boxes if self.heavy_weights else task // spans
+        cdef Py_ssize_t span = task // boxes if self.heavy_weights else task % spans
+        cdef Py_ssize_t blocks = ceil_div(s.sources, s.block), phases = self.phases.shape[0]
+        cdef Box box = find_box(s, self.now.batch, number)
+        cdef real* stage = <real*>scratch
+        cdef Py_ssize_t* sources = <Py_ssize_t*>(stage + s.stage_size)
         cdef Py_ssize_t* targets = sources + box_capacity(s)
-        cdef real* stage = stage_after(targets + box_capacity(s))
         cdef Epilogue unfinished = plain_store(self.epilogue.y)
+        cdef Range share = self.share_of_next_input(number + 1, span, blocks * phases * ceil_div(s.span, PANEL))
         cdef const real* corner
+        cdef Lookahead ahead
         cdef Product p
         cdef Phase phase
-        cdef Py_ssize_t block, source, channels, i, target
+        cdef Piece piece
+        cdef Py_ssize_t block, i, target
 
-        p.row_offsets, p.target_offsets, p.depthwise = sources, targets, s.depthwise
-        for block in range(ceil_div(s.sources, s.block)):
-            source = block * s.block
-            channels = min(s.block, s.sources - source)
-            if s.depthwise:
-                corner = box_input(s, box, &self.x[first], end - first, stage)
-            else:
-                corner = box_input(s, box, &self.x[group * s.sources + source], channels, stage)
+        p.row_offsets, p.target_offsets, p.depthwise, p.ahead = sources, targets, s.depthwise, &ahead
+        for block in range(blocks):
+            piece = find_span(s, span, block)
+            corner = self.input(box, piece, stage)
             p.resumes = block > 0
-            p.out = &self.epilogue if source + channels == s.sources else &unfinished
-            for i in range(self.phases.shape[0]):
+            p.out = &self.epilogue if block == blocks - 1 else &unfinished
+            for i in range(phases):
                 phase = self.phases[i]
-                if block == 0 or self.phases.shape[0] > 1:
+                if block == 0 or phases > 1:
                     p.rows = list_phase(s, box, phase, sources, targets)
-                p.depth = channels * phase.taps
+                p.depth = piece.sources * phase.taps
                 p.depth_offsets = &self.patch[0] + phase.first_tap * s.block
-                for target from first <= target < end by PANEL:
-                    p.a = corner + (target - first if s.depthwise else 0)
-                    p.b = &self.weights[0] + weight_offset(s, phase, group, target, source)
-                    p.channel = group * s.targets + target
-                    p.width = min(<Py_ssize_t>PANEL, end - target)
+                for target from piece.target <= target < piece.end by PANEL:
+                    p.a = corner + (target - piece.target if s.depthwise else 0)
+                    p.b = &self.weights[0] + weight_offset(s, phase, piece.group, target, piece.source)
+                    p.channel, p.width = piece.group * s.targets + target, panel_width(piece, target)
+                    p.b_pitch = whole_vectors(p.width)
+                    reset_lookahead(&ahead)
+                    expect(&ahead, share)
+                    expect(&ahead, next_weights(s, &self.weights[0], phase, piece, target))
+                    spread_over(&ahead, p.rows * p.depth * p.b_pitch // LANES)
+                    share.start += share.count
                     multiply(&p)
+        take_tally(&self.tally, self.epilogue.y, box_region(s, box, piece), number)
+
+    cdef const real* input(self, Box box, Piece piece, real* stage) noexcept nogil:
+        return box_input(self, &self.sweep, box, piece, stage)
+
+    cdef Range share_of_next_input(self, Py_ssize_t box, Py_ssize_t span, Py_ssize_t products) noexcept nogil:
+        """What the first of a task's products fetches of the next box. Its spans fetch a part each."""
+        cdef const Sweep* s = &self.sweep
+        if self.heavy_weights or box >= count_boxes(s, self.now.batch):
+            return Range(NULL, 0)
+        cdef Range whole = input_range(s, find_box(s, self.now.batch, box), &self.x[0])
+        cdef Py_ssize_t count = whole.count // (count_spans(s) * products)
+        return Range(whole.start + span * products * count, count)
+
+
+cdef class ExpandDepthwise(Convolve):
+    """A depthwise convolution that computes its input, a 1×1 convolution of x, straight into the stage.
+
+    The prologue's operands are the epilogue of that `expansion`. Each of them may be missing.
+    """
+
+    cdef public real[::1] expansion
+    cdef public Py_ssize_t[::1] expansion_patch
+
+    cdef Range share_of_next_input(self, Py_ssize_t box, Py_ssize_t span, Py_ssize_t products) noexcept nogil:
+        return Range(NULL, 0)
+
+    cdef const real* input(self, Box box, Piece piece, real* stage) noexcept nogil:
+        cdef const Sweep* s = &self.sweep
+        cdef Cells rows = box_cells(&s.rows, box.row, box.rows), cols = box_cells(&s.cols, box.col, box.cols)
+        cdef Box inside = Box(0, box.images, 0, rows.inside, 0, cols.inside)
+        cdef Py_ssize_t target, depth = self.expansion_patch.shape[0], line = s.cols.source * depth
+        cdef Py_ssize_t* sources = <Py_ssize_t*>(stage + s.stage_size) + 2 * box_capacity(s)
+        cdef Py_ssize_t* targets = sources + box.images * rows.count * cols.count
+        cdef Epilogue out = as_epilogue(self.prologue, stage - piece.target)
+        cdef Lookahead ahead
+        cdef Product p = Product(
+            a=&self.x[0], row_offsets=sources, depth_offsets=&self.expansion_patch[0], b=NULL, b_pitch=0, out=&out,
+            target_offsets=targets, channel=0, rows=0, depth=depth, width=0, resumes=False, depthwise=False, ahead=&ahead,
+        )
+        clear_padding(s, box.images, rows, cols, stage)
+        list_offsets(sources, inside, source_pixel(s, box.image, rows, cols) * depth, s.rows.source * line, line, depth)
+        p.rows = list_offsets(
+            targets, inside, rows.before * s.row_pitch + cols.before * s.col_pitch, s.image_pitch, s.row_pitch, s.col_pitch
+        )
+        for target from piece.target <= target < piece.end by PANEL:
+            p.b, p.channel, p.width = &self.expansion[target * depth], target, panel_width(piece, target)
+            p.b_pitch = whole_vectors(p.width)
+            reset_lookahead(&ahead)
+            expect(&ahead, Range(p.b + PANEL * depth, PANEL * depth))
+            spread_over(&ahead, p.rows * depth * p.b_pitch // LANES)
+            multiply(&p)
+        return stage
 
 
 cdef Py_ssize_t list_phase(
@@ -103,7 +182,7 @@ cdef class AdjointWeights(Kernel):
         cdef Py_ssize_t old_width = whole_vectors(sources), new_width = whole_vectors(targets)
         cdef Py_ssize_t i, slot, tap
         cdef Sweep forward = s[0]
-        cdef Phase phase, whole = Phase(0, 0, 0, self.taps)
+        cdef Phase phase, whole = all_taps(self.taps)
         cdef real* new
 
         forward.sources, forward.targets = s.targets, s.sources
@@ -124,65 +203,3 @@ cdef class AdjointWeights(Kernel):
                         targets,
                         sources,
                     )
-
-
-cdef class WeightGradient(Kernel):
-    """Adds patches^T times dy to the packed gradient. A task owns one block of sources in one panel.
-
-    Small weights make too few tasks, so the boxes are split into `parts` as well. Each part then
-    writes a gradient of its own, and `AddParts` sums them.
-    """
-
-    cdef public real[::1] x, dy, gradient
-    cdef public Py_ssize_t[::1] patch
-    cdef public Sweep sweep
-    cdef public Py_ssize_t taps, parts
-
-    cdef Py_ssize_t tasks(self) noexcept nogil:
-        cdef const Sweep* s = &self.sweep
-        return self.parts * s.groups * ceil_div(s.sources, s.block) * ceil_div(s.targets, PANEL)
-
-    cdef void run(self, Py_ssize_t task, void* scratch) noexcept nogil:
-        cdef const Sweep* s = &self.sweep
-        cdef Py_ssize_t panels = ceil_div(s.targets, PANEL), blocks = ceil_div(s.sources, s.block)
-        cdef Py_ssize_t target = task % panels * PANEL, width = min(<Py_ssize_t>PANEL, s.targets - target)
-        cdef Py_ssize_t source = task // panels % blocks * s.block, channels = min(s.block, s.sources - source)
-        cdef Py_ssize_t group = task // (panels * blocks) % s.groups, part = task // (panels * blocks * s.groups)
-        cdef Py_ssize_t boxes = count_boxes(s, self.now.batch), padded = whole_vectors(width)
-        cdef Py_ssize_t* pixels = <Py_ssize_t*>scratch
-        cdef Py_ssize_t* dy_pixels = pixels + box_capacity(s)
-        cdef Py_ssize_t* lines = dy_pixels + box_capacity(s)
-        cdef real* panel = stage_after(lines + s.block * self.taps)
-        cdef real* stage = panel + box_capacity(s) * padded
-        cdef Py_ssize_t start = weight_offset(s, Phase(0, 0, 0, self.taps), group, target, source)
-        cdef Epilogue out = plain_store(&self.gradient[part * (self.gradient.shape[0] // self.parts) + start])
-        cdef Product p = Product(
-            a=NULL, row_offsets=&self.patch[0], depth_offsets=pixels, b=panel, out=&out, target_offsets=lines,
-            channel=0, rows=channels * self.taps, depth=0, width=width, resumes=True, depthwise=s.depthwise,
-        )
-        cdef Py_ssize_t i
-        cdef Box box
-
-        for i in range(p.rows):
-            lines[i] = i * padded
-        if self.parts > 1:
-            clear(out.y, p.rows * padded)
-        for i in range(part * boxes // self.parts, (part + 1) * boxes // self.parts):
-            box = find_box(s, self.now.batch, i)
-            if s.depthwise:
-                p.a = box_input(s, box, &self.x[target], width, stage)
-            else:
-                p.a = box_input(s, box, &self.x[group * s.sources + source], channels, stage)
-            p.depth = list_phase(s, box, Phase(0, 0, 0, self.taps), pixels, dy_pixels)
-            pack_panel(&self.dy[group * s.targets + target], dy_pixels, p.depth, width, panel)
-            multiply(&p)
-
-
-cdef void pack_panel(
-    const real* values, const Py_ssize_t* offsets, Py_ssize_t rows, Py_ssize_t width, real* panel
-) noexcept nogil:
-    cdef Py_ssize_t i, j
-    for i in range(rows):
-        for j from 0 <= j < width by LANES:
-            vstore(panel, vload_part(values + offsets[i] + j, width - j))
-            panel += LANES

@@ -1,8 +1,5 @@
 # What happens to a result between the registers and memory. Fusion adds stages to it.
 
-from libc.math cimport INFINITY, NAN
-
-
 cdef struct Epilogue:
     # y = clamp((value + bias) * scale + shift + residual), then zero where `gate` was clamped.
     # A stage whose pointer is NULL is left out.
@@ -11,41 +8,41 @@ cdef struct Epilogue:
     const real* shift  # per channel
     const real* residual  # shaped like y
     const real* gate  # shaped like y
-    real low, high, gate_low, gate_high
+    Prologue gate_prologue  # its range is the one that was clamped to, with NaN for an open side
+    real low, high
     bint clamps
     real* y
 
 
-cdef class MapKernel(RowKernel):
-    """A kernel that writes its result `y` through an epilogue."""
+cdef class MapKernel(TallyKernel):
+    """A kernel that writes its result `y` through an epilogue, and may take a tally of it."""
 
-    cdef public real[::1] y, bias, scale, shift, residual, gate
+    cdef public real[::1] y
     cdef Epilogue epilogue
 
-    def __init__(self, cnn, clamp=None, gate_range=(None, None), **attributes):
-        self.bias = self.scale = self.shift = self.residual = self.gate = None
+    def __init__(
+        self, cnn, bias=None, scale=None, shift=None, residual=None, clamp=None,
+        gate=None, gate_bias=None, gate_scale=None, gate_shift=None, gate_clamp=(None, None), **attributes
+    ):
         super().__init__(cnn, **attributes)
-        low, high = clamp or (None, None)
-        gate_low, gate_high = gate_range
-        self.epilogue = Epilogue(
-            bias=address(self.bias),
-            scale=address(self.scale),
-            shift=address(self.shift),
-            residual=address(self.residual),
-            gate=address(self.gate),
-            low=-INFINITY if low is None else low,
-            high=INFINITY if high is None else high,
-            gate_low=NAN if gate_low is None else gate_low,  # nothing compares with NaN, not even infinity
-            gate_high=NAN if gate_high is None else gate_high,
-            clamps=clamp is not None,
-            y=address(self.y),
-        )
+        cdef Prologue own = new_prologue(bias, scale, shift, clamp)
+        gate_clamp = [NAN if side is None else side for side in gate_clamp]  # not even infinity compares with NaN
+        self.epilogue = as_epilogue(own, address(self.y))
+        self.epilogue.residual, self.epilogue.gate = address(residual), address(gate)
+        self.epilogue.gate_prologue = new_prologue(gate_bias, gate_scale, gate_shift, gate_clamp)
+
+    cdef void run(self, Py_ssize_t task, void* scratch) noexcept nogil:
+        cdef Py_ssize_t first = task * self.chunk, end = min(first + self.chunk, self.now.batch * self.rows)
+        self.run_rows(first, end, scratch)
+        take_tally(&self.tally, self.epilogue.y, whole_rows(first, end, self.width), task)
 
 
-cdef real* address(real[::1] view) noexcept:
-    if view is None:
-        return NULL
-    return &view[0]
+cdef inline Epilogue as_epilogue(Prologue p, real* y) noexcept nogil:
+    return Epilogue(p.bias, p.scale, p.shift, NULL, NULL, p, p.low, p.high, p.low > -INFINITY or p.high < INFINITY, y)
+
+
+cdef inline Epilogue plain_store(real* y) noexcept nogil:
+    return as_epilogue(Prologue(NULL, NULL, NULL, -INFINITY, INFINITY), y)
 
 
 cdef struct Block:
@@ -69,6 +66,8 @@ cdef inline void finish(const Epilogue* e, vec* values, Block block) noexcept no
     """Applies the epilogue to `values` and stores them. All loads come first, so it works in place."""
     cdef Py_ssize_t i, j, rows = block.rows, vecs = block.vecs
     cdef vec operand
+    cdef const Prologue* gate = &e.gate_prologue
+    cdef Terms terms
     cdef mask closed
     if e.bias:
         for j in range(vecs):
@@ -92,12 +91,15 @@ cdef inline void finish(const Epilogue* e, vec* values, Block block) noexcept no
     if e.clamps:
         for j in range(vecs):
             for i in range(rows):
-                values[i * vecs + j] = vmin(vmax(values[i * vecs + j], vsplat(e.low)), vsplat(e.high))
+                values[i * vecs + j] = clamped(values[i * vecs + j], e.low, e.high)
     if e.gate:
         for j in range(vecs):
+            terms = Terms(vzero(), vsplat(1), vzero())
+            if gate.bias:
+                terms = load_terms(gate, block.channel + j * LANES, lanes_of(block, j))
             for i in range(rows):
-                operand = load_channels(e.gate + block.pixels[i], block, j)
-                closed = vat_most(operand, vsplat(e.gate_low)) | vat_most(vsplat(e.gate_high), operand)
+                operand = normalized(load_channels(e.gate + block.pixels[i], block, j), terms)
+                closed = vat_most(operand, vsplat(gate.low)) | vat_most(vsplat(gate.high), operand)
                 values[i * vecs + j] = vselect(closed, vzero(), values[i * vecs + j])
     for i in range(rows):
         for j in range(vecs):
@@ -108,7 +110,3 @@ cdef inline void finish_one(
     const Epilogue* e, vec value, Py_ssize_t pixel, Py_ssize_t channel, Py_ssize_t channels
 ) noexcept nogil:
     finish(e, &value, Block(1, 1, &pixel, channel, channels - channel))
-
-
-cdef inline Epilogue plain_store(real* y) noexcept nogil:
-    return Epilogue(NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, False, y)

@@ -2,6 +2,9 @@
 
 from libc.string cimport memcpy, memset
 
+cdef enum:
+    STRIP = 4  # rows that share one trip through the operands and branches of a prologue or an epilogue
+
 
 cdef struct Matrix:
     real* values

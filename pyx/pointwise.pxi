@@ -1,9 +1,5 @@
 # Arithmetic on maps, element by element.
 
-cdef enum:
-    STRIP = 4  # rows that share one trip through an epilogue's branches
-
-
 cdef inline void list_strip(Py_ssize_t* pixels, Py_ssize_t row, Py_ssize_t end, Py_ssize_t width) noexcept nogil:
     """The offsets of STRIP rows. Past the end, the last row repeats."""
     cdef Py_ssize_t i
@@ -13,8 +9,6 @@ cdef inline void list_strip(Py_ssize_t* pixels, Py_ssize_t row, Py_ssize_t end, 
 
 cdef class Pointwise(MapKernel):
     """An epilogue on its own: biases, normalisation, sums, ReLU and its gradient, or a plain copy."""
-
-    cdef public real[::1] x
 
     cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
         cdef Epilogue epilogue = self.epilogue
@@ -33,7 +27,7 @@ cdef class Pointwise(MapKernel):
 cdef class Multiply(MapKernel):
     """y = x * factor, where `factor` is shaped like x or has one pixel per image."""
 
-    cdef public real[::1] x, factor
+    cdef public real[::1] factor
     cdef public bint per_image
 
     cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:

@@ -30,77 +30,101 @@ cdef class PoolKernel(Gather):
             self.winners.bytes = &winners[0]
 
 
+cdef struct Pool:
+    # A kernel's operands, on the stack, where no store can be taken to change them.
+    const real* x
+    Winners winners
+    Prologue prologue
+    Epilogue epilogue
+
+
+cdef enum Pooling:
+    LARGEST
+    PICKED
+    RETURNED
+    ADDED
+
+
+cdef inline void pool_block(
+    const Line* line, Py_ssize_t col, Block block, const Pool* pool, Pooling kind
+) noexcept nogil:
+    """Some vectors of one output pixel. They share the walk along its links."""
+    cdef vec results[4]
+    cdef vec taps[4]
+    cdef Terms terms[4]
+    cdef const Prologue* prologue = &pool.prologue
+    cdef Py_ssize_t r, k, j, at, own = block.pixels[0] + block.channel
+    cdef vec value, tap
+    cdef mask wins
+    for j in range(block.vecs):
+        results[j] = vsplat(-INFINITY if kind == LARGEST else 0)
+        if kind == LARGEST:
+            taps[j] = vsplat(linked_tap(line, 0, line.col_starts[col]))
+            if prologue.bias:
+                terms[j] = load_terms(prologue, block.channel + j * LANES, lanes_of(block, j))
+        elif kind == PICKED:
+            taps[j] = load_winners(pool.winners, own + j * LANES, lanes_of(block, j))
+    for r in range(line.row_count):
+        for k in range(line.col_starts[col], line.col_starts[col + 1]):
+            at, tap = linked(line, r, k, line.channels) + block.channel, vsplat(linked_tap(line, r, k))
+            for j in range(block.vecs):
+                value = vload_part(pool.x + at + j * LANES, lanes_of(block, j))
+                if kind == LARGEST:
+                    if prologue.bias:
+                        value = clamped(normalized(value, terms[j]), prologue.low, prologue.high)
+                    wins = vless(results[j], value) | visnan(value)
+                    taps[j] = vselect(wins, tap, taps[j])
+                elif kind == PICKED:
+                    wins = vequal(taps[j], tap)
+                else:
+                    wins = vequal(load_winners(pool.winners, at + j * LANES, lanes_of(block, j)), tap)
+                    if kind == ADDED:
+                        value += results[j]
+                results[j] = vselect(wins, value, results[j])
+    finish(&pool.epilogue, results, block)
+    if kind == LARGEST and pool.winners.bytes:
+        for j in range(block.vecs):
+            store_winners(pool.winners, own + j * LANES, taps[j], lanes_of(block, j))
+
+
+cdef inline void pool_line(PoolKernel kernel, Line line, Pooling kind) noexcept nogil:
+    cdef Pool pool = Pool(&kernel.x[0], kernel.winners, kernel.prologue, kernel.epilogue)
+    cdef Py_ssize_t col, c, pixel, channels = line.channels
+    for col in range(line.first_col, line.end_col):
+        pixel, c = line.target + col * channels, 0
+        while channels - c > 3 * LANES:
+            pool_block(&line, col, Block(1, 4, &pixel, c, channels - c - 3 * LANES), &pool, kind)
+            c += 4 * LANES
+        if channels - c > LANES:
+            pool_block(&line, col, Block(1, 2, &pixel, c, channels - c - LANES), &pool, kind)
+            c += 2 * LANES
+        if channels > c:
+            pool_block(&line, col, Block(1, 1, &pixel, c, channels - c), &pool, kind)
+
+
 cdef class MaxPool(PoolKernel):
     """The largest value of each window. The first of equals wins, and a NaN beats every number."""
 
     cdef void gather(self, Line line) noexcept nogil:
-        cdef Epilogue epilogue = self.epilogue
-        cdef Winners winners = self.winners
-        cdef const real* x = &self.x[0]
-        cdef Py_ssize_t col, c, r, k, channels = line.channels
-        cdef vec best, best_tap, value
-        cdef mask wins
-        for col in range(line.first_col, line.end_col):
-            for c from 0 <= c < channels by LANES:
-                best = vsplat(-INFINITY)
-                best_tap = vsplat(linked_tap(&line, 0, line.col_starts[col]))
-                for r in range(line.row_count):
-                    for k in range(line.col_starts[col], line.col_starts[col + 1]):
-                        value = vload_part(x + linked(&line, r, k, channels) + c, channels - c)
-                        wins = vless(best, value) | visnan(value)
-                        best = vselect(wins, value, best)
-                        best_tap = vselect(wins, vsplat(linked_tap(&line, r, k)), best_tap)
-                finish_one(&epilogue, best, line.target + col * channels, c, channels)
-                if winners.bytes:
-                    store_winners(winners, line.target + col * channels + c, best_tap, channels - c)
+        pool_line(self, line, LARGEST)
 
 
 cdef class PickWinners(PoolKernel):
     """The value at each window's winner: the gradient of unpooling."""
 
     cdef void gather(self, Line line) noexcept nogil:
-        cdef Epilogue epilogue = self.epilogue
-        cdef Winners winners = self.winners
-        cdef const real* x = &self.x[0]
-        cdef Py_ssize_t col, c, r, k, channels = line.channels
-        cdef vec picked, taps, value
-        for col in range(line.first_col, line.end_col):
-            for c from 0 <= c < channels by LANES:
-                picked = vzero()
-                taps = load_winners(winners, line.target + col * channels + c, channels - c)
-                for r in range(line.row_count):
-                    for k in range(line.col_starts[col], line.col_starts[col + 1]):
-                        value = vload_part(x + linked(&line, r, k, channels) + c, channels - c)
-                        picked = vselect(vequal(taps, vsplat(linked_tap(&line, r, k))), value, picked)
-                finish_one(&epilogue, picked, line.target + col * channels, c, channels)
+        pool_line(self, line, PICKED)
 
 
 cdef class Unpool(PoolKernel):
-    """Returns each window's value to its winner, along reversed links.
-
-    Where windows share a winner, the last one's value stays. With `adds` they are summed
-    instead, which is the gradient of pooling.
-    """
-
-    cdef public bint adds
+    """Returns each window's value to its winner, along reversed links. Of windows that share one, the last stays."""
 
     cdef void gather(self, Line line) noexcept nogil:
-        cdef Epilogue epilogue = self.epilogue
-        cdef Winners winners = self.winners
-        cdef const real* x = &self.x[0]
-        cdef Py_ssize_t col, c, r, k, at, channels = line.channels
-        cdef vec result, value
-        cdef mask won
-        cdef bint adds = self.adds
-        for col in range(line.first_col, line.end_col):
-            for c from 0 <= c < channels by LANES:
-                result = vzero()
-                for r in range(line.row_count):
-                    for k in range(line.col_starts[col], line.col_starts[col + 1]):
-                        at = linked(&line, r, k, channels) + c
-                        won = vequal(load_winners(winners, at, channels - c), vsplat(linked_tap(&line, r, k)))
-                        value = vload_part(x + at, channels - c)
-                        if adds:
-                            value += result
-                        result = vselect(won, value, result)
-                finish_one(&epilogue, result, line.target + col * channels, c, channels)
+        pool_line(self, line, RETURNED)
+
+
+cdef class MaxPoolGradient(PoolKernel):
+    """As `Unpool`, but windows that share a winner add up."""
+
+    cdef void gather(self, Line line) noexcept nogil:
+        pool_line(self, line, ADDED)

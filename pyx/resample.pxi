@@ -34,7 +34,6 @@ cdef inline int32_t linked_tap(const Line* line, Py_ssize_t r, Py_ssize_t k) noe
 cdef class Gather(MapKernel):
     """Hands each stretch of an output row to `gather`. Cell i owns links[starts[i]:starts[i + 1]]."""
 
-    cdef public real[::1] x
     cdef public Link[::1] row_links, col_links
     cdef public int32_t[::1] row_starts, col_starts
     cdef public Py_ssize_t source_rows, source_cols, source_channels

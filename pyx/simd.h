@@ -37,7 +37,7 @@ typedef int32_t lane_bits;
 #endif
 
 /* The register tile: how many vectors wide it is at most, and how many it may keep as sums. */
-#if LANES == 16
+#if LANES == 16 || defined(__aarch64__) /* 32 registers */
 #define TILE_VECS 4
 #define TILE_SUMS 24
 #else
@@ -68,10 +68,17 @@ HELPER void vstore(real *p, vec v) { *(unaligned_vec *)p = v; }
 #define LANE_NUMBER(i) i
 HELPER mask vfirst(ptrdiff_t lanes) { return (mask){EVERY_LANE(LANE_NUMBER)} < (lane_bits)(lanes < LANES ? lanes : LANES); }
 
+#if LANES == 16 /* where a mask costs less than a branch */
+HELPER __mmask16 first_bits(ptrdiff_t lanes) { return (1u << (lanes < LANES ? lanes : LANES)) - 1; }
+#define WHOLE(lanes) (__builtin_constant_p(lanes) && lanes >= LANES)
+#else
+#define WHOLE(lanes) LIKELY(lanes >= LANES)
+#endif
+
 HELPER vec vload_part(const real *p, ptrdiff_t lanes) {
-    if (LIKELY(lanes >= LANES)) return vload(p);
+    if (WHOLE(lanes)) return vload(p);
 #if LANES == 16
-    return _mm512_maskz_loadu_ps((1u << lanes) - 1, p);
+    return _mm512_maskz_loadu_ps(first_bits(lanes), p);
 #elif LANES == 8
     return _mm256_maskload_ps(p, (__m256i)vfirst(lanes));
 #elif LANES == 4
@@ -82,9 +89,9 @@ HELPER vec vload_part(const real *p, ptrdiff_t lanes) {
 }
 
 HELPER void vstore_part(real *p, vec v, ptrdiff_t lanes) {
-    if (LIKELY(lanes >= LANES)) { vstore(p, v); return; }
+    if (WHOLE(lanes)) { vstore(p, v); return; }
 #if LANES == 16
-    _mm512_mask_storeu_ps(p, (1u << lanes) - 1, v);
+    _mm512_mask_storeu_ps(p, first_bits(lanes), v);
 #elif LANES == 8
     _mm256_maskstore_ps(p, (__m256i)vfirst(lanes), v);
 #else
@@ -96,7 +103,7 @@ HELPER void vstore_part(real *p, vec v, ptrdiff_t lanes) {
 /* Whole numbers from 0 to 255, one byte each in memory. */
 HELPER vec vload_bytes(const uint8_t *p, ptrdiff_t lanes) {
 #if LANES == 16
-    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(lanes < LANES ? (1u << lanes) - 1 : 0xffff, p)));
+    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first_bits(lanes), p)));
 #else
 #if LANES == 8
     if (LIKELY(lanes >= LANES)) return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)p)));
@@ -109,14 +116,18 @@ HELPER vec vload_bytes(const uint8_t *p, ptrdiff_t lanes) {
 HELPER void vstore_bytes(uint8_t *p, vec v, ptrdiff_t lanes) {
     mask whole = __builtin_convertvector(v, mask);
 #if LANES == 16
-    _mm_mask_storeu_epi8(p, lanes < LANES ? (1u << lanes) - 1 : 0xffff, _mm512_cvtepi32_epi8((__m512i)whole));
+    _mm_mask_storeu_epi8(p, first_bits(lanes), _mm512_cvtepi32_epi8((__m512i)whole));
 #else
     for (int i = 0; i < LANES; i++)
         if (i < lanes) p[i] = (uint8_t)whole[i];
 #endif
 }
 
-HELPER void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); }
+HELPER void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); } /* to L2 */
+HELPER void prefetch_near(const void *p) { __builtin_prefetch(p, 0, 3); }
+
+/* p + step, where the compiler cannot see it: it would keep dozens of such addresses on the stack. */
+HELPER real *stepped(real *p, ptrdiff_t step) { p += step; __asm__("" : "+r"(p)); return p; }
 
 /* Comparisons are false where either side is NaN. */
 

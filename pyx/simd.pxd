@@ -23,6 +23,8 @@ cdef extern from "simd.h" nogil:
     vec vload_bytes(const uint8_t* p, Py_ssize_t lanes)
     void vstore_bytes(uint8_t* p, vec v, Py_ssize_t lanes)
     void prefetch(const void* p)
+    void prefetch_near(const void* p)
+    real* stepped(real* p, Py_ssize_t step)
 
     mask vfirst(Py_ssize_t lanes)
     mask vless(vec a, vec b)

@@ -2,7 +2,6 @@
 
 cdef enum:
     FLAT_CHUNK = 8192  # elements per task of a pass over a flat buffer
-    SUM_STRIP = 8  # rows that are summed in registers before they join the sums in memory
     SUM_CHANNELS = 64  # channels per task when partial sums are added up
 
 
@@ -41,43 +40,15 @@ cdef inline void add_values(real* total, const real* values, Py_ssize_t count) n
         vstore(total + i, vload(total + i) + vload(values + i))
 
 
-cdef class ColumnSums(RowKernel):
-    """Per chunk and channel: the sum of `a`, and if `b` is given, that of a * (b + offset).
-
-    `sums` is [chunk][2][whole_vectors(width)].
-    """
-
-    cdef public real[::1] a, b, offset, sums
-
-    cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
-        cdef Py_ssize_t row, c, i, rows, width = self.width, padded = whole_vectors(width)
-        cdef real* plain = &self.sums[first // self.chunk * 2 * padded]
-        cdef real* products = plain + padded
-        cdef const real* a = &self.a[0]
-        cdef const real* b = NULL
-        cdef vec value, offset, total, product
-        if self.b is not None:
-            b = &self.b[0]
-        clear(plain, 2 * padded)
-        for row from first <= row < end by SUM_STRIP:
-            rows = min(SUM_STRIP, end - row)
-            for c from 0 <= c < width by LANES:
-                total = product = offset = vzero()
-                if b:
-                    offset = vload_part(&self.offset[c], width - c)
-                for i in range(row, row + rows):
-                    value = vload_part(a + i * width + c, width - c)
-                    total += value
-                    if b:
-                        product += value * (vload_part(b + i * width + c, width - c) + offset)
-                vstore(plain + c, vload(plain + c) + total)
-                vstore(products + c, vload(products + c) + product)
-
-
 cdef class ChannelKernel(RowKernel):
-    """Follows a row kernel of the same `rows`, `width` and `chunk`, and reduces the `sums` of its chunks."""
+    """Reduces the parts of a tally. Each `chunk` of a batch's `rows` per image has left `chunk_parts` of them."""
 
     cdef public real[::1] sums
+    cdef public Py_ssize_t chunk_parts
+
+    @cython.final
+    cdef Py_ssize_t parts(self) noexcept nogil:
+        return ceil_div(self.now.batch * self.rows, self.chunk) * self.chunk_parts
 
     cdef Py_ssize_t tasks(self) noexcept nogil:
         return ceil_div(self.width, SUM_CHANNELS)
@@ -92,11 +63,11 @@ cdef class ChannelKernel(RowKernel):
 cdef void add_column_sums(
     ChannelKernel kernel, Py_ssize_t which, Py_ssize_t first, Py_ssize_t count, double* totals
 ) noexcept nogil:
-    """Adds up the plain sums (`which` = 0) or the products (1) that `ColumnSums` left."""
-    cdef Py_ssize_t chunk, c
+    """Adds up the plain sums (`which` = 0) or the products (1) of a tally."""
+    cdef Py_ssize_t part, c
     cdef const real* sums
-    for chunk in range(ceil_div(kernel.now.batch * kernel.rows, kernel.chunk)):
-        sums = &kernel.sums[(2 * chunk + which) * whole_vectors(kernel.width) + first]
+    for part in range(kernel.parts()):
+        sums = &kernel.sums[(2 * part + which) * kernel.width + first]
         for c in range(count):
             totals[c] += sums[c]
 

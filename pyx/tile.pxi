@@ -17,12 +17,22 @@ cdef struct Product:
     const Py_ssize_t* row_offsets
     const Py_ssize_t* depth_offsets
     const real* b  # depth by whole_vectors(width)
+    Py_ssize_t b_pitch
     const Epilogue* out  # c[i, j] goes through it to out.y[target_offsets[i] + channel + j]
     const Py_ssize_t* target_offsets
     Py_ssize_t channel
     Py_ssize_t rows, depth, width
     bint resumes  # the sums start from what out.y holds
     bint depthwise  # column j has its own a[i, k], j elements further on
+    Lookahead* ahead
+
+
+cdef inline void expect_rows(const real* values, const Py_ssize_t* pixels, Block block) noexcept nogil:
+    cdef Py_ssize_t i, j
+    if values:
+        for i in range(block.rows):
+            for j from 0 <= j < block.vecs * LANES by CACHE_LINE // sizeof(real):
+                prefetch(values + block.channel + pixels[i] + j)
 
 
 cdef inline void tile(
@@ -35,22 +45,32 @@ cdef inline void tile(
     cdef Py_ssize_t targets[TILE_ROWS]
     cdef Block block = Block(rows, vecs, &targets[0], p.channel, p.width - (vecs - 1) * LANES)
     cdef const real* b = p.b
-    cdef Py_ssize_t i, j, k, row, offset, later
+    cdef const Py_ssize_t* later = p.target_offsets + first + 2 * rows
+    cdef Py_ssize_t i, j, k, row, offset
+    cdef bint looks_ahead = vecs > 2  # a narrower tile has no instruction slots to spare
+    cdef bint tall = rows == min(TILE_ROWS, TILE_SUMS // vecs)
+    cdef Stream stream
 
+    if tall and first + 3 * rows <= p.rows:  # a shallow product would wait for what its epilogue touches
+        expect_rows(p.out.y, later, block)
+        expect_rows(p.out.residual, later, block)
+        expect_rows(p.out.gate, later, block)
+    if looks_ahead:
+        stream = take_stream(p.ahead, p.depth, rows * vecs)
     for i in range(rows):
         row = min(first + i, p.rows - 1)  # past the end, repeat the last row
         a_rows[i] = p.a + p.row_offsets[row]
         targets[i] = p.target_offsets[row]
-        later = p.target_offsets[min(row + 2 * rows, p.rows - 1)] + p.channel  # a shallow product waits on its stores
         for j in range(vecs):
             sums[i * vecs + j] = vzero()
-            prefetch(p.out.y + later + j * LANES)
 
     for k in range(p.depth):
+        if looks_ahead:
+            advance(&stream)
         offset = p.depth_offsets[k]
         for j in range(vecs):
             b_row[j] = vload(b + j * LANES)
-        b += vecs * LANES
+        b += p.b_pitch
         for i in range(rows):
             for j in range(vecs):
                 if depthwise:

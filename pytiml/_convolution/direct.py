@@ -1,61 +1,72 @@
-"""The three passes of a convolution, reading its input where it is."""
+"""A convolution's passes on the register tile, which reads each patch where it is."""
 
-from .._program import Buffer, Map
-from .._site import Site
-from .geometry import Geometry
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from .._program import Buffer, Map, Op
+from .._site import Operands, Site
+from . import expansion
 from .sweep import OFFSET, PHASE, Sweep
 
+FEW_USES = 32  # of each value of dy in a weight gradient: too few to pay for packing it
 
-def convolve(site: Site, x: Map, geometry: Geometry, weight: str, adjoint: bool = False) -> Map:
-    """A convolution or its adjoint, with both gradients. Each is the other's input gradient."""
-    y = _apply(site, x, geometry, site.param(weight), adjoint)
-    site.on_backward(y, x, lambda dy: _apply(site, dy, geometry, site.param(weight), not adjoint))
-    if gradient := site.gradient(weight):
-        site.on_backward(
-            y, None, lambda dy: _weight_gradient(site, *((dy, x) if adjoint else (x, dy)), geometry, gradient)
-        )
+
+def apply(site: Site, x: Map, weights: Buffer, sweep: Sweep) -> Map:
+    sweep = replace(sweep, copied=x.derivable).for_convolving()
+    phases = site.table(sweep.phase_count, PHASE, Sweep.phase_table, sweep)
+    if sweep.adjoint:
+        weights = adjoint_weights(site, weights, sweep, phases, site.table(sweep.geometry.taps, OFFSET, Sweep.tap_order, sweep))
+    reads: Operands = {"weights": weights, "phases": phases, "patch": sweep.patch_table(site)}
+    y = emit_sweep(site, "Convolve", x, sweep, reads, sweep.scratch_bytes, heavy_weights=sweep.heavy_weights)
+    if sweep.geometry.depthwise and not sweep.adjoint:
+        site.last_op.absorb = partial(expansion.absorb, site, site.last_op, sweep)
     return y
 
 
-def _apply(site: Site, x: Map, geometry: Geometry, weights: Buffer, adjoint: bool) -> Map:
-    sweep = Sweep.for_convolving(geometry, adjoint, site.build, site.batch, site.storage.copies)
-    phases = site.table(sweep.phase_count, PHASE, Sweep.phase_table, sweep)
-    if adjoint:
-        repacked = site.buffer(
-            geometry.packed_groups * site.build.whole_vectors(sweep.targets) * sweep.sources * geometry.taps
-        )
-        reads = {
-            "weights": weights,
-            "phases": phases,
-            "tap_order": site.table(geometry.taps, OFFSET, Sweep.tap_order, sweep),
-        }
-        site.emit("AdjointWeights", {**reads}, {"adjoint": repacked}, sweep=sweep.struct(), taps=geometry.taps)
-        weights = repacked
-    return site.compute(
-        "Convolve",
-        geometry.input if adjoint else geometry.output,
-        {"x": x, "weights": weights, "phases": phases, "patch": _patch(site, sweep)},
+def weight_gradient(site: Site, x: Map, dy: Map, gradient: Buffer, sweep: Sweep) -> None:
+    sweep = replace(sweep, copied=x.derivable).for_weight_gradient()
+    rows, span = sweep.block * sweep.geometry.taps, min(sweep.span, site.build.whole_vectors(sweep.targets))
+    packs = bool(sweep.targets % site.build.lanes) or (rows > FEW_USES and sweep.channels[1] > site.build.panel)
+    op = emit_gradient(site, "WeightGradient", x, dy, gradient, sweep, packs=packs)
+    op.reads["patch"] = sweep.patch_table(site)
+    op.scratch_bytes = (
+        sweep.stage_bytes
+        + packs * sweep.capacity * span * site.build.dtype.itemsize
+        + (sweep.capacity + rows) * OFFSET.itemsize
+    )
+
+
+def adjoint_weights(site: Site, weights: Buffer, sweep: Sweep, phases: Buffer, tap_order: Buffer) -> Buffer:
+    geometry = sweep.geometry
+    repacked = site.buffer(geometry.packed_groups * site.build.whole_vectors(sweep.targets) * sweep.sources * geometry.taps)
+    reads: Operands = {"weights": weights, "phases": phases, "tap_order": tap_order}
+    site.emit("AdjointWeights", reads, {"adjoint": repacked}, sweep=sweep.struct(), taps=geometry.taps)
+    return repacked
+
+
+def emit_sweep(site: Site, kernel: str, x: Map, sweep: Sweep, reads: Operands, scratch_bytes: int, **settings: Any) -> Map:
+    y = site.compute(
+        kernel,
+        sweep.geometry.input if sweep.adjoint else sweep.geometry.output,
+        {"x": x, **reads},
+        prologue=sweep.staged,
         epilogue=True,
-        scratch_bytes=sweep.scratch_bytes,
+        scratch_bytes=scratch_bytes,
         sweep=sweep.struct(),
-        span=sweep.span,
+        **settings,
     )
+    site.last_op.boxes = sweep.parts
+    return y
 
 
-def _weight_gradient(site: Site, x: Map, dy: Map, geometry: Geometry, gradient: Buffer) -> None:
-    sweep, parts = Sweep.for_weight_gradient(geometry, site.build, site.batch, site.storage.copies)
+def emit_gradient(site: Site, kernel: str, x: Map, dy: Map, gradient: Buffer, sweep: Sweep, **settings: Any) -> Op:
+    parts = sweep.gradient_parts
     target = site.buffer(parts * gradient.count) if parts > 1 else gradient
-    reads = {"x": x.buffer, "dy": dy.buffer, "patch": _patch(site, sweep)}
     op = site.emit(
-        "WeightGradient", {**reads}, {"gradient": target}, sweep=sweep.struct(), taps=geometry.taps, parts=parts
+        kernel, {"x": x, "dy": dy}, {"gradient": target}, sweep=sweep.struct(), taps=sweep.geometry.taps, parts=parts, **settings
     )
-    dy_panel = (
-        sweep.capacity * min(site.build.panel, site.build.whole_vectors(sweep.targets)) * site.build.dtype.itemsize
-    )
-    op.scratch_bytes = sweep.scratch_bytes + sweep.block * geometry.taps * OFFSET.itemsize + dy_panel
+    op.has_prologue = sweep.staged
     if parts > 1:
         site.emit("AddParts", {"parts": target}, {"total": gradient}, count=gradient.count)
-
-
-def _patch(site: Site, sweep: Sweep) -> Buffer:
-    return site.table(sweep.block * sweep.geometry.taps, OFFSET, Sweep.patch, sweep)
+    return op

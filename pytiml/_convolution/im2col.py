@@ -11,7 +11,7 @@ from .._program import Map
 from .._shape import Array, Shape
 from .._site import Site
 from .._storage import StateBuffer
-from . import direct
+from . import passes
 from .geometry import Geometry
 
 
@@ -46,13 +46,13 @@ def convolve(site: Site, x: Map, geometry: Geometry, weight: str, adjoint: bool 
 
     axes, product = (geometry.rows, geometry.cols), product_of(geometry)
     if adjoint:
-        columns = direct.convolve(site, x, product, weight, adjoint=True)
+        columns = passes.convolve(site, x, product, weight, adjoint=True)
         y = fold(columns)
         site.on_backward(y, columns, unfold)
     else:
         columns = unfold(x)
         site.on_backward(columns, x, fold)
-        y = direct.convolve(site, columns, product, weight)
+        y = passes.convolve(site, columns, product, weight)
     if site.inspects:
         kept = site.own("prev_feature_map_reshape" + weight.removeprefix("weight"), Columns(columns.shape))
         site.emit("KeepLastImage", {"x": columns}, {"y": kept})

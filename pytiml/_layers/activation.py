@@ -1,10 +1,11 @@
 """Activations. All of them pass a NaN on."""
 
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from .. import _checks as checks
-from .._program import Map
+from .._program import Clamp, Map
 from .._site import Operands, Site
 from .base import Layer
 
@@ -15,12 +16,17 @@ if TYPE_CHECKING:
 class _Clamp(Layer, abstract=True):
     """Runs in an epilogue both ways, since its output alone tells where the gradient passes."""
 
-    _range: ClassVar[tuple[float, float | None]]
+    _range: ClassVar[Clamp]
 
     def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
-        y = site.pointwise(x, clamp=self._range)
-        site.on_backward(y, x, lambda dy: site.pointwise(dy, {"gate": y}, gate_range=self._range))
+        y = replace(site.pointwise(x, clamp=self._range), clamp=self._range, derivable=x.derivable and not x.clamp)
+        site.on_backward(y, x, lambda dy: dy if dy.gated_by is y.buffer else gate(site, dy, y, self._range))
         return y
+
+
+def gate(site: Site, dy: Map, y: Map, clamp: Clamp) -> Map:
+    """The delta, with zeros where y is at an end of the range."""
+    return site.pointwise(dy, {"gate": y}, gate_clamp=clamp)
 
 
 class ReLU(_Clamp):

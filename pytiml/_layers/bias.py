@@ -8,6 +8,7 @@ from .._shape import Shape
 from .._site import Operands, Site, row_tasks
 
 SUM_ROWS = 128  # per partial sum, at least: fewer would make the partial sums nearly as large as the map
+TALLY_ROWS = {"moments": 4, "sums": 2}
 
 
 def weight_start(init: str, fan_in: int) -> Start:
@@ -24,7 +25,7 @@ def add_bias(site: Site, x: Map, unshared: bool = False) -> Map:
 
     def derive(dy: Map) -> Map:
         if gradient := site.gradient("bias"):
-            sums, tasks = column_sums(site, dy)
+            sums, tasks = tally(site, dy, "sums")
             site.emit("BiasGradient", {"sums": sums}, {"gradient": gradient}, **tasks)
         return dy
 
@@ -33,9 +34,9 @@ def add_bias(site: Site, x: Map, unshared: bool = False) -> Map:
     return y
 
 
-def column_sums(site: Site, a: Map, factors: Operands | None = None) -> tuple[Buffer, dict[str, int]]:
-    """Partial sums per channel, and the settings for the kernel that adds them up."""
-    tasks = row_tasks(a.shape, SUM_ROWS)
-    sums = site.buffer(site.chunks(tasks) * 2 * site.build.whole_vectors(a.shape.channels))
-    site.emit("ColumnSums", {"a": a, "b": None, **(factors or {})}, {"sums": sums}, **tasks)
-    return sums, tasks
+def tally(site: Site, x: Map, kind: str, operands: Operands | None = None) -> tuple[Buffer, dict[str, int]]:
+    """The parts of one kind of `Tally` (see tally.pxi), and the settings for the kernel that reduces them."""
+    tasks = row_tasks(x.shape, SUM_ROWS)
+    parts = site.buffer(site.chunks(tasks) * TALLY_ROWS[kind] * x.shape.channels)
+    site.emit("TakeTally", {"x": x, **(operands or {})}, {kind: parts}, **tasks)
+    return parts, {**tasks, "chunk_parts": 1}

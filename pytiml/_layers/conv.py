@@ -6,7 +6,7 @@ from functools import reduce
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from .. import _checks as checks
-from .._convolution import direct, im2col
+from .._convolution import im2col, passes, winograd
 from .._convolution.geometry import Geometry
 from .._errors import about
 from .._links import Window, reach
@@ -35,7 +35,7 @@ class _Convolution(Layer, abstract=True):
     bias: Bias = True
     caffe_mode: bool = True
     init: Literal["uniform", "he"] = "uniform"
-    algorithm: Literal["auto", "direct", "im2col"] = "auto"
+    algorithm: Literal["auto", "direct", "im2col", "winograd"] = "auto"
 
     _adjoint = False
     _checks = {
@@ -48,7 +48,7 @@ class _Convolution(Layer, abstract=True):
         "bias": bias_kind,
         "caffe_mode": checks.flag,
         "init": checks.one_of("uniform", "he"),
-        "algorithm": checks.one_of("auto", "direct", "im2col"),
+        "algorithm": checks.one_of("auto", "direct", "im2col", "winograd"),
     }
 
     def _window(self, x: Shape, axis: int, kernel: int, stride: int, dilation: int) -> Window:
@@ -69,6 +69,8 @@ class _Convolution(Layer, abstract=True):
 
     def _output(self, x: Shape) -> Shape:
         geometry = self._geometry(x)
+        if self.algorithm == "winograd":
+            winograd.check(geometry)
         return geometry.input if self._adjoint else geometry.output
 
     def _fan_in(self, x: Shape) -> int:
@@ -80,8 +82,9 @@ class _Convolution(Layer, abstract=True):
         return Weights(geometry.weight_shape, weight_start(self.init, self._fan_in(x)), groups=product.packed_groups)
 
     def _convolve(self, site: Site, x: Map, weight: str) -> Map:
-        algorithm = im2col.convolve if self.algorithm == "im2col" else direct.convolve
-        return algorithm(site, x, self._geometry(x.shape), weight, self._adjoint)
+        if self.algorithm == "im2col":
+            return im2col.convolve(site, x, self._geometry(x.shape), weight, self._adjoint)
+        return passes.convolve(site, x, self._geometry(x.shape), weight, self._adjoint, self.algorithm)
 
     def _shape(self, node: "Node") -> Shape:
         return self._output(node.x)

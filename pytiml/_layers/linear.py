@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any, Literal
 
 from .. import _checks as checks
-from .._convolution import direct
+from .._convolution import passes
 from .._convolution.geometry import Geometry
 from .._params import Param, Weights
 from .._program import Map
@@ -54,7 +54,7 @@ class Linear(Layer):
 
     def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
         flat = _flatten(site, x)
-        y = direct.convolve(site, flat, Geometry.pointwise(flat.shape, self.features), "weight")
+        y = passes.convolve(site, flat, Geometry.pointwise(flat.shape, self.features), "weight")
         return add_bias(site, y) if self.bias else y
 
 

@@ -1,18 +1,19 @@
 """Normalisation: of the input, over a batch, and across neighbouring channels."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import _checks as checks
 from .._params import Param
-from .._program import Buffer, Kind, Map, Op
+from .._program import Buffer, Map
 from .._shape import Array, Shape
-from .._site import Operands, Site, row_tasks
+from .._site import Operands, Site
 from .._storage import StagedStatistics
 from .base import Layer
-from .bias import SUM_ROWS, column_sums
+from .bias import tally
 
 if TYPE_CHECKING:
     from .._graph import Node
@@ -87,19 +88,22 @@ class BatchNorm(Layer):
 
     def _frozen(self, site: Site, node: "Node") -> tuple[Buffer, Buffer]:
         """The scale and shift, which are derived again only when the parameters change."""
-        tables, keys = site.storage.tables, ((site.name, "scale"), (site.name, "shift"))
-        if keys[0] not in tables:
-            tables.update((key, Buffer(Kind.TABLES, site.build.dtype, node.x.channels, site.name)) for key in keys)
-            reads: dict[str, Buffer | None] = {name: site.param(name) for name in node.params}
-            op = Op("FreezeBatchNorm", site.name, reads, {key[1]: tables[key] for key in keys}, {"eps": self.eps})
-            site.storage.refresh.ops.append(op)
-        return tables[keys[0]], tables[keys[1]]
+        channels = node.x.channels
+
+        def halves(table: Buffer) -> tuple[Buffer, Buffer]:
+            return table.part(0, channels), table.part(channels, channels)
+
+        def freeze(site: Site, table: Buffer) -> None:
+            scale, shift = halves(table)
+            reads: Operands = {name: site.param(name) for name in node.params}
+            site.emit("FreezeBatchNorm", reads, {"scale": scale, "shift": shift}, eps=self.eps)
+
+        return halves(site.derived((site.name, "frozen"), 2 * channels, freeze))
 
     def _by_batch(self, site: Site, x: Map) -> Map:
-        channels, tasks = x.shape.channels, row_tasks(x.shape, SUM_ROWS)
-        moments = site.buffer(site.chunks(tasks) * 3 * site.build.whole_vectors(channels))
+        channels = x.shape.channels
+        moments, tasks = tally(site, x, "moments")
         minus_mean, inverse_std, scale = (site.buffer(channels) for _ in range(3))
-        site.emit("ChunkMoments", {"x": x}, {"sums": moments}, **tasks)
         writes: Operands = {
             "minus_mean": minus_mean,
             "inverse_std": inverse_std,
@@ -107,13 +111,14 @@ class BatchNorm(Layer):
             "staged": _staged(site),
         }
         site.emit("BatchStatistics", {"sums": moments, "weight": site.param("weight")}, writes, eps=self.eps, **tasks)
-        y = site.pointwise(x, {"bias": minus_mean, "scale": scale, "shift": site.param("bias")})
+        y = replace(site.pointwise(x, {"bias": minus_mean, "scale": scale, "shift": site.param("bias")}), derivable=True)
 
         def derive(dy: Map) -> Map:
-            sums, tasks = column_sums(site, dy, {"b": x, "offset": minus_mean})
+            sums, tasks = tally(site, dy, "sums", {"partner": x, "offset": minus_mean})
             terms: Operands = {"mean_dy": site.buffer(channels), "slope": site.buffer(channels)}
             gradients = {f"{name}_gradient": site.gradient(name) for name in ("weight", "bias")}
-            site.emit("BatchNormSums", {"sums": sums, "inverse_std": inverse_std}, {**terms, **gradients}, **tasks)
+            reads: Operands = {"sums": sums, "inverse_std": inverse_std}
+            site.emit("BatchNormSums", reads, {**terms, **gradients}, pixels=x.shape.pixels, **tasks)
             reads = {"x": x, "dy": dy, "minus_mean": minus_mean, "gain": scale, **terms}
             return site.compute("BatchNormGradient", x.shape, reads, epilogue=True, overwrites=("dy", "x"))
 

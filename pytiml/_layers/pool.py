@@ -1,6 +1,6 @@
 """Pooling and unpooling."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from .._program import Buffer, Map
 from .._shape import Array, Shape, Sizes
 from .._site import Site
 from .._storage import MapState
+from .activation import gate
 from .base import Layer
 from .conv import AXIS_NAMES
 
@@ -103,8 +104,15 @@ class MaxPool(_Pool):
             else site.buffer(state.stored_as(site.build, site.batch)[1], "u1")
         )
         site.trace.winners[site.name] = winners
-        y = gather(site, "MaxPool", x, windows, also_writes={"winners": winners}, wide=_is_wide(windows))
-        site.on_backward(y, x, lambda dy: _by_winners(site, "Unpool", dy, windows, winners, reverse=True, adds=True))
+        y = gather(site, "MaxPool", x, windows, also_writes={"winners": winners}, prologue=True, wide=_is_wide(windows))
+
+        def derive(dy: Map) -> Map:
+            if x.clamp:  # only winners get a delta, and y holds their values in less memory
+                dy = gate(site, dy, y, x.clamp)
+            dx = _by_winners(site, "MaxPoolGradient", dy, windows, winners, reverse=True)
+            return replace(dx, gated_by=x.buffer if x.clamp else None)
+
+        site.on_backward(y, x, derive)
         return y
 
 

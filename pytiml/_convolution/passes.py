@@ -1,0 +1,31 @@
+"""The three passes of a convolution, each by the algorithm that suits it."""
+
+from .._program import Buffer, Map
+from .._site import Site
+from . import direct, winograd
+from .geometry import Geometry
+from .sweep import Sweep
+
+
+def convolve(site: Site, x: Map, geometry: Geometry, weight: str, adjoint: bool = False, algorithm: str = "direct") -> Map:
+    """A convolution or its adjoint, with both gradients. Each is the other's input gradient."""
+
+    def sweep(adjoint: bool) -> Sweep:
+        return Sweep.whole(geometry, adjoint, site.build, site.batch, site.storage.copies)
+
+    def apply(x: Map, adjoint: bool) -> Map:
+        if tiling := winograd.choose(site, sweep(adjoint), algorithm):
+            return winograd.apply(site, x, site.param(weight), tiling)
+        return direct.apply(site, x, site.param(weight), sweep(adjoint))
+
+    def add_gradient(x: Map, dy: Map, gradient: Buffer) -> None:
+        if tiling := winograd.choose(site, sweep(False), algorithm, for_gradient=True):
+            winograd.weight_gradient(site, x, dy, gradient, tiling)
+        else:
+            direct.weight_gradient(site, x, dy, gradient, sweep(False))
+
+    y = apply(x, adjoint)
+    site.on_backward(y, x, lambda dy: apply(dy, not adjoint))
+    if gradient := site.gradient(weight):
+        site.on_backward(y, None, lambda dy: add_gradient(*((dy, x) if adjoint else (x, dy)), gradient))
+    return y

@@ -1,0 +1,138 @@
+"""How a Winograd convolution is cut into blocks, and whether that beats the direct one. See winograd.pxi.
+
+Costs are in multiply-adds of vectors. They were fitted to timings on one processor, and only their order matters.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from itertools import product
+from typing import Literal
+
+from .._program import ALIGNMENT
+from .._shape import ceil_div
+from .geometry import Geometry
+from .sweep import Sweep, K
+
+TILE_SIZES = {3: (4, 2), 5: (2,)}  # outputs along a tile's side, by the kernel's size
+BOX_TILES = (32, 16, 8)
+SPANS = (64, 128)
+CACHED_BYTES = 640 * 1024  # transformed weights up to this size stay in L2
+
+DIRECT_COSTS = (2.0, 1.4, 1.2)  # per multiply-add, in a tile that is one vector wide, two, or wider
+PRODUCT_COST = 1.35
+TRANSFORM_COST = 18  # per vector of patches or tiles
+FILTER_COST = 22  # per vector of filters that is transformed
+REFETCH_COST = 10  # per vector of filters that has left the cache since the last box
+MEMORY_COST = 15  # per vector of weights that comes from memory or goes there
+CORES = {2: 0.8, 4: 0.15, 16: 0.05}  # how much each machine counts, since a plan may not depend on the threads
+
+# Who transforms the weights: each task for itself, an operation in every pass, or one whenever they change.
+# The filters of a "gradient" are its result.
+Filters = Literal["task", "pass", "change", "gradient"]
+
+
+@dataclass(frozen=True)
+class Tiling:
+    sweep: Sweep  # whose positions are tiles
+    filters: Filters
+
+    @property
+    def transformed(self) -> bool:
+        return self.filters in ("pass", "change")
+
+    @property
+    def points(self) -> int:
+        return self.sweep.rows.reach**2
+
+    @cached_property
+    def pitches(self) -> dict[str, int]:
+        """An odd number of cache lines from one point to the next spreads them over the cache's sets."""
+        sweep, build = self.sweep, self.sweep.build
+        width, rounding = min(build.panel, build.whole_vectors(sweep.targets)), build.kernels.DENSE_ROWS
+        tiles, sources = (ceil_div(rows, rounding) * rounding for rows in (sweep.capacity, sweep.block))
+        sizes = {"patches": tiles * build.kernels.DENSE_BLOCK, "filters": sources * width, "tiles": tiles * width}
+        line = ALIGNMENT // build.dtype.itemsize
+        return {name: (ceil_div(size, line) | 1) * line for name, size in sizes.items()}
+
+    @cached_property
+    def starts(self) -> dict[str, int]:
+        """Of the three blocks in scratch, and of what is free after them."""
+        sweep = self.sweep
+        patches, filters, tiles = (self.points * pitch for pitch in self.pitches.values())
+        panels = sweep.span // sweep.build.panel
+        filters *= panels if self.filters == "gradient" else not self.transformed
+        if self.filters != "gradient" and sweep.blocks == panels == 1:
+            tiles = self.pitches["patches"]  # each point's product takes the place of the patches before it
+        elif self.filters != "gradient" and sweep.blocks > 1:
+            tiles *= panels
+        first = sweep.stage_bytes // sweep.build.dtype.itemsize + filters
+        return {"filters_at": first - filters, "tiles_at": first, "patches_at": first + tiles, "end": first + tiles + patches}
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.starts["end"] * self.sweep.build.dtype.itemsize
+
+    @property
+    def filter_count(self) -> int:
+        """Of all the transformed weights."""
+        sweep = self.sweep
+        return sweep.geometry.groups * sweep.panels * sweep.blocks * self.points * self.pitches["filters"]
+
+    def struct(self) -> dict[str, int]:
+        return {"points": self.sweep.rows.reach, "taps": self.sweep.geometry.rows.kernel, **self.pitches, **self.starts}
+
+    @property
+    def cost(self) -> float:
+        sweep, build, groups = self.sweep, self.sweep.build, self.sweep.geometry.groups
+        tiles = sweep.batch * sweep.rows.positions * sweep.cols.positions
+        source_vecs, target_vecs = (ceil_div(count, build.lanes) for count in (sweep.sources, sweep.targets))
+        filters = groups * self.points * sweep.sources * target_vecs
+        products = tiles * filters * PRODUCT_COST
+        patches = self.points * tiles * source_vecs * sweep.spans
+        outputs = self.points * tiles * target_vecs * groups
+        if self.filters == "gradient":
+            transforms = (patches + outputs * sweep.blocks) * TRANSFORM_COST
+            return products + transforms + filters * (sweep.boxes * REFETCH_COST / 2 + sweep.gradient_parts * FILTER_COST)
+        cached = filters * build.lanes * build.dtype.itemsize <= CACHED_BYTES
+        per_filter = {
+            "task": sweep.boxes * FILTER_COST,
+            "pass": sweep.boxes * REFETCH_COST / (2 if cached else 1) + FILTER_COST + MEMORY_COST,
+            "change": sweep.boxes * REFETCH_COST / (2 if cached else 1) + MEMORY_COST * (not cached),
+        }[self.filters]
+        return (products + (patches + outputs) * TRANSFORM_COST + filters * per_filter) * _waiting(sweep)
+
+
+def applies(geometry: Geometry) -> bool:
+    rows, cols = geometry.rows, geometry.cols
+    plain = rows.stride == cols.stride == rows.dilation == cols.dilation == 1
+    return plain and rows.kernel == cols.kernel and rows.kernel in TILE_SIZES and not geometry.depthwise
+
+
+@lru_cache(256)
+def cheapest(sweep: Sweep, choices: tuple[Filters, ...], forced: bool) -> Tiling | None:
+    """None if the direct convolution costs less."""
+    best = min(_tilings(sweep, choices), key=lambda tiling: tiling.cost)
+    return best if forced or best.cost < _direct_cost(sweep, "gradient" in choices) else None
+
+
+def _tilings(whole: Sweep, choices: tuple[Filters, ...]) -> Iterator[Tiling]:
+    for size in TILE_SIZES[whole.geometry.rows.kernel]:
+        tiled = replace(whole, rows=whole.rows.tiled(size), cols=whole.cols.tiled(size), copied=True)
+        for filters, tiles, span in product(choices, BOX_TILES, SPANS):
+            block = whole.build.kernels.DENSE_BLOCK
+            if span == SPANS[0] or filters != "gradient":
+                yield Tiling(tiled.blocked(block // 2 if filters == "task" else block).spanning(span).boxed(tiles), filters)
+
+
+def _direct_cost(sweep: Sweep, for_gradient: bool) -> float:
+    vecs = ceil_div(sweep.targets, sweep.build.lanes)
+    weights = sweep.geometry.groups * sweep.geometry.taps * sweep.sources * vecs
+    cost = sweep.batch * sweep.rows.positions * sweep.cols.positions * weights * DIRECT_COSTS[min(vecs, 3) - 1]
+    return cost if for_gradient else cost * _waiting(sweep.for_convolving())
+
+
+def _waiting(sweep: Sweep) -> float:
+    """By how much a pass is drawn out because its tasks do not divide among the cores."""
+    tasks = sweep.tasks * sweep.copies
+    return sum(weight * ceil_div(tasks, cores) * cores / tasks for cores, weight in CORES.items())

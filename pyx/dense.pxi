@@ -1,0 +1,80 @@
+# The register tile for blocks in scratch. Their pitch is a constant, so that one pointer serves all rows,
+# and a narrow tile can be as tall as the registers allow.
+
+cdef enum:
+    DENSE_PITCH = 64
+    DENSE_ROUNDING = 8  # a product may compute rows up to the next multiple of this, from whatever is there
+
+DENSE_BLOCK = DENSE_PITCH
+DENSE_ROWS = DENSE_ROUNDING
+
+
+cdef struct Dense:
+    # c = a b, where a has DENSE_PITCH columns and b and c have `vecs` vectors per row.
+    const real* a
+    const real* b
+    real* c
+    Py_ssize_t rows, depth, vecs
+    bint transposed  # a is stored as depth by rows
+    bint resumes  # adds to c
+    Lookahead* ahead
+
+
+cdef inline void dense_tile(
+    const Dense* p, Py_ssize_t first, Py_ssize_t rows, Py_ssize_t vecs, Py_ssize_t row_step, Py_ssize_t depth_step
+) noexcept nogil:
+    cdef vec sums[TILE_SUMS]
+    cdef vec b_row[TILE_VECS]
+    cdef const real* a = p.a + first * row_step
+    cdef const real* b = p.b
+    cdef real* c = p.c + first * vecs * LANES
+    cdef Py_ssize_t i, j, _k
+    cdef Stream stream = take_stream(p.ahead, p.depth, rows * vecs)
+    for i in range(rows * vecs):
+        sums[i] = vzero()
+        prefetch_near(c + i * LANES)
+    for _k in range(p.depth):
+        advance(&stream)
+        for j in range(vecs):
+            b_row[j] = vload(b + j * LANES)
+        for i in range(rows):
+            for j in range(vecs):
+                sums[i * vecs + j] += a[i * row_step] * b_row[j]
+        a += depth_step
+        b += vecs * LANES
+    if p.resumes:
+        for i in range(rows * vecs):
+            sums[i] += vload(c + i * LANES)
+    for i in range(rows * vecs):
+        vstore(c + i * LANES, sums[i])
+
+
+cdef inline void dense_column(
+    const Dense* p, Py_ssize_t vecs, Py_ssize_t row_step, Py_ssize_t depth_step
+) noexcept nogil:
+    cdef Py_ssize_t first = 0, tall = TILE_SUMS // vecs, third = tall // 3
+    while p.rows - first > 2 * third:
+        dense_tile(p, first, tall, vecs, row_step, depth_step)
+        first += tall
+    if p.rows - first > third:
+        dense_tile(p, first, 2 * third, vecs, row_step, depth_step)
+    elif p.rows > first:
+        dense_tile(p, first, third, vecs, row_step, depth_step)
+
+
+cdef inline void dense_by_width(const Dense* p, Py_ssize_t row_step, Py_ssize_t depth_step) noexcept nogil:
+    if p.vecs == TILE_VECS:
+        dense_column(p, TILE_VECS, row_step, depth_step)
+    elif p.vecs == 3 and TILE_VECS > 3:
+        dense_column(p, min(3, TILE_VECS), row_step, depth_step)
+    elif p.vecs == 2 and TILE_VECS > 2:
+        dense_column(p, 2, row_step, depth_step)
+    else:
+        dense_column(p, 1, row_step, depth_step)
+
+
+cdef void multiply_dense(const Dense* p) noexcept nogil:
+    if p.transposed:
+        dense_by_width(p, 1, DENSE_PITCH)
+    else:
+        dense_by_width(p, DENSE_PITCH, 1)

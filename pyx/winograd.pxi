@@ -1,0 +1,267 @@
+# Winograd convolution and its weight gradient. A sweep's positions are tiles of outputs here.
+#
+# A task works on three blocks in scratch, each with a matrix per point:
+#   patches  tiles by sources     the input
+#   filters  sources by targets   the weights, or their gradient
+#   tiles    tiles by targets     the output, or its delta
+# The last two are cut into panels of targets. pytiml/_convolution/winograd.py chooses the sizes.
+
+cdef struct Blocks:
+    Py_ssize_t points, taps  # along one axis
+    Py_ssize_t patches, filters, tiles  # the pitch from one point to the next, in a block or one panel of it
+    Py_ssize_t patches_at, filters_at, tiles_at  # in scratch, which starts with the stage
+
+
+cdef inline Grid at_points(const Blocks* b, real* values, Py_ssize_t pitch) noexcept nogil:
+    return Grid(values, b.points * pitch, pitch)
+
+
+cdef inline Py_ssize_t all_points(const Blocks* b, Py_ssize_t pitch) noexcept nogil:
+    return b.points * b.points * pitch
+
+
+cdef Py_ssize_t split_patches(
+    const Sweep* s, const Blocks* b, Box box, const real* stage, Py_ssize_t channels, real* patches
+) noexcept nogil:
+    """Returns the number of tiles."""
+    cdef Py_ssize_t image, row, col, c, tiles = 0
+    cdef Grid cells = Grid(NULL, s.row_pitch, s.col_pitch)
+    for image in range(box.images):
+        for row in range(box.rows):
+            for col in range(box.cols):
+                for c from 0 <= c < channels by LANES:
+                    cells.values = <real*>stage + image * s.image_pitch + c
+                    cells.values += row * s.rows.stride * s.row_pitch + col * s.cols.stride * s.col_pitch
+                    if b.points == 4:
+                        transform(SPLIT, cells, at_points(b, patches + tiles * DENSE_PITCH + c, b.patches), 4, 4)
+                    else:
+                        transform(SPLIT, cells, at_points(b, patches + tiles * DENSE_PITCH + c, b.patches), 6, 6)
+                tiles += 1
+    return tiles
+
+
+cdef inline void transform_filter(Transform kind, const Blocks* b, Grid source, Grid target) noexcept nogil:
+    if b.points == 4:
+        transform(kind, source, target, 3, 4)
+    elif b.taps == 3:
+        transform(kind, source, target, 3, 6)
+    else:
+        transform(kind, source, target, 5, 6)
+
+
+cdef void evaluate_filters(
+    const Blocks* b, real* weights, Py_ssize_t sources, Py_ssize_t width, real* filters
+) noexcept nogil:
+    """From packed weights, in a panel that is `width` wide with its padding."""
+    cdef Py_ssize_t source, j
+    cdef Grid taps = Grid(NULL, b.taps * width, width)
+    for source in range(sources):
+        for j from 0 <= j < width by LANES:
+            taps.values = weights + source * b.taps * b.taps * width + j
+            transform_filter(EVALUATE_TAPS, b, taps, at_points(b, filters + source * width + j, b.filters))
+
+
+cdef void add_filters(const Blocks* b, real* filters, Py_ssize_t sources, Py_ssize_t width, real* packed) noexcept nogil:
+    """The transpose of `evaluate_filters`, which adds to a packed gradient."""
+    cdef real taps[MOST_POINTS * MOST_POINTS * LANES]
+    cdef Grid square = Grid(&taps[0], b.taps * LANES, LANES)
+    cdef Py_ssize_t source, j, tap, count = b.taps * b.taps
+    for source in range(sources):
+        for j from 0 <= j < width by LANES:
+            transform_filter(COMBINE_TAPS, b, at_points(b, filters + source * width + j, b.filters), square)
+            for tap in range(count):
+                add_values(packed + (source * count + tap) * width + j, &taps[tap * LANES], LANES)
+
+
+cdef inline void exchange_tile(
+    const Sweep* s, const Epilogue* out, const real* dy, Box one, Grid points_of, Py_ssize_t channel, Py_ssize_t width,
+    Py_ssize_t size, Py_ssize_t points,
+) noexcept nogil:
+    """Finishes one tile of outputs, or without `out`, takes one of deltas to the points."""
+    cdef vec values[16]
+    cdef Py_ssize_t pixels[16]
+    cdef Py_ssize_t rows = s.rows.target - one.row * size, cols = s.cols.target - one.col * size
+    cdef Py_ssize_t corner = (one.image * s.rows.target + one.row * size) * s.cols.target + one.col * size
+    cdef Py_ssize_t i, j, c, last = size * size - 1
+    # Cells beyond the map stand for the nearest one inside. In reverse order, that one is stored last.
+    cdef Grid cells = Grid(<real*>&values[last], -size * LANES, -LANES)
+    for i in range(size):
+        for j in range(size):
+            pixels[last - i * size - j] = (corner + min(i, rows - 1) * s.cols.target + min(j, cols - 1)) * s.target_channels
+    for c from 0 <= c < width by LANES:
+        if out:
+            for i in range(size * size):
+                prefetch_near(out.y + pixels[i] + channel + c)
+            transform(COMBINE, points_of, cells, size, points)
+            finish(out, values, Block(size * size, 1, &pixels[0], channel + c, width - c))
+        else:
+            for i in range(size * size):
+                values[last - i] = vzero()
+                if i // size < rows and i % size < cols:
+                    values[last - i] = vload_part(dy + pixels[last - i] + channel + c, width - c)
+            transform(EVALUATE, cells, points_of, size, points)
+        points_of.values += LANES
+
+
+cdef void exchange_tiles(
+    const Sweep* s, const Blocks* b, const Epilogue* out, const real* dy, Box box, real* tiles,
+    Py_ssize_t channel, Py_ssize_t width,
+) noexcept nogil:
+    cdef Grid points_of = at_points(b, tiles, b.tiles)
+    cdef Py_ssize_t image, row, col
+    cdef Box one
+    for image in range(box.image, box.image + box.images):
+        for row in range(box.row, box.row + box.rows):
+            for col in range(box.col, box.col + box.cols):
+                one = Box(image, 1, row, 1, col, 1)
+                if b.points == 4:
+                    exchange_tile(s, out, dy, one, points_of, channel, width, 2, 4)
+                elif b.taps == 3:
+                    exchange_tile(s, out, dy, one, points_of, channel, width, 4, 6)
+                else:
+                    exchange_tile(s, out, dy, one, points_of, channel, width, 2, 6)
+                points_of.values += whole_vectors(width)
+
+
+cdef inline Py_ssize_t filters_offset(const Sweep* s, const Blocks* b, Piece piece, Py_ssize_t target) noexcept nogil:
+    """Of one panel of one block, among all the transformed weights: [group][panel][block]."""
+    cdef Py_ssize_t panel = piece.group * ceil_div(s.targets, PANEL) + target // PANEL
+    return (panel * ceil_div(s.sources, s.block) + piece.source // s.block) * all_points(b, b.filters)
+
+
+cdef class WinogradWeights(Kernel):
+    """Transforms all the weights at once, for a sweep with many boxes."""
+
+    cdef public real[::1] weights, filters
+    cdef public Sweep sweep
+    cdef public Blocks blocks
+
+    cdef Py_ssize_t tasks(self) noexcept nogil:
+        return count_pieces(&self.sweep)
+
+    cdef void run(self, Py_ssize_t task, void* scratch) noexcept nogil:
+        cdef const Sweep* s = &self.sweep
+        cdef const Blocks* b = &self.blocks
+        cdef Piece piece = find_piece(s, task)
+        cdef Py_ssize_t target
+        for target from piece.target <= target < piece.end by PANEL:
+            evaluate_filters(
+                b,
+                &self.weights[weight_offset(s, all_taps(b.taps * b.taps), piece.group, target, piece.source)],
+                piece.sources,
+                whole_vectors(panel_width(piece, target)),
+                &self.filters[filters_offset(s, b, piece, target)],
+            )
+
+
+cdef class Winograd(MapKernel):
+    """A task computes a span of targets in one box. It transforms the weights too, unless they come `transformed`."""
+
+    cdef public real[::1] weights
+    cdef public Sweep sweep
+    cdef public Blocks blocks
+    cdef public bint transformed
+
+    cdef Py_ssize_t tasks(self) noexcept nogil:
+        return count_boxes(&self.sweep, self.now.batch) * count_spans(&self.sweep)
+
+    cdef void run(self, Py_ssize_t task, void* scratch) noexcept nogil:
+        cdef const Sweep* s = &self.sweep
+        cdef const Blocks* b = &self.blocks
+        cdef Py_ssize_t number = task // count_spans(s), block, target, point, width
+        cdef Box box = find_box(s, self.now.batch, number)
+        cdef real* stage = <real*>scratch
+        cdef real* patches = stage + b.patches_at
+        cdef real* filters
+        cdef real* tiles
+        cdef Lookahead ahead
+        cdef Dense p
+        cdef Piece piece
+
+        p.transposed, p.ahead = False, &ahead
+        for block in range(ceil_div(s.sources, s.block)):
+            piece = find_span(s, task % count_spans(s), block)
+            box_input(self, s, box, piece, stage)
+            p.rows = split_patches(s, b, box, stage, piece.sources, patches)
+            p.depth, p.resumes, tiles = piece.sources, block > 0, stage + b.tiles_at
+            for target from piece.target <= target < piece.end by PANEL:
+                width = panel_width(piece, target)
+                p.vecs = ceil_div(width, LANES)
+                reset_lookahead(&ahead)
+                if piece.source + piece.sources == s.sources and target + PANEL >= piece.end:
+                    self.expect_maps(&ahead, box, piece, number + 1)
+                filters = self.panel_filters(piece, target, stage + b.filters_at, &ahead)
+                spread_over(&ahead, all_points(b, p.rows * p.depth * p.vecs))
+                for point in range(all_points(b, 1)):
+                    p.a, p.b, p.c = patches + point * b.patches, filters + point * b.filters, tiles + point * b.tiles
+                    multiply_dense(&p)
+                if piece.source + piece.sources == s.sources:
+                    exchange_tiles(s, b, &self.epilogue, NULL, box, tiles, piece.group * s.targets + target, width)
+                if s.block < s.sources:
+                    tiles += all_points(b, b.tiles)
+        take_tally(&self.tally, self.epilogue.y, box_region(s, box, piece), number)
+
+    cdef void expect_maps(self, Lookahead* ahead, Box box, Piece piece, Py_ssize_t next_box) noexcept nogil:
+        cdef const Sweep* s = &self.sweep
+        cdef Region region = box_region(s, box, piece)
+        if next_box < count_boxes(s, self.now.batch):
+            expect(ahead, input_range(s, find_box(s, self.now.batch, next_box), &self.x[0]))
+        if region.runs == 1 and region.channels == region.width:
+            expect(ahead, fitting_range(self.epilogue.y + region.first, region.pixels * region.width))
+            if self.epilogue.gate:
+                expect(ahead, fitting_range(self.epilogue.gate + region.first, region.pixels * region.width))
+
+    cdef real* panel_filters(self, Piece piece, Py_ssize_t target, real* own, Lookahead* ahead) noexcept nogil:
+        cdef const Sweep* s = &self.sweep
+        cdef const Blocks* b = &self.blocks
+        cdef Phase taps = all_taps(b.taps * b.taps)
+        cdef real* filters
+        if self.transformed:
+            filters = &self.weights[filters_offset(s, b, piece, target)]
+            expect(ahead, Range(filters + 2 * b.filters, all_points(b, b.filters)))
+            return filters
+        filters = &self.weights[weight_offset(s, taps, piece.group, target, piece.source)]
+        evaluate_filters(b, filters, piece.sources, whole_vectors(panel_width(piece, target)), own)
+        expect(ahead, next_weights(s, &self.weights[0], taps, piece, target))
+        return own
+
+
+cdef class WinogradGradient(GradientKernel):
+    cdef public Blocks blocks
+
+    cdef void add_boxes(self, Piece piece, Py_ssize_t first, Py_ssize_t end, real* gradient, void* scratch) noexcept nogil:
+        cdef const Sweep* s = &self.sweep
+        cdef const Blocks* b = &self.blocks
+        cdef real* stage = <real*>scratch
+        cdef real* patches = stage + b.patches_at
+        cdef real* tiles = stage + b.tiles_at
+        cdef real* filters
+        cdef Py_ssize_t number, target, point, width
+        cdef Lookahead ahead
+        cdef Dense p
+        cdef Box box
+
+        p.rows, p.transposed, p.ahead = piece.sources, True, &ahead
+        for number in range(first, end):
+            box = find_box(s, self.now.batch, number)
+            box_input(self, s, box, piece, stage)
+            p.depth = split_patches(s, b, box, stage, piece.sources, patches)
+            p.resumes, filters = number > first, stage + b.filters_at
+            self.expect_box(&ahead, piece, number + 1, end)
+            spread_over(&ahead, all_points(b, p.rows * p.depth * ceil_div(piece.end - piece.target, LANES)))
+            for target from piece.target <= target < piece.end by PANEL:
+                width = panel_width(piece, target)
+                p.vecs = ceil_div(width, LANES)
+                exchange_tiles(s, b, NULL, &self.dy[0], box, tiles, piece.group * s.targets + target, width)
+                for point in range(all_points(b, 1)):
+                    p.a, p.b, p.c = patches + point * b.patches, tiles + point * b.tiles, filters + point * b.filters
+                    multiply_dense(&p)
+                if number == end - 1:
+                    add_filters(
+                        b,
+                        filters,
+                        piece.sources,
+                        whole_vectors(width),
+                        gradient + weight_offset(s, all_taps(self.taps), piece.group, target, piece.source),
+                    )
+                filters += all_points(b, b.filters)
