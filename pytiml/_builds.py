@@ -29,6 +29,10 @@ class Build:
     def whole_vectors(self, count: int) -> int:
         return ceil_div(count, self.lanes) * self.lanes
 
+    def panel_for(self, count: int) -> int:
+        """The width of the fewest panels that hold so many values, as equal as can be: narrow tiles are slow."""
+        return self.whole_vectors(ceil_div(count, ceil_div(count, self.panel)))
+
 
 def _choose_isa() -> str:
     wanted = os.environ.get("PYTIML_ISA") or _cpu.INSTRUCTION_SETS[0]

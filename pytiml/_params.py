@@ -64,8 +64,8 @@ class Weights(Param):
     def pieces(self, stored: Array, build: Build) -> Iterator[Array]:
         filters, depth = self.shape[0] // self.groups, math.prod(self.shape[1:])
         for group in stored.reshape(self.groups, -1):
-            for first in range(0, filters, build.panel):
-                panel = group[first * depth : (first + build.panel) * depth].reshape(depth, -1)
+            for first in range(0, filters, width := build.panel_for(filters)):
+                panel = group[first * depth : (first + width) * depth].reshape(depth, -1)
                 yield panel.T[: filters - first]
 
 

@@ -168,6 +168,11 @@ def _work_in_place(timeline: Timeline) -> None:
     for op in (op for program in timeline.values() for op in program.ops):
         y = op.writes.get("y")
         for x in (op.reads.get(name) for name in op.overwrites):
-            if x and y and x.pooled and y.pooled and last_reader[x] is op and x is not op.reads.get("partner"):
+            if x and y and x.pooled and y.pooled and last_reader[x] is op and not _also_read(op, x):
                 y.parent = x.root
                 break
+
+
+def _also_read(op: Op, buffer: Buffer) -> bool:
+    """At other places than the one being written, or after that."""
+    return any(other is buffer and name not in (*op.overwrites, "gate") for name, other in op.reads.items())

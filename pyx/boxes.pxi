@@ -19,6 +19,7 @@ cdef struct Sweep:
     Py_ssize_t sources, targets  # channels per group
     Py_ssize_t source_channels, target_channels  # of the whole maps
     Py_ssize_t block  # source channels per product
+    Py_ssize_t panel  # target channels per product
     Py_ssize_t span  # target channels per task
     bint depthwise  # one group, one source, and the source channel is the target channel
     bint staged  # a box's input is copied to scratch with its padding, not read in place
@@ -44,7 +45,8 @@ cdef inline Py_ssize_t count_pieces(const Sweep* s) noexcept nogil:
 
 
 cdef Piece find_span(const Sweep* s, Py_ssize_t index, Py_ssize_t block) noexcept nogil:
-    cdef Py_ssize_t per_group = ceil_div(s.targets, s.span), target = index % per_group * s.span, source = block * s.block
+    cdef Py_ssize_t per_group = ceil_div(s.targets, s.span)
+    cdef Py_ssize_t target = index % per_group * s.span, source = block * s.block
     return Piece(index // per_group, source, min(s.block, s.sources - source), target, min(target + s.span, s.targets))
 
 
@@ -52,8 +54,8 @@ cdef inline Piece find_piece(const Sweep* s, Py_ssize_t index) noexcept nogil:
     return find_span(s, index % count_spans(s), index // count_spans(s))
 
 
-cdef inline Py_ssize_t panel_width(Piece piece, Py_ssize_t target) noexcept nogil:
-    return min(<Py_ssize_t>PANEL, piece.end - target)
+cdef inline Py_ssize_t panel_width(const Sweep* s, Piece piece, Py_ssize_t target) noexcept nogil:
+    return min(s.panel, piece.end - target)
 
 
 cdef inline Py_ssize_t count_boxes(const Sweep* s, Py_ssize_t batch) noexcept nogil:
@@ -112,11 +114,10 @@ cdef Region box_region(const Sweep* s, Box box, Piece piece) noexcept nogil:
     cdef Py_ssize_t row = box.row * s.rows.spread, rows = min(box.rows * s.rows.spread, s.rows.target - row)
     cdef Py_ssize_t col = box.col * s.cols.spread, cols = min(box.cols * s.cols.spread, s.cols.target - col)
     cdef Py_ssize_t width = s.target_channels, first = ((box.image * s.rows.target + row) * s.cols.target + col) * width
+    cdef Py_ssize_t channel = piece.group * s.targets + piece.target
     if cols == s.cols.target:
         rows, cols = 1, box.images * rows * cols
-    return Region(
-        first, rows, s.cols.target * width, cols, piece.group * s.targets + piece.target, piece.end - piece.target, width
-    )
+    return Region(first, rows, s.cols.target * width, cols, channel, piece.end - piece.target, width)
 
 
 cdef struct Cells:
@@ -132,6 +133,10 @@ cdef inline Cells box_cells(const Axis* axis, Py_ssize_t position, Py_ssize_t po
 
 cdef inline Py_ssize_t source_pixel(const Sweep* s, Py_ssize_t image, Cells rows, Cells cols) noexcept nogil:
     return (image * s.rows.source + rows.first) * s.cols.source + cols.first
+
+
+cdef inline Py_ssize_t past_padding(const Sweep* s, Cells rows, Cells cols) noexcept nogil:
+    return rows.before * s.row_pitch + cols.before * s.col_pitch
 
 
 cdef void clear_padding(const Sweep* s, Py_ssize_t images, Cells rows, Cells cols, real* stage) noexcept nogil:
@@ -154,7 +159,7 @@ cdef const real* box_input(MapReader kernel, const Sweep* s, Box box, Piece piec
     cdef Cells rows = box_cells(&s.rows, box.row, box.rows), cols = box_cells(&s.cols, box.col, box.cols)
     cdef Py_ssize_t image, row, pixel
     cdef real* x = &kernel.x[channel]
-    cdef real* inside = stage + rows.before * s.row_pitch + cols.before * s.col_pitch
+    cdef real* inside = stage + past_padding(s, rows, cols)
     if not s.staged:
         return x + source_pixel(s, box.image, rows, cols) * s.source_channels
     clear_padding(s, box.images, rows, cols, stage)
@@ -180,3 +185,13 @@ cdef Range input_range(const Sweep* s, Box box, const real* x) noexcept nogil:
         x + source_pixel(s, box.image, rows, cols) * s.source_channels,
         (lines * s.cols.source + cols.inside * s.cols.step) * s.source_channels,
     )
+
+
+cdef void expect_outputs(Lookahead* ahead, const Epilogue* e, Region region) noexcept nogil:
+    """What an epilogue will touch, if that is one stretch of memory."""
+    if region.runs == 1 and region.channels == region.width:
+        expect(ahead, fitting_range(e.y + region.first, region.pixels * region.width))
+        if e.residual and e.residual != e.y:
+            expect(ahead, fitting_range(e.residual + region.first, region.pixels * region.width))
+        if e.gate:
+            expect(ahead, fitting_range(e.gate + region.first, region.pixels * region.width))

@@ -17,24 +17,26 @@ cdef inline Py_ssize_t weight_offset(
     const Sweep* s, Phase phase, Py_ssize_t group, Py_ssize_t target, Py_ssize_t source
 ) noexcept nogil:
     """Where a source's taps start, in the panel that starts at `target`. Phases follow each other."""
-    cdef Py_ssize_t padded = whole_vectors(s.targets), width = min(<Py_ssize_t>PANEL, padded - target)
+    cdef Py_ssize_t padded = whole_vectors(s.targets), width = min(s.panel, padded - target)
     return (
         phase.first_tap * s.groups * padded * s.sources
         + ((group * padded + target) * s.sources + source * width) * phase.taps
     )
 
 
-cdef Range next_weights(const Sweep* s, const real* weights, Phase phase, Piece piece, Py_ssize_t target) noexcept nogil:
+cdef Range next_weights(
+    const Sweep* s, const real* weights, Phase phase, Piece piece, Py_ssize_t target
+) noexcept nogil:
     """The panel after this one: in the same span, then in its next block, and then in the next span."""
     cdef Py_ssize_t source = piece.source
-    target += PANEL
+    target += s.panel
     if target >= piece.end:
         source, target = source + s.block, piece.target
     if source >= s.sources:
         source, target = 0, piece.end if piece.end < s.targets else 0
     return Range(
         weights + weight_offset(s, phase, piece.group, target, source),
-        min(s.block, s.sources - source) * phase.taps * min(<Py_ssize_t>PANEL, whole_vectors(s.targets - target)),
+        min(s.block, s.sources - source) * phase.taps * min(s.panel, whole_vectors(s.targets - target)),
     )
 
 
@@ -42,6 +44,7 @@ cdef class Convolve(MapKernel):
     """A convolution or its adjoint. A task computes a span of targets in one box.
 
     Neighbouring tasks share a box, or with `heavy_weights`, a span: whichever is more to fetch.
+    A task looks ahead to the next panel of weights, unless it has them all, and then to the next box.
     """
 
     cdef public real[::1] weights
@@ -64,7 +67,7 @@ cdef class Convolve(MapKernel):
         cdef Py_ssize_t* sources = <Py_ssize_t*>(stage + s.stage_size)
         cdef Py_ssize_t* targets = sources + box_capacity(s)
         cdef Epilogue unfinished = plain_store(self.epilogue.y)
-        cdef Range share = self.share_of_next_input(number + 1, span, blocks * phases * ceil_div(s.span, PANEL))
+        cdef bint streams = spans == 1 and not self.heavy_weights
         cdef const real* corner
         cdef Lookahead ahead
         cdef Product p
@@ -73,6 +76,9 @@ cdef class Convolve(MapKernel):
         cdef Py_ssize_t block, i, target
 
         p.row_offsets, p.target_offsets, p.depthwise, p.ahead = sources, targets, s.depthwise, &ahead
+        reset_lookahead(&ahead)
+        if streams and number + 1 < boxes:
+            self.expect_box(&ahead, find_box(s, self.now.batch, number + 1))
         for block in range(blocks):
             piece = find_span(s, span, block)
             corner = self.input(box, piece, stage)
@@ -84,30 +90,27 @@ cdef class Convolve(MapKernel):
                     p.rows = list_phase(s, box, phase, sources, targets)
                 p.depth = piece.sources * phase.taps
                 p.depth_offsets = &self.patch[0] + phase.first_tap * s.block
-                for target from piece.target <= target < piece.end by PANEL:
+                for target from piece.target <= target < piece.end by s.panel:
                     p.a = corner + (target - piece.target if s.depthwise else 0)
                     p.b = &self.weights[0] + weight_offset(s, phase, piece.group, target, piece.source)
-                    p.channel, p.width = piece.group * s.targets + target, panel_width(piece, target)
+                    p.channel, p.width = piece.group * s.targets + target, panel_width(s, piece, target)
                     p.b_pitch = whole_vectors(p.width)
-                    reset_lookahead(&ahead)
-                    expect(&ahead, share)
-                    expect(&ahead, next_weights(s, &self.weights[0], phase, piece, target))
-                    spread_over(&ahead, p.rows * p.depth * p.b_pitch // LANES)
-                    share.start += share.count
+                    if not streams:
+                        reset_lookahead(&ahead)
+                        expect(&ahead, next_weights(s, &self.weights[0], phase, piece, target))
+                        spread_over(&ahead, p.rows * p.depth * p.b_pitch // LANES)
                     multiply(&p)
         take_tally(&self.tally, self.epilogue.y, box_region(s, box, piece), number)
 
     cdef const real* input(self, Box box, Piece piece, real* stage) noexcept nogil:
         return box_input(self, &self.sweep, box, piece, stage)
 
-    cdef Range share_of_next_input(self, Py_ssize_t box, Py_ssize_t span, Py_ssize_t products) noexcept nogil:
-        """What the first of a task's products fetches of the next box. Its spans fetch a part each."""
+    cdef void expect_box(self, Lookahead* ahead, Box box) noexcept nogil:
         cdef const Sweep* s = &self.sweep
-        if self.heavy_weights or box >= count_boxes(s, self.now.batch):
-            return Range(NULL, 0)
-        cdef Range whole = input_range(s, find_box(s, self.now.batch, box), &self.x[0])
-        cdef Py_ssize_t count = whole.count // (count_spans(s) * products)
-        return Range(whole.start + span * products * count, count)
+        cdef Py_ssize_t per_position = self.patch.shape[0] // s.block * s.sources * ceil_div(s.targets, LANES)
+        expect_outputs(ahead, &self.epilogue, box_region(s, box, find_span(s, 0, 0)))
+        expect(ahead, input_range(s, box, &self.x[0]))
+        spread_over(ahead, box.images * box.rows * box.cols * per_position)
 
 
 cdef class ExpandDepthwise(Convolve):
@@ -118,9 +121,6 @@ cdef class ExpandDepthwise(Convolve):
 
     cdef public real[::1] expansion
     cdef public Py_ssize_t[::1] expansion_patch
-
-    cdef Range share_of_next_input(self, Py_ssize_t box, Py_ssize_t span, Py_ssize_t products) noexcept nogil:
-        return Range(NULL, 0)
 
     cdef const real* input(self, Box box, Piece piece, real* stage) noexcept nogil:
         cdef const Sweep* s = &self.sweep
@@ -133,18 +133,17 @@ cdef class ExpandDepthwise(Convolve):
         cdef Lookahead ahead
         cdef Product p = Product(
             a=&self.x[0], row_offsets=sources, depth_offsets=&self.expansion_patch[0], b=NULL, b_pitch=0, out=&out,
-            target_offsets=targets, channel=0, rows=0, depth=depth, width=0, resumes=False, depthwise=False, ahead=&ahead,
+            target_offsets=targets, channel=0, rows=0, depth=depth, width=0, resumes=False, depthwise=False,
+            ahead=&ahead,
         )
         clear_padding(s, box.images, rows, cols, stage)
         list_offsets(sources, inside, source_pixel(s, box.image, rows, cols) * depth, s.rows.source * line, line, depth)
-        p.rows = list_offsets(
-            targets, inside, rows.before * s.row_pitch + cols.before * s.col_pitch, s.image_pitch, s.row_pitch, s.col_pitch
-        )
-        for target from piece.target <= target < piece.end by PANEL:
-            p.b, p.channel, p.width = &self.expansion[target * depth], target, panel_width(piece, target)
+        p.rows = list_offsets(targets, inside, past_padding(s, rows, cols), s.image_pitch, s.row_pitch, s.col_pitch)
+        for target from piece.target <= target < piece.end by s.panel:
+            p.b, p.channel, p.width = &self.expansion[target * depth], target, panel_width(s, piece, target)
             p.b_pitch = whole_vectors(p.width)
             reset_lookahead(&ahead)
-            expect(&ahead, Range(p.b + PANEL * depth, PANEL * depth))
+            expect(&ahead, Range(p.b + s.panel * depth, s.panel * depth))
             spread_over(&ahead, p.rows * depth * p.b_pitch // LANES)
             multiply(&p)
         return stage
@@ -168,16 +167,17 @@ cdef class AdjointWeights(Kernel):
     cdef public Phase[::1] phases
     cdef public Py_ssize_t[::1] tap_order
     cdef public Sweep sweep
-    cdef public Py_ssize_t taps
+    cdef public Py_ssize_t taps, old_panel
 
     cdef Py_ssize_t tasks(self) noexcept nogil:
-        return self.sweep.groups * ceil_div(self.sweep.targets, PANEL) * ceil_div(self.sweep.sources, PANEL)
+        cdef const Sweep* s = &self.sweep
+        return s.groups * ceil_div(s.targets, s.panel) * ceil_div(s.sources, self.old_panel)
 
     cdef void run(self, Py_ssize_t task, void* scratch) noexcept nogil:
         cdef const Sweep* s = &self.sweep
-        cdef Py_ssize_t across = ceil_div(s.sources, PANEL), down = ceil_div(s.targets, PANEL)
-        cdef Py_ssize_t source = task % across * PANEL, sources = min(<Py_ssize_t>PANEL, s.sources - source)
-        cdef Py_ssize_t target = task // across % down * PANEL, targets = min(<Py_ssize_t>PANEL, s.targets - target)
+        cdef Py_ssize_t across = ceil_div(s.sources, self.old_panel), down = ceil_div(s.targets, s.panel)
+        cdef Py_ssize_t source = task % across * self.old_panel, sources = min(self.old_panel, s.sources - source)
+        cdef Py_ssize_t target = task // across % down * s.panel, targets = min(s.panel, s.targets - target)
         cdef Py_ssize_t group = task // (across * down)
         cdef Py_ssize_t old_width = whole_vectors(sources), new_width = whole_vectors(targets)
         cdef Py_ssize_t i, slot, tap
@@ -185,7 +185,7 @@ cdef class AdjointWeights(Kernel):
         cdef Phase phase, whole = all_taps(self.taps)
         cdef real* new
 
-        forward.sources, forward.targets = s.targets, s.sources
+        forward.sources, forward.targets, forward.panel = s.targets, s.sources, self.old_panel
         for i in range(self.phases.shape[0]):
             phase = self.phases[i]
             for slot in range(phase.taps):

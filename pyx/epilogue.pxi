@@ -94,9 +94,7 @@ cdef inline void finish(const Epilogue* e, vec* values, Block block) noexcept no
                 values[i * vecs + j] = clamped(values[i * vecs + j], e.low, e.high)
     if e.gate:
         for j in range(vecs):
-            terms = Terms(vzero(), vsplat(1), vzero())
-            if gate.bias:
-                terms = load_terms(gate, block.channel + j * LANES, lanes_of(block, j))
+            terms = load_terms(gate, block.channel + j * LANES, lanes_of(block, j))
             for i in range(rows):
                 operand = normalized(load_channels(e.gate + block.pixels[i], block, j), terms)
                 closed = vat_most(operand, vsplat(gate.low)) | vat_most(vsplat(gate.high), operand)

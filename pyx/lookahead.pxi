@@ -2,7 +2,7 @@
 
 cdef enum:
     CACHE_LINE = 64
-    MOST_RANGES = 4
+    MOST_RANGES = 5  # the weights, the input, and an epilogue's three maps
     RANGE_BYTES = 320 * 1024  # more would push out what is in use
 
 

@@ -60,8 +60,7 @@ cdef inline void pool_block(
         results[j] = vsplat(-INFINITY if kind == LARGEST else 0)
         if kind == LARGEST:
             taps[j] = vsplat(linked_tap(line, 0, line.col_starts[col]))
-            if prologue.bias:
-                terms[j] = load_terms(prologue, block.channel + j * LANES, lanes_of(block, j))
+            terms[j] = load_terms(prologue, block.channel + j * LANES, lanes_of(block, j))
         elif kind == PICKED:
             taps[j] = load_winners(pool.winners, own + j * LANES, lanes_of(block, j))
     for r in range(line.row_count):

@@ -34,6 +34,8 @@ cdef real* address(real[::1] view) noexcept:
 
 
 cdef inline Terms load_terms(const Prologue* p, Py_ssize_t channel, Py_ssize_t lanes) noexcept nogil:
+    if not p.bias:
+        return Terms(vzero(), vsplat(1), vzero())
     return Terms(
         vload_part(p.bias + channel, lanes), vload_part(p.scale + channel, lanes), vload_part(p.shift + channel, lanes)
     )

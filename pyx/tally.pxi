@@ -60,7 +60,8 @@ cdef inline void sum_region(
     for run in range(region.runs):
         for pixel from 0 <= pixel < region.pixels by SUM_STRIP:
             for c from 0 <= c < region.channels by LANES:
-                at, lanes = region.first + run * region.run_pitch + pixel * width + region.channel + c, region.channels - c
+                at = region.first + run * region.run_pitch + pixel * width + region.channel + c
+                lanes = region.channels - c
                 total = product = vzero()
                 if partner:
                     offset = vload_part(offsets + c, lanes)

@@ -32,7 +32,7 @@ cdef inline void expect_rows(const real* values, const Py_ssize_t* pixels, Block
     if values:
         for i in range(block.rows):
             for j from 0 <= j < block.vecs * LANES by CACHE_LINE // sizeof(real):
-                prefetch(values + block.channel + pixels[i] + j)
+                prefetch_near(values + block.channel + pixels[i] + j)
 
 
 cdef inline void tile(
@@ -45,13 +45,13 @@ cdef inline void tile(
     cdef Py_ssize_t targets[TILE_ROWS]
     cdef Block block = Block(rows, vecs, &targets[0], p.channel, p.width - (vecs - 1) * LANES)
     cdef const real* b = p.b
-    cdef const Py_ssize_t* later = p.target_offsets + first + 2 * rows
+    cdef const Py_ssize_t* later = p.target_offsets + first + rows
     cdef Py_ssize_t i, j, k, row, offset
     cdef bint looks_ahead = vecs > 2  # a narrower tile has no instruction slots to spare
     cdef bint tall = rows == min(TILE_ROWS, TILE_SUMS // vecs)
     cdef Stream stream
 
-    if tall and first + 3 * rows <= p.rows:  # a shallow product would wait for what its epilogue touches
+    if tall and first + 2 * rows <= p.rows:  # a shallow product would wait for what its epilogue touches
         expect_rows(p.out.y, later, block)
         expect_rows(p.out.residual, later, block)
         expect_rows(p.out.gate, later, block)

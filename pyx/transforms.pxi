@@ -1,10 +1,10 @@
 # Winograd's minimal filtering: a correlation is a product of polynomials, taken point by point.
 #
-# With 4 points (0, 1, -1, infinity), a 3-tap filter gives 2 outputs. With 6 (0, a, -a, b, -b, infinity),
-# it gives 4, and a 5-tap filter gives 2. In two dimensions, each transform runs down and then across.
+# The points are 0, some pairs of a node and its negative, and infinity. With n of them, a filter of
+# r taps gives n - r + 1 outputs. In two dimensions, each transform runs across and then down.
 
 cdef enum:
-    MOST_POINTS = 6
+    MOST_POINTS = 8
 
 cdef enum Transform:
     SPLIT  # the cells of a patch to the points
@@ -21,31 +21,40 @@ cdef struct Grid:
 
 
 cdef inline double node(Py_ssize_t pair, Py_ssize_t points) noexcept nogil:
-    """a, or b. These round several times less than the usual 1 and 2."""
-    return 1.0 if points == 4 else 1.5 if pair else 0.625
+    """Zero past the last pair. With six points, these round several times less than the usual 1 and 2."""
+    if points == 6:
+        return 0.625 if pair == 0 else 1.5 if pair == 1 else 0.0
+    return 1.0 if pair == 0 else 0.0 if points == 4 else 0.5 if pair == 1 else 2.0
 
 
-cdef inline vec node_power(Py_ssize_t pair, Py_ssize_t points, Py_ssize_t exponent) noexcept nogil:
-    cdef double power = 1
-    for _ in range(exponent):
-        power *= node(pair, points)
-    return vsplat(power)
+cdef inline double node_power(Py_ssize_t pair, Py_ssize_t points, Py_ssize_t exponent) noexcept nogil:
+    cdef double n = node(pair, points)
+    return (n if exponent & 1 else 1.0) * (n * n if exponent & 2 else 1.0) * (n * n * n * n if exponent & 4 else 1.0)
+
+
+cdef inline double coefficient(Py_ssize_t i, Py_ssize_t points, Py_ssize_t without) noexcept nogil:
+    """The i-th after the leading 1, of the product of (t - node²) over all pairs but one."""
+    cdef double a = node_power(0, points, 2) * (without != 0)
+    cdef double b = node_power(1, points, 2) * (without != 1)
+    cdef double c = node_power(2, points, 2) * (without != 2)
+    return -(a + b + c) if i == 1 else a * b + a * c + b * c if i == 2 else -a * b * c
 
 
 cdef inline void split(const vec* cells, vec* out, Py_ssize_t points) noexcept nogil:
-    """Each point's row holds the coefficients of the polynomial that is zero at all the other points."""
-    cdef Py_ssize_t pair
-    cdef vec even, odd, a2 = node_power(0, points, 2), b2 = node_power(1, points, 2)
-    if points == 4:
-        out[0], out[1], out[2], out[3] = cells[2] - cells[0], cells[2] + cells[1], cells[2] - cells[1], cells[3] - cells[1]
-        return
-    out[0] = cells[4] - (a2 + b2) * cells[2] + a2 * b2 * cells[0]
-    out[5] = cells[5] - (a2 + b2) * cells[3] + a2 * b2 * cells[1]
-    for pair in range(2):
-        even = cells[4] - node_power(1 - pair, points, 2) * cells[2]
-        odd = cells[3] - node_power(1 - pair, points, 2) * cells[1]
-        out[2 * pair + 1] = even + node_power(pair, points, 1) * odd
-        out[2 * pair + 2] = even - node_power(pair, points, 1) * odd
+    """Each point takes the cells times the coefficients of the polynomial that is zero at all the other points."""
+    cdef Py_ssize_t pair, i, pairs = points // 2 - 1, last = points - 1
+    cdef vec even, odd
+    out[0], out[last] = cells[last - 1], cells[last]
+    for i in range(1, pairs + 1):
+        out[0] += vsplat(coefficient(i, points, -1)) * cells[last - 1 - 2 * i]
+        out[last] += vsplat(coefficient(i, points, -1)) * cells[last - 2 * i]
+    for pair in range(pairs):
+        even, odd = cells[last - 1], cells[last - 2]
+        for i in range(1, pairs):
+            even += vsplat(coefficient(i, points, pair)) * cells[last - 1 - 2 * i]
+            odd += vsplat(coefficient(i, points, pair)) * cells[last - 2 - 2 * i]
+        out[2 * pair + 1] = even + vsplat(node(pair, points)) * odd
+        out[2 * pair + 2] = even - vsplat(node(pair, points)) * odd
 
 
 cdef inline void evaluate(const vec* terms, vec* out, Py_ssize_t count, Py_ssize_t points) noexcept nogil:
@@ -56,9 +65,9 @@ cdef inline void evaluate(const vec* terms, vec* out, Py_ssize_t count, Py_ssize
     for pair in range(points // 2 - 1):
         halves[0], halves[1] = terms[0], terms[1]
         for i in range(2, count):
-            halves[i % 2] += node_power(pair, points, i - i % 2) * terms[i]
-        out[2 * pair + 1] = halves[0] + node_power(pair, points, 1) * halves[1]
-        out[2 * pair + 2] = halves[0] - node_power(pair, points, 1) * halves[1]
+            halves[i % 2] += vsplat(node_power(pair, points, i - i % 2)) * terms[i]
+        out[2 * pair + 1] = halves[0] + vsplat(node(pair, points)) * halves[1]
+        out[2 * pair + 2] = halves[0] - vsplat(node(pair, points)) * halves[1]
 
 
 cdef inline void combine(const vec* values, vec* out, Py_ssize_t count, Py_ssize_t points) noexcept nogil:
@@ -68,27 +77,29 @@ cdef inline void combine(const vec* values, vec* out, Py_ssize_t count, Py_ssize
         halves[0], halves[1] = values[2 * pair + 1] + values[2 * pair + 2], values[2 * pair + 1] - values[2 * pair + 2]
         for i in range(count):
             if pair:
-                out[i] += node_power(pair, points, i) * halves[i % 2]
+                out[i] += vsplat(node_power(pair, points, i)) * halves[i % 2]
             else:
-                out[i] = node_power(pair, points, i) * halves[i % 2]
+                out[i] = vsplat(node_power(pair, points, i)) * halves[i % 2]
     out[0] += values[0]
     out[count - 1] += values[points - 1]
 
 
 cdef inline void weigh_points(vec* values, Py_ssize_t points) noexcept nogil:
     """Divides each by the product of its point's distances to the others, which `split` leaves out."""
-    cdef double a2 = node(0, points) * node(0, points), b2 = node(1, points) * node(1, points)
-    cdef Py_ssize_t i
-    if points == 4:
-        values[0], values[1], values[2] = -values[0], values[1] * vsplat(0.5), values[2] * vsplat(0.5)
-        return
-    values[0] *= vsplat(1 / (a2 * b2))
-    for i in range(1, 3):
-        values[i] *= vsplat(0.5 / (a2 * (a2 - b2)))
-        values[i + 2] *= vsplat(0.5 / (b2 * (b2 - a2)))
+    cdef Py_ssize_t pair, i, pairs = points // 2 - 1
+    cdef double product
+    values[0] *= vsplat(1 / coefficient(pairs, points, -1))
+    for pair in range(pairs):
+        product = 1
+        for i in range(1, pairs):
+            product = product * node_power(pair, points, 2) + coefficient(i, points, pair)
+        for i in range(1, 3):
+            values[2 * pair + i] *= vsplat(0.5 / (product * node_power(pair, points, 2)))
 
 
-cdef inline void transform_line(Transform kind, vec* line, vec* out, Py_ssize_t count, Py_ssize_t points) noexcept nogil:
+cdef inline void transform_line(
+    Transform kind, vec* line, vec* out, Py_ssize_t count, Py_ssize_t points
+) noexcept nogil:
     if kind == SPLIT:
         split(line, out, points)
     elif kind == EVALUATE or kind == EVALUATE_TAPS:
@@ -101,7 +112,9 @@ cdef inline void transform_line(Transform kind, vec* line, vec* out, Py_ssize_t 
         combine(line, out, count, points)
 
 
-cdef inline void transform(Transform kind, Grid source, Grid target, Py_ssize_t count, Py_ssize_t points) noexcept nogil:
+cdef inline void transform(
+    Transform kind, Grid source, Grid target, Py_ssize_t count, Py_ssize_t points
+) noexcept nogil:
     """Between `count` by `count` vectors and `points` by `points`. All but the grids are constants."""
     cdef bint combines = kind == COMBINE or kind == COMBINE_TAPS
     cdef Py_ssize_t i, j, before = points if combines else count, after = count if combines else points

@@ -25,17 +25,20 @@ cdef Py_ssize_t split_patches(
 ) noexcept nogil:
     """Returns the number of tiles."""
     cdef Py_ssize_t image, row, col, c, tiles = 0
-    cdef Grid cells = Grid(NULL, s.row_pitch, s.col_pitch)
+    cdef Grid target, cells = Grid(NULL, s.row_pitch, s.col_pitch)
     for image in range(box.images):
         for row in range(box.rows):
             for col in range(box.cols):
                 for c from 0 <= c < channels by LANES:
                     cells.values = <real*>stage + image * s.image_pitch + c
                     cells.values += row * s.rows.stride * s.row_pitch + col * s.cols.stride * s.col_pitch
+                    target = at_points(b, patches + tiles * DENSE_PITCH + c, b.patches)
                     if b.points == 4:
-                        transform(SPLIT, cells, at_points(b, patches + tiles * DENSE_PITCH + c, b.patches), 4, 4)
+                        transform(SPLIT, cells, target, 4, 4)
+                    elif b.points == 6:
+                        transform(SPLIT, cells, target, 6, 6)
                     else:
-                        transform(SPLIT, cells, at_points(b, patches + tiles * DENSE_PITCH + c, b.patches), 6, 6)
+                        transform(SPLIT, cells, target, 8, 8)
                 tiles += 1
     return tiles
 
@@ -43,10 +46,10 @@ cdef Py_ssize_t split_patches(
 cdef inline void transform_filter(Transform kind, const Blocks* b, Grid source, Grid target) noexcept nogil:
     if b.points == 4:
         transform(kind, source, target, 3, 4)
-    elif b.taps == 3:
+    elif b.points == 6:
         transform(kind, source, target, 3, 6)
     else:
-        transform(kind, source, target, 5, 6)
+        transform(kind, source, target, 5, 8)
 
 
 cdef void evaluate_filters(
@@ -61,7 +64,9 @@ cdef void evaluate_filters(
             transform_filter(EVALUATE_TAPS, b, taps, at_points(b, filters + source * width + j, b.filters))
 
 
-cdef void add_filters(const Blocks* b, real* filters, Py_ssize_t sources, Py_ssize_t width, real* packed) noexcept nogil:
+cdef void add_filters(
+    const Blocks* b, real* filters, Py_ssize_t sources, Py_ssize_t width, real* packed
+) noexcept nogil:
     """The transpose of `evaluate_filters`, which adds to a packed gradient."""
     cdef real taps[MOST_POINTS * MOST_POINTS * LANES]
     cdef Grid square = Grid(&taps[0], b.taps * LANES, LANES)
@@ -82,12 +87,13 @@ cdef inline void exchange_tile(
     cdef Py_ssize_t pixels[16]
     cdef Py_ssize_t rows = s.rows.target - one.row * size, cols = s.cols.target - one.col * size
     cdef Py_ssize_t corner = (one.image * s.rows.target + one.row * size) * s.cols.target + one.col * size
-    cdef Py_ssize_t i, j, c, last = size * size - 1
+    cdef Py_ssize_t i, j, c, pixel, last = size * size - 1
     # Cells beyond the map stand for the nearest one inside. In reverse order, that one is stored last.
     cdef Grid cells = Grid(<real*>&values[last], -size * LANES, -LANES)
     for i in range(size):
         for j in range(size):
-            pixels[last - i * size - j] = (corner + min(i, rows - 1) * s.cols.target + min(j, cols - 1)) * s.target_channels
+            pixel = corner + min(i, rows - 1) * s.cols.target + min(j, cols - 1)
+            pixels[last - i * size - j] = pixel * s.target_channels
     for c from 0 <= c < width by LANES:
         if out:
             for i in range(size * size):
@@ -116,16 +122,16 @@ cdef void exchange_tiles(
                 one = Box(image, 1, row, 1, col, 1)
                 if b.points == 4:
                     exchange_tile(s, out, dy, one, points_of, channel, width, 2, 4)
-                elif b.taps == 3:
+                elif b.points == 6:
                     exchange_tile(s, out, dy, one, points_of, channel, width, 4, 6)
                 else:
-                    exchange_tile(s, out, dy, one, points_of, channel, width, 2, 6)
+                    exchange_tile(s, out, dy, one, points_of, channel, width, 4, 8)
                 points_of.values += whole_vectors(width)
 
 
 cdef inline Py_ssize_t filters_offset(const Sweep* s, const Blocks* b, Piece piece, Py_ssize_t target) noexcept nogil:
     """Of one panel of one block, among all the transformed weights: [group][panel][block]."""
-    cdef Py_ssize_t panel = piece.group * ceil_div(s.targets, PANEL) + target // PANEL
+    cdef Py_ssize_t panel = piece.group * ceil_div(s.targets, s.panel) + target // s.panel
     return (panel * ceil_div(s.sources, s.block) + piece.source // s.block) * all_points(b, b.filters)
 
 
@@ -144,12 +150,12 @@ cdef class WinogradWeights(Kernel):
         cdef const Blocks* b = &self.blocks
         cdef Piece piece = find_piece(s, task)
         cdef Py_ssize_t target
-        for target from piece.target <= target < piece.end by PANEL:
+        for target from piece.target <= target < piece.end by s.panel:
             evaluate_filters(
                 b,
                 &self.weights[weight_offset(s, all_taps(b.taps * b.taps), piece.group, target, piece.source)],
                 piece.sources,
-                whole_vectors(panel_width(piece, target)),
+                whole_vectors(panel_width(s, piece, target)),
                 &self.filters[filters_offset(s, b, piece, target)],
             )
 
@@ -184,12 +190,14 @@ cdef class Winograd(MapKernel):
             box_input(self, s, box, piece, stage)
             p.rows = split_patches(s, b, box, stage, piece.sources, patches)
             p.depth, p.resumes, tiles = piece.sources, block > 0, stage + b.tiles_at
-            for target from piece.target <= target < piece.end by PANEL:
-                width = panel_width(piece, target)
+            for target from piece.target <= target < piece.end by s.panel:
+                width = panel_width(s, piece, target)
                 p.vecs = ceil_div(width, LANES)
                 reset_lookahead(&ahead)
-                if piece.source + piece.sources == s.sources and target + PANEL >= piece.end:
-                    self.expect_maps(&ahead, box, piece, number + 1)
+                if piece.source + piece.sources == s.sources and target + s.panel >= piece.end:
+                    if number + 1 < count_boxes(s, self.now.batch):
+                        expect(&ahead, input_range(s, find_box(s, self.now.batch, number + 1), &self.x[0]))
+                    expect_outputs(&ahead, &self.epilogue, box_region(s, box, piece))
                 filters = self.panel_filters(piece, target, stage + b.filters_at, &ahead)
                 spread_over(&ahead, all_points(b, p.rows * p.depth * p.vecs))
                 for point in range(all_points(b, 1)):
@@ -201,16 +209,6 @@ cdef class Winograd(MapKernel):
                     tiles += all_points(b, b.tiles)
         take_tally(&self.tally, self.epilogue.y, box_region(s, box, piece), number)
 
-    cdef void expect_maps(self, Lookahead* ahead, Box box, Piece piece, Py_ssize_t next_box) noexcept nogil:
-        cdef const Sweep* s = &self.sweep
-        cdef Region region = box_region(s, box, piece)
-        if next_box < count_boxes(s, self.now.batch):
-            expect(ahead, input_range(s, find_box(s, self.now.batch, next_box), &self.x[0]))
-        if region.runs == 1 and region.channels == region.width:
-            expect(ahead, fitting_range(self.epilogue.y + region.first, region.pixels * region.width))
-            if self.epilogue.gate:
-                expect(ahead, fitting_range(self.epilogue.gate + region.first, region.pixels * region.width))
-
     cdef real* panel_filters(self, Piece piece, Py_ssize_t target, real* own, Lookahead* ahead) noexcept nogil:
         cdef const Sweep* s = &self.sweep
         cdef const Blocks* b = &self.blocks
@@ -221,7 +219,7 @@ cdef class Winograd(MapKernel):
             expect(ahead, Range(filters + 2 * b.filters, all_points(b, b.filters)))
             return filters
         filters = &self.weights[weight_offset(s, taps, piece.group, target, piece.source)]
-        evaluate_filters(b, filters, piece.sources, whole_vectors(panel_width(piece, target)), own)
+        evaluate_filters(b, filters, piece.sources, whole_vectors(panel_width(s, piece, target)), own)
         expect(ahead, next_weights(s, &self.weights[0], taps, piece, target))
         return own
 
@@ -229,7 +227,9 @@ cdef class Winograd(MapKernel):
 cdef class WinogradGradient(GradientKernel):
     cdef public Blocks blocks
 
-    cdef void add_boxes(self, Piece piece, Py_ssize_t first, Py_ssize_t end, real* gradient, void* scratch) noexcept nogil:
+    cdef void add_boxes(
+        self, Piece piece, Py_ssize_t first, Py_ssize_t end, real* gradient, void* scratch
+    ) noexcept nogil:
         cdef const Sweep* s = &self.sweep
         cdef const Blocks* b = &self.blocks
         cdef real* stage = <real*>scratch
@@ -249,8 +249,8 @@ cdef class WinogradGradient(GradientKernel):
             p.resumes, filters = number > first, stage + b.filters_at
             self.expect_box(&ahead, piece, number + 1, end)
             spread_over(&ahead, all_points(b, p.rows * p.depth * ceil_div(piece.end - piece.target, LANES)))
-            for target from piece.target <= target < piece.end by PANEL:
-                width = panel_width(piece, target)
+            for target from piece.target <= target < piece.end by s.panel:
+                width = panel_width(s, piece, target)
                 p.vecs = ceil_div(width, LANES)
                 exchange_tiles(s, b, NULL, &self.dy[0], box, tiles, piece.group * s.targets + target, width)
                 for point in range(all_points(b, 1)):

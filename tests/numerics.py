@@ -168,6 +168,10 @@ class Trial:
                 assert not unused.any()
 
 
+def kernels_of(net, program):
+    return [op.kernel for op in net._engine.programs[program].ops]
+
+
 def check(layers, input_shape, dtype, rng=None, **options):
     """Asserts that the layers agree with the reference, forward and backward."""
     Trial(layers, input_shape, dtype, rng or Random(layers, input_shape), **options).check()

@@ -6,17 +6,19 @@ from typing import Any
 
 from .._program import Buffer, Map, Op
 from .._site import Operands, Site
-from . import expansion
+from . import cuts, expansion
 from .sweep import OFFSET, PHASE, Sweep
 
 FEW_USES = 32  # of each value of dy in a weight gradient: too few to pay for packing it
 
 
 def apply(site: Site, x: Map, weights: Buffer, sweep: Sweep) -> Map:
-    sweep = replace(sweep, copied=x.derivable).for_convolving()
+    sweep = cuts.for_convolving(replace(sweep, copied=x.derivable))
     phases = site.table(sweep.phase_count, PHASE, Sweep.phase_table, sweep)
     if sweep.adjoint:
-        weights = adjoint_weights(site, weights, sweep, phases, site.table(sweep.geometry.taps, OFFSET, Sweep.tap_order, sweep))
+        weights = adjoint_weights(
+            site, weights, sweep, phases, site.table(sweep.geometry.taps, OFFSET, Sweep.tap_order, sweep)
+        )
     reads: Operands = {"weights": weights, "phases": phases, "patch": sweep.patch_table(site)}
     y = emit_sweep(site, "Convolve", x, sweep, reads, sweep.scratch_bytes, heavy_weights=sweep.heavy_weights)
     if sweep.geometry.depthwise and not sweep.adjoint:
@@ -25,7 +27,7 @@ def apply(site: Site, x: Map, weights: Buffer, sweep: Sweep) -> Map:
 
 
 def weight_gradient(site: Site, x: Map, dy: Map, gradient: Buffer, sweep: Sweep) -> None:
-    sweep = replace(sweep, copied=x.derivable).for_weight_gradient()
+    sweep = cuts.for_weight_gradient(replace(sweep, copied=x.derivable))
     rows, span = sweep.block * sweep.geometry.taps, min(sweep.span, site.build.whole_vectors(sweep.targets))
     packs = bool(sweep.targets % site.build.lanes) or (rows > FEW_USES and sweep.channels[1] > site.build.panel)
     op = emit_gradient(site, "WeightGradient", x, dy, gradient, sweep, packs=packs)
@@ -33,25 +35,33 @@ def weight_gradient(site: Site, x: Map, dy: Map, gradient: Buffer, sweep: Sweep)
     op.scratch_bytes = (
         sweep.stage_bytes
         + packs * sweep.capacity * span * site.build.dtype.itemsize
-        + (sweep.capacity + rows) * OFFSET.itemsize
+        + (sweep.capacity + 2 * rows) * OFFSET.itemsize
     )
 
 
 def adjoint_weights(site: Site, weights: Buffer, sweep: Sweep, phases: Buffer, tap_order: Buffer) -> Buffer:
     geometry = sweep.geometry
-    repacked = site.buffer(geometry.packed_groups * site.build.whole_vectors(sweep.targets) * sweep.sources * geometry.taps)
+    repacked = site.buffer(
+        geometry.packed_groups * site.build.whole_vectors(sweep.targets) * sweep.sources * geometry.taps
+    )
     reads: Operands = {"weights": weights, "phases": phases, "tap_order": tap_order}
-    site.emit("AdjointWeights", reads, {"adjoint": repacked}, sweep=sweep.struct(), taps=geometry.taps)
+    old_panel = site.build.panel_for(sweep.sources)
+    site.emit(
+        "AdjointWeights", reads, {"adjoint": repacked}, sweep=sweep.struct(), taps=geometry.taps, old_panel=old_panel
+    )
     return repacked
 
 
-def emit_sweep(site: Site, kernel: str, x: Map, sweep: Sweep, reads: Operands, scratch_bytes: int, **settings: Any) -> Map:
+def emit_sweep(
+    site: Site, kernel: str, x: Map, sweep: Sweep, reads: Operands, scratch_bytes: int, **settings: Any
+) -> Map:
     y = site.compute(
         kernel,
         sweep.geometry.input if sweep.adjoint else sweep.geometry.output,
         {"x": x, **reads},
         prologue=sweep.staged,
         epilogue=True,
+        overwrites=("residual",) if kernel == "Winograd" or sweep.blocks == 1 else (),  # else y holds partial sums
         scratch_bytes=scratch_bytes,
         sweep=sweep.struct(),
         **settings,
@@ -64,7 +74,13 @@ def emit_gradient(site: Site, kernel: str, x: Map, dy: Map, gradient: Buffer, sw
     parts = sweep.gradient_parts
     target = site.buffer(parts * gradient.count) if parts > 1 else gradient
     op = site.emit(
-        kernel, {"x": x, "dy": dy}, {"gradient": target}, sweep=sweep.struct(), taps=sweep.geometry.taps, parts=parts, **settings
+        kernel,
+        {"x": x, "dy": dy},
+        {"gradient": target},
+        sweep=sweep.struct(),
+        taps=sweep.geometry.taps,
+        parts=parts,
+        **settings,
     )
     op.has_prologue = sweep.staged
     if parts > 1:

@@ -4,15 +4,16 @@ import numpy as np
 
 from .._program import Op
 from .._site import Site
-from .sweep import OFFSET, Sweep, K
+from .sweep import OFFSET, Sweep
 
 PER_CHANNEL = ("bias", "scale", "shift")
+SPAN = 64  # channels per task
 STAGE_BYTES = 192 * 1024
 
 
 def absorb(site: Site, op: Op, sweep: Sweep, producer: Op) -> bool:
     """Turns the depthwise `op` into an `ExpandDepthwise`, if `producer` is a plain 1×1 convolution."""
-    if not _is_expansion(producer, sweep) or K("NOEXP", 0):
+    if not _is_expansion(producer, sweep):
         return False
     sweep, depth = _with_tall_boxes(sweep), producer.settings["sweep"]["sources"]
     op.kernel, op.has_prologue, op.boxes = "ExpandDepthwise", False, sweep.parts
@@ -48,7 +49,7 @@ def _is_expansion(producer: Op, depthwise: Sweep) -> bool:
 
 def _with_tall_boxes(sweep: Sweep) -> Sweep:
     """The rows that two boxes share are computed twice, so spans are narrow and boxes tall."""
-    sweep = sweep.spanning(K("ES", 64)).boxed(sweep.rows.positions * sweep.cols.positions)
-    while sweep.input_bytes > K("EB", STAGE_BYTES) and sweep.capacity > 1:
+    sweep = sweep.spanning(SPAN).boxed(sweep.rows.positions * sweep.cols.positions)
+    while sweep.input_bytes > STAGE_BYTES and sweep.capacity > 1:
         sweep = sweep.boxed(sweep.capacity * 3 // 4)
     return sweep

@@ -7,7 +7,9 @@ from .geometry import Geometry
 from .sweep import Sweep
 
 
-def convolve(site: Site, x: Map, geometry: Geometry, weight: str, adjoint: bool = False, algorithm: str = "direct") -> Map:
+def convolve(
+    site: Site, x: Map, geometry: Geometry, weight: str, adjoint: bool = False, algorithm: str = "direct"
+) -> Map:
     """A convolution or its adjoint, with both gradients. Each is the other's input gradient."""
 
     def sweep(adjoint: bool) -> Sweep:

@@ -1,97 +1,26 @@
-"""Cuts a convolution into boxes, blocks and tasks that suit the caches. The structs are in boxes.pxi.
+"""A convolution, cut into boxes of positions, blocks of sources and spans of targets. See boxes.pxi.
 
 Every choice depends on shapes and the build alone, never on the number of threads.
 """
 
 from dataclasses import asdict, dataclass, replace
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .._builds import Build
-from .._links import Window
 from .._program import ALIGNMENT, Buffer, Parts, aligned
 from .._shape import Array, ceil_div
 from .._site import Site
+from .axis import Axis, Phase
 from .geometry import Geometry
 
-BLOCK_DEPTH = 512  # (source, tap) pairs per product, so that a panel of weights stays in L2
-GRADIENT_DEPTH = 256  # and per piece of a weight gradient
-CROWDED_CHANNELS = 128  # from here on, a walk down one channel of a map meets few of the cache's sets
-DEPTHWISE_SPAN = 1024  # channels per task, at most
-BOX_POSITIONS = 400  # enough uses of each weight to pay for fetching it
-LEAST_BOX_POSITIONS = 48
-BOX_BYTES = 256 * 1024  # for a box's input, and again for a task's output
 TASKS = 16  # enough to keep a many-core board busy
 LEAST_TASK_WORK = 200_000  # multiplications
 
-import os
-def K(n, d): return int(os.environ.get(n, d))
 OFFSET = np.dtype(np.intp)
 PHASE = np.dtype([(name, OFFSET) for name in ("row", "col", "first_tap", "taps")])
-
-
-class Phase(NamedTuple):
-    """Along one axis: the taps that reach the target cells at `cell` modulo the spread."""
-
-    cell: int
-    taps: list[int]
-    offsets: list[int]  # of the source cell that each tap reads, from the origin
-
-
-@dataclass(frozen=True)
-class Axis:
-    positions: int
-    source: int
-    target: int
-    origin: int
-    stride: int
-    reach: int
-    spread: int
-    step: int = 1
-    box: int = 1
-
-    @classmethod
-    def of(cls, window: Window, adjoint: bool) -> "Axis":
-        if not adjoint:
-            return cls(window.count, window.size, window.count, -window.before, window.stride, window.reach, 1)
-        first, last = (ceil_div(window.before - cell, window.stride) for cell in (window.reach - 1, 0))
-        return cls(
-            ceil_div(window.size, window.stride), window.count, window.size, first, 1, last - first + 1, window.stride
-        )
-
-    def tiled(self, size: int) -> "Axis":
-        """With a position for every `size` outputs. The stride must be one."""
-        return replace(self, positions=ceil_div(self.target, size), stride=size, reach=self.reach + size - 1, spread=size)
-
-    def thinned(self) -> "Axis":
-        """Skipping the cells between its positions, if no tap reads them."""
-        if self.reach > 1 or self.needs_padding:
-            return self
-        return replace(self, stride=1, step=self.stride * self.step)
-
-    @property
-    def phase_count(self) -> int:
-        return min(self.spread, self.target)
-
-    @property
-    def needs_padding(self) -> bool:
-        return self.origin < 0 or self.origin + self.cells(self.positions) > self.source
-
-    def cells(self, positions: int) -> int:
-        return (positions - 1) * self.stride + self.reach
-
-    def phases(self, window: Window, adjoint: bool) -> list[Phase]:
-        if not adjoint:
-            return [Phase(0, list(range(window.kernel)), list(range(0, window.reach, window.dilation)))]
-        phases = [Phase(cell, [], []) for cell in range(self.phase_count)]
-        for tap in range(window.kernel):
-            back, cell = divmod(tap * window.dilation - window.before, window.stride)
-            if cell < len(phases):
-                phases[cell].taps.append(tap)
-                phases[cell].offsets.append(-back - self.origin)
-        return phases
 
 
 @dataclass(frozen=True)
@@ -118,24 +47,8 @@ class Sweep:
         sources, targets = (geometry.outputs, geometry.inputs) if adjoint else (geometry.inputs, geometry.outputs)
         sources, targets = sources // geometry.groups, targets // geometry.packed_groups
         rows, cols = Axis.of(geometry.rows, adjoint), Axis.of(geometry.cols, adjoint)
-        span = ceil_div(targets, build.panel) * build.panel
+        span = ceil_div(targets, build.panel) * build.panel_for(targets)
         return cls(geometry, adjoint, build, batch, copies, rows, cols, sources, targets, sources, span)
-
-    def for_convolving(self) -> "Sweep":
-        """With enough tasks, and otherwise as many panels per task as fit, since they share a box's input."""
-        if self.geometry.depthwise:  # whole pixels, so that a task reads and writes memory in one stream
-            return self.spanning(DEPTHWISE_SPAN).fitted().with_enough_boxes()
-        sweep = self.blocked(ceil_div(BLOCK_DEPTH, self.geometry.taps)).spanning(1).fitted().with_enough_boxes()
-        column_bytes = sweep.capacity * sweep.phase_count * self.build.dtype.itemsize
-        return sweep.spanning(min(BOX_BYTES // column_bytes, sweep.tasks // sweep.wanted_tasks * self.build.panel))
-
-    def for_weight_gradient(self) -> "Sweep":
-        if self.geometry.depthwise:
-            return self.spanning(DEPTHWISE_SPAN).fitted()
-        sweep = self.blocked(ceil_div(K("GD", GRADIENT_DEPTH), self.geometry.taps))
-        sweep = replace(sweep, copied=sweep.copied or self.channels[0] >= K("CC", CROWDED_CHANNELS))
-        sweep = sweep.spanning(K("GB", BOX_BYTES) // (sweep.block * self.geometry.taps * self.build.dtype.itemsize)).fitted()
-        return sweep.boxed(min(sweep.capacity, max(K("GX", BOX_BYTES) // (sweep.span * self.build.dtype.itemsize), 1)))
 
     def blocked(self, most: int) -> "Sweep":
         """With blocks of about that many sources at most, as equal as whole vectors let them be."""
@@ -144,21 +57,7 @@ class Sweep:
 
     def spanning(self, most: int) -> "Sweep":
         """With spans of at most that many targets, but a panel at least."""
-        return replace(self, span=even_share(self.panels, max(most // self.build.panel, 1)) * self.build.panel)
-
-    def fitted(self) -> "Sweep":
-        """With the largest boxes whose input fits the cache."""
-        sweep = replace(self, rows=self.rows.thinned(), cols=self.cols.thinned(), copied=True) if self.staged else self
-        sweep = sweep.boxed(BOX_POSITIONS)
-        while sweep.input_bytes > BOX_BYTES and sweep.capacity >= 2 * LEAST_BOX_POSITIONS:
-            sweep = sweep.boxed(sweep.capacity // 2)
-        return sweep
-
-    def with_enough_boxes(self) -> "Sweep":
-        sweep = self
-        while sweep.tasks < sweep.wanted_tasks and sweep.capacity >= 2 * LEAST_BOX_POSITIONS:
-            sweep = sweep.boxed(ceil_div(sweep.capacity, 2))
-        return sweep
+        return replace(self, span=even_share(self.panels, max(most // self.panel, 1)) * self.panel)
 
     def boxed(self, most: int) -> "Sweep":
         """With boxes of at most that many positions, as equal as can be: whole rows and images if they fit."""
@@ -173,8 +72,12 @@ class Sweep:
         return max(1, min(TASKS // self.copies, work // LEAST_TASK_WORK))
 
     @property
+    def panel(self) -> int:
+        return self.build.panel_for(self.targets)
+
+    @property
     def panels(self) -> int:
-        return ceil_div(self.targets, self.build.panel)
+        return ceil_div(self.targets, self.panel)
 
     @property
     def spans(self) -> int:
@@ -266,7 +169,10 @@ class Sweep:
             "cols": asdict(self.cols),
             "groups": self.geometry.packed_groups,
             "depthwise": self.geometry.depthwise,
-            **{name: getattr(self, name) for name in ("box_images", "sources", "targets", "block", "span", "staged")},
+            **{
+                name: getattr(self, name)
+                for name in ("box_images", "sources", "targets", "block", "panel", "span", "staged")
+            },
             "stage_size": self.stage_bytes // self.build.dtype.itemsize,
             **dict(zip(("source_channels", "target_channels"), self.channels, strict=True)),
             **dict(zip(("image_pitch", "row_pitch", "col_pitch"), self.pitches, strict=True)),

@@ -11,10 +11,11 @@ from typing import Literal
 
 from .._program import ALIGNMENT
 from .._shape import ceil_div
+from .cuts import for_convolving
 from .geometry import Geometry
-from .sweep import Sweep, K
+from .sweep import Sweep
 
-TILE_SIZES = {3: (4, 2), 5: (2,)}  # outputs along a tile's side, by the kernel's size
+TILE_SIZES = {3: (4, 2), 5: (4,)}  # outputs along a tile's side, by the kernel's size
 BOX_TILES = (32, 16, 8)
 SPANS = (64, 128)
 CACHED_BYTES = 640 * 1024  # transformed weights up to this size stay in L2
@@ -49,7 +50,7 @@ class Tiling:
     def pitches(self) -> dict[str, int]:
         """An odd number of cache lines from one point to the next spreads them over the cache's sets."""
         sweep, build = self.sweep, self.sweep.build
-        width, rounding = min(build.panel, build.whole_vectors(sweep.targets)), build.kernels.DENSE_ROWS
+        width, rounding = sweep.panel, build.kernels.DENSE_ROWS
         tiles, sources = (ceil_div(rows, rounding) * rounding for rows in (sweep.capacity, sweep.block))
         sizes = {"patches": tiles * build.kernels.DENSE_BLOCK, "filters": sources * width, "tiles": tiles * width}
         line = ALIGNMENT // build.dtype.itemsize
@@ -60,14 +61,19 @@ class Tiling:
         """Of the three blocks in scratch, and of what is free after them."""
         sweep = self.sweep
         patches, filters, tiles = (self.points * pitch for pitch in self.pitches.values())
-        panels = sweep.span // sweep.build.panel
+        panels = sweep.span // sweep.panel
         filters *= panels if self.filters == "gradient" else not self.transformed
         if self.filters != "gradient" and sweep.blocks == panels == 1:
             tiles = self.pitches["patches"]  # each point's product takes the place of the patches before it
         elif self.filters != "gradient" and sweep.blocks > 1:
             tiles *= panels
         first = sweep.stage_bytes // sweep.build.dtype.itemsize + filters
-        return {"filters_at": first - filters, "tiles_at": first, "patches_at": first + tiles, "end": first + tiles + patches}
+        return {
+            "filters_at": first - filters,
+            "tiles_at": first,
+            "patches_at": first + tiles,
+            "end": first + tiles + patches,
+        }
 
     @property
     def scratch_bytes(self) -> int:
@@ -93,7 +99,9 @@ class Tiling:
         outputs = self.points * tiles * target_vecs * groups
         if self.filters == "gradient":
             transforms = (patches + outputs * sweep.blocks) * TRANSFORM_COST
-            return products + transforms + filters * (sweep.boxes * REFETCH_COST / 2 + sweep.gradient_parts * FILTER_COST)
+            return (
+                products + transforms + filters * (sweep.boxes * REFETCH_COST / 2 + sweep.gradient_parts * FILTER_COST)
+            )
         cached = filters * build.lanes * build.dtype.itemsize <= CACHED_BYTES
         per_filter = {
             "task": sweep.boxes * FILTER_COST,
@@ -122,14 +130,16 @@ def _tilings(whole: Sweep, choices: tuple[Filters, ...]) -> Iterator[Tiling]:
         for filters, tiles, span in product(choices, BOX_TILES, SPANS):
             block = whole.build.kernels.DENSE_BLOCK
             if span == SPANS[0] or filters != "gradient":
-                yield Tiling(tiled.blocked(block // 2 if filters == "task" else block).spanning(span).boxed(tiles), filters)
+                yield Tiling(
+                    tiled.blocked(block // 2 if filters == "task" else block).spanning(span).boxed(tiles), filters
+                )
 
 
 def _direct_cost(sweep: Sweep, for_gradient: bool) -> float:
     vecs = ceil_div(sweep.targets, sweep.build.lanes)
     weights = sweep.geometry.groups * sweep.geometry.taps * sweep.sources * vecs
     cost = sweep.batch * sweep.rows.positions * sweep.cols.positions * weights * DIRECT_COSTS[min(vecs, 3) - 1]
-    return cost if for_gradient else cost * _waiting(sweep.for_convolving())
+    return cost if for_gradient else cost * _waiting(for_convolving(sweep))
 
 
 def _waiting(sweep: Sweep) -> float:

@@ -9,7 +9,7 @@ from .._shape import Array
 from .._site import Operands, Site
 from . import direct
 from .geometry import Geometry
-from .sweep import OFFSET, PHASE, Sweep, K
+from .sweep import OFFSET, PHASE, Sweep
 from .tiling import Filters, Tiling, applies, cheapest
 
 
@@ -22,7 +22,7 @@ def check(geometry: Geometry) -> None:
 
 def choose(site: Site, sweep: Sweep, algorithm: str, for_gradient: bool = False) -> Tiling | None:
     """None stands for the direct algorithm. The precise build keeps to that unless it is told otherwise."""
-    automatic = algorithm == "auto" and site.build.dtype == np.float32 and applies(sweep.geometry) and K("W", 1)
+    automatic = algorithm == "auto" and site.build.dtype == np.float32 and applies(sweep.geometry)
     if algorithm != "winograd" and not automatic:
         return None
     kept: Filters = "pass" if site.storage.gradients.count else "change"  # in training they change at every step

@@ -111,7 +111,9 @@ class BatchNorm(Layer):
             "staged": _staged(site),
         }
         site.emit("BatchStatistics", {"sums": moments, "weight": site.param("weight")}, writes, eps=self.eps, **tasks)
-        y = replace(site.pointwise(x, {"bias": minus_mean, "scale": scale, "shift": site.param("bias")}), derivable=True)
+        y = replace(
+            site.pointwise(x, {"bias": minus_mean, "scale": scale, "shift": site.param("bias")}), derivable=True
+        )
 
         def derive(dy: Map) -> Map:
             sums, tasks = tally(site, dy, "sums", {"partner": x, "offset": minus_mean})

@@ -1,0 +1,71 @@
+"""A convolution or its adjoint along one axis: where it is applied, and which taps reach which cells."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from .._links import Window
+from .._shape import ceil_div
+
+
+class Phase(NamedTuple):
+    """Along one axis: the taps that reach the target cells at `cell` modulo the spread."""
+
+    cell: int
+    taps: list[int]
+    offsets: list[int]  # of the source cell that each tap reads, from the origin
+
+
+@dataclass(frozen=True)
+class Axis:
+    positions: int
+    source: int
+    target: int
+    origin: int
+    stride: int
+    reach: int
+    spread: int
+    step: int = 1
+    box: int = 1
+
+    @classmethod
+    def of(cls, window: Window, adjoint: bool) -> "Axis":
+        if not adjoint:
+            return cls(window.count, window.size, window.count, -window.before, window.stride, window.reach, 1)
+        first, last = (ceil_div(window.before - cell, window.stride) for cell in (window.reach - 1, 0))
+        return cls(
+            ceil_div(window.size, window.stride), window.count, window.size, first, 1, last - first + 1, window.stride
+        )
+
+    def tiled(self, size: int) -> "Axis":
+        """With a position for every `size` outputs. The stride must be one."""
+        return replace(
+            self, positions=ceil_div(self.target, size), stride=size, reach=self.reach + size - 1, spread=size
+        )
+
+    def thinned(self) -> "Axis":
+        """Skipping the cells between its positions, if no tap reads them."""
+        if self.reach > 1 or self.needs_padding:
+            return self
+        return replace(self, stride=1, step=self.stride * self.step)
+
+    @property
+    def phase_count(self) -> int:
+        return min(self.spread, self.target)
+
+    @property
+    def needs_padding(self) -> bool:
+        return self.origin < 0 or self.origin + self.cells(self.positions) > self.source
+
+    def cells(self, positions: int) -> int:
+        return (positions - 1) * self.stride + self.reach
+
+    def phases(self, window: Window, adjoint: bool) -> list[Phase]:
+        if not adjoint:
+            return [Phase(0, list(range(window.kernel)), list(range(0, window.reach, window.dilation)))]
+        phases = [Phase(cell, [], []) for cell in range(self.phase_count)]
+        for tap in range(window.kernel):
+            back, cell = divmod(tap * window.dilation - window.before, window.stride)
+            if cell < len(phases):
+                phases[cell].taps.append(tap)
+                phases[cell].offsets.append(-back - self.origin)
+        return phases

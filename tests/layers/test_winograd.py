@@ -1,0 +1,129 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import reference
+from numerics import CHANNEL_COUNTS, Random, Trial, check, draws, kernels_of, refusal
+
+import pytiml as tm
+from pytiml import Conv, ConvTranspose, Level
+from pytiml._convolution import tiling, winograd
+
+PROMISED_ERROR = {"float32": 1e-4, "float64": 1e-12}  # relative, in the L2 norm
+
+
+def assert_within_promise(trial):
+    """Of the output, both gradients, and the output at inference."""
+    net, (dy,) = trial.net, trial.dy.values()
+    deltas, grads = trial.expected.backward(trial.dy)
+    found = {"y": net.forward(trial.x), "dx": net.backward(dy), **net.get_grads(), "predicted": net.predict(trial.x)}
+    wanted = {"y": trial.expected.output, "dx": deltas["input"], **grads, "predicted": trial.expected.output}
+    with trial.described():
+        for key, values in found.items():
+            assert np.linalg.norm(values - wanted[key]) <= PROMISED_ERROR[trial.dtype] * np.linalg.norm(wanted[key]), (
+                key
+            )
+
+
+@pytest.mark.parametrize("kind", [Conv, ConvTranspose])
+def test_random_geometries_keep_the_promised_precision(kind, dtype):
+    for rng, level in draws(24, dtype, "winograd", kind.__name__):
+        kernel, groups = rng.pick(3, 3, 5), rng.pick(1, 1, 1, 2)
+        inputs, outputs = (groups * rng.pick(*CHANNEL_COUNTS[groups - 1 : -1 if groups == 1 else 12]) for _ in range(2))
+        padding = rng.sizes(4, 0, kernel + 1 if kind is Conv else kernel - 1)
+        layer = kind(outputs, kernel, padding=padding, groups=groups, algorithm="winograd")
+        trial = Trial([layer], (inputs, *rng.sizes(2, kernel, 13)), dtype, rng, level=level)
+        assert "Winograd" in kernels_of(trial.net, "predict")
+        assert_within_promise(trial)
+
+
+@pytest.mark.parametrize(("kernel", "size"), [(3, 2), (3, 4), (5, 4)])
+@pytest.mark.parametrize("filters", ["task", "pass", "change"])
+@pytest.mark.parametrize("shape", [(70, 133, 9, 10), (20, 17, 3, 141)], ids=["deep", "wide"])
+def test_every_tiling_that_the_cost_model_could_choose(shape, filters, kernel, size, dtype, monkeypatch):
+    def choose(site, sweep, algorithm, for_gradient=False):
+        tilings = tiling._tilings(sweep, ("gradient" if for_gradient else filters,))
+        return rng.pick(*(each for each in tilings if each.sweep.rows.stride == size))
+
+    rng, (inputs, outputs, *extents) = Random(shape, filters, size), shape
+    monkeypatch.setattr(winograd, "choose", choose)
+    layer = Conv(outputs, kernel, padding=kernel // 2)
+    assert_within_promise(Trial([layer], (inputs, *extents), dtype, rng, batch=2, max_batch=3, threads=2))
+
+
+@pytest.mark.parametrize("kernel", [3, 5])
+def test_raw_pixels_and_deep_sums_keep_it_too(kernel, dtype):
+    rng = Random("bright")
+    x = rng.values(2, 256, 8, 8, scale=20, mean=200)
+    assert_within_promise(Trial([Conv(32, kernel, padding=1, algorithm="winograd")], x.shape[1:], dtype, rng, x=x))
+
+
+@pytest.mark.parametrize("level", [Level.TRAIN, Level.INFER])
+@pytest.mark.parametrize("channels", [5, 70])
+def test_layers_fuse_around_it(channels, level):
+    conv = Conv(channels, 3, padding=1, algorithm="winograd")
+    block = [
+        conv,
+        tm.BatchNorm(),
+        tm.ReLU(),
+        conv,
+        tm.BatchNorm(name="body"),
+        tm.Add(inputs=["body", "stem"]),
+        tm.ReLU(),
+    ]
+    check([replace(conv, name="stem"), *block], (3, 7, 6), "float64", batch=3, level=level)
+
+
+def test_transformed_weights_follow_the_parameters(dtype):
+    rng, layers = Random("stale"), [Conv(16, 3, padding=1, algorithm="winograd")]
+    trainer = tm.CNN(layers, (16, 40, 40), max_batch=1, optimizer=tm.SGD(1), loss=tm.MSE(), dtype=dtype)
+    net, x = trainer.copy(share_params=True, optimizer=None, level=Level.INFER), rng.values(1, 16, 40, 40)
+    assert "WinogradWeights" in kernels_of(net, "refresh")
+    for _ in range(2):
+        expected = reference.Pass(net.layers, net.get_params(), x).output
+        assert np.linalg.norm(net.predict(x) - expected) <= PROMISED_ERROR[dtype] * np.linalg.norm(expected)
+        trainer.train_step(x, x)
+
+
+def test_threads_change_no_bit():
+    rng, results = Random("threads"), []
+    x, y = rng.values(6, 40, 18, 18), rng.values(6, 72, 18, 18)
+    for threads in (1, 2, 5):
+        net = tm.CNN(
+            [Conv(72, 3, padding=1)], x.shape[1:], max_batch=6, level=Level.TRAIN, loss=tm.MSE(), threads=threads
+        )
+        assert {"Winograd", "WinogradGradient"} <= set(kernels_of(net, "accumulate"))
+        results.append((net.accumulate(x, y), net.get_grads(), net.predict(x)))
+        np.testing.assert_equal(results[-1], results[0])
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "options", "expected"),
+    [
+        (Conv(64, 3), (64, 30, 30), {}, "Winograd"),
+        (Conv(64, 3, algorithm="direct"), (64, 30, 30), {}, "Convolve"),
+        (Conv(64, 3), (64, 30, 30), {"dtype": "float64"}, "Convolve"),
+        (Conv(64, 3), (1, 30, 30), {}, "Convolve"),
+        (Conv(512, 3), (512, 3, 3), {}, "Convolve"),
+    ],
+    ids=["where it saves", "turned off", "the precise build", "few inputs", "heavy weights and one position"],
+)
+def test_the_choice(layer, shape, options, expected):
+    assert set(kernels_of(tm.CNN([layer], shape, **options), "predict")) - {"Relayout"} == {expected}
+
+
+@pytest.mark.parametrize(
+    ("settings", "shape"),
+    [
+        ({"kernel_size": 1}, (4, 9, 9)),
+        ({"kernel_size": (3, 5)}, (4, 9, 9)),
+        ({"stride": 2}, (4, 9, 9)),
+        ({"dilation": (1, 2)}, (4, 9, 9)),
+        ({"groups": 4}, (4, 9, 9)),
+        ({}, (4, 9)),
+    ],
+    ids=repr,
+)
+def test_a_geometry_that_it_does_not_cover_is_refused(settings, shape):
+    with refusal("culprit", "winograd"):
+        tm.plan([replace(Conv(4, 3, algorithm="winograd", name="culprit"), **settings)], shape)
