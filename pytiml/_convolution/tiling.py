@@ -124,15 +124,25 @@ def cheapest(sweep: Sweep, choices: tuple[Filters, ...], forced: bool) -> Tiling
     return best if forced or best.cost < _direct_cost(sweep, "gradient" in choices) else None
 
 
+@lru_cache(256)
+def cheapest_for_inference(sweep: Sweep, choices: tuple[Filters, ...], forced: bool) -> Tiling | None:
+    """Whatever decides the rounding is chosen for one image, so that no build option changes a prediction."""
+    if single := cheapest(replace(sweep, batch=1, copies=1), ("task", "change"), forced):
+        tiled = replace(single.sweep, batch=sweep.batch, copies=sweep.copies)
+        return min((each for filters in choices for each in _cuts(tiled, filters)), key=lambda tiling: tiling.cost)
+    return None
+
+
 def _tilings(whole: Sweep, choices: tuple[Filters, ...]) -> Iterator[Tiling]:
-    for size in TILE_SIZES[whole.geometry.rows.kernel]:
+    block = whole.build.kernels.DENSE_BLOCK
+    for size, filters in product(TILE_SIZES[whole.geometry.rows.kernel], choices):
         tiled = replace(whole, rows=whole.rows.tiled(size), cols=whole.cols.tiled(size), copied=True)
-        for filters, tiles, span in product(choices, BOX_TILES, SPANS):
-            block = whole.build.kernels.DENSE_BLOCK
-            if span == SPANS[0] or filters != "gradient":
-                yield Tiling(
-                    tiled.blocked(block // 2 if filters == "task" else block).spanning(span).boxed(tiles), filters
-                )
+        yield from _cuts(tiled.blocked(block // 2 if filters == "task" else block), filters)
+
+
+def _cuts(tiled: Sweep, filters: Filters) -> Iterator[Tiling]:
+    for tiles, span in product(BOX_TILES, SPANS[:1] if filters == "gradient" else SPANS):
+        yield Tiling(tiled.spanning(span).boxed(tiles), filters)
 
 
 def _direct_cost(sweep: Sweep, for_gradient: bool) -> float:

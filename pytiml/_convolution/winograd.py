@@ -10,7 +10,7 @@ from .._site import Operands, Site
 from . import direct
 from .geometry import Geometry
 from .sweep import OFFSET, PHASE, Sweep
-from .tiling import Filters, Tiling, applies, cheapest
+from .tiling import Filters, Tiling, applies, cheapest, cheapest_for_inference
 
 
 def check(geometry: Geometry) -> None:
@@ -26,7 +26,8 @@ def choose(site: Site, sweep: Sweep, algorithm: str, for_gradient: bool = False)
     if algorithm != "winograd" and not automatic:
         return None
     kept: Filters = "pass" if site.storage.gradients.count else "change"  # in training they change at every step
-    return cheapest(sweep, ("gradient",) if for_gradient else ("task", kept), not automatic)
+    search = cheapest if site.trace.training else cheapest_for_inference
+    return search(sweep, ("gradient",) if for_gradient else ("task", kept), not automatic)
 
 
 def apply(site: Site, x: Map, weights: Buffer, tiling: Tiling) -> Map:

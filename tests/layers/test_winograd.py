@@ -97,6 +97,13 @@ def test_threads_change_no_bit():
         np.testing.assert_equal(results[-1], results[0])
 
 
+def test_no_build_option_changes_a_prediction():
+    layers = [each for channels in (24, 72, 150, 260) for each in (Conv(channels, 3, padding=1), tm.MaxPool(2))]
+    net, x = tm.CNN(layers, (16, 40, 40)), Random("options").values(5, 16, 40, 40)
+    for options in ({"max_batch": 32}, {"max_batch": 4, "copies": 2, "optimizer": tm.SGD(1)}, {"level": 2}):
+        np.testing.assert_array_equal(net.copy(share_params=True, **options).predict(x), net.predict(x))
+
+
 @pytest.mark.parametrize(
     ("layer", "shape", "options", "expected"),
     [
