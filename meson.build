@@ -26,7 +26,12 @@ add_project_arguments(
   language: 'c',
 )
 if cc.get_id() == 'gcc'
-  add_project_arguments('--param=max-completely-peeled-insns=2000', '--param=max-completely-peel-times=32', language: 'c')
+  add_project_arguments(
+    '--param=max-completely-peeled-insns=20000',
+    '--param=max-completely-peel-times=32',
+    '--param=max-peel-branches=1000',
+    language: 'c',
+  )
 endif
 
 builds = {'baseline': [], 'float64': ['-DPYTIML_FLOAT64']}

@@ -53,13 +53,14 @@ cdef inline void dense_column(
     const Dense* p, Py_ssize_t vecs, Py_ssize_t row_step, Py_ssize_t depth_step
 ) noexcept nogil:
     cdef Py_ssize_t first = 0, tall = TILE_SUMS // vecs, third = tall // 3
-    while p.rows - first > 2 * third:
-        dense_tile(p, first, tall, vecs, row_step, depth_step)
+    while first < p.rows:
+        if p.rows - first > 2 * third:
+            dense_tile(p, first, tall, vecs, row_step, depth_step)
+        elif p.rows - first > third:
+            dense_tile(p, first, 2 * third, vecs, row_step, depth_step)
+        else:
+            dense_tile(p, first, third, vecs, row_step, depth_step)
         first += tall
-    if p.rows - first > third:
-        dense_tile(p, first, 2 * third, vecs, row_step, depth_step)
-    elif p.rows > first:
-        dense_tile(p, first, third, vecs, row_step, depth_step)
 
 
 cdef inline void dense_by_width(const Dense* p, Py_ssize_t row_step, Py_ssize_t depth_step) noexcept nogil:

@@ -88,13 +88,14 @@ cdef inline void tile(
 cdef inline void tile_column(const Product* p, Py_ssize_t vecs, bint depthwise) noexcept nogil:
     """Covers the product with tiles as tall as the registers allow, and a shorter one at the end."""
     cdef Py_ssize_t first = 0, tall = min(TILE_ROWS, TILE_SUMS // vecs)
-    while p.rows - first > tall // 2:
-        tile(p, first, tall, vecs, depthwise)
+    while first < p.rows:  # GCC keeps the sums in registers only for a tile that is inside a loop
+        if p.rows - first > tall // 2:
+            tile(p, first, tall, vecs, depthwise)
+        elif p.rows - first > 1:
+            tile(p, first, tall // 2, vecs, depthwise)
+        else:
+            tile(p, first, 1, vecs, depthwise)
         first += tall
-    if p.rows - first > 1:
-        tile(p, first, tall // 2, vecs, depthwise)
-    elif p.rows - first == 1:
-        tile(p, first, 1, vecs, depthwise)
 
 
 cdef inline void tile_by_width(const Product* p, bint depthwise) noexcept nogil:
