@@ -11,8 +11,8 @@ DENSE_ROWS = DENSE_ROUNDING
 
 cdef struct Dense:
     # c = a b, where a has DENSE_PITCH columns and b and c have `vecs` vectors per row.
-    const real* a
-    const real* b
+    real* a
+    real* b
     real* c
     Py_ssize_t rows, depth, vecs
     bint transposed  # a is stored as depth by rows
@@ -20,28 +20,37 @@ cdef struct Dense:
     Lookahead* ahead
 
 
+cdef inline void dense_step(
+    vec* sums, const real* a, Py_ssize_t row_step, const real* b, Py_ssize_t rows, Py_ssize_t vecs
+) noexcept nogil:
+    cdef const real* a_rows[TILE_SUMS]
+    cdef Py_ssize_t i
+    for i in range(rows):
+        a_rows[i] = a + i * row_step
+    add_products(sums, a_rows, 0, b, rows, vecs, False)
+
+
 cdef inline void dense_tile(
     const Dense* p, Py_ssize_t first, Py_ssize_t rows, Py_ssize_t vecs, Py_ssize_t row_step, Py_ssize_t depth_step
 ) noexcept nogil:
     cdef vec sums[TILE_SUMS]
-    cdef vec b_row[TILE_VECS]
-    cdef const real* a = p.a + first * row_step
-    cdef const real* b = p.b
+    cdef real* a = p.a + first * row_step
+    cdef real* b = p.b
     cdef real* c = p.c + first * vecs * LANES
-    cdef Py_ssize_t i, j, _k
-    cdef Stream stream = take_stream(p.ahead, p.depth, rows * vecs)
+    cdef Py_ssize_t i, steps = steps_per_turn(rows * vecs), width = vecs * LANES
+    cdef real* end = b + p.depth // steps * steps * width
+    cdef Stream stream = take_stream(p.ahead, p.depth // steps, steps * rows * vecs)
     for i in range(rows * vecs):
         sums[i] = vzero()
         prefetch_near(c + i * LANES)
-    for _k in range(p.depth):
+    while b < end:
         advance(&stream)
-        for j in range(vecs):
-            b_row[j] = vload(b + j * LANES)
-        for i in range(rows):
-            for j in range(vecs):
-                sums[i * vecs + j] += a[i * row_step] * b_row[j]
-        a += depth_step
-        b += vecs * LANES
+        for i in range(steps):
+            dense_step(sums, a + i * depth_step, row_step, b + i * width, rows, vecs)
+        a, b = stepped(a, steps * depth_step), b + steps * width
+    while steps > 1 and b < p.b + p.depth * width:
+        dense_step(sums, a, row_step, b, rows, vecs)
+        a, b = stepped(a, depth_step), b + width
     if p.resumes:
         for i in range(rows * vecs):
             sums[i] += vload(c + i * LANES)

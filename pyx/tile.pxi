@@ -35,28 +35,46 @@ cdef inline void expect_rows(const real* values, const Py_ssize_t* pixels, Block
                 prefetch_near(values + block.channel + pixels[i] + j)
 
 
+cdef inline void add_products(
+    vec* sums, const real** a_rows, Py_ssize_t offset, const real* b, Py_ssize_t rows, Py_ssize_t vecs, bint depthwise
+) noexcept nogil:
+    """One step of the depth."""
+    cdef vec b_row[TILE_VECS]
+    cdef Py_ssize_t i, j
+    for j in range(vecs):
+        b_row[j] = vload(b + j * LANES)
+    for i in range(rows):
+        for j in range(vecs):
+            if depthwise:
+                sums[i * vecs + j] += vload(a_rows[i] + offset + j * LANES) * b_row[j]
+            else:
+                sums[i * vecs + j] += a_rows[i][offset] * b_row[j]
+
+
+cdef inline Py_ssize_t steps_per_turn(Py_ssize_t sums) noexcept nogil:
+    """With 16 registers, even the largest tile has few instruction slots to spare for its loop."""
+    return 4 if sums == TILE_SUMS and TILE_SUMS < 16 else 1
+
+
 cdef inline void tile(
     const Product* p, Py_ssize_t first, Py_ssize_t rows, Py_ssize_t vecs, bint depthwise
 ) noexcept nogil:
     """`rows` rows of the product from `first` on. The last three arguments are constants."""
     cdef vec sums[TILE_SUMS]
-    cdef vec b_row[TILE_VECS]
     cdef const real* a_rows[TILE_ROWS]
     cdef Py_ssize_t targets[TILE_ROWS]
     cdef Block block = Block(rows, vecs, &targets[0], p.channel, p.width - (vecs - 1) * LANES)
+    cdef bint tall = rows == tallest(vecs)
+    cdef Py_ssize_t i, j, row, steps = 1 if depthwise else steps_per_turn(rows * vecs)
+    cdef bint looks_ahead = 2 * vecs > TILE_VECS  # a narrow tile has no instruction slots to spare
+    cdef Stream stream = take_stream(p.ahead, p.depth // steps, steps * rows * vecs) if looks_ahead else Stream(NULL, 0)
+    cdef const Py_ssize_t* offset = p.depth_offsets
     cdef const real* b = p.b
-    cdef const Py_ssize_t* later = p.target_offsets + first + rows
-    cdef Py_ssize_t i, j, k, row, offset
-    cdef bint looks_ahead = vecs > 2  # a narrower tile has no instruction slots to spare
-    cdef bint tall = rows == min(TILE_ROWS, TILE_SUMS // vecs)
-    cdef Stream stream
 
     if tall and first + 2 * rows <= p.rows:  # a shallow product would wait for what its epilogue touches
-        expect_rows(p.out.y, later, block)
-        expect_rows(p.out.residual, later, block)
-        expect_rows(p.out.gate, later, block)
-    if looks_ahead:
-        stream = take_stream(p.ahead, p.depth, rows * vecs)
+        expect_rows(p.out.y, p.target_offsets + first + rows, block)
+        expect_rows(p.out.residual, p.target_offsets + first + rows, block)
+        expect_rows(p.out.gate, p.target_offsets + first + rows, block)
     for i in range(rows):
         row = min(first + i, p.rows - 1)  # past the end, repeat the last row
         a_rows[i] = p.a + p.row_offsets[row]
@@ -64,19 +82,16 @@ cdef inline void tile(
         for j in range(vecs):
             sums[i * vecs + j] = vzero()
 
-    for k in range(p.depth):
+    while offset + steps <= p.depth_offsets + p.depth:
         if looks_ahead:
             advance(&stream)
-        offset = p.depth_offsets[k]
-        for j in range(vecs):
-            b_row[j] = vload(b + j * LANES)
-        b += p.b_pitch
-        for i in range(rows):
-            for j in range(vecs):
-                if depthwise:
-                    sums[i * vecs + j] += vload(a_rows[i] + offset + j * LANES) * b_row[j]
-                else:
-                    sums[i * vecs + j] += a_rows[i][offset] * b_row[j]
+        for i in range(steps):
+            add_products(sums, a_rows, offset[i], b, rows, vecs, depthwise)
+            b += p.b_pitch
+        offset += steps
+    while steps > 1 and offset < p.depth_offsets + p.depth:
+        add_products(sums, a_rows, offset[0], b, rows, vecs, depthwise)
+        offset, b = offset + 1, b + p.b_pitch
 
     if p.resumes:
         for i in range(rows):
@@ -85,9 +100,13 @@ cdef inline void tile(
     finish(p.out, sums, block)
 
 
+cdef inline Py_ssize_t tallest(Py_ssize_t vecs) noexcept nogil:
+    return min(TILE_ROWS, TILE_SUMS // vecs)
+
+
 cdef inline void tile_column(const Product* p, Py_ssize_t vecs, bint depthwise) noexcept nogil:
     """Covers the product with tiles as tall as the registers allow, and a shorter one at the end."""
-    cdef Py_ssize_t first = 0, tall = min(TILE_ROWS, TILE_SUMS // vecs)
+    cdef Py_ssize_t first = 0, tall = tallest(vecs)
     while first < p.rows:  # GCC keeps the sums in registers only for a tile that is inside a loop
         if p.rows - first > tall // 2:
             tile(p, first, tall, vecs, depthwise)
