@@ -2,7 +2,6 @@
 
 import math
 import os
-from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -11,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from . import _cpu
+from ._records import record
 from ._shape import ceil_div
 
 MAX_THREADS = 1024
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Build:
     """One compiled module of kernels."""
 

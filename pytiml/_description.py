@@ -1,11 +1,12 @@
 """The base of layers, losses, optimizers and schedules: immutable values that can be saved."""
 
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, field, fields
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 from ._checks import Check, checked
 from ._errors import about, unknown
+from ._records import record
 
 _KINDS: dict[str, type["Description"]] = {}
 
@@ -18,7 +19,7 @@ class Description:
     _checks: ClassVar[Mapping[str, Check]] = {}
 
     def __init_subclass__(cls, abstract: bool = False) -> None:
-        dataclass(frozen=True, repr=False, eq=False)(cls)
+        record(frozen=True, repr=False, eq=False)(cls)
         cls._checks = {
             name: check for base in reversed(cls.__mro__) for name, check in vars(base).get("_checks", {}).items()
         }

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from ._arena import Arena, BoundProgram, OpenForward, Team
 from ._errors import NonFiniteError
 from ._options import Options
+from ._records import record
 from ._schedules import Schedule
 from ._shape import Array
 
 
-@dataclass
+@record()
 class Progress:
     """How far training has come. With the buffers, it is all that a checkpoint needs."""
 
@@ -23,7 +24,7 @@ class Progress:
     fit_span: tuple[int, int] | None = None  # the first step and the length of the latest `fit`
 
 
-@dataclass
+@record()
 class Run:
     """Where a call of `fit` stands."""
 

@@ -1,16 +1,16 @@
 """Which input cells each output cell reads, along one axis: the tables of the kernels in resample.pxi."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ._program import Map
+from ._records import record
 from ._shape import Array, Shape
 from ._site import Operands, Site
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Links:
     size: int  # of the input
     count: int  # of the output
@@ -28,7 +28,7 @@ class Links:
         return np.ones((1, 1))
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Window(Links):
     """A kernel that slides along an axis. Its first position starts `before` cells ahead of the input."""
 

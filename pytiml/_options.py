@@ -1,7 +1,7 @@
 """The build options, which `CNN`, `plan`, `load` and `copy` share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from enum import IntEnum
 from fnmatch import fnmatchcase
 from typing import Any
@@ -15,6 +15,7 @@ from ._graph import Graph
 from ._losses import CrossEntropy, Loss
 from ._optimizers import Optimizer
 from ._preprocess import Preprocess
+from ._records import record
 
 MAX_COPIES = 1024
 
@@ -83,7 +84,7 @@ _CHECKS: dict[str, checks.Check] = {
 }
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Options:
     """None stands for a default that depends on the machine, the layers or another option."""
 

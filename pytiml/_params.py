@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
 import numpy as np
@@ -11,12 +11,13 @@ import numpy as np
 from ._builds import Build
 from ._memory import allocate, new_lock
 from ._program import Buffer, Kind, aligned
+from ._records import record
 from ._shape import Array, Shape
 
 Start = tuple[Literal["constant", "uniform", "normal"], float]  # with the value, the bound or the deviation
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Param:
     """A parameter that is stored as users see it."""
 
@@ -44,7 +45,7 @@ class Param:
             piece[...], rest = rest[: piece.size].reshape(piece.shape), rest[piece.size :]
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class MapParam(Param):
     """One value per element of a feature map, so stored channels-last."""
 
@@ -52,7 +53,7 @@ class MapParam(Param):
         yield Shape.of(self.shape).channels_first(stored)
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Weights(Param):
     """Filters, stored in panels for the register tile. See conv.pxi."""
 

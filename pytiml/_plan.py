@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from . import _planner
@@ -12,12 +11,13 @@ from ._layers.base import Layer
 from ._lowering import Lowering
 from ._options import Options
 from ._program import Buffer, Kind, Program, aligned, lifetimes
+from ._records import record
 from ._tables import table
 
 SHARED = (Kind.OPTIMIZER, Kind.TABLES)
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Plan:
     """The memory of a network, to the byte. Print it for a table."""
 

@@ -1,12 +1,13 @@
 """What layers are lowered to: buffers, and lists of operations that read and write them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 from typing import Any
 
 import numpy as np
 
+from ._records import record
 from ._shape import Array, Shape, ceil_div
 
 ALIGNMENT = 64
@@ -28,7 +29,7 @@ class Kind(Enum):
     POOLED = "pooled maps"
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class Buffer:
     kind: Kind
     dtype: np.dtype[Any]
@@ -54,7 +55,7 @@ class Buffer:
         return Buffer(self.kind, self.dtype, count, self.layer, parent=self, start=first * self.dtype.itemsize)
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Map:
     """A channels-last feature map, or its delta. Within a pass, each is written once."""
 
@@ -62,7 +63,7 @@ class Map:
     shape: Shape
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class Op:
     """One kernel's arguments. The keys of the three tables name attributes of the kernel's class."""
 
@@ -80,7 +81,7 @@ class Op:
         return (buffer for buffer in (*self.reads.values(), *self.writes.values()) if buffer)
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Port:
     """A buffer that Python fills before a program, or reads after it, in the public layout."""
 
@@ -88,7 +89,7 @@ class Port:
     shape: tuple[int, ...]  # of one image
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class Program:
     """What one call into the CNN struct runs."""
 

@@ -1,7 +1,7 @@
 """What a layer sees while it is lowered: its buffers, and ways to emit operations and their gradients."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ._program import Buffer, Kind, Map, Op, Port, Program
+from ._records import record
 from ._shape import Array, Shape, ceil_div
 from ._storage import StateBuffer, Storage
 
@@ -25,7 +26,7 @@ class Rule(NamedTuple):
     derive: Callable[[Map], Map | None]
 
 
-@dataclass
+@record()
 class Trace:
     """One timeline while it is being written."""
 

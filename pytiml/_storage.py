@@ -1,7 +1,6 @@
 """The buffers that outlive a pass: parameters, gradients, optimizer state, tables and layers' own state."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from ._builds import Build
 from ._params import Param, ParamLayout
 from ._program import MOMENTS, Buffer, Kind, Program, aligned
+from ._records import record
 from ._shape import Array, Shape
 
 
@@ -33,7 +33,7 @@ class StateBuffer:
         raise NotImplementedError
 
 
-@dataclass
+@record()
 class MapState(StateBuffer):
     shape: Shape
     follows: str = "forward"
@@ -49,7 +49,7 @@ class MapState(StateBuffer):
         self.shape.channels_first(stored)[...] = values
 
 
-@dataclass
+@record()
 class ParamState(StateBuffer):
     """A gradient or a momentum, stored like its parameter."""
 
@@ -63,7 +63,7 @@ class ParamState(StateBuffer):
         self.param.pack(values, stored, build)
 
 
-@dataclass
+@record()
 class StagedStatistics(StateBuffer):
     """Per channel: the count, the mean and the sum of squared deviations since the last update."""
 
@@ -78,7 +78,7 @@ class StagedStatistics(StateBuffer):
             stored[name] = row
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Stretch:
     """Trainable parameters that are next to each other in the block."""
 

@@ -1,12 +1,12 @@
 """The sizes of a convolution. A transposed convolution is the same geometry, run the other way."""
 
-from dataclasses import dataclass
 
 from .._links import Window
+from .._records import record
 from .._shape import Shape
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Geometry:
     rows: Window
     cols: Window

@@ -1,6 +1,5 @@
 """Convolution as an explicit im2col matrix and a 1×1 convolution of it."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from .._builds import Build
 from .._links import gather
 from .._program import Map
+from .._records import record
 from .._shape import Array, Shape
 from .._site import Site
 from .._storage import StateBuffer
@@ -15,7 +15,7 @@ from . import direct
 from .geometry import Geometry
 
 
-@dataclass
+@record()
 class Columns(StateBuffer):
     """The last image's im2col matrix: a row per (channel, tap) and a column per position."""
 

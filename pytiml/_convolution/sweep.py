@@ -3,7 +3,7 @@
 Every choice depends on shapes and the build alone, never on the number of threads.
 """
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from .._builds import Build
 from .._links import Window
 from .._program import ALIGNMENT
+from .._records import record
 from .._shape import Array, ceil_div
 from .geometry import Geometry
 
@@ -35,7 +36,7 @@ class Phase(NamedTuple):
     offsets: list[int]  # of the source cell that each tap reads, from the origin
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Axis:
     positions: int
     source: int
@@ -78,7 +79,7 @@ class Axis:
         return phases
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Sweep:
     """A pass over a convolution's positions: from its input to its output, or as the `adjoint`, back."""
 

@@ -1,6 +1,5 @@
 """Pooling and unpooling."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from .._builds import Build
 from .._errors import unknown
 from .._links import Window, gather, reach, resample
 from .._program import Buffer, Map
+from .._records import record
 from .._shape import Array, Shape, Sizes
 from .._site import Site
 from .._storage import MapState
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 Windows = tuple[Window, Window]
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Average(Window):
     """A window whose divisor counts the cells from `first` up to `end`."""
 
@@ -172,7 +172,7 @@ class GlobalAvgPool(Layer):
         return resample(site, x, (rows, cols))
 
 
-@dataclass
+@record()
 class Winners(MapState):
     """Stored as each winner's number within its window, and shown as row * columns + column of the input."""
 

@@ -1,7 +1,6 @@
 """Layers that make a map larger: upsampling and padding."""
 
 import math
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from .. import _checks as checks
 from .._links import Links, resample
 from .._program import Map
+from .._records import record
 from .._shape import Array, Shape, Sizes
 from .._site import Site
 from .base import Layer
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .._graph import Node
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Nearest(Links):
     step: float  # input cells per output cell
 
@@ -28,7 +28,7 @@ class Nearest(Links):
         return np.minimum(cells.astype(np.int64), self.size - 1)[:, None]
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Interpolation(Links):
     step: float
     align_corners: bool
@@ -52,7 +52,7 @@ class Interpolation(Links):
         return np.hstack([1 - beyond, beyond])
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Margins(Links):
     before: int
     mode: str
