@@ -1,16 +1,18 @@
 """pytiml: an embedded-style CNN runtime that trains and predicts on the CPU."""
 
-from pkgutil import extend_path as _extend_path
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
 
-# In a checkout, this folder hides the installed package, which is where the compiled modules are.
-__path__ = _extend_path(__path__, __name__)
+try:
+    from ._cpu import VERSION as _VERSION
+except ModuleNotFoundError:
+    # In a checkout, this folder hides the installed package, which is where the compiled modules are.
+    __path__ = _import_module("pkgutil").extend_path(__path__, __name__)
+    from ._cpu import VERSION as _VERSION
 
-from . import datasets, models, ops
 from ._builds import build_info
-from ._cpu import VERSION as _VERSION
 from ._data.augment import Augment
 from ._errors import FormatError, NonFiniteError
-from ._evaluation import evaluate
 from ._layers.activation import (
     Clip,
     HardSigmoid,
@@ -34,13 +36,33 @@ from ._layers.pool import AvgPool, GlobalAvgPool, MaxPool, MaxUnpool
 from ._layers.resize import Pad, Upsample
 from ._losses import MSE, BinaryCrossEntropy, CrossEntropy
 from ._network import CNN, BuiltLayer, load
-from ._onnx import from_onnx, to_onnx
 from ._optimizers import SGD, Adam, AdamW
 from ._options import Level
 from ._plan import Plan, plan
 from ._preprocess import Preprocess
 from ._schedules import Cosine, OneCycle, StepLR
-from ._training import fit
+
+# What a program that only predicts does not need is imported on first use.
+_LAZY_MODULES = ("datasets", "models", "ops")
+_LAZY_FUNCTIONS = {"evaluate": "_evaluation", "fit": "_training", "from_onnx": "_onnx", "to_onnx": "_onnx"}
+
+if TYPE_CHECKING:
+    from . import datasets, models, ops
+    from ._evaluation import evaluate
+    from ._onnx import from_onnx, to_onnx
+    from ._training import fit
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in _LAZY_MODULES:
+            return _import_module(f"{__name__}.{name}")
+        if name in _LAZY_FUNCTIONS:
+            return getattr(_import_module(f"{__name__}.{_LAZY_FUNCTIONS[name]}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
+
 
 __version__ = _VERSION
 

@@ -1,6 +1,5 @@
 """The errors that callers may want to tell apart, and how a message gets its subject."""
 
-import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -39,6 +38,8 @@ def import_extra(module: str, extra: str) -> Any:
 
 def unknown(what: str, name: object, known: Iterable[str]) -> str:
     """A message for a name that is not among the known ones, with the nearest of those."""
+    import difflib  # here, to keep start-up short
+
     names = {str(option).lower(): option for option in known}
     if nearest := difflib.get_close_matches(str(name).lower(), names, n=1):
         return f"unknown {what} {name!r}; did you mean {names[nearest[0]]!r}?"

@@ -6,12 +6,10 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 from . import _checks as checks
 from . import _safetensors
-from ._atomic import replacing
 from ._description import Description, from_table, to_table
 from ._engine import Engine, Progress, Run
 from ._errors import FormatError, about
@@ -35,6 +33,8 @@ MODEL_OPTIONS = (
 
 
 def save(engine: Engine, path: str | os.PathLike[str], with_state: bool) -> None:
+    from ._atomic import replacing  # here, to keep start-up short
+
     graph, block = engine.graph, engine.block
     options = {name: to_table(value) for name, value in engine.options.as_dict().items() if name != "threads"}
     documents: dict[str, Any] = {
@@ -71,8 +71,8 @@ class SavedNetwork:
     """A file that has passed its checksum. Use it in a `with` block."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
-        self._file = self.path.open("rb")
+        self.path = os.fspath(path)
+        self._file = open(self.path, "rb")  # noqa: PTH123, SIM115 (pathlib is slow to import)
         try:
             with self._parsing():
                 self._reader = _safetensors.Reader(self._file)

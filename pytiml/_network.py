@@ -4,14 +4,13 @@ import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace as with_fields
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _arrays, _checks, _files, _reports, _state
 from ._arena import Arena
-from ._data.pictures import Framing
 from ._engine import Engine
 from ._errors import unknown
 from ._graph import Graph
@@ -24,6 +23,9 @@ from ._preprocess import Preprocess
 from ._schedules import Schedule, rate_or_schedule
 from ._shape import Array
 from ._state import LayerState, StateImage, holds
+
+if TYPE_CHECKING:
+    from ._data.pictures import Framing
 
 
 class CNN:
@@ -305,7 +307,9 @@ class CNN:
     def _state_image(self) -> StateImage:
         return StateImage(self._engine)
 
-    def _framing(self) -> Framing:
+    def _framing(self) -> "Framing":
+        from ._data.pictures import Framing  # here, to keep start-up short
+
         return Framing(self._engine.graph.input, self.preprocess or Preprocess())
 
     def _name_classes(self, names: Sequence[str] | None) -> None:

@@ -14,7 +14,6 @@ from typing import Any
 from . import _checks, _graph, _network
 from ._network import CNN
 from ._zoo import architectures as _architectures
-from ._zoo import pretrained as _pretrained
 
 __all__ = ["lenet", "mobilenet_v2", "resnet18", "resnet50", "segnet"]
 
@@ -59,7 +58,9 @@ def _build(name: str, weights: _Weights, options: dict[str, Any]) -> CNN:
         return _network.assemble(
             _graph.Graph(architecture.layers(count or architecture.classes), input_shape), None, {}, options
         )
-    pretrained = _pretrained.Pretrained(_checks.checked("weights", weights, _checks.path))
+    from ._zoo.pretrained import Pretrained  # here, to keep start-up short
+
+    pretrained = Pretrained(_checks.checked("weights", weights, _checks.path))
     graph = pretrained.graph(name)
     if count not in (None, graph.shapes[_architectures.HEAD].channels):
         options["replace"] = {
