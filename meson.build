@@ -12,11 +12,10 @@ cc = meson.get_compiler('c')
 libraries = [dependency('openmp', required: get_option('openmp')), cc.find_library('m', required: false)]
 
 checked = get_option('bounds_checks') ? 'True' : 'False'
-add_project_arguments(
-  '-X', 'language_level=3,wraparound=False,cdivision=True,auto_pickle=False',
+directives = [
+  '-X', 'language_level=3,wraparound=False,cdivision=True,auto_pickle=False,binding=False',
   '-X', 'boundscheck=@0@,initializedcheck=@0@'.format(checked),
-  language: 'cython',
-)
+]
 
 # The tile is written once for every size. It relies on being inlined and unrolled completely.
 add_project_arguments(
@@ -29,20 +28,31 @@ if cc.get_id() == 'gcc'
   add_project_arguments('--param=max-completely-peeled-insns=2000', '--param=max-completely-peel-times=32', language: 'c')
 endif
 
+wide_builds = {
+  'avx2': ['-mavx2', '-mfma'],
+  'avx512': ['-mavx512f', '-mavx512vl', '-mavx512bw', '-mavx512dq', '-mfma'],
+}
 builds = {'baseline': [], 'float64': ['-DPYTIML_FLOAT64']}
-if host_machine.cpu_family() == 'x86_64'
-  builds += {
-    'avx2': ['-mavx2', '-mfma'],
-    'avx512': ['-mavx512f', '-mavx512vl', '-mavx512bw', '-mavx512dq', '-mfma'],
-  }
-endif
+foreach name : host_machine.cpu_family() == 'x86_64' ? get_option('wide_builds') : []
+  builds += {name: wide_builds[name]}
+endforeach
+
+# One C file serves every build. Python finds a module by the name of its entry point, which is all that differs.
+kernels = custom_target(
+  input: 'pyx/kernels.pyx',
+  output: 'kernels.c',
+  depfile: 'kernels.c.dep',
+  command: [
+    meson.get_compiler('cython').cmd_array(), directives, '--depfile', '--module-name', 'pytiml._kernels',
+    '@INPUT@', '-o', '@OUTPUT@',
+  ],
+)
 
 foreach name, flags : builds
   py.extension_module(
     '_kernels_' + name,
-    'pyx/kernels.pyx',
-    cython_args: ['--module-name', 'pytiml._kernels_' + name],
-    c_args: flags,
+    kernels,
+    c_args: [flags, '-DPyInit__kernels=PyInit__kernels_' + name],
     include_directories: 'pyx',
     dependencies: libraries,
     subdir: 'pytiml',
@@ -54,8 +64,11 @@ foreach name : ['cpu', 'locks']
   py.extension_module(
     '_' + name,
     'pyx' / name + '.pyx',
-    cython_args: ['--module-name', 'pytiml._' + name],
-    c_args: '-DPYTIML_VERSION="@0@"'.format(meson.project_version()),
+    cython_args: [directives, '--module-name', 'pytiml._' + name],
+    c_args: [
+      '-DPYTIML_VERSION="@0@"'.format(meson.project_version()),
+      '-DPYTIML_BUILDS="@0@"'.format(' '.join(builds.keys())),
+    ],
     dependencies: libraries,
     subdir: 'pytiml',
     install: true,

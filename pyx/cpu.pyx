@@ -19,8 +19,10 @@ cdef extern from *:
     bint HAS_AVX2, HAS_AVX512, HAS_OPENMP
     const char* COMPILER_VERSION "__VERSION__"
     const char* PYTIML_VERSION
+    const char* PYTIML_BUILDS
 
-INSTRUCTION_SETS = ("avx512", "avx2", "baseline")[0 if HAS_AVX512 else 1 if HAS_AVX2 else 2:]
+runs = {"avx512": HAS_AVX512, "avx2": HAS_AVX2, "baseline": True}
+INSTRUCTION_SETS = tuple([name for name in runs if runs[name] and name in PYTIML_BUILDS.decode().split()])
 OPENMP = HAS_OPENMP
 COMPILER = COMPILER_VERSION.decode()
 VERSION = PYTIML_VERSION.decode()

@@ -24,7 +24,7 @@ def test_pytiml_isa_picks_the_only_kernels_that_are_loaded(isa):
     script = """
         import sys, pytiml as tm
         tm.CNN([tm.ReLU()], (1,))
-        print(tm.build_info()["isa"], *(name for name in sys.modules if name.startswith("pytiml._kernels")))
+        print(tm.build_info()["isa"], *(name for name in sys.modules if name.startswith("pytiml._kernels_")))
     """
     expected = isa or tm.build_info()["available"][0]
     assert run_python(script, env={"PYTIML_ISA": isa}) == f"{expected} pytiml._kernels_{expected}"
