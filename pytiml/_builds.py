@@ -1,10 +1,8 @@
 """Which compiled kernels this machine runs, and on how many threads."""
 
-import math
 import os
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ import numpy as np
 from . import _cpu
 from ._records import record
 from ._shape import ceil_div
+from ._system import cgroup_quotas, inherited_openmp
 
 MAX_THREADS = 1024
 
@@ -38,7 +37,7 @@ def _choose_isa() -> str:
 
 
 isa = _choose_isa()
-_forked = False
+_forked = inherited_openmp()
 
 
 def _note_fork() -> None:
@@ -67,34 +66,11 @@ def usable_threads(threads: int) -> int:
 
 def default_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limits = [cores, MAX_THREADS, *cgroup_quotas(Path("/"))]
+    limits = [cores, MAX_THREADS, *cgroup_quotas("")]
     wanted = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if wanted.isdecimal() and int(wanted):
         limits.append(int(wanted))
     return usable_threads(min(limits))
-
-
-def cgroup_quotas(root: Path) -> list[int]:
-    """The CPU quotas of this process's control group and those above it, in whole cores."""
-    quotas = []
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        for level in (Path(group), *Path(group).parents):
-            folder = root / "sys/fs/cgroup" / controllers / str(level).lstrip("/")
-            names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            words = [word for name in names for word in _read(folder / name).split()]
-            if len(words) == 2 and words[0].isdecimal():
-                quotas.append(max(1, math.ceil(int(words[0]) / int(words[1]))))
-    return quotas
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
 
 
 def build_info() -> dict[str, Any]:

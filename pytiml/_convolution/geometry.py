@@ -1,6 +1,5 @@
 """The sizes of a convolution. A transposed convolution is the same geometry, run the other way."""
 
-
 from .._links import Window
 from .._records import record
 from .._shape import Shape

@@ -1,0 +1,66 @@
+"""What the operating system grants this process. Where there is no /proc, it finds no limits there."""
+
+import math
+import os
+import resource
+from collections.abc import Iterator
+
+PAGE = resource.getpagesize()
+FORKED_WITHOUT_EXEC = 0x40  # among the flags in /proc/self/stat
+OPENMP_RUNTIMES = ("libgomp", "libomp", "libiomp")
+
+
+def cgroup_quotas(root: str | os.PathLike[str]) -> list[int]:
+    """The CPU quotas of this process's control group and those above it, in whole cores."""
+    settings = _cgroup_settings(root, "cpu", v1=("cpu.cfs_quota_us", "cpu.cfs_period_us"), v2=("cpu.max",))
+    return [max(1, math.ceil(quota / period)) for quota, period in settings]
+
+
+def free_memory(root: str | os.PathLike[str] = "") -> tuple[int, str]:
+    """The most bytes that this process may still take, and what sets that bound.
+
+    Other processes' memory is not counted, so that the answer does not change from run to run.
+    """
+    pages = _read(f"{root}/proc/self/statm").split() or ["0"] * 6
+    mapped, resident, *_, data = (int(count) * PAGE for count in pages[:6])
+    bounds = [(os.sysconf("SC_PHYS_PAGES") * PAGE - resident, "this machine has")]
+    for (limit,) in _cgroup_settings(root, "memory", v1=("memory.limit_in_bytes",), v2=("memory.max",)):
+        bounds.append((limit - resident, "the control group's limit leaves"))
+    for kind, used, flag in ((resource.RLIMIT_AS, mapped, "-v"), (resource.RLIMIT_DATA, data, "-d")):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            bounds.append((limit - used, f"`ulimit {flag}` leaves"))
+    free, cause = min(bounds)
+    return max(free, 0), cause
+
+
+def inherited_openmp() -> bool:
+    """Whether this is the child of a fork, with an OpenMP runtime that its parent may have started."""
+    status = _read("/proc/self/stat").rpartition(")")[2].split()
+    if not status or not int(status[6]) & FORKED_WITHOUT_EXEC:
+        return False
+    libraries = _read("/proc/self/maps")
+    return any(name in libraries for name in OPENMP_RUNTIMES)
+
+
+def _cgroup_settings(
+    root: str | os.PathLike[str], controller: str, v1: tuple[str, ...], v2: tuple[str, ...]
+) -> Iterator[list[int]]:
+    """The numbers in those files, for this process's group and each one above it that sets a limit."""
+    for line in _read(f"{root}/proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and controller not in controllers.split(","):
+            continue
+        levels = [level for level in group.split("/") if level]
+        for depth in range(len(levels), -1, -1):
+            folder = "/".join([f"{root}/sys/fs/cgroup", controllers, *levels[:depth]])
+            words = [word for name in (v1 if controllers else v2) for word in _read(f"{folder}/{name}").split()]
+            if words and all(map(str.isdecimal, words)):
+                yield [int(word) for word in words]
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, "rb") as file:  # noqa: PTH123 (pathlib is slow to import)
+            return os.fsdecode(file.read())
+    except OSError:
+        return ""
