@@ -1,0 +1,37 @@
+"""Builds of the compiled modules with other flags or compilers, which leave the installed pytiml alone."""
+
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILDS = ROOT / "build"
+# The tests of the kernels and of training with them, which are what a compiler or a processor can break.
+KERNEL_TESTS = [
+    "tests/layers",
+    *(f"tests/test_{name}.py" for name in ("losses", "optimizers", "ops", "rewriting", "builds", "saved_files")),
+]
+
+
+def run(*command: str | Path, env: Mapping[str, str] = {}, cwd: Path = ROOT) -> None:
+    """Shows a command and runs it, with this environment's programs first on the path. Exits if it fails."""
+    print("+", shlex.join(map(str, command)), flush=True)
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    if status := subprocess.run(command, env={**os.environ, "PATH": path, **env}, cwd=cwd).returncode:
+        sys.exit(status)
+
+
+def build(name: str, *options: str, env: Mapping[str, str] = {}) -> Path:
+    """Compiles what has changed. Returns the folder of the modules."""
+    folder = BUILDS / name / "pytiml"
+    run("meson", "setup", "--reconfigure", folder, "-Db_ndebug=true", *options, env=env)
+    run("meson", "compile", "-C", folder, "--jobs", str(os.cpu_count()))
+    return folder
+
+
+def importing(modules: Path) -> dict[str, str]:
+    """The environment in which `import pytiml` gives the checkout's Python on those compiled modules."""
+    return {"PYTHONPATH": os.pathsep.join([str(ROOT), str(modules.parent)])}

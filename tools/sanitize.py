@@ -1,0 +1,51 @@
+"""Runs the tests that reach the kernels under AddressSanitizer, UBSan and Cython's bounds checks.
+
+Arguments that it does not know go to pytest, in place of the usual choice of tests.
+"""
+
+import argparse
+import subprocess
+import sys
+
+from building import KERNEL_TESTS, build, importing, run
+
+TESTS = [
+    *KERNEL_TESTS,
+    *(f"tests/test_{name}.py" for name in ("poisoning", "network", "options", "copies", "state", "fuzzing")),
+]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--wide", action="store_true", help="also the AVX2 and AVX-512 kernels")
+    parser.add_argument("--build-only", action="store_true")
+    args, for_pytest = parser.parse_known_args()
+    modules = build(
+        "sanitize",
+        "-Db_sanitize=address,undefined",
+        "-Dbounds_checks=true",
+        "-Doptimization=g",
+        "-Dc_args=-g1 -fno-sanitize-recover=all",
+        "-Dwide_builds=" + "avx2,avx512" * args.wide,
+        env={"CC": "gcc"},
+    )
+    if args.build_only:
+        return
+    # Python itself is not instrumented, so the runtime has to be loaded ahead of it. The runtime in turn
+    # wants to find C++'s exceptions at that time, which onnx throws.
+    preloaded = [
+        subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so.6")
+    ]
+    env = {
+        "LD_PRELOAD": " ".join(preloaded),
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2",
+        "UBSAN_OPTIONS": "print_stacktrace=1",
+    }
+    # A report ends the process, so it must go past pytest's capture.
+    pytest = [sys.executable, "-m", "pytest", "-p", "poisoning", "--capture=sys"]
+    run(*pytest, *(for_pytest or ["--numprocesses=logical", *TESTS]), env=env | importing(modules))
+
+
+if __name__ == "__main__":
+    main()
