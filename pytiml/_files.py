@@ -8,8 +8,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, Self
 
-from . import _checks as checks
-from . import _safetensors
+from . import _safetensors, _vetting
 from ._description import Description, from_table, to_table
 from ._engine import Engine, Progress, Run
 from ._errors import FormatError, about
@@ -18,7 +17,6 @@ from ._layers.base import Layer
 from ._options import Options
 from ._program import Kind
 from ._safetensors import Tensor
-from ._schedules import rate_or_schedule
 from ._shape import Array
 from ._state import LayerState
 
@@ -97,7 +95,7 @@ class SavedNetwork:
                 yield
             except FormatError:
                 raise
-            except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
                 raise FormatError(f"not a valid pytiml model: {error}") from None
 
     def _check_version(self) -> None:
@@ -123,12 +121,10 @@ class SavedNetwork:
         for key, param in self.graph.params.items():
             if key not in self._reader.entries or self._reader.shape(key) != param.shape:
                 raise FormatError(f"it has no tensor {key} of the shape {param.shape}")
-        self.progress = progress and Progress(**progress | {"lr": _described(progress["lr"])})
-        self.run = run and Run(**run)
+        self.progress = None if progress is None else Progress(**progress | {"lr": _described(progress["lr"])})
+        self.run = None if run is None else Run(**run)
         if self.progress:
-            for name in ("stream", "step", "optimizer_steps", "passes"):
-                checks.checked(name, getattr(self.progress, name), checks.seed)
-            checks.checked("lr", self.progress.lr, checks.optional(rate_or_schedule))
+            _vetting.check_progress(self.progress, self.run)
 
     def restore(self, engine: Engine, kept: Collection[str]) -> None:
         """Reads the parameters in `kept`, and as much state as still applies under the engine's options."""

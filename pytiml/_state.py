@@ -13,6 +13,7 @@ from ._errors import FormatError
 from ._program import Kind
 from ._shape import Array
 from ._storage import StateBuffer
+from ._vetting import check_counters, check_like
 
 MAGIC = b"pytimlS1"
 PREFIX = struct.Struct("<8sII")  # the magic, the layout's fingerprint, and the checksum of all that follows
@@ -64,6 +65,7 @@ class LayerState:
 
     def set(self, key: str, values: Array) -> None:
         state, build = self.buffers[key], self.engine.arena.build
+        check_like(f"{self.node.name}.{key}", values, self.get(key), has_rows=bool(state.follows))
         if state.follows:
             self.set_rows(state.follows, len(values))
         shares = self.engine.team.split(len(values)) if state.follows else [slice(None)]
@@ -220,6 +222,8 @@ class StateImage:
         body = memory[PREFIX.size : self.nbytes]
         if zlib.crc32(body.data) != checksum:
             raise FormatError("the state is damaged: its checksum does not match")
+        counters = np.frombuffer(body, self.counters.dtype, len(self.counters))
+        check_counters(counters[: len(COUNTERS)], counters[len(COUNTERS) :], self.engine.layout.storage.batch)
         self.engine.close_forward()
         self.engine.zero_grad()  # in every layer copy
         _copy_pieces(self.engine, [self.counters.view("u1"), *self.pieces], [body])
