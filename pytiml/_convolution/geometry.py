@@ -1,5 +1,6 @@
 """The sizes of a convolution. A transposed convolution is the same geometry, run the other way."""
 
+from .._checks import MAX_WINDOW
 from .._links import Window
 from .._records import record
 from .._shape import Shape
@@ -13,6 +14,11 @@ class Geometry:
     outputs: int
     groups: int
     axes: int
+
+    def __post_init__(self) -> None:
+        for name, cells in (("kernel", self.taps), ("stride", self.rows.stride * self.cols.stride)):
+            if cells > MAX_WINDOW:
+                raise ValueError(f"a {name} may have {MAX_WINDOW:,} cells at most, got {cells:,}")
 
     @classmethod
     def pointwise(cls, x: Shape, outputs: int, groups: int = 1) -> "Geometry":
