@@ -4,16 +4,18 @@ import ctypes
 import mmap
 import os
 import weakref
+from collections.abc import Iterable
 from contextlib import suppress
 
 import numpy as np
 
 from ._locks import ReadWriteLock
-from ._program import ALIGNMENT
+from ._program import ALIGNMENT, Buffer
 from ._shape import Array
 from ._system import free_memory
 
 HUGE_PAGE = 2 << 20
+TABLE_WORK = 8  # working out a table takes up to that many times its size, for a moment
 
 _locks: weakref.WeakSet[ReadWriteLock] = weakref.WeakSet()
 
@@ -24,6 +26,14 @@ def require(nbytes: int, what: str) -> None:
         free, cause = free_memory()
         if nbytes > free:
             raise MemoryError(f"{what} needs {nbytes:,} bytes, but {cause} {free:,}")
+
+
+def require_plan(total_bytes: int, buffers: Iterable[Buffer]) -> None:
+    """Refuses a plan as a whole, before either of its blocks is taken."""
+    require(total_bytes, "the plan")
+    largest = max((buffer for buffer in buffers if buffer.fill), key=lambda buffer: buffer.nbytes, default=None)
+    if largest and TABLE_WORK * largest.nbytes >= HUGE_PAGE:
+        require(total_bytes + TABLE_WORK * largest.nbytes, f"the plan, while the tables of {largest.layer} are made,")
 
 
 def allocate(nbytes: int) -> Array:

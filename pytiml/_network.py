@@ -16,6 +16,7 @@ from ._errors import unknown
 from ._graph import Graph
 from ._layers.base import Layer
 from ._layers.norm import Normalize
+from ._memory import require_plan
 from ._options import Level, Options
 from ._params import ParamBlock
 from ._plan import Layout, Plan
@@ -430,6 +431,7 @@ def _new_engine(
 ) -> Engine:
     """Plans, allocates and binds. The caller fills in the parameters whose keys are in `unset`."""
     layout = Layout(graph, options, shared.layout.build if shared else None)
+    require_plan(layout.plan.total_bytes, layout.owned)
     block = shared or ParamBlock(layout.storage.params)
     for key in () if shared else graph.params:
         if key not in unset:
