@@ -11,6 +11,8 @@ from ._params import Param
 from ._shape import Shape
 
 MAX_MAP_SIZE = 1 << 31  # values in one image's feature map
+MAX_LAYERS = 1 << 12
+MAX_CONNECTIONS = 1 << 14  # the inputs of all layers together
 
 
 class Node:
@@ -33,15 +35,20 @@ class Node:
 class Graph:
     def __init__(self, layers: object, input_shape: object) -> None:
         given = _checks.checked("layers", layers, _checks.several(_checks.instance(Layer, "a layer")))
+        if len(given) > MAX_LAYERS:
+            raise ValueError(f"a network may have {MAX_LAYERS:,} layers at most, got {len(given):,}")
         public = _checks.checked("input_shape", input_shape, _checks.several(_checks.size, 1, 2, 3))
         with about("input_shape"):
             self.input = _within_limits(Shape.of(public))
         self.nodes: dict[str, Node] = {}
         self.shapes = {INPUT: self.input}
-        previous = INPUT
+        previous, connections = INPUT, 0
         for layer in named(given):
             with about(layer.name):
                 node = Node(layer, previous, self)
+            connections += len(node.sources)
+            if connections > MAX_CONNECTIONS:
+                raise ValueError(f"{node.name}: a network's layers may have {MAX_CONNECTIONS:,} inputs in all at most")
             self.nodes[node.name], self.shapes[node.name], previous = node, node.shape, node.name
         self.params: dict[str, Param] = {
             f"{node.name}.{name}": param for node in self.nodes.values() for name, param in node.params.items()

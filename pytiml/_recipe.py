@@ -17,6 +17,7 @@ from ._preprocess import Preprocess
 
 MODEL_KEYS = ("input_shape", "layers", "classes", "preprocess", "outputs", "dtype", "training")
 TRAINING_KEYS = ("epochs", "batch_size", "shuffle", "optimizer", "loss", "level", "levels", "seed", "copies", "threads")
+MAX_BYTES = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Recipe:
 
 def read_recipe(path: Path) -> Recipe:
     with about(path):
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise FormatError(f"not a saved model, and too large for TOML: {size:,} bytes, of {MAX_BYTES:,} at most")
         try:
             document = tomllib.loads(path.read_text("utf-8-sig"))
         except UnicodeDecodeError:

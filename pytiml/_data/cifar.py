@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from .._errors import FormatError
+from .._memory import require
 from .dataset import Arrays
 from .folders import read_names
 
@@ -22,8 +23,9 @@ def has_split(folder: Path, split: str) -> bool:
 def read_split(folder: Path, split: str) -> Arrays:
     variant = 0 if any(folder.glob(PATTERNS[split][0])) else 1
     record = np.dtype([("labels", "u1", (1 + variant,)), ("image", "u1", IMAGE)])
-    parts = []
-    for path in sorted(folder.glob(PATTERNS[split][variant])):
+    paths, parts = sorted(folder.glob(PATTERNS[split][variant])), []
+    require(2 * sum(path.stat().st_size for path in paths), str(folder))  # the parts, and then the whole
+    for path in paths:
         size = path.stat().st_size
         if not size or size % record.itemsize:
             raise FormatError(

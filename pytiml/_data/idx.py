@@ -10,11 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from .._errors import FormatError, about
+from .._memory import require
 from .._shape import Array
 from .dataset import SPLITS, Arrays
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 READ_BYTES = 1 << 20
+MAX_INFLATION = 1032  # of data that gzip has packed
 
 
 def has_split(folder: Path, split: str) -> bool:
@@ -56,12 +58,14 @@ def _find(folder: Path, split: str, part: str) -> Path:
 def read(path: Path) -> Array:
     with about(path), path.open("rb") as file:
         try:
-            return _parse(gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file)
+            if file.peek(2)[:2] == b"\x1f\x8b":
+                return _parse(gzip.GzipFile(fileobj=file), path, MAX_INFLATION * path.stat().st_size)
+            return _parse(file, path, path.stat().st_size)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise FormatError(f"the gzip data is damaged: {error}") from None
 
 
-def _parse(stream: BufferedIOBase) -> Array:
+def _parse(stream: BufferedIOBase, path: Path, most_bytes: int) -> Array:
     magic = stream.read(4)
     if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in DTYPES or not 1 <= magic[3] <= 4:
         raise FormatError(f"not an IDX file: it starts with {magic!r}")
@@ -70,6 +74,9 @@ def _parse(stream: BufferedIOBase) -> Array:
         raise FormatError("cut short within its header")
     shape, dtype = tuple(np.frombuffer(sizes, ">u4").tolist()), np.dtype(DTYPES[magic[2]])
     expected = math.prod(shape) * dtype.itemsize
+    if not expected:
+        raise FormatError(f"it is empty: its header gives the shape {shape}")
+    require(min(expected, most_bytes), str(path))
     data = bytearray()  # grown as data arrives, since a damaged header may promise any amount
     while len(data) <= expected and (chunk := stream.read(READ_BYTES)):
         data += chunk

@@ -1,5 +1,7 @@
 """NumPy archives of images and labels, under the names that people give them."""
 
+import math
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -10,10 +12,17 @@ from typing import Any
 import numpy as np
 
 from .._errors import FormatError
+from .._memory import require
+from .._shape import Array
 from .dataset import SPLITS, Arrays
 
 PAIRS = (("x", "y"), ("images", "labels"), ("images", "masks"))
 COLOUR_COUNTS = (1, 3, 4)
+# What zipfile, its decompressors and NumPy's header parser raise on damage.
+DAMAGE = (
+    *(ValueError, KeyError, TypeError, EOFError, OSError, RuntimeError, SyntaxError, tokenize.TokenError),
+    *(zipfile.BadZipFile, zlib.error),
+)
 
 
 @contextmanager
@@ -21,16 +30,23 @@ def opened(path: Path, what: str) -> Iterator[Any]:
     with path.open("rb") as file:
         try:
             yield np.lib.npyio.NpzFile(file)
-        except (
-            ValueError,
-            KeyError,
-            TypeError,
-            EOFError,
-            NotImplementedError,
-            zipfile.BadZipFile,
-            zlib.error,
-        ) as error:
+        except DAMAGE as error:
             raise FormatError(f"{path}: damaged, or not {what} ({error})") from None
+
+
+def _array(archive: Any, key: str, path: Path) -> Array:
+    """NumPy allocates what a header declares, and a checksum counts only once a member is read to its end."""
+    member = archive.zip.getinfo(f"{key}.npy")
+    with archive.zip.open(member) as file:
+        is_first_version = np.lib.format.read_magic(file) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+        shape, _, dtype = read_header(file)
+        declared, present = math.prod(shape) * dtype.itemsize, member.file_size - file.tell()
+    if declared != present and not dtype.hasobject:
+        raise ValueError(f"{key} has {present:,} bytes, but its shape {shape} takes {declared:,}")
+    require(declared, f"{path}: {key}")
+    values: Array = archive[key]
+    return values
 
 
 def _keys(path: Path, split: str) -> tuple[str, str] | None:
@@ -52,9 +68,9 @@ def read_split(path: Path, split: str) -> Arrays:
             raise ValueError(
                 f"expected x_{split} and y_{split}, or images and labels; found {', '.join(archive.files)}"
             )
-        x, y = (archive[key] for key in keys)
+        x, y = (_array(archive, key, path) for key in keys)
         classes = (
-            [name.decode() if isinstance(name, bytes) else str(name) for name in archive["classes"]]
+            [name.decode() if isinstance(name, bytes) else str(name) for name in _array(archive, "classes", path)]
             if "classes" in archive
             else None
         )

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from .._layers.base import Layer
+from .._memory import require
 from .._shape import Array
 from .draft import Draft
 from .naming import label_of
@@ -121,6 +122,8 @@ class Call:
         value = self.inputs[position] if self.given(position) else None
         if not isinstance(value, np.ndarray):
             raise ValueError(f"its input {position} must be a constant")
+        if not value.flags.forc:  # a broadcast one takes no memory until it is used
+            require(value.nbytes, f"{self.context.model.path}: input {position} of {self.title}")
         return value
 
     def number(self, position: int, default: Any = None) -> Any:

@@ -54,6 +54,8 @@ class Draft:
                 )
             if params[name].dtype.kind != "f":
                 raise ValueError(f"its {name} is {params[name].dtype}, and not floating-point")
+            if not np.isfinite([params[name].min(), params[name].max()]).all():
+                raise ValueError(f"its {name} has values that are not finite")
         self.nodes[key], self.shapes[key], self.params[key], self.labels[key] = node, node.shape, params, label
         return key
 

@@ -12,10 +12,13 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from .._errors import FormatError
+from .._memory import require
 from .._shape import Array
 from .metadata import PRODUCER, options_in
 
 FIRST_OPSET = 11
+MAX_FILE_BYTES = 1 << 31  # protobuf's own limit; larger weights go in external files
+MAX_NODES = 1 << 16
 DEFAULT_DOMAINS = ("", "ai.onnx")
 DTYPES: dict[int, str] = {onnx.TensorProto.FLOAT: "float32", onnx.TensorProto.DOUBLE: "float64"}
 
@@ -27,11 +30,16 @@ class Model:
         self.path = Path(path)
         if self.path.exists() and not self.path.is_file() and not self.path.is_dir():  # a pipe would block
             raise FormatError("not a regular file")
+        if (size := self.path.stat().st_size) > MAX_FILE_BYTES:
+            raise FormatError(f"not an ONNX model: it has {size:,} bytes, and one has {MAX_FILE_BYTES:,} at most")
+        require(2 * size, str(path))  # the message, and then its tensors
         with _parsing():
             proto = onnx.ModelProto.FromString(self.path.read_bytes())
             versions = [each.version for each in proto.opset_import if each.domain in DEFAULT_DOMAINS]
             if not versions or not proto.graph.output:
                 raise FormatError("not an ONNX model, or cut short: it has no graph or no operator set")
+            if len(proto.graph.node) > MAX_NODES:
+                raise FormatError(f"it has {len(proto.graph.node):,} nodes, and the limit is {MAX_NODES:,}")
             self.graph, self.opset = proto.graph, versions[0]
             self.is_ours = proto.producer_name == PRODUCER
             self.options = options_in({each.key: each.value for each in proto.metadata_props})
@@ -82,6 +90,7 @@ class Model:
         end, size = offset + count * dtype.itemsize, file.stat().st_size
         if not 0 <= offset <= end <= size:
             raise FormatError(f"its external data {file} has {size:,} bytes, but {tensor.name!r} ends at {end:,}")
+        require(end - offset, f"{self.path}: {tensor.name!r}")
         return np.fromfile(file, dtype, count, offset=offset).reshape(tuple(tensor.dims))
 
 
