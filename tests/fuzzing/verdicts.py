@@ -1,0 +1,22 @@
+"""What counts as a clear refusal."""
+
+from contextlib import contextmanager
+
+
+class Refused(Exception):
+    """Ends a case that pytiml has refused as it should."""
+
+
+@contextmanager
+def may_refuse(error, subject=""):
+    """Allows that kind of error, if it starts with the file's name, and a MemoryError that says what is lacking."""
+    try:
+        yield
+    except MemoryError as caught:
+        if "the fuzzer grants" not in str(caught):
+            raise
+        raise Refused from caught
+    except error as caught:
+        if not str(caught).startswith(str(subject)):
+            raise
+        raise Refused from caught
