@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from samples import SHAPE, assert_close, batch, every_layer, plain, run_python, trainer
+from samples import PATIENCE, SHAPE, assert_close, batch, every_layer, plain, run_python, trainer
 
 import pytiml as tm
 from pytiml import _builds
@@ -122,6 +122,34 @@ def test_the_child_of_a_fork_computes_on_one_thread_even_if_the_network_was_busy
         print(net.copy(share_params=True).plan.threads)
     """
     assert run_python(script) == "1"
+
+
+@needs_openmp
+@pytest.mark.parametrize(("parent", "threads"), [("used OpenMP", "1"), ("did not", "2")])
+def test_a_child_that_imports_pytiml_only_after_the_fork_does_not_hang(parent, threads):
+    script = """
+        import ctypes, os, signal, sys, warnings
+
+        warnings.simplefilter("ignore", DeprecationWarning)  # Python's own, about forking with threads
+        if sys.argv[1] == "used OpenMP":
+            ctypes.CDLL("libgomp.so.1").GOMP_parallel(ctypes.CDLL(None).getpid, None, 2, 0)
+        if os.fork():
+            os._exit(os.waitstatus_to_exitcode(os.wait()[1]))
+        signal.alarm(int(sys.argv[2]))
+        from samples import batch, trainer
+
+        net = trainer(shape=(3, 64, 64), threads=2)
+        net.predict(batch(shape=(3, 64, 64))[0])
+        print(net.plan.threads)
+    """
+    assert run_python(script, parent, PATIENCE - 10) == threads
+
+
+def test_denormal_weights_count_as_zero_which_is_what_keeps_them_from_being_slow(dtype):
+    net = tm.CNN([tm.Conv(16, 3, bias=False)], (4, 32, 32), threads=2, dtype=dtype)
+    net.set_params({"conv1.weight": np.full((16, 4, 3, 3), np.finfo(dtype).smallest_normal / 4, dtype)})
+    assert net.get_params()["conv1.weight"].all()
+    assert not net.predict(np.full((1, 4, 32, 32), 1e30)).any()
 
 
 @pytest.mark.torch

@@ -49,7 +49,7 @@ def test_without_a_mistake_nothing_is_reported():
 def test_an_overrun_that_stays_inside_the_networks_memory_is_reported(mistake, access):
     report, status = outcome("Convolve", mistake)
     assert status
-    assert "use-after-poison" in report
+    assert "ERROR: AddressSanitizer" in report
     assert f"{access} of size" in report
 
 

@@ -1,0 +1,80 @@
+"""What `import pytiml` loads, what it leaves for later, and what it says when an extra is missing."""
+
+import inspect
+import sys
+
+import numpy as np
+import pytest
+from samples import SHAPE, batch, plain, run_python, trainer
+
+import pytiml as tm
+from pytiml._cli import main
+
+# Each of these would add milliseconds to the time until the first prediction.
+SLOW = {"difflib", "gzip", "numpy.random", "pathlib", "shutil", "tempfile", "tomllib", "tqdm", "zipfile"}
+EXTRAS = {"PIL", "huggingface_hub", "matplotlib", "mpi4py", "onnx"}
+NOT_FOR_PREDICTING = {"pytiml._training", "pytiml._data.pictures", "pytiml._onnx", "pytiml.datasets", "pytiml.models"}
+
+
+def test_loading_and_predicting_import_nothing_slow_and_compile_few_methods(tmp_path):
+    trainer(plain).save(tmp_path / "net")
+    script = """
+        import dataclasses, sys
+        import numpy as np
+        before, compiled = set(sys.modules), []
+        sys.addaudithook(lambda event, _: event == "exec" and compiled.append(sys._getframe(1).f_globals["__name__"]))
+        import pytiml as tm
+        tm.load(sys.argv[1]).predict(np.ones((1, 3, 8, 8)))
+        print(compiled.count("dataclasses"), *set(sys.modules) - before)
+    """
+    compiled, *imported = run_python(script, tmp_path / "net").split()
+    assert "pytiml._network" in imported
+    assert set(imported) & (SLOW | EXTRAS | NOT_FOR_PREDICTING) == set()
+    assert sys.version_info >= (3, 13) or compiled == "0", "use `record` in place of `dataclass`"
+
+
+def test_every_public_name_is_there_and_no_other():
+    assert all(hasattr(tm, name) for name in tm.__all__)
+    assert set(tm.__all__) <= set(dir(tm))
+    assert not hasattr(tm, "train")
+
+
+def test_a_description_shows_and_enforces_its_signature():
+    assert list(inspect.signature(tm.Linear).parameters) == ["features", "bias", "init", "name", "inputs"]
+    for call, message in [
+        (lambda: tm.Conv(4), "Conv: missing .* 'kernel_size'"),
+        (lambda: tm.ReLU("first"), "ReLU: too many"),
+        (lambda: tm.Linear(4, features=4), "Linear: multiple values .* 'features'"),
+        (lambda: tm.Linear(4, biases=False), "Linear: .* unexpected .* 'biases'"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            call()
+
+
+@pytest.fixture
+def no_extras(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for name in [*EXTRAS, *(name for name in sys.modules if name.partition(".")[0] in EXTRAS)]:
+        monkeypatch.setitem(sys.modules, name, None)
+
+
+@pytest.mark.parametrize(
+    ("use", "package"),
+    [
+        (lambda: tm.from_onnx("net.onnx"), "onnx"),
+        (lambda: tm.to_onnx(trainer(), "net.onnx"), "onnx"),
+        (lambda: trainer().prepare(np.zeros((20, 20, 3), "u1")), "pillow"),
+        (lambda: tm.models.resnet18("timm/resnet18.a1_in1k"), "huggingface_hub"),
+        (lambda: tm.fit(trainer(), batch(), 1, comm=object()), "mpi4py"),
+    ],
+)
+def test_a_missing_extra_is_reported_with_the_command_that_installs_it(use, package, no_extras):
+    with pytest.raises(ImportError, match=f"pip install {package}$"):
+        use()
+
+
+def test_the_command_line_reports_a_missing_extra_in_one_line(no_extras, capsys):
+    tm.CNN(plain(), SHAPE).save("net.safetensors")
+    np.save("x.npy", batch(1)[0])
+    assert main(["state", "net.safetensors", "--input", "x.npy", "--plot", "state.png"]) == 2
+    assert capsys.readouterr().err == "pytiml: error: this needs matplotlib, the `plot` extra: pip install matplotlib\n"
