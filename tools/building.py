@@ -4,7 +4,8 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Mapping
+import sysconfig
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -24,14 +25,16 @@ def run(*command: str | Path, env: Mapping[str, str] = {}, cwd: Path = ROOT) -> 
         sys.exit(status)
 
 
-def build(name: str, *options: str, env: Mapping[str, str] = {}) -> Path:
-    """Compiles what has changed. Returns the folder of the modules."""
+def build(name: str, *options: str, only: Sequence[str] = (), env: Mapping[str, str] = {}) -> Path:
+    """Compiles what has changed, of all modules or `only` some. Returns their folder."""
     folder = BUILDS / name / "pytiml"
     run("meson", "setup", "--reconfigure", folder, "-Db_ndebug=true", *options, env=env)
-    run("meson", "compile", "-C", folder, "--jobs", str(os.cpu_count()))
+    targets = [module + sysconfig.get_config_var("EXT_SUFFIX") for module in only]
+    run("ninja", "-C", folder, f"-j{os.cpu_count()}", *targets)
     return folder
 
 
 def importing(modules: Path) -> dict[str, str]:
     """The environment in which `import pytiml` gives the checkout's Python on those compiled modules."""
-    return {"PYTHONPATH": os.pathsep.join([str(ROOT), str(modules.parent)])}
+    path = os.pathsep.join(filter(None, [str(ROOT), str(modules.parent), os.environ.get("PYTHONPATH")]))
+    return {"PYTHONPATH": path, "OMP_WAIT_POLICY": "passive"}

@@ -9,6 +9,10 @@ import sys
 
 from building import KERNEL_TESTS, build, importing, run
 
+# Calls compile much faster than checks in line. AddressSanitizer catches what `null` and `object-size` would.
+C_FLAGS = (
+    "-g1 -w -fno-sanitize-recover=all -fno-sanitize=null,object-size --param=asan-instrumentation-with-call-threshold=0"
+)
 TESTS = [
     *KERNEL_TESTS,
     *(f"tests/test_{name}.py" for name in ("poisoning", "network", "options", "copies", "state", "fuzzing")),
@@ -17,20 +21,18 @@ TESTS = [
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--wide", action="store_true", help="also the AVX2 and AVX-512 kernels")
-    parser.add_argument("--build-only", action="store_true")
+    parser.add_argument("--all", action="store_true", help="every build of the kernels, and not just the baseline")
     args, for_pytest = parser.parse_known_args()
     modules = build(
-        "sanitize",
+        "sanitize-all" if args.all else "sanitize",
         "-Db_sanitize=address,undefined",
         "-Dbounds_checks=true",
         "-Doptimization=g",
-        "-Dc_args=-g1 -fno-sanitize-recover=all",
-        "-Dwide_builds=" + "avx2,avx512" * args.wide,
+        f"-Dc_args={C_FLAGS}",
+        "-Dwide_builds=" + "avx2,avx512" * args.all,
+        only=() if args.all else ("_cpu", "_locks", "_kernels_baseline"),  # float64 is then the installed one
         env={"CC": "gcc"},
     )
-    if args.build_only:
-        return
     # Python itself is not instrumented, so the runtime has to be loaded ahead of it. The runtime in turn
     # wants to find C++'s exceptions at that time, which onnx throws.
     preloaded = [
@@ -43,7 +45,15 @@ def main() -> None:
         "UBSAN_OPTIONS": "print_stacktrace=1",
     }
     # A report ends the process, so it must go past pytest's capture.
-    pytest = [sys.executable, "-m", "pytest", "-p", "poisoning", "--capture=sys"]
+    pytest = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-p",
+        "poisoning",
+        "--capture=sys",
+        *([] if args.all else ["-k", "not float64"]),
+    ]
     run(*pytest, *(for_pytest or ["--numprocesses=logical", *TESTS]), env=env | importing(modules))
 
 

@@ -1,0 +1,46 @@
+"""Finds the register tile's inner loops in an aarch64 module, by what they do, and looks for spills."""
+
+import re
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+LEAST_SUMS = 8  # a loop with fewer is an edge, which takes little of the time
+INSTRUCTION = re.compile(r"^\s*([0-9a-f]+):\t(\S+)\s*([^\n<]*)", re.MULTILINE)
+BRANCH = re.compile(r"b(\.\w+)?|cbn?z|tbn?z")
+OTHER_ARITHMETIC = {"fmul", "fadd", "fsub", "fdiv", "fmadd", "fmls"}
+
+
+class Loop(NamedTuple):
+    sums: int  # vector multiply-adds
+    instructions: int
+    spills: int  # accesses to the stack
+
+
+def tile_loops(disassembly: str) -> Iterator[Loop]:
+    """Innermost loops that load operands, and whose only arithmetic is NEON's multiply-add."""
+    code = [(int(address, 16), name, operands) for address, name, operands in INSTRUCTION.findall(disassembly)]
+    place = {address: index for index, (address, _, _) in enumerate(code)}
+    last_loop_end = -1
+    for end, (_, name, operands) in enumerate(code):
+        start = place.get(int(operands.split()[-1], 16), end) if BRANCH.fullmatch(name) else end
+        if start >= end:
+            continue
+        is_innermost, last_loop_end = start > last_loop_end, end
+        body = code[start : end + 1]
+        names = [name for _, name, _ in body]
+        sums = sum(name == "fmla" and operands.startswith("v") for _, name, operands in body)
+        loads = any(name.startswith("ld") for name in names)
+        if is_innermost and loads and sums >= LEAST_SUMS and OTHER_ARITHMETIC.isdisjoint(names):
+            yield Loop(sums, len(body), sum("[sp" in operands for _, _, operands in body))
+
+
+def is_clean(module: Path) -> bool:
+    """Prints the loops. There must be some, and none may touch the stack."""
+    command = ["aarch64-linux-gnu-objdump", "--disassemble", "--no-show-raw-insn", str(module)]
+    loops = sorted(tile_loops(subprocess.check_output(command, text=True)), reverse=True)
+    print(f"{module.name}: {len(loops)} loops of the tile")
+    for loop in loops:
+        print(f"  {loop.sums:3} fmla in {loop.instructions:3} instructions, {loop.spills} on the stack")
+    return bool(loops) and not any(loop.spills for loop in loops)
