@@ -5,10 +5,15 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 SOURCES := meson.build meson.options $(wildcard pyx/*) $(shell find pytiml -name '*.py' -o -name '*.pyi')
-# Without build isolation, so that only what changed is compiled again.
-INSTALL := $(BIN)/pip install --quiet --no-build-isolation --config-settings=build-dir=build
+# Python compiles the few modules that are used when it imports them, which is quicker than pip compiling all.
+PIP_INSTALL := $(BIN)/pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+# Prints a list from pyproject.toml, so that what pytiml needs can be installed while it compiles.
+listed = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))$(1), sep='\n')"
+# A process per core. Workers that spin while they wait would take the other processes' time.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses=logical --dist=worksteal
 
-.PHONY: demo test test-torch test-mpi lint examples benchmark clean
+.PHONY: demo test test-torch test-mpi test-sanitize test-emulated test-packages fuzz lint examples benchmark clean
 .PRECIOUS: .venv/with-%
 .NOTPARALLEL:
 
@@ -16,14 +21,26 @@ demo: .venv/installed
 	$(BIN)/pytiml train examples/fashion.toml examples/fashion-sample -o fashion.safetensors
 	$(BIN)/pytiml eval fashion.safetensors examples/fashion-sample
 
-test: .venv/with-test
-	$(BIN)/pytest
+test: .venv/installed .venv/with-test
+	$(PYTEST)
 
-test-torch: .venv/with-test .venv/with-torch
-	$(BIN)/pytest -m torch
+test-torch: .venv/installed .venv/with-test .venv/with-torch
+	$(PYTEST) -m torch
 
-test-mpi: .venv/with-test .venv/with-test-mpi
+test-mpi: .venv/installed .venv/with-test .venv/with-test-mpi
 	$(BIN)/pytest -m mpi
+
+test-sanitize: .venv/installed .venv/with-test
+	$(BIN)/python tools/sanitize.py
+
+test-emulated: .venv/installed .venv/with-test
+	$(BIN)/python tools/emulate.py
+
+test-packages: .venv/with-test .venv/with-packaging
+	$(BIN)/python tools/check_packages.py
+
+fuzz: .venv/installed .venv/with-test
+	$(BIN)/python tools/fuzz.py
 
 lint: .venv/with-lint
 	$(BIN)/ruff check .
@@ -31,12 +48,12 @@ lint: .venv/with-lint
 	$(BIN)/cython-lint pyx/*.pyx pyx/*.pxi pyx/*.pxd
 	$(BIN)/mypy
 
-examples: .venv/with-plot
+examples: .venv/installed .venv/with-plot
 	$(BIN)/python examples/threads.py
 	$(BIN)/python examples/segment.py
 	$(BIN)/python examples/denoise.py
 
-benchmark: .venv/with-torch
+benchmark: .venv/installed .venv/with-benchmark
 	$(BIN)/python tools/benchmark.py $(TABLES)
 
 clean:
@@ -44,14 +61,18 @@ clean:
 
 .venv/tools: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet 'pip>=23.1' 'meson-python>=0.16' 'cython>=3.1' ninja
+	$(call listed,['build-system']['requires']) > $@.txt
+	$(call listed,['project']['dependencies']) >> $@.txt
+	$(BIN)/pip install --quiet 'pip>=23.1' ninja --requirement $@.txt
 	touch $@
 
+# Without build isolation, so that only what changed is compiled again.
 .venv/installed: .venv/tools $(SOURCES)
 	@echo "Building pytiml. The first time, this takes a few minutes."
-	$(INSTALL) .
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --config-settings=build-dir=build/release .
 	touch $@
 
-.venv/with-%: .venv/tools | .venv/installed
-	$(INSTALL) '.[$*]'
+.venv/with-%: .venv/tools
+	$(call listed,['project']['optional-dependencies']['$*']) > .venv/$*.txt
+	$(PIP_INSTALL) --requirement .venv/$*.txt
 	touch $@
