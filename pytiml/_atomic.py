@@ -27,17 +27,15 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete and on the disk."""
     target = check_writable(path)
     partial = target.with_name(f".{target.name[:60]}.partial")  # one name, so that kills leave no pile of them
-    with _exclusive(partial) as file:
+    with _naming(path), _exclusive(partial) as file:
         try:
             yield file
             file.flush()
             os.fsync(file.fileno())
             if target.exists():
                 shutil.copymode(target, partial)
-        except BaseException as error:
+        except BaseException:
             partial.unlink()
-            if isinstance(error, OSError):
-                error.filename = str(path)
             raise
         partial.replace(target)
     folder = os.open(target.parent, os.O_RDONLY)
@@ -45,6 +43,16 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+@contextmanager
+def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """A failed write names no file, and closing a file on a full disk fails once more."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = str(path)
+        raise
 
 
 @contextmanager

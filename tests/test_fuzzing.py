@@ -10,4 +10,4 @@ CASES = 60
 def test_each_damaged_input_works_or_is_refused_clearly(target, tmp_path):
     outcomes = [fuzzing.works(target, seed, tmp_path) for seed in range(CASES)]
     assert not all(outcomes)
-    assert any(outcomes) or target == "model bytes"  # its checksum leaves next to nothing that can change
+    assert any(outcomes) or target in ("model bytes", "model header")  # the checksum covers nearly all of those

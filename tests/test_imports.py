@@ -65,7 +65,6 @@ def no_extras(monkeypatch, tmp_path):
         (lambda: tm.to_onnx(trainer(), "net.onnx"), "onnx"),
         (lambda: trainer().prepare(np.zeros((20, 20, 3), "u1")), "pillow"),
         (lambda: tm.models.resnet18("timm/resnet18.a1_in1k"), "huggingface_hub"),
-        (lambda: tm.fit(trainer(), batch(), 1, comm=object()), "mpi4py"),
     ],
 )
 def test_a_missing_extra_is_reported_with_the_command_that_installs_it(use, package, no_extras):
@@ -73,8 +72,17 @@ def test_a_missing_extra_is_reported_with_the_command_that_installs_it(use, pack
         use()
 
 
-def test_the_command_line_reports_a_missing_extra_in_one_line(no_extras, capsys):
-    tm.CNN(plain(), SHAPE).save("net.safetensors")
-    np.save("x.npy", batch(1)[0])
-    assert main(["state", "net.safetensors", "--input", "x.npy", "--plot", "state.png"]) == 2
-    assert capsys.readouterr().err == "pytiml: error: this needs matplotlib, the `plot` extra: pip install matplotlib\n"
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("state net.safetensors --input x.npy --plot a.png", "matplotlib, the `plot` extra: pip install matplotlib"),
+        ("train net.safetensors data.npz -o out --mpi", "mpi4py, the `mpi` extra: pip install mpi4py"),
+    ],
+)
+def test_the_command_line_reports_a_missing_extra_in_one_line(command, message, no_extras, capsys):
+    (x, y), net = batch(1), tm.CNN(plain(), SHAPE)
+    net.save("net.safetensors")
+    np.save("x.npy", x)
+    np.savez("data.npz", x=x, y=y)
+    assert main(command.split()) == 2
+    assert capsys.readouterr().err == f"pytiml: error: this needs {message}\n"
