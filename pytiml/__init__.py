@@ -6,10 +6,11 @@ from pkgutil import extend_path as _extend_path
 __path__ = _extend_path(__path__, __name__)
 
 from . import datasets, models, ops
+from ._budget import plan
 from ._builds import build_info
 from ._cpu import VERSION as _VERSION
 from ._data.augment import Augment
-from ._errors import FormatError, NonFiniteError
+from ._errors import BudgetError, FormatError, NonFiniteError
 from ._evaluation import evaluate
 from ._layers.activation import (
     Clip,
@@ -37,7 +38,7 @@ from ._network import CNN, BuiltLayer, load
 from ._onnx import from_onnx, to_onnx
 from ._optimizers import SGD, Adam, AdamW
 from ._options import Level
-from ._plan import Plan, plan
+from ._plan import Plan
 from ._preprocess import Preprocess
 from ._schedules import Cosine, OneCycle, StepLR
 from ._training import fit
@@ -56,6 +57,7 @@ __all__ = [
     "AvgPool",
     "BatchNorm",
     "BinaryCrossEntropy",
+    "BudgetError",
     "BuiltLayer",
     "Clip",
     "Concat",

@@ -8,12 +8,11 @@ STAGES = ("bias", "scale", "shift", "residual", "clamp", "gate")  # as `finish` 
 PER_CHANNEL = {"bias", "scale", "shift"}
 
 
-def rewrite(timeline: Timeline) -> Timeline:
+def simplify(timeline: Timeline) -> Timeline:
     _drop_unused(timeline)
     readers = Counter(buffer for program in timeline.values() for buffer in _read_by(program))
     for program in timeline.values():
         _fuse(program, readers)
-    _work_in_place(timeline)
     return timeline
 
 
@@ -84,7 +83,7 @@ def _join(producer: Op, op: Op) -> Op:
     return producer
 
 
-def _work_in_place(timeline: Timeline) -> None:
+def work_in_place(timeline: Timeline) -> None:
     last_reader: dict[Buffer, object] = {}
     for program in timeline.values():
         last_reader.update((buffer, op) for op in program.ops for buffer in op.reads.values() if buffer)

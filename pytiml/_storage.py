@@ -98,7 +98,9 @@ class Storage:
         training: set[str],
         staging: Mapping[str, int],
         momenta: Sequence[str],
+        frugal: bool = False,
     ) -> None:
+        self.frugal = frugal  # whether layers should prefer the algorithm that needs the least memory
         self.params, self.build, self.batch, self.copies = params, params.build, batch, copies
         self.tables: dict[Hashable, Buffer] = {}
         self.state: dict[str, dict[str, StateBuffer]] = {}
