@@ -59,6 +59,7 @@ class Team:
         self.filled = arena.filled[:, copies.start : copies.stop]
         self.shares: list[slice] = []
         self._batch = (-1, 0)
+        self._inspects = any(level.inspects for level in arena.layout.levels.values())
 
     def split(self, batch: int) -> list[slice]:
         """Each copy's share of a batch. They differ by one image at most, and may be empty."""
@@ -74,7 +75,8 @@ class Team:
             self._batch = (batch, first_sample)
 
     def note_pass(self, which: str) -> None:
-        self.filled[PASSES.index(which)] = self._sizes
+        if self._inspects:
+            self.filled[PASSES.index(which)] = self._sizes
 
 
 class BoundProgram:
@@ -87,6 +89,8 @@ class BoundProgram:
         self.compiled = arena.build.kernels.Program(kernels, arena.scratch)
         self.inputs = [self._views(port) for port in program.inputs]
         self.outputs = [self._views(port) for port in program.outputs]
+        self._shares: list[slice] | None = None  # that the ports were cut for
+        self._threads = arena.layout.threads
         self._structs = [struct for _, struct in copies]
 
     def _bind(self, op: Op, copy: int, struct: Any) -> Any:
@@ -97,22 +101,36 @@ class BoundProgram:
     def _views(self, port: Port) -> list[Array]:
         return [self.team.arena.view(port.buffer, copy).reshape(-1, *port.shape) for copy in self.team.copies]
 
-    def write(self, port: int, batch: Array) -> list[Array]:
-        """Converts a batch into an input, and returns each copy's share as it is stored."""
-        staged = []
-        for view, share in zip(self.inputs[port], self.team.shares, strict=True):
-            staged.append(view[: share.stop - share.start])
-            staged[-1][...] = batch[share]
-        return staged
+    def write(self, port: int, batch: Array) -> None:
+        """Converts a batch into an input."""
+        if self._shares is not self.team.shares:
+            self._cut_ports()
+        for rows, share in self.input_rows[port]:
+            rows[...] = batch if share is None else batch[share]
 
-    def read(self, batches: Sequence[Array], first: int = 0) -> None:
-        """Copies the outputs to the rows from `first` on."""
-        for views, batch in zip(self.outputs, batches, strict=True):
-            for view, share in zip(views, self.team.shares, strict=True):
-                batch[first + share.start : first + share.stop] = view[: share.stop - share.start]
+    def read(self, batches: Sequence[Array]) -> None:
+        """Copies the outputs to the first rows of the `batches`."""
+        if self._shares is not self.team.shares:
+            self._cut_ports()
+        for port, rows, share in self._output_rows:
+            batches[port][share] = rows
+
+    def _cut_ports(self) -> None:
+        """Once per batch size, since slicing at every call would take longer than a small network does."""
+        shares, sizes = self.team.shares, [share.stop - share.start for share in self.team.shares]
+        self.input_rows = [
+            [(view[: sizes[copy]], shares[copy] if len(views) > 1 else None) for copy, view in enumerate(views)]
+            for views in self.inputs
+        ]
+        self._output_rows = [
+            (port, view[: sizes[copy]], shares[copy])
+            for port, views in enumerate(self.outputs)
+            for copy, view in enumerate(views)
+        ]
+        self._shares = shares
 
     def run(self) -> None:
-        self.compiled.run(_builds.usable_threads(self.team.arena.layout.plan.threads))
+        self.compiled.run(_builds.usable_threads(self._threads))
 
     @property
     def total(self) -> float:

@@ -9,6 +9,7 @@ from ._errors import NonFiniteError
 from ._options import Options
 from ._schedules import Schedule
 from ._shape import Array
+from ._signals import deferred_signals
 
 
 @dataclass
@@ -50,19 +51,24 @@ class Engine:
         self.output_shapes = [self.graph.shapes[name] for name in self.layout.outputs]
         self._weigh = options.loss._weigher(self.output_shapes[0], arena.build)
         storage = self.layout.storage
+        self.micro_batch = min(self.layout.micro_batch, storage.batch * len(copies))  # the images of one pass
         self.gradients = [arena.view(storage.gradients, copy) for copy in copies]
         self.staged = [arena.view(storage.staged, copy) for copy in copies]
         self.momenta = [arena.view(buffer) for buffer in storage.momenta.values()] if options.optimizer else []
 
     def predict(self, x: Array, outputs: Sequence[Array]) -> None:
-        program, most = self.programs["predict"], self.options.batch
+        program, most = self.programs["predict"], self.micro_batch
         with self.block.lock.reading():
+            if 0 < len(x) <= most:
+                self._run_forward(program, x)
+                program.read(outputs)
+                return
             for first in range(0, len(x), most):
                 self._run_forward(program, x[first : first + most])
-                program.read(outputs, first)
+                program.read([output[first:] for output in outputs])
 
     def measure(self, x: Array, y: Array, outputs: Sequence[Array]) -> tuple[float, float]:
-        """Predicts one batch. Returns its summed loss and its divisor."""
+        """Predicts one micro-batch. Returns its summed loss and its divisor."""
         self.predict(x, outputs)
         program = self.programs["measure"]
         divisor = self._stage_targets(program, y)
@@ -77,7 +83,7 @@ class Engine:
         over_ranks: Callable[[float], float] = float,
         before_update: Callable[["Engine"], None] | None = None,
     ) -> float:
-        self.update_rate()
+        self.require_rate()
         try:
             loss = self.accumulate(x, y, 1, first_sample, over_ranks)
             if before_update:
@@ -95,20 +101,43 @@ class Engine:
     ) -> float:
         """`over_ranks` sums a number over all who share the batch, in which x starts at `first_sample`."""
         program = self.training_program("accumulate")
-        self.team.set_batch(len(x), first_sample)
-        divisor = over_ranks(self._stage_targets(program, y))
+        # All labels are checked before the first slice adds to the gradients.
+        starts = range(0, max(len(x), 1), self.micro_batch)
+        divisor = over_ranks(
+            sum(self._stage_targets(program, y[start : start + self.micro_batch], start) for start in starts)
+        )
         for struct in self.team.structs:
             struct.set_loss_scale(scale / divisor if divisor else 0)
         self._draw_masks()
         with self.block.lock.reading():
-            self._run_forward(program, x, first_sample)
+            if len(starts) == 1:
+                self._run_forward(program, x, first_sample)
+                loss = program.total
+            else:
+                loss = self._run_slices(program, x, y, first_sample)
         self.team.note_pass("backward")
-        loss = over_ranks(program.total)
+        loss = over_ranks(loss)
         if not math.isfinite(loss):
             self.zero_grad()
             raise NonFiniteError(f"the loss is {loss} at step {self.progress.step}; the model is unchanged")
         self.progress.passes += 1
         return loss / divisor if divisor else 0.0
+
+    def _run_slices(self, program: BoundProgram, x: Array, y: Array, first_sample: int) -> float:
+        """Like a single pass, it is never cut short by Ctrl-C. Returns the summed loss."""
+        loss = 0.0
+        with deferred_signals():
+            try:
+                for start in range(0, len(x), self.micro_batch):
+                    images = x[start : start + self.micro_batch]
+                    self.team.set_batch(len(images), first_sample + start)
+                    program.write(-1, y[start : start + self.micro_batch])
+                    self._run_forward(program, images, first_sample + start)
+                    loss += program.total
+            except BaseException:
+                self.zero_grad()  # part of a batch must not join the next step
+                raise
+        return loss
 
     def forward(self, x: Array, outputs: Sequence[Array]) -> None:
         program = self.programs.get("forward") or self.programs["predict"]
@@ -151,7 +180,8 @@ class Engine:
         program.read(outputs)
 
     def update(self) -> None:
-        rate, progress, check = self.update_rate(), self.progress, self.programs["check"]
+        self.require_rate()
+        rate, progress, check = self.rate(), self.progress, self.programs["check"]
         self.close_forward()
         self.collect()
         check.run()
@@ -172,13 +202,11 @@ class Engine:
             progress.optimizer_steps += 1
             self.programs["update"].run()
 
-    def update_rate(self) -> float:
-        """The rate of the next update. Raises if there can be none."""
+    def require_rate(self) -> None:
         lr = self.progress.lr
         if isinstance(lr, Schedule) and lr._spans_fit and not self.progress.fit_span:
             raise ValueError(f"{lr!r} spans a call of fit; outside of fit, give it steps=")
         self.require_optimizer()
-        return self.rate()
 
     def require_optimizer(self) -> None:
         if not self.options.optimizer:
@@ -218,13 +246,18 @@ class Engine:
 
     def check_targets(self, y: Array) -> None:
         """Raises if a label is wrong. Unlike a pass, it takes any number of them and touches no buffer."""
-        for first in range(0, len(y), self.options.batch):
-            labels = y[first : first + self.options.batch].astype("f8", order="C")
+        for first in range(0, len(y), self.micro_batch):
+            labels = y[first : first + self.micro_batch].astype("f8", order="C")
             self._weigh(labels, first)
 
-    def _stage_targets(self, program: BoundProgram, y: Array) -> float:
-        staged = program.write(-1, y)
-        return sum(self._weigh(targets, share.start) for targets, share in zip(staged, self.team.shares, strict=True))
+    def _stage_targets(self, program: BoundProgram, y: Array, first_image: int = 0) -> float:
+        """Writes and checks them. Returns what they add to the loss's divisor."""
+        self.team.set_batch(len(y))
+        program.write(-1, y)
+        return sum(
+            self._weigh(rows, first_image + share.start)
+            for (rows, _), share in zip(program.input_rows[-1], self.team.shares, strict=True)
+        )
 
     def _draw_masks(self) -> None:
         mix, progress = self.kernels.mix_keys, self.progress
@@ -234,7 +267,8 @@ class Engine:
 
     def _run_forward(self, program: BoundProgram, x: Array, first_sample: int = 0) -> None:
         arena = self.arena
-        self.close_forward()
+        if arena.open_forwards:
+            self.close_forward()
         if arena.refreshed_version != self.block.version:
             self.programs["refresh"].run()
             arena.refreshed_version = self.block.version

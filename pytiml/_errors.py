@@ -19,6 +19,19 @@ class NonFiniteError(ArithmeticError):
     __module__ = "pytiml"
 
 
+class BudgetError(MemoryError):
+    """No plan fits the `memory_budget`. `needed_bytes` is the smallest budget that works, and all above it do."""
+
+    __module__ = "pytiml"
+
+    def __init__(self, message: str, needed_bytes: int) -> None:
+        super().__init__(message)
+        self.needed_bytes = needed_bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.needed_bytes)
+
+
 @contextmanager
 def about(subject: object) -> Iterator[None]:
     """Starts the message of a ValueError or TypeError with what it is about."""

@@ -23,7 +23,7 @@ def evaluate(net: CNN, data: Any) -> dict[str, Any]:
 
 
 def measure(engine: Engine, batches: Batches) -> dict[str, Any]:
-    loss, scores, most = engine.options.loss, engine.output_shapes[0], engine.options.batch
+    loss, scores, most = engine.options.loss, engine.output_shapes[0], engine.micro_batch
     classes = scores.channels if isinstance(loss, CrossEntropy) else 2 if isinstance(loss, BinaryCrossEntropy) else 0
     confusion = np.zeros((classes, classes), np.int64)
     outputs = [np.empty((most, *shape.public), engine.arena.build.dtype) for shape in engine.output_shapes]

@@ -168,7 +168,7 @@ class SavedNetwork:
             applies = {Kind.OPTIMIZER: same_optimizer, Kind.OWNED: same_maps}.get(kind, True)
             if applies and name in self._reader.entries:
                 values = self._reader.read(name)
-                state.set(key, values[: state.engine.options.batch] if buffer.follows else values)
+                state.set(key, values[: state.engine.micro_batch] if buffer.follows else values)
 
 
 def _described(value: Any) -> Any:

@@ -8,7 +8,7 @@ from ._layers.norm import BatchNorm
 from ._options import Level, Options
 from ._params import ParamLayout
 from ._program import Buffer, Map, Program, Timeline
-from ._rewriting import rewrite
+from ._rewriting import simplify
 from ._shape import ceil_div
 from ._site import Site, Trace
 from ._storage import MapState, Storage
@@ -24,19 +24,20 @@ class Lowering:
     refresh             what is derived from the parameters
     """
 
-    def __init__(self, graph: Graph, options: Options, build: Build) -> None:
-        self.graph, self.options = graph, options
+    def __init__(self, graph: Graph, options: Options, build: Build, micro_batch: int, frugal: bool) -> None:
+        self.graph, self.options, self.micro_batch = graph, options, micro_batch
         self.levels, self.outputs = options.levels_of(graph), options.outputs_of(graph)
         training = [node for name, node in graph.nodes.items() if self.levels[name].trains]
         self.storage = Storage(
             ParamLayout(graph.params, build),
-            batch=ceil_div(options.batch, options.copies),
+            batch=ceil_div(micro_batch, options.copies),
             copies=options.copies,
             training={
                 f"{node.name}.{name}" for node in training for name, param in node.params.items() if param.trainable
             },
             staging={node.name: node.shape.channels for node in training if isinstance(node.layer, BatchNorm)},
             momenta=options.optimizer._momenta() if options.optimizer else (),
+            frugal=frugal,
         )
 
         # Backward stops at the lowest layers that learn.
@@ -50,7 +51,7 @@ class Lowering:
             timelines += [self._step(), self._halves()]
         if options.optimizer and self.storage.gradients.count:
             timelines.append(self._update())
-        self.timelines = [rewrite(timeline) for timeline in timelines] + [{"refresh": self.storage.refresh}]
+        self.timelines = [simplify(timeline) for timeline in timelines] + [{"refresh": self.storage.refresh}]
 
     def _inference(self) -> Timeline:
         trace = Trace(training=False)

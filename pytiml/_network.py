@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from . import _arrays, _checks, _files, _reports, _state
 from ._arena import Arena
+from ._budget import lay_out
 from ._data.pictures import Framing
 from ._engine import Engine
 from ._errors import unknown
@@ -19,10 +20,10 @@ from ._layers.base import Layer
 from ._layers.norm import Normalize
 from ._options import Level, Options
 from ._params import ParamBlock
-from ._plan import Layout, Plan
+from ._plan import Plan
 from ._preprocess import Preprocess
 from ._schedules import Schedule, rate_or_schedule
-from ._shape import Array
+from ._shape import Array, ceil_div
 from ._state import LayerState, StateImage, holds
 
 
@@ -50,15 +51,9 @@ class CNN:
 
     def predict(self, x: ArrayLike, out: Any = None) -> Any:
         """The outputs for any number of images. With `out`, they are written there and nothing is allocated."""
-        images = _arrays.batch_of("x", x, self._input_shape)
-        if out is None:
-            results = self._new_outputs(len(images))
-        else:
-            given = _arrays.one_per_output("out", out, len(self._output_shapes), self._as_tuple)
-            results = [
-                _arrays.result_array(each, shape, len(images))
-                for each, shape in zip(given, self._output_shapes, strict=True)
-            ]
+        is_ready = type(x) is np.ndarray and x.dtype is self._dtype and x.shape[1:] == self._input_shape
+        images: Any = x if is_ready else _arrays.batch_of("x", x, self._input_shape)
+        results = self._new_outputs(len(images)) if out is None else self._given_outputs(out, len(images))
         with self._lock.writing():
             self._engine.predict(images, results)
         return tuple(results) if self._as_tuple else results[0]
@@ -77,7 +72,12 @@ class CNN:
 
     def forward(self, x: ArrayLike) -> Any:
         """A training forward, for a loss of your own. Give that loss's gradient to `backward`."""
-        images = self._batch(x)
+        images, most = self._batch(x), self._engine.micro_batch
+        if len(images) > most:
+            raise ValueError(
+                f"x has {len(images)} images, but forward takes at most plan.micro_batch={most}: "
+                "call forward and backward for each slice"
+            )
         results = self._new_outputs(len(images))
         with self._lock.writing():
             self._engine.forward(images, results)
@@ -262,8 +262,9 @@ class CNN:
         engine.arena.copies_lent = True
         options = with_fields(
             self._options,
-            max_batch=engine.layout.storage.batch,
+            max_batch=ceil_div(self._options.batch, self._options.copies),
             copies=1,
+            micro_batch=self._options.micro_batch and engine.layout.storage.batch,
             optimizer=None,
             level=self._options.base_level,
         )
@@ -328,7 +329,19 @@ class CNN:
         return images, _arrays.targets_of(y, len(images), self._options.loss, self._engine.output_shapes[0])
 
     def _new_outputs(self, count: int) -> list[Array]:
+        if not self._as_tuple:
+            return [np.empty((count, *self._output_shapes[0]), self._dtype)]
         return [np.empty((count, *shape), self._dtype) for shape in self._output_shapes]
+
+    def _given_outputs(self, out: Any, count: int) -> list[Array]:
+        if not self._as_tuple:
+            shape = self._output_shapes[0]
+            is_ready = type(out) is np.ndarray and out.dtype is self._dtype and out.shape == (count, *shape)
+            return [out if is_ready and out.flags.writeable else _arrays.result_array(out, shape, count)]
+        given = _arrays.one_per_output("out", out, len(self._output_shapes), as_tuple=True)
+        return [
+            _arrays.result_array(each, shape, count) for each, shape in zip(given, self._output_shapes, strict=True)
+        ]
 
 
 class BuiltLayer:
@@ -425,7 +438,7 @@ def _new_engine(
     graph: Graph, options: Options, shared: ParamBlock | None = None, unset: Collection[str] = ()
 ) -> Engine:
     """Plans, allocates and binds. The caller fills in the parameters whose keys are in `unset`."""
-    layout = Layout(graph, options, shared.layout.build if shared else None)
+    layout = lay_out(graph, options, shared.layout.build if shared else None)
     block = shared or ParamBlock(layout.storage.params)
     for key in () if shared else graph.params:
         if key not in unset:

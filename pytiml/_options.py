@@ -1,5 +1,8 @@
 """The build options, which `CNN`, `plan`, `load` and `copy` share."""
 
+import math
+import numbers
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
@@ -17,6 +20,11 @@ from ._optimizers import Optimizer
 from ._preprocess import Preprocess
 
 MAX_COPIES = 1024
+BYTE_UNITS = {"": 1, "b": 1} | {
+    f"{prefix}{unit}": base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for unit, base in (("b", 1000), ("ib", 1024))
+}
 
 
 class Level(IntEnum):
@@ -39,7 +47,14 @@ class Level(IntEnum):
 
 
 # Overrides whatever a checkpoint says about training.
-FOR_INFERENCE: dict[str, Any] = {"optimizer": None, "level": Level.INFER, "levels": {}, "copies": 1}
+FOR_INFERENCE: dict[str, Any] = {
+    "optimizer": None,
+    "level": Level.INFER,
+    "levels": {},
+    "copies": 1,
+    "memory_budget": None,
+    "micro_batch": None,
+}
 
 
 def _level(value: Any) -> Level:
@@ -66,6 +81,21 @@ def _dtype(value: Any) -> str:
     raise ValueError("'float32' or 'float64'")
 
 
+def byte_count(value: Any) -> int:
+    wording = "a number of bytes above 0, or text such as '64MB' or '64MiB'"
+    if isinstance(value, str):
+        found = re.fullmatch(r"\s*(\d{1,30})(?:\.(\d{1,30}))?\s*([a-z]*)\s*", value.lower(), re.ASCII)
+        if not found or found[3] not in BYTE_UNITS:
+            raise ValueError(wording)
+        whole, decimals, unit = found.groups("")
+        value = int(whole + decimals) * BYTE_UNITS[unit] // 10 ** len(decimals)
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(wording)
+    if value < 1 or not value < math.inf:
+        raise ValueError(wording)
+    return math.floor(value)
+
+
 _CHECKS: dict[str, checks.Check] = {
     "max_batch": checks.size,
     "optimizer": checks.instance(Optimizer, "an optimizer, such as SGD(0.01)"),
@@ -74,6 +104,8 @@ _CHECKS: dict[str, checks.Check] = {
     "levels": _levels,
     "threads": checks.integer(1, MAX_THREADS),
     "copies": checks.integer(1, MAX_COPIES),
+    "memory_budget": byte_count,
+    "micro_batch": checks.size,
     "outputs": checks.one_or_several(checks.text),
     "input_grad": checks.flag,
     "classes": checks.several(checks.text),
@@ -94,6 +126,8 @@ class Options:
     levels: Mapping[str, Level] = field(default_factory=dict)
     threads: int | None = None
     copies: int = 1
+    memory_budget: int | None = None
+    micro_batch: int | None = None
     outputs: str | tuple[str, ...] | None = None
     input_grad: bool = False
     classes: tuple[str, ...] | None = None

@@ -1,19 +1,18 @@
 """The memory plan: where every buffer goes, and how many bytes that takes."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from copy import copy as shallow_copy
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Self
 
-from . import _planner
-from ._builds import Build, build_for, default_threads, usable_threads
-from ._graph import Graph
-from ._layers.base import Layer
 from ._lowering import Lowering
-from ._options import Options
-from ._program import Buffer, Kind, Program, aligned, lifetimes
+from ._pool import Pool
+from ._program import Buffer, Kind, Program, Timeline, aligned
 from ._tables import table
 
+GAP = 0  # unused bytes after each buffer of the arena and each worker's scratch, for a sanitizer to watch
 SHARED = (Kind.OPTIMIZER, Kind.TABLES)
 
 
@@ -31,6 +30,7 @@ class Plan:
     micro_batch: int
     threads: int
     copies: int
+    recomputed: tuple[str, ...] = ()  # the layers that run again in backward, to fit a budget
 
     @property
     def total_bytes(self) -> int:
@@ -41,73 +41,102 @@ class Plan:
         return table(("memory", "bytes"), rows, total=("total", self.total_bytes))
 
 
+def pool_of(timeline: Timeline) -> Pool:
+    return Pool(timeline, GAP)
+
+
 class Layout:
     """The arena is [optimizer state and tables | scratch per worker | copy | copy | ...].
 
     A copy is [gradients and owned maps | pool]. Only one timeline is under way at a time, so all
-    of them are placed in the same pool.
+    of them are placed in the same pool. A new layout has one worker.
     """
 
-    def __init__(self, graph: Graph, options: Options, shared: Build | None = None) -> None:
-        """`shared` is the build that packed the parameters, if they are another network's."""
-        self.graph, self.options = graph, options
-        lowering = Lowering(graph, options, shared or build_for(options.dtype))
+    def __init__(self, lowering: Lowering, shares_params: bool) -> None:
+        self.graph, self.options, self.micro_batch = lowering.graph, lowering.options, lowering.micro_batch
         self.storage, self.levels, self.outputs = lowering.storage, lowering.levels, lowering.outputs
-        self.programs: dict[str, Program] = {
-            name: program for each in lowering.timelines for name, program in each.items()
-        }
-        spans = [lifetimes(timeline) for timeline in lowering.timelines]
+        self.pools = [pool_of(timeline) for timeline in lowering.timelines]
+        self.threads = 1
+        self.param_bytes = 0 if shares_params else self.storage.params.block.nbytes
 
         state = (state.buffer.root for owned in self.storage.state.values() for state in owned.values())
         flat = (self.storage.gradients, self.storage.staged, *self.storage.momenta.values())
-        self.owned = list(dict.fromkeys((*flat, *state, *(buffer for each in spans for buffer in each))))
-        self.owned = [buffer for buffer in self.owned if buffer.kind not in (Kind.PARAMS, Kind.POOLED)]
-        self.offsets: dict[Buffer, int] = {self.storage.params.block: 0}
+        used = dict.fromkeys((*flat, *state, *(buffer for pool in self.pools for buffer in pool.spans)))
+        self.owned = [buffer for buffer in used if buffer.kind not in (Kind.PARAMS, Kind.POOLED)]
+        self._owned_offsets: dict[Buffer, int] = {self.storage.params.block: 0}
         self.scratch_offset = self._stack([buffer for buffer in self.owned if buffer.kind in SHARED])
         self.pool_offset = self._stack([buffer for buffer in self.owned if buffer.kind not in SHARED])
-        pool_bytes, lower_bound = map(max, zip(*map(self._pool, spans), strict=True))
-
-        threads = usable_threads(options.threads) if options.threads else default_threads()
         self.scratch_bytes = aligned(
-            max([1, *(op.scratch_bytes for each in self.programs.values() for op in each.ops)])
-        )
-        self.copies_offset = self.scratch_offset + threads * self.scratch_bytes
-        self.copy_bytes: int = self.pool_offset + pool_bytes
-
-        kinds = Counter(dict.fromkeys((kind.value for kind in Kind), 0))
-        kinds[Kind.PARAMS.value] = 0 if shared else self.storage.params.block.nbytes
-        for buffer in self.owned:
-            kinds[buffer.kind.value] += aligned(buffer.nbytes) * self.instances(buffer)
-        kinds[Kind.POOLED.value] = pool_bytes * options.copies
-        kinds["scratch"] = threads * self.scratch_bytes
-        self.plan = Plan(
-            param_bytes=kinds[Kind.PARAMS.value],
-            arena_bytes=self.copies_offset + options.copies * self.copy_bytes,
-            bytes_by_kind=dict(kinds),
-            pool_lower_bound=lower_bound * options.copies,
-            max_batch=options.batch,
-            micro_batch=options.batch,
-            threads=threads,
-            copies=options.copies,
+            GAP + max([1, *(op.scratch_bytes for each in self.programs.values() for op in each.ops)])
         )
 
     def _stack(self, buffers: list[Buffer]) -> int:
         end = 0
         for buffer in buffers:
-            self.offsets[buffer] = end
-            end += aligned(buffer.nbytes)
+            self._owned_offsets[buffer] = end
+            end += aligned(buffer.nbytes + GAP)
         return end
 
-    def _pool(self, spans: dict[Buffer, tuple[int, int]]) -> tuple[int, int]:
-        """Places a timeline's pooled buffers. Returns the bytes they take, and the fewest possible."""
-        requests = {
-            buffer: _planner.Request(aligned(buffer.nbytes), *span) for buffer, span in spans.items() if buffer.pooled
-        }
-        end = 0
-        for (buffer, request), offset in zip(requests.items(), _planner.place(list(requests.values())), strict=True):
-            self.offsets[buffer] = self.pool_offset + offset
-            end = max(end, offset + request.size)
-        return end, _planner.peak(list(requests.values()))
+    # Choosing among layouts
+
+    def with_pools(self, pools: list[Pool]) -> Self:
+        """The same, with other forms of its timelines."""
+        layout = self._variant()
+        layout.pools = pools
+        return layout
+
+    def on_threads(self, threads: int, budget: int | None = None) -> Self:
+        """The same with scratch for that many workers, or for as many as the budget has room for."""
+        if budget is not None:
+            threads = min(threads, (budget - self._total(self.pool_bytes, threads=0)) // self.scratch_bytes)
+        layout = self._variant()
+        layout.threads = threads
+        return layout
+
+    def _variant(self) -> Self:
+        layout = shallow_copy(self)
+        for derived in ("plan", "offsets"):
+            vars(layout).pop(derived, None)
+        return layout
+
+    def room_for_pool(self, budget: int, threads: int) -> int:
+        return (budget - self._total(0, threads)) // self.options.copies
+
+    def fits(self, budget: int) -> bool:
+        room = self.room_for_pool(budget, self.threads)
+        return self.least_bytes <= budget and all(pool.fits(room) for pool in self.pools)
+
+    @property
+    def least_bytes(self) -> int:
+        """The total if the pool had no gaps."""
+        return self._total(max(pool.lower_bound for pool in self.pools), self.threads)
+
+    def _total(self, pool_bytes: int, threads: int) -> int:
+        shared = self.param_bytes + self.scratch_offset + threads * self.scratch_bytes
+        return shared + self.options.copies * (self.pool_offset + pool_bytes)
+
+    # Where everything is
+
+    @property
+    def programs(self) -> dict[str, Program]:
+        return {name: program for pool in self.pools for name, program in pool.timeline.items()}
+
+    @property
+    def pool_bytes(self) -> int:
+        return max(pool.nbytes for pool in self.pools)
+
+    @property
+    def copies_offset(self) -> int:
+        return self.scratch_offset + self.threads * self.scratch_bytes
+
+    @property
+    def copy_bytes(self) -> int:
+        return self.pool_offset + self.pool_bytes
+
+    @cached_property
+    def offsets(self) -> dict[Buffer, int]:
+        pooled = {buffer: self.pool_offset + offset for pool in self.pools for buffer, offset in pool.offsets.items()}
+        return self._owned_offsets | pooled
 
     def instances(self, buffer: Buffer) -> int:
         return 1 if buffer.kind is Kind.PARAMS or buffer.kind in SHARED else self.options.copies
@@ -120,7 +149,23 @@ class Layout:
             return self.offsets[buffer]
         return self.copies_offset + copy * self.copy_bytes + self.offsets[buffer]
 
-
-def plan(layers: Sequence[Layer], input_shape: Sequence[int], **options: Any) -> Plan:
-    """The memory that `CNN` takes with the same arguments. None of it is allocated."""
-    return Layout(Graph(layers, input_shape), Options.parse(options)).plan
+    @cached_property
+    def plan(self) -> Plan:
+        copies = self.options.copies
+        kinds = Counter(dict.fromkeys((kind.value for kind in Kind), 0))
+        kinds[Kind.PARAMS.value] = self.param_bytes
+        for buffer in self.owned:
+            kinds[buffer.kind.value] += aligned(buffer.nbytes + GAP) * self.instances(buffer)
+        kinds[Kind.POOLED.value] = self.pool_bytes * copies
+        kinds["scratch"] = self.threads * self.scratch_bytes
+        return Plan(
+            param_bytes=self.param_bytes,
+            arena_bytes=self.copies_offset + copies * self.copy_bytes,
+            bytes_by_kind=dict(kinds),
+            pool_lower_bound=max(pool.lower_bound for pool in self.pools) * copies,
+            max_batch=self.options.batch,
+            micro_batch=self.micro_batch,
+            threads=self.threads,
+            copies=copies,
+            recomputed=tuple(name for name in self.graph.nodes if any(name in pool.repeats for pool in self.pools)),
+        )

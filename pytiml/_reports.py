@@ -56,6 +56,12 @@ def profile(engine: Engine, x: Array, y: Array | None) -> str:
 
 def time_operations(engine: Engine, x: Array, y: Array | None) -> list[float]:
     """The seconds that each operation of a prediction takes, or with `y`, of a step. The gradients stay as they are."""
+    slices = (slice(first, first + engine.micro_batch) for first in range(0, len(x), engine.micro_batch))
+    seconds = [_time_pass(engine, x[rows], None if y is None else y[rows]) for rows in slices]
+    return list(np.sum(seconds, axis=0).tolist())
+
+
+def _time_pass(engine: Engine, x: Array, y: Array | None) -> Array:
     program = engine.training_program("predict" if y is None else "accumulate")
     threads = usable_threads(engine.layout.plan.threads)
     sums = [] if y is None else [(values, values.copy()) for values in (*engine.gradients, *engine.staged)]
@@ -78,4 +84,4 @@ def time_operations(engine: Engine, x: Array, y: Array | None) -> list[float]:
         engine.progress.passes = passes
         for values, before in sums:
             values[...] = before
-    return list(np.median(seconds, axis=0).tolist())
+    return np.asarray(np.median(seconds, axis=0))

@@ -97,6 +97,8 @@ class LayerState:
         ours, theirs = traits(self), traits(source)
         for key in self.buffers.keys() & source.buffers.keys():
             ours[f"layout of {key}"], theirs[f"layout of {key}"] = self.buffers[key].form, source.buffers[key].form
+            if self.buffers[key].follows:
+                ours["micro_batch"], theirs["micro_batch"] = self.engine.micro_batch, source.engine.micro_batch
         for trait, value in ours.items():
             if value != theirs[trait]:
                 raise ValueError(
@@ -191,10 +193,11 @@ class StateImage:
             for copy in engine.team.copies[: None if state.buffer.kind is Kind.OWNED else 1]
         ]
         described = [(layer.node.layer, layer.node.inputs, list(layer.buffers)) for layer in layers]
-        layout = (described, engine.arena.build.name, engine.options.batch, len(engine.team.copies))
+        sizes = [len(piece) for piece in self.pieces]  # a map has the rows of a micro-batch
+        layout = (described, engine.arena.build.name, engine.options.batch, len(engine.team.copies), sizes)
         self.fingerprint = zlib.crc32(repr(layout).encode())
         self.counters = np.zeros(len(COUNTERS) + engine.team.filled.size, "<i8")
-        self.nbytes = PREFIX.size + self.counters.nbytes + sum(map(len, self.pieces))
+        self.nbytes = PREFIX.size + self.counters.nbytes + sum(sizes)
 
     def write(self, buffer: Any) -> None:
         memory = self._bytes(buffer)

@@ -4,7 +4,6 @@ import math
 import os
 import signal
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -22,6 +21,7 @@ from ._evaluation import measure
 from ._network import CNN
 from ._ranks import Alone, Ranks
 from ._shape import Array
+from ._signals import deferred_signals
 
 CHECKPOINT_SECONDS = 60  # between checkpoints within an epoch
 
@@ -54,7 +54,7 @@ def fit(
     `comm`, each rank takes `batch_size` samples of every step.
     """
     ranks = Alone() if comm is None else Ranks(comm)
-    with _deferred_signals(checkpoint is not None) as signals, ranks.together():
+    with deferred_signals(checkpoint is not None) as signals, ranks.together():
         engine = checks.checked("net", net, checks.instance(CNN, "a CNN"))._engine
         engine.require_optimizer()
         checks.checked("epochs", epochs, checks.integer(0))
@@ -194,21 +194,3 @@ def _progress_bar(run: Run, visible: bool) -> Iterator[Callable[[int], object]]:
     title = f"epoch {len(run.history) + 1}/{run.epochs}"
     with tqdm(desc=title, total=run.samples, initial=run.seen, unit=" samples", leave=False) as bar:
         yield advance
-
-
-@contextmanager
-def _deferred_signals(wanted: bool) -> Iterator[list[int]]:
-    """Collects Ctrl-C and SIGTERM in a list, and lets the first have its usual effect at the end."""
-    caught: list[int] = []
-    previous = {}
-    if wanted and threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
-            if signal.getsignal(number) not in (None, signal.SIG_IGN):
-                previous[number] = signal.signal(number, lambda number, frame: caught.append(number))
-    try:
-        yield caught
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-    if caught:
-        signal.raise_signal(caught[0])

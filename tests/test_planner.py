@@ -9,9 +9,9 @@ from networks import NETWORKS
 from samples import SHAPE, every_layer
 
 import pytiml as tm
+from pytiml._budget import lay_out
 from pytiml._graph import Graph
 from pytiml._options import Options
-from pytiml._plan import Layout
 from pytiml._planner import Request, peak, place
 from pytiml._program import ALIGNMENT, Kind
 
@@ -73,7 +73,7 @@ LAYOUTS = {
 @pytest.mark.parametrize(("layers", "shape", "options"), LAYOUTS.values(), ids=LAYOUTS)
 def test_in_a_real_layout_nothing_is_overwritten_before_its_last_read(layers, shape, options):
     # This replays the programs, so it trusts neither the planner's lifetimes nor the work done in place.
-    layout = Layout(Graph(layers(), shape), Options.parse({"max_batch": 5, "optimizer": tm.Adam(), **options}))
+    layout = lay_out(Graph(layers(), shape), Options.parse({"max_batch": 5, "optimizer": tm.Adam(), **options}))
     pool = range(layout.copies_offset + layout.pool_offset, layout.copies_offset + layout.copy_bytes)
     for timeline in TIMELINES:
         intact = {}

@@ -2,9 +2,9 @@
 
 import argparse
 
+from .._budget import lay_out
 from .._errors import about
 from .._options import Options
-from .._plan import Layout
 from .._reports import summary
 from . import sources
 from .shared import count, given, spell_classes
@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     options = DEFAULT_OPTIONS | source.options if args.train or "optimizer" in source.options else source.options
     with about(args.model):
         parsed = Options.parse(options | given(max_batch=args.batch_size, threads=args.threads, copies=args.copies))
-        layout = Layout(source.graph, parsed)
+        layout = lay_out(source.graph, parsed)
     if source.step is not None:
         print(f"checkpoint at step {source.step:,}")
     if parsed.classes:

@@ -1,0 +1,166 @@
+"""Chooses the fastest layout that fits a memory budget.
+
+Speed is given up in this order: algorithms that need more memory, then recomputation, then micro-batches.
+What could change a result's rounding is chosen with one worker's scratch, so that threads never matter to it.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+from ._builds import Build, build_for, default_threads, usable_threads
+from ._errors import BudgetError
+from ._graph import Graph
+from ._layers.base import Layer
+from ._lowering import Lowering
+from ._options import Options
+from ._plan import Layout, Plan, pool_of
+from ._pool import Pool
+from ._program import Kind
+from ._recomputing import Recomputer
+from ._shape import ceil_div
+
+LEAST_STEP = 0.02  # by which a ceiling is lowered when the gaps between buffers make the pool too large
+
+
+def plan(layers: Sequence[Layer], input_shape: Sequence[int], **options: Any) -> Plan:
+    """The memory that `CNN` takes with the same arguments. None of it is allocated."""
+    return lay_out(Graph(layers, input_shape), Options.parse(options)).plan
+
+
+def lay_out(graph: Graph, options: Options, shared: Build | None = None) -> Layout:
+    """`shared` is the build that packed the parameters, if they are another network's."""
+    threads = usable_threads(options.threads) if options.threads else default_threads()
+
+    def draft(micro_batch: int, frugal: bool = True) -> _Draft:
+        return _Draft(Lowering(graph, options, shared or build_for(options.dtype), micro_batch, frugal), bool(shared))
+
+    budget, batch = options.memory_budget, min(options.micro_batch or options.batch, options.batch)
+    fastest = draft(batch, frugal=False)
+    if budget is None:
+        return fastest.plain.on_threads(threads)
+    if fastest.plain.fits(budget):
+        return fastest.plain.on_threads(threads, budget)
+    whole = draft(batch)
+    if found := whole.fitted(budget, threads):
+        return found
+
+    tried = [fastest.plain, whole.leanest]
+    sizes = _slice_sizes(options) if not options.micro_batch and not _against_slices(whole.lowering) else []
+    if sizes:
+        least = draft(sizes[-1])
+        if least.plain.fits(budget):  # then more slices cost less than recomputing within them would
+            per_image = (whole.plain.least_bytes - least.plain.least_bytes) / (batch - sizes[-1])
+            for size in sizes[:-1]:
+                likely = least.plain.least_bytes + per_image * (size - sizes[-1]) <= budget
+                if likely and (layout := draft(size).plain).fits(budget):
+                    return layout.on_threads(threads, budget)
+        if found := least.fitted(budget, threads):
+            return found
+        tried.append(least.leanest)
+    raise _refusal(budget, tried, whole.lowering)
+
+
+class _Draft:
+    """One choice of algorithms and micro-batch, and its layouts with more or less recomputation."""
+
+    def __init__(self, lowering: Lowering, shares_params: bool) -> None:
+        self.lowering = lowering
+        self.plain = Layout(lowering, shares_params)
+
+    @cached_property
+    def _recomputers(self) -> dict[int, Recomputer]:
+        """By the timeline's number."""
+        lowering = self.lowering
+        flops = {name: node.layer._flops(node) * lowering.storage.batch for name, node in lowering.graph.nodes.items()}
+        return {
+            number: Recomputer(timeline, flops)
+            for number, timeline in enumerate(lowering.timelines)
+            if timeline.keys() & {"accumulate", "backward"}
+        }
+
+    @cached_property
+    def leanest(self) -> Layout:
+        """It does not depend on the budget, which is what makes `needed_bytes` exact."""
+        pools, self._lowest_ceiling = list(self.plain.pools), 0
+        for number, recomputer in self._recomputers.items():
+            self._lowest_ceiling, timeline = recomputer.leanest(self._lowest_ceiling)
+            pool = pool_of(timeline)
+            if not pools[number].fits(pool.nbytes):
+                pools[number] = pool
+        return self.plain.with_pools(pools)
+
+    def fitted(self, budget: int, threads: int) -> Layout | None:
+        """With the least recomputation that fits. Since that changes no bit, it makes room for all threads."""
+        if self.plain.fits(budget):
+            return self.plain.on_threads(threads, budget)
+        if not self.leanest.fits(budget):
+            return None
+        room = max(self.plain.room_for_pool(budget, threads), self.leanest.pool_bytes)
+        pools = [
+            next(pool for pool in self._ever_leaner(number, room) if pool.fits(room))
+            for number in range(len(self.plain.pools))
+        ]
+        return self.plain.with_pools(pools).on_threads(threads, budget)
+
+    def _ever_leaner(self, number: int, room: int) -> Iterator[Pool]:
+        yield self.plain.pools[number]
+        ceiling = room
+        while ceiling > self._lowest_ceiling:
+            excess = 0
+            if timeline := self._recomputers[number].within(ceiling):
+                yield (pool := pool_of(timeline))
+                excess = pool.nbytes - room
+            ceiling -= max(excess // 2, int(LEAST_STEP * room), 1)
+        yield self.leanest.pools[number]
+
+
+def _slice_sizes(options: Options) -> list[int]:
+    """From large to small: the micro-batches that cut a batch evenly, down to one image for each layer copy."""
+    rows = ceil_div(options.batch, options.copies)
+    sizes = []
+    while (size := sizes[-1] if sizes else rows) > 1:
+        sizes.append(ceil_div(rows, ceil_div(rows, size - 1)))
+    return [size * options.copies for size in sizes]
+
+
+def _against_slices(lowering: Lowering) -> str | None:
+    """Why micro-batches would change more than the rounding, if they would."""
+    if lowering.storage.staged.count:
+        return "batch norm would then see one slice"
+    if any(level.inspects for level in lowering.levels.values()):
+        return "inspected layers would then keep one slice"
+    return None
+
+
+def _refusal(budget: int, tried: list[Layout], lowering: Lowering) -> BudgetError:
+    smallest = tried[-1]
+    for layout in tried:
+        if layout.fits(smallest.plan.total_bytes - 1):
+            smallest = layout
+    plan = smallest.plan
+    parts = ", ".join(f"{kind} {nbytes:,}" for kind, nbytes in plan.bytes_by_kind.items() if nbytes)
+    return BudgetError(
+        f"the memory budget is {budget:,} bytes, but the smallest plan needs {plan.total_bytes:,} ({parts}). "
+        f"To lower that: {'; '.join(_remedies(plan, lowering))}",
+        plan.total_bytes,
+    )
+
+
+def _remedies(plan: Plan, lowering: Lowering) -> Iterator[str]:
+    options, momenta = lowering.options, len(lowering.storage.momenta)
+    if plan.micro_batch > plan.copies and options.micro_batch:
+        yield "use a smaller micro_batch"
+    elif plan.micro_batch > plan.copies and (reason := _against_slices(lowering)):
+        yield f"use a smaller max_batch, or set micro_batch ({reason})"
+    if any(level.inspects for level in lowering.levels.values()):
+        yield "put fewer layers at an inspect level"
+    if plan.copies > 1:
+        yield "use fewer copies"
+    if len({key.rpartition(".")[0] for key in lowering.storage.gradient_of}) > 1:
+        yield "freeze layers with Level.INFER"
+    if plan.bytes_by_kind[Kind.OPTIMIZER.value]:
+        yield "use SGD, which keeps less than Adam" if momenta > 1 else "use SGD without momentum"
+    if options.dtype == "float64":
+        yield "use float32"
+    yield "use a smaller input or network"

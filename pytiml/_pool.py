@@ -1,0 +1,87 @@
+"""The pool: the memory that a timeline's short-lived buffers take turns in."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import cached_property
+
+from . import _planner
+from ._program import Buffer, Op, Port, Timeline, aligned, lifetimes
+from ._rewriting import work_in_place
+
+
+class Pool:
+    """A timeline in its final form, and the places of its pooled buffers, each followed by `gap` unused bytes.
+
+    An operation may be in the given timeline several times. That timeline stays as it is.
+    """
+
+    def __init__(self, timeline: Timeline, gap: int = 0) -> None:
+        runs = Counter(op for program in timeline.values() for op in program.ops)
+        self.repeats: Counter[str] = Counter()  # of each layer's most repeated operation
+        for op, count in runs.items():
+            if count > 1:
+                self.repeats[op.layer] = max(self.repeats[op.layer], count - 1)
+        self.timeline = _Unrolling().of(timeline)
+        work_in_place(self.timeline)
+        self.spans = lifetimes(self.timeline)
+        self.requests = {
+            buffer: _planner.Request(aligned(buffer.nbytes + gap), *span)
+            for buffer, span in self.spans.items()
+            if buffer.pooled
+        }
+        self.lower_bound = _planner.peak(list(self.requests.values()))
+
+    @cached_property
+    def offsets(self) -> dict[Buffer, int]:
+        return dict(zip(self.requests, _planner.place(list(self.requests.values())), strict=True))
+
+    @cached_property
+    def nbytes(self) -> int:
+        return max((offset + self.requests[buffer].size for buffer, offset in self.offsets.items()), default=0)
+
+    def fits(self, room: int) -> bool:
+        """Placing takes time, which the bound often saves."""
+        return self.lower_bound <= room and self.nbytes <= room
+
+
+class _Unrolling:
+    """Copies a timeline onto new pooled buffers. A repeat writes a buffer of its own, which later readers get."""
+
+    def __init__(self) -> None:
+        self.latest: dict[Buffer, Buffer] = {}
+        self.seen: set[Op] = set()
+
+    def of(self, timeline: Timeline) -> Timeline:
+        return {
+            name: replace(
+                program,
+                inputs=list(map(self._port, program.inputs)),
+                ops=list(map(self._op, program.ops)),
+                outputs=list(map(self._port, program.outputs)),
+            )
+            for name, program in timeline.items()
+        }
+
+    def _op(self, op: Op) -> Op:
+        writes = op.writes
+        if op in self.seen:
+            writes = writes | dict.fromkeys(op.optional)
+            for buffer in filter(None, writes.values()):
+                del self.latest[buffer]
+        self.seen.add(op)
+        return Op(**vars(op) | {"reads": self._operands(op.reads), "writes": self._operands(writes)})
+
+    def _operands(self, operands: dict[str, Buffer | None]) -> dict[str, Buffer | None]:
+        return {name: buffer and (self.latest.get(buffer) or self._buffer(buffer)) for name, buffer in operands.items()}
+
+    def _port(self, port: Port) -> Port:
+        return replace(port, buffer=self.latest.get(port.buffer) or self._buffer(port.buffer))
+
+    def _buffer(self, buffer: Buffer) -> Buffer:
+        if not buffer.pooled:
+            self.latest[buffer] = buffer
+        elif buffer.parent:
+            return replace(buffer, parent=self.latest.get(buffer.parent) or self._buffer(buffer.parent))
+        else:
+            self.latest[buffer] = Buffer(**vars(buffer))
+        return self.latest[buffer]
