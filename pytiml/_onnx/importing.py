@@ -18,6 +18,11 @@ TRIAL_BATCHES = (2, 3)
 
 
 def import_network(path: str | os.PathLike[str], options: Mapping[str, Any]) -> CNN:
+    imported, defaults = read_network(path, options)
+    return assemble(imported.graph, imported.params.__getitem__, defaults, options)
+
+
+def read_network(path: str | os.PathLike[str], options: Mapping[str, Any]) -> tuple[Imported, dict[str, Any]]:
     shape_check = checks.optional(checks.several(checks.size, 1, 2, 3))
     input_shape = checks.checked("input_shape", options.get("input_shape"), shape_check)
     with about(path):
@@ -30,7 +35,7 @@ def import_network(path: str | os.PathLike[str], options: Mapping[str, Any]) -> 
             Options.parse(defaults).outputs_of(imported.graph)
         except ValueError as error:
             raise FormatError(f"its metadata does not fit its graph: {error}") from None
-    return assemble(imported.graph, imported.params.__getitem__, defaults, options)
+    return imported, defaults
 
 
 def _at_shape(model: Model, wanted: tuple[int, ...] | None) -> Imported:
