@@ -16,7 +16,10 @@ from ._options import Options
 from ._preprocess import Preprocess
 
 MODEL_KEYS = ("input_shape", "layers", "classes", "preprocess", "outputs", "dtype", "training")
-TRAINING_KEYS = ("epochs", "batch_size", "shuffle", "optimizer", "loss", "level", "levels", "seed", "copies", "threads")
+TRAINING_KEYS = (
+    *("epochs", "batch_size", "shuffle", "optimizer", "loss", "level", "levels", "seed", "copies", "threads"),
+    *("memory_budget", "micro_batch"),
+)
 
 
 @dataclass(frozen=True)
