@@ -21,8 +21,8 @@ from ._options import Options
 from ._program import Kind
 from ._safetensors import Tensor
 from ._schedules import rate_or_schedule
-from ._shape import Array
 from ._state import LayerState
+from ._storage import ParamState
 
 FORMAT_VERSION = 1
 MODEL_OPTIONS = (
@@ -52,32 +52,48 @@ def save(engine: Engine, path: str | os.PathLike[str], with_state: bool) -> None
         for name in graph.nodes:
             state = LayerState(engine, name)
             for key in state.buffers:
-                values = state.get(key)  # for its type and shape; holding them all would double the state
-                tensors[_state_key(name, key)] = Tensor(values.dtype, values.shape, partial(_fetch, state, key))
+                tensors[_state_key(name, key)] = Tensor(*state.form(key), partial(state.stream, key))
     metadata = {"format": "pytiml", "format_version": str(FORMAT_VERSION)}
     with replacing(path) as file:
         _safetensors.write(file, metadata | {name: json.dumps(value) for name, value in documents.items()}, tensors)
+
+
+def try_writing(path: str | os.PathLike[str]) -> os.PathLike[str]:
+    """The file that `path` leads to. Writes a byte beside it, since permissions do not tell of a full disk."""
+    from tempfile import TemporaryFile  # here, as it is slow to import
+
+    from ._atomic import check_writable
+
+    target = check_writable(path)
+    try:
+        with TemporaryFile(dir=target.parent, buffering=0) as file:
+            file.write(b"\0")
+    except OSError as error:
+        raise OSError(error.errno, f"its folder cannot be written to: {error.strerror}", os.fspath(path)) from None
+    return target
 
 
 def _state_key(layer: str, buffer: str) -> str:
     return f"state/{layer}.{buffer}"
 
 
-def _fetch(state: LayerState, key: str) -> list[Array]:
-    return [state.get(key)]
-
-
 class SavedNetwork:
-    """A file that has passed its checksum. Use it in a `with` block."""
+    """A file that has passed its checksum. Use it in a `with` block.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    Given the `stamp` of an earlier opening, it does not sum a file again that has not changed since.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], stamp: object = None) -> None:
         self.path = Path(path)
         self._file = self.path.open("rb")
         try:
             with self._parsing():
                 self._reader = _safetensors.Reader(self._file)
                 self._check_version()
-                self._reader.verify()
+                status = os.fstat(self._file.fileno())
+                self.stamp = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns, self._reader.metadata)
+                if self.stamp != stamp:
+                    self._reader.verify()
                 self._parse()
         except BaseException:
             self._file.close()
@@ -166,7 +182,13 @@ class SavedNetwork:
         for key, buffer in sorted(state.buffers.items(), key=lambda item: not item[1].follows):
             name, kind = _state_key(state.node.name, key), buffer.buffer.kind
             applies = {Kind.OPTIMIZER: same_optimizer, Kind.OWNED: same_maps}.get(kind, True)
-            if applies and name in self._reader.entries:
+            if not applies or name not in self._reader.entries:
+                continue
+            if isinstance(buffer, ParamState):
+                if self._reader.shape(name) != buffer.param.shape:
+                    raise FormatError(f"{name} has the shape {self._reader.shape(name)}, expected {buffer.param.shape}")
+                self._reader.read_into(name, state.stream(key))
+            else:
                 values = self._reader.read(name)
                 state.set(key, values[: state.engine.micro_batch] if buffer.follows else values)
 

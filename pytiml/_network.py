@@ -1,7 +1,7 @@
 """The network as users hold it: it checks what they pass, takes the locks, and leaves the rest to its engine."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace as with_fields
 from functools import cached_property
 from typing import Any, NoReturn
@@ -246,7 +246,7 @@ class CNN:
             new = _new_engine(graph, inherited, unset=kept)
             with engine.block.lock.reading():
                 for key in kept:
-                    new.block.set(key, engine.block.get(key))
+                    new.block.copy_from(engine.block, key)
         with self._lock.writing():
             self._copies_made += 1
             if "seed" not in options:
@@ -400,16 +400,24 @@ def load(
 ) -> CNN:
     """The network in a file from `CNN.save`. A checkpoint brings its options and state with it."""
     with _files.SavedNetwork(path) as saved:
-        graph, kept = saved.graph.varied(input_shape, replace)
-        engine = _new_engine(graph, saved.options.inherited(options, saved.graph, graph), unset=kept)
-        saved.restore(engine, kept)
+        return restored(saved, input_shape, replace, **options)
+
+
+def restored(saved: _files.SavedNetwork, /, input_shape: object = None, replace: object = None, **options: Any) -> CNN:
+    graph, kept = saved.graph.varied(input_shape, replace)
+    engine = _new_engine(graph, saved.options.inherited(options, saved.graph, graph), unset=kept)
+    saved.restore(engine, kept)
     return _wrap(engine)
 
 
 def assemble(
-    graph: Graph, param: Callable[[str], Array] | None, defaults: Mapping[str, Any], given: Mapping[str, Any]
+    graph: Graph,
+    param: Callable[[str], Array] | None,
+    defaults: Mapping[str, Any],
+    given: Mapping[str, Any],
+    read_into: Callable[[str, Iterable[Array]], None] | None = None,
 ) -> CNN:
-    """A network on parameters from elsewhere, which `param` gives by key, one at a time.
+    """A network on parameters from elsewhere: `param` gives each by its key, or `read_into` fills its pieces.
 
     `given` holds the caller's build options, and perhaps `input_shape`, `replace` and `normalize`:
     a layer to put in front. `defaults` may hold one of those too.
@@ -421,12 +429,13 @@ def assemble(
         varied = varied.behind(
             _checks.checked("normalize", normalize, _checks.instance(Normalize, "a Normalize layer"))
         )
-    net = _wrap(
-        _new_engine(varied, Options.parse(defaults).inherited(options, graph, varied), unset=kept if param else ())
-    )
-    for key in varied.params:
-        if param and key in kept:
+    unset = [key for key in varied.params if key in kept] if param or read_into else []
+    net = _wrap(_new_engine(varied, Options.parse(defaults).inherited(options, graph, varied), unset=set(unset)))
+    for key in unset:
+        if param:
             net.set_params({key: param(key)}, strict=False)
+        elif read_into:
+            read_into(key, net._engine.block.pieces(key))
     return net
 
 

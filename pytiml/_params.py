@@ -13,6 +13,7 @@ from ._memory import allocate, new_lock
 from ._program import Buffer, Kind, aligned
 from ._shape import Array, Shape
 
+PIECE_SIZE = 1 << 15  # values that are converted at a time, so that no parameter is ever held twice
 Start = tuple[Literal["constant", "uniform", "normal"], float]  # with the value, the bound or the deviation
 
 
@@ -32,11 +33,19 @@ class Param:
         return self.size
 
     def pieces(self, stored: Array, build: Build) -> Iterator[Array]:
-        """Views of the stored values that, one after the other, run through the public layout."""
+        """Small views of the stored values that, one after the other, run through the public layout."""
+        for view in self.views(stored, build):
+            yield from in_pieces(view)
+
+    def views(self, stored: Array, build: Build) -> Iterator[Array]:
+        """The same, at any size."""
         yield stored
 
     def unpack(self, stored: Array, build: Build) -> Array:
-        return np.concatenate([piece.ravel() for piece in self.pieces(stored, build)]).reshape(self.shape)
+        values = rest = np.empty(self.size, stored.dtype)
+        for view in self.views(stored, build):
+            rest[: view.size].reshape(view.shape)[...], rest = view, rest[view.size :]
+        return values.reshape(self.shape)
 
     def pack(self, values: Array, stored: Array, build: Build) -> None:
         rest = values.reshape(-1)
@@ -48,7 +57,7 @@ class Param:
 class MapParam(Param):
     """One value per element of a feature map, so stored channels-last."""
 
-    def pieces(self, stored: Array, build: Build) -> Iterator[Array]:
+    def views(self, stored: Array, build: Build) -> Iterator[Array]:
         yield Shape.of(self.shape).channels_first(stored)
 
 
@@ -61,12 +70,22 @@ class Weights(Param):
     def stored_size(self, build: Build) -> int:
         return self.groups * build.whole_vectors(self.shape[0] // self.groups) * math.prod(self.shape[1:])
 
-    def pieces(self, stored: Array, build: Build) -> Iterator[Array]:
+    def views(self, stored: Array, build: Build) -> Iterator[Array]:
         filters, depth = self.shape[0] // self.groups, math.prod(self.shape[1:])
         for group in stored.reshape(self.groups, -1):
             for first in range(0, filters, build.panel):
                 panel = group[first * depth : (first + build.panel) * depth].reshape(depth, -1)
                 yield panel.T[: filters - first]
+
+
+def in_pieces(view: Array) -> Iterator[Array]:
+    """Views of at most PIECE_SIZE values, in row-major order."""
+    if view.size <= PIECE_SIZE:
+        yield view
+    elif rows := PIECE_SIZE // (view.size // len(view)):
+        yield from (view[first : first + rows] for first in range(0, len(view), rows))
+    else:
+        yield from (piece for row in view for piece in in_pieces(row))
 
 
 class ParamLayout:
@@ -102,6 +121,12 @@ class ParamBlock:
 
     def set(self, key: str, values: Array) -> None:
         self.layout.params[key].pack(values, self.stored(key), self.layout.build)
+
+    def copy_from(self, other: "ParamBlock", key: str) -> None:
+        if other.layout.build is self.layout.build:
+            self.stored(key)[...] = other.stored(key)
+        else:
+            self.set(key, other.get(key))
 
     def initialize(self, key: str, seed: int) -> None:
         """Each parameter has its own random stream, so its values do not depend on the other layers."""

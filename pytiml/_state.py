@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -10,9 +11,10 @@ import numpy as np
 from ._arena import PASSES
 from ._engine import Engine
 from ._errors import FormatError
+from ._params import in_pieces
 from ._program import Kind
 from ._shape import Array
-from ._storage import StateBuffer
+from ._storage import ParamState, StateBuffer
 
 MAGIC = b"pytimlS1"
 PREFIX = struct.Struct("<8sII")  # the magic, the layout's fingerprint, and the checksum of all that follows
@@ -61,6 +63,32 @@ class LayerState:
         state, pieces = self.buffers[key], self.pieces(key)
         stored = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
         return state.to_public(stored.view(state.buffer.dtype), self.engine.arena.build)
+
+    def form(self, key: str) -> tuple[np.dtype[Any], tuple[int, ...]]:
+        """The dtype and shape of what `get` gives."""
+        state = self.buffers[key]
+        if isinstance(state, ParamState):
+            return state.buffer.dtype, state.param.shape
+        if not state.follows:
+            values = self.get(key)
+            return values.dtype, values.shape
+        image = self._public_row(state, self.engine.arena.bytes(state.buffer), 0)
+        return image.dtype, (self.rows(state.follows), *image.shape[1:])
+
+    def stream(self, key: str) -> Iterator[Array]:
+        """What `get` gives, a little at a time. For a gradient or a momentum, these are views that can be written."""
+        state, pieces = self.buffers[key], self.pieces(key)
+        if isinstance(state, ParamState):
+            yield from state.param.pieces(pieces[0].view(state.buffer.dtype), self.engine.arena.build)
+        elif not state.follows:
+            yield from in_pieces(self.get(key))
+        else:
+            for piece, rows in zip(pieces, self._filled[PASSES.index(state.follows)], strict=True):
+                yield from (self._public_row(state, piece, row) for row in range(rows))
+
+    def _public_row(self, state: StateBuffer, stored: Array, row: int) -> Array:
+        size = state.buffer.nbytes // self.engine.layout.storage.batch
+        return state.to_public(stored[row * size : (row + 1) * size].view(state.buffer.dtype), self.engine.arena.build)
 
     def set(self, key: str, values: Array) -> None:
         state, build = self.buffers[key], self.engine.arena.build

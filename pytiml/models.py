@@ -68,4 +68,4 @@ def _build(name: str, weights: _Weights, options: dict[str, Any]) -> CNN:
         }
     keeps_names = _architectures.HEAD not in (options.get("replace") or {}) and "classes" not in options
     defaults = pretrained.defaults(keeps_names) if architecture.hub_weights else {}
-    return _network.assemble(graph, pretrained.param, defaults, options)
+    return _network.assemble(graph, None, defaults, options, pretrained.read_into)

@@ -3,8 +3,11 @@
 import json
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from .._errors import FormatError, about, import_extra
 from .._graph import Graph
@@ -64,9 +67,12 @@ class Pretrained:
         self.names = {_our_key(name): name for name in reader.entries if not name.endswith("num_batches_tracked")}
         self.shapes = {key: reader.shape(name) for key, name in self.names.items()}
 
-    def param(self, key: str) -> Array:
-        with self.path.open("rb") as file:
-            return Reader(file).read(self.names[key])
+    def read_into(self, key: str, pieces: Iterable[Array]) -> None:
+        views = list(pieces)
+        with self.path.open("rb") as file, np.errstate(over="ignore"):
+            Reader(file).read_into(self.names[key], views)
+        if not all(np.isfinite(view).all() for view in views):
+            raise ValueError(f"{key} has values that are not finite in {views[0].dtype}")
 
     def graph(self, architecture: str) -> Graph:
         """The architecture with the head that these weights have. Raises if they are not for it."""
