@@ -67,6 +67,7 @@ class _Draft:
     def __init__(self, lowering: Lowering, shares_params: bool) -> None:
         self.lowering = lowering
         self.plain = Layout(lowering, shares_params)
+        self._lowest_ceiling = 0  # that of `leanest`
 
     @cached_property
     def _recomputers(self) -> dict[int, Recomputer]:
@@ -82,7 +83,7 @@ class _Draft:
     @cached_property
     def leanest(self) -> Layout:
         """It does not depend on the budget, which is what makes `needed_bytes` exact."""
-        pools, self._lowest_ceiling = list(self.plain.pools), 0
+        pools = list(self.plain.pools)
         for number, recomputer in self._recomputers.items():
             self._lowest_ceiling, timeline = recomputer.leanest(self._lowest_ceiling)
             pool = pool_of(timeline)
@@ -118,7 +119,7 @@ class _Draft:
 def _slice_sizes(options: Options) -> list[int]:
     """From large to small: the micro-batches that cut a batch evenly, down to one image for each layer copy."""
     rows = ceil_div(options.batch, options.copies)
-    sizes = []
+    sizes: list[int] = []
     while (size := sizes[-1] if sizes else rows) > 1:
         sizes.append(ceil_div(rows, ceil_div(rows, size - 1)))
     return [size * options.copies for size in sizes]

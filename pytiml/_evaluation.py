@@ -28,10 +28,13 @@ def measure(engine: Engine, batches: Batches) -> dict[str, Any]:
     confusion = np.zeros((classes, classes), np.int64)
     outputs = [np.empty((most, *shape.public), engine.arena.build.dtype) for shape in engine.output_shapes]
     sums = np.zeros(2)
-    for x, y in batches.stream(
-        np.arange(first, min(first + most, len(batches))) for first in range(0, len(batches), most)
-    ):
-        with engine.arena.lock.writing():
+    starts = range(0, len(batches), most)
+
+    def selection(first: int) -> Array:
+        return np.arange(first, min(first + most, len(batches)))
+
+    for first, (x, y) in zip(starts, batches.stream(map(selection, starts)), strict=True):
+        with batches.blamed(selection(first)), engine.arena.lock.writing():
             sums += engine.measure(x, y, outputs)
         if classes:
             truth, guess = _decisions(loss, outputs[0][: len(x)], y)

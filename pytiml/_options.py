@@ -1,7 +1,6 @@
 """The build options, which `CNN`, `plan`, `load` and `copy` share."""
 
 import math
-import numbers
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -88,12 +87,14 @@ def byte_count(value: Any) -> int:
         if not found or found[3] not in BYTE_UNITS:
             raise ValueError(wording)
         whole, decimals, unit = found.groups("")
-        value = int(whole + decimals) * BYTE_UNITS[unit] // 10 ** len(decimals)
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        count = int(whole + decimals) * BYTE_UNITS[unit] // 10 ** len(decimals)
+    elif isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool):
+        count = value
+    else:
         raise TypeError(wording)
-    if value < 1 or not value < math.inf:
+    if not 1 <= count < math.inf:
         raise ValueError(wording)
-    return math.floor(value)
+    return int(count)
 
 
 _CHECKS: dict[str, checks.Check] = {

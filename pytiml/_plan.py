@@ -122,6 +122,11 @@ class Layout:
         return {name: program for pool in self.pools for name, program in pool.timeline.items()}
 
     @property
+    def main_pool(self) -> Pool:
+        """That of a training step, or where nothing trains, of a prediction."""
+        return next((pool for pool in self.pools if "accumulate" in pool.timeline), self.pools[0])
+
+    @property
     def pool_bytes(self) -> int:
         return max(pool.nbytes for pool in self.pools)
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from functools import cached_property
+from itertools import accumulate
 
 from . import _planner
 from ._program import Buffer, Op, Port, Timeline, aligned, lifetimes
@@ -21,7 +22,8 @@ class Pool:
         for op, count in runs.items():
             if count > 1:
                 self.repeats[op.layer] = max(self.repeats[op.layer], count - 1)
-        self.timeline = _Unrolling().of(timeline)
+        unrolling = _Unrolling()
+        self.timeline, self.recomputed = unrolling.of(timeline), unrolling.recomputed
         work_in_place(self.timeline)
         self.spans = lifetimes(self.timeline)
         self.requests = {
@@ -39,6 +41,19 @@ class Pool:
     def nbytes(self) -> int:
         return max((offset + self.requests[buffer].size for buffer, offset in self.offsets.items()), default=0)
 
+    def in_use(self) -> list[int]:
+        """The bytes at each step."""
+        changes = [0] * (max((request.last for request in self.requests.values()), default=0) + 2)
+        for size, first, last in self.requests.values():
+            changes[first] += size
+            changes[last + 1] -= size
+        return list(accumulate(changes[:-1]))
+
+    def fullest(self) -> list[Buffer]:
+        """The buffers that are in use at the peak."""
+        peak = self.in_use().index(self.lower_bound)
+        return [buffer for buffer, request in self.requests.items() if request.first <= peak <= request.last]
+
     def fits(self, room: int) -> bool:
         """Placing takes time, which the bound often saves."""
         return self.lower_bound <= room and self.nbytes <= room
@@ -50,6 +65,7 @@ class _Unrolling:
     def __init__(self) -> None:
         self.latest: dict[Buffer, Buffer] = {}
         self.seen: set[Op] = set()
+        self.recomputed: set[Buffer | None] = set()
 
     def of(self, timeline: Timeline) -> Timeline:
         return {
@@ -68,8 +84,12 @@ class _Unrolling:
             writes = writes | dict.fromkeys(op.optional)
             for buffer in filter(None, writes.values()):
                 del self.latest[buffer]
+        copy = Op(**vars(op))
+        copy.reads, copy.writes = self._operands(op.reads), self._operands(writes)
+        if op in self.seen:
+            self.recomputed.update(copy.writes.values())
         self.seen.add(op)
-        return Op(**vars(op) | {"reads": self._operands(op.reads), "writes": self._operands(writes)})
+        return copy
 
     def _operands(self, operands: dict[str, Buffer | None]) -> dict[str, Buffer | None]:
         return {name: buffer and (self.latest.get(buffer) or self._buffer(buffer)) for name, buffer in operands.items()}

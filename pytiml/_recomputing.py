@@ -138,7 +138,7 @@ class _Rehearsal:
 
     def play(self) -> Timeline:
         timeline = {name: replace(program, ops=[]) for name, program in self.facts.timeline.items()}
-        for self.now, step in enumerate(self.facts.steps):
+        for step in self.facts.steps:
             waiting = [self._pinned(step)]
             while waiting:
                 if missing := [buffer for buffer in waiting[-1].reads if buffer not in self.present]:
@@ -150,6 +150,7 @@ class _Rehearsal:
                     timeline[step.program].ops.append(ready.op)
             for buffer in self.facts.expiring.get(self.now, ()):
                 self._let_go(buffer)
+            self.now += 1
         return timeline
 
     def _pinned(self, step: _Step) -> _Step:

@@ -1,4 +1,4 @@
-"""The tables of `summary` and `profile`."""
+"""The tables of `summary`, `profile` and `pytiml info`."""
 
 import time
 from collections import Counter, defaultdict
@@ -7,7 +7,8 @@ import numpy as np
 
 from ._builds import usable_threads
 from ._engine import Engine
-from ._plan import Layout
+from ._plan import Layout, Plan
+from ._program import Kind
 from ._shape import Array
 from ._tables import Row, table
 
@@ -30,6 +31,47 @@ def summary(layout: Layout) -> str:
         totals += figures
     header = ("layer", "kind", "output", "level", "parameters", "own bytes", "FLOPs per image")
     return f"{table(header, rows, total=('total', '', '', '', *totals.tolist()))}\n\n{layout.plan}"
+
+
+def memory_report(layout: Layout) -> str:
+    """Bytes by layer and kind. The pooled ones are those in use when a pass is at its fullest."""
+    storage, plan, pool = layout.storage, layout.plan, layout.main_pool
+    held = [(key.rpartition(".")[0], buffer) for key, buffer in storage.params.buffers.items()]
+    held += [(name, state.buffer) for name, states in storage.state.items() for state in states.values()]
+    listed = {buffer.root for _, buffer in held}
+    held += [(buffer.layer, buffer) for buffer in (*layout.owned, *pool.fullest()) if buffer not in listed]
+    nbytes: dict[str, Counter[Kind]] = {name: Counter() for name in ("input", *layout.graph.nodes)}
+    for name, buffer in held:
+        if buffer.nbytes:
+            nbytes.setdefault(name, Counter())[buffer.kind] += buffer.nbytes * layout.instances(buffer)
+    totals = sum(nbytes.values(), Counter[Kind]())
+    kinds = [kind for kind in Kind if totals[kind]]
+    rows = [
+        (name, *(each[kind] or None for kind in kinds), f"{pool.repeats[name]}×" if name in pool.repeats else "")
+        for name, each in nbytes.items()
+        if each or name in pool.repeats
+    ]
+    titles = ("pooled at the peak" if kind is Kind.POOLED else kind.value for kind in kinds)
+    header = ("bytes of", *titles, "recomputed" if pool.repeats else "")
+    pooled, bound = plan.bytes_by_kind[Kind.POOLED.value], plan.pool_lower_bound
+    lines = [
+        table(header, rows, total=("total", *(totals[kind] for kind in kinds), "")),
+        "",
+        f"the pool takes {pooled:,} bytes: {pooled / max(bound, 1) - 1:.1%} above its lower bound of {bound:,}",
+    ]
+    if budget := layout.options.memory_budget:
+        lines.append(f"the plan takes {plan.total_bytes:,} of a budget of {budget:,} bytes")
+    return "\n".join((*lines, spell_measures(plan))).rstrip()
+
+
+def spell_measures(plan: Plan) -> str:
+    """What the plan does to save memory, if anything."""
+    measures = []
+    if plan.recomputed:
+        measures.append(f"recomputes {len(plan.recomputed)} of the layers in backward")
+    if plan.micro_batch < plan.max_batch:
+        measures.append(f"runs each batch in slices of {plan.micro_batch}")
+    return f"to save memory, it {' and '.join(measures)}" if measures else ""
 
 
 def profile(engine: Engine, x: Array, y: Array | None) -> str:

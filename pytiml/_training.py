@@ -8,16 +8,18 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from itertools import tee
 from typing import Any
 
 import numpy as np
 
 from . import _checks as checks
-from ._atomic import check_writable
+from ._data.augment import Augment
 from ._data.batches import Batch, Batches
 from ._data.dataset import Dataset
 from ._engine import Engine, Run
 from ._evaluation import measure
+from ._files import try_writing
 from ._network import CNN
 from ._ranks import Alone, Ranks
 from ._shape import Array
@@ -67,7 +69,7 @@ def fit(
                 f"batch_size is {batch_size}, but the network was built for max_batch={engine.options.batch}"
             )
         if checkpoint is not None and ranks.rank == 0:
-            check_writable(checkpoint)
+            try_writing(checkpoint)
         batches = Batches("data", data, net)
         net._name_classes(data.classes if isinstance(data, Dataset) else None)  # validation goes by these
         held_out = None if validation is None else Batches("validation", validation, net)
@@ -132,17 +134,17 @@ class _Loop:
         run, epoch = self.run, len(self.run.history)
         seed = (self.engine.progress.stream, run.first_step, epoch)
         order = np.random.default_rng(seed).permutation(run.samples) if run.shuffle else np.arange(run.samples)
-        steps = [order[first : first + run.batch_size] for first in range(run.seen, run.samples, run.batch_size)]
-        batches = self.batches.stream(indices[self.ranks.share(len(indices))] for indices in steps)
+        steps, ahead = tee(
+            order[first : first + run.batch_size] for first in range(run.seen, run.samples, run.batch_size)
+        )
+        batches = self.batches.stream(indices[self.ranks.share(len(indices))] for indices in ahead)
         with closing(batches), _progress_bar(run, visible=self.ranks.rank == 0) as advance:
             for indices in steps:
                 if self.ranks.anyone(bool(self.signals)):
                     self.signals[:] = self.signals or [signal.SIGTERM]  # it was another rank that got one
                     return False
                 started = time.monotonic()
-                run.loss_sum += self._train_step(next(batches), self.ranks.share(len(indices)).start, seed) * len(
-                    indices
-                )
+                run.loss_sum += self._train_step(next(batches), indices, seed) * len(indices)
                 run.seen += len(indices)
                 run.seconds += time.monotonic() - started
                 advance(len(indices))
@@ -150,14 +152,15 @@ class _Loop:
                     self._save()
         return True
 
-    def _train_step(self, batch: Batch, first: int, seed: tuple[int, ...]) -> float:
-        """`batch` is this rank's share of the step, and starts at its sample `first`."""
-        x, y = batch
+    def _train_step(self, batch: Batch, indices: Array, seed: tuple[int, ...]) -> float:
+        """`batch` is this rank's share of the step's `indices`."""
+        (x, y), share = batch, self.ranks.share(len(indices))
         if self.augment and len(x):
-            random = np.random.default_rng((*seed, 1, self.run.seen + first))
-            x, y = self.net._labelled_batch(*self.augment(x, y, random))
-        with self.engine.arena.lock.writing():
-            return self.ranks.train_step(self.engine, x, y, first)
+            x, y = self.augment(x, y, np.random.default_rng((*seed, 1, self.run.seen + share.start)))
+            if type(self.augment) is not Augment:  # which keeps shapes and values
+                x, y = self.net._labelled_batch(x, y)
+        with self.batches.blamed(indices[share]), self.engine.arena.lock.writing():
+            return self.ranks.train_step(self.engine, x, y, share.start)
 
     def _close_epoch(self) -> Figures:
         run = self.run

@@ -8,7 +8,7 @@ from .._data.sources import splits
 from .._errors import about
 from .._evaluation import evaluate
 from . import sources
-from .shared import count, print_json, spell_figures
+from .shared import add_memory_arguments, count, print_json, spell_figures
 
 SPLITS = ("test", "validation", "train")
 
@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", choices=SPLITS, help="default: the first of these that DATA has")
     parser.add_argument("--batch-size", type=count, metavar="N", default=16)
     parser.add_argument("--threads", type=count, metavar="N")
+    add_memory_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print all figures, with the confusion matrix, as JSON")
 
 

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._atomic import check_writable
+from .._files import try_writing
+from .._options import byte_count
 
 FAILED = 2  # as for a usage error; 1 is left to mean "they differ"
 
@@ -17,6 +18,23 @@ def count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"expected a whole number above 0, got {text!r}")
     return int(text)
+
+
+def add_memory_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--memory-budget", type=_bytes, metavar="SIZE", help="for the network, without Python: such as 64MB or 64MiB")
+    add("--micro-batch", type=count, metavar="N", help="run each batch in slices of this size")
+
+
+def memory_options(args: argparse.Namespace) -> dict[str, Any]:
+    return given(**{name: getattr(args, name, None) for name in ("memory_budget", "micro_batch")})
+
+
+def _bytes(text: str) -> int:
+    try:
+        return byte_count(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"expected {error}, got {text!r}") from None
 
 
 def given(**options: Any) -> dict[str, Any]:
@@ -34,7 +52,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] 
     read = {path.resolve() for path in inputs if path}
     written: set[Path] = set()
     for path in filter(None, outputs):
-        target = check_writable(path)
+        target = Path(try_writing(path))
         if target in read | written:
             raise ValueError(
                 f"{path} is being read, so it cannot be written"

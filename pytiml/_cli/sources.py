@@ -13,14 +13,13 @@ from .._errors import FormatError, about, import_extra
 from .._files import SavedNetwork
 from .._graph import Graph
 from .._layers.norm import Normalize
-from .._network import CNN, assemble, load
-from .._onnx import from_onnx
-from .._options import FOR_INFERENCE
+from .._network import CNN, assemble, restored
+from .._options import FOR_INFERENCE, Options
 from .._preprocess import Preprocess
 from .._recipe import read_recipe
 from .._zoo.architectures import ARCHITECTURES
 from .._zoo.pretrained import IMAGENET_CLASSES, Pretrained, is_hub_name
-from .shared import count, given, is_safetensors
+from .shared import count, given, is_safetensors, memory_options
 
 HELP = (
     f"a saved model, an ONNX file, ResNet weights or their hub name, a TOML file, or one of {', '.join(ARCHITECTURES)}"
@@ -79,7 +78,8 @@ def for_inference(args: argparse.Namespace, batch: int, source: Source | None = 
     source = source or open_source(args)
     if not source.trained:
         raise ValueError(f"{args.model} has no trained parameters; `pytiml train` makes a model from it")
-    return source.build(**FOR_INFERENCE, **options, max_batch=batch, threads=getattr(args, "threads", None))
+    options = FOR_INFERENCE | options | memory_options(args)
+    return source.build(**options, max_batch=batch, threads=getattr(args, "threads", None))
 
 
 def saved(path: Path) -> Source:
@@ -88,7 +88,13 @@ def saved(path: Path) -> Source:
         step = file.progress.step if file.progress else None
         general = len(file.options.classes or ()) == IMAGENET_CLASSES  # as `convert` saves a pretrained one
         options = given(**file.options.as_dict())
-        return Source(file.graph, options, partial(load, path), general=general, settings=settings, step=step)
+        build = partial(_loaded, path, file.stamp)
+        return Source(file.graph, options, build, general=general, settings=settings, step=step)
+
+
+def _loaded(path: Path, stamp: object, **options: Any) -> CNN:
+    with SavedNetwork(path, stamp) as file:
+        return restored(file, **options)
 
 
 def _described(path: Path, size: tuple[int, int] | None) -> Source:
@@ -122,15 +128,24 @@ def _pretrained(name: str) -> Source:
 
 
 def _imported(path: Path, normalize: Normalize | None, size: tuple[int, int] | None) -> Source:
-    build = partial(from_onnx, path, normalize=normalize)
-    net = build(input_shape=size and (_onnx_channels(path), *size))
-    if normalize and isinstance(net.layers[1], Normalize):
+    import_extra("onnx", "onnx")
+    from .._onnx.importing import read_network
+
+    input_shape = size and (_onnx_channels(path), *size)
+    imported, defaults = read_network(path, {"input_shape": input_shape})
+    graph, _ = imported.graph.varied(input_shape, None)
+    if normalize and isinstance(graph.layers[0], Normalize):
         raise ValueError(f"{path} normalises its input itself, so it takes no --mean and --std")
-    return Source(net._engine.graph, given(**net._options.as_dict()), build, general=True)
+
+    def build(**options: Any) -> CNN:
+        """Works once: each parameter is let go as the network takes it, so that none is held twice."""
+        return assemble(imported.graph, imported.params.pop, defaults, options | {"normalize": normalize})
+
+    options = given(**Options.parse(defaults).as_dict())
+    return Source(graph.behind(normalize) if normalize else graph, options, build, general=True)
 
 
 def _onnx_channels(path: Path) -> int:
-    import_extra("onnx", "onnx")
     from .._onnx.reading import Model
 
     with about(path):

@@ -17,10 +17,20 @@ from .._network import CNN
 from .._optimizers import AdamW, Optimizer
 from .._options import Level
 from .._ranks import Alone, Ranks
+from .._reports import spell_measures
 from .._schedules import OneCycle, Schedule
 from .._training import fit
 from . import curves, heads, sources
-from .shared import check_outputs, check_replaceable, count, given, spell_classes, spell_figures
+from .shared import (
+    add_memory_arguments,
+    check_outputs,
+    check_replaceable,
+    count,
+    given,
+    memory_options,
+    spell_classes,
+    spell_figures,
+)
 from .sources import Source
 
 DEFAULT_EPOCHS = 3
@@ -52,6 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, metavar="N")
     add("--threads", type=count, metavar="N", help="default: all the cores that may be used")
     add("--copies", type=count, metavar="N", help="layer copies that share each batch")
+    add_memory_arguments(parser)
     add("--checkpoint", type=Path, metavar="FILE", help="default: NAME.checkpoint.safetensors, beside OUT")
     add("--resume", action="store_true", help="continue from the checkpoint, if there is one")
     add("--mpi", action="store_true", help="share each batch among the ranks that mpiexec started")
@@ -97,6 +108,8 @@ def run(args: argparse.Namespace) -> int:
         f"training on {len(training):,} images{held_out}, "
         f"with {net.plan.threads} threads in {net.plan.total_bytes:,} bytes"
     )
+    if measures := spell_measures(net.plan):
+        say(measures)
     history = fit(
         net,
         training,
@@ -173,6 +186,7 @@ def _build(source: Source, args: argparse.Namespace, head: dict[str, Any]) -> CN
         }
     options |= {name: source.options[name] for name in DEFAULT_OPTIONS if name in source.options}
     options |= given(max_batch=args.batch_size, seed=args.seed, threads=args.threads, copies=args.copies)
+    options |= memory_options(args)
     if args.lr is not None:
         with about("--lr"):
             options["optimizer"] = _at_rate(options["optimizer"], args.lr)

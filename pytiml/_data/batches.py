@@ -1,6 +1,7 @@
 """Batches from a pair of arrays or from a data set."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ Batch = tuple[Array, Array]
 
 
 class Batches:
-    """Arrays are checked whole, here. A data set's items are checked as they are fetched."""
+    """Arrays are checked whole, here. A data set's shapes are checked as they are fetched, and its labels in use."""
 
     def __init__(self, name: str, data: Any, net: CNN) -> None:
         self.name, self.engine = name, net._engine
@@ -47,6 +48,16 @@ class Batches:
         else:  # the caller's own data set may not be safe on other threads
             yield from (self._join([self._item(index) for index in indices.tolist()]) for indices in selections)
 
+    @contextmanager
+    def blamed(self, indices: Array) -> Iterator[None]:
+        """If a pass refuses a label of this batch, names the item that it came from."""
+        try:
+            yield
+        except ValueError:
+            for index in () if self.arrays else indices.tolist():
+                self._item(index, check_labels=True)
+            raise
+
     def _decode_ahead(self, selections: Iterable[Array]) -> Generator[Batch, None, None]:
         """Decodes one batch, and no more, while the one before it is in use."""
         from concurrent.futures import ThreadPoolExecutor  # here, as it brings `logging` with it
@@ -65,16 +76,17 @@ class Batches:
         x, y = zip(*(items or [self._item(0)]), strict=True)  # a rank's share may be empty, but needs its shapes
         return np.concatenate(x)[: len(items)], np.concatenate(y)[: len(items)]
 
-    def _item(self, index: int) -> Batch:
+    def _item(self, index: int, check_labels: bool = False) -> Batch:
         item = self.items[index]
         with about((isinstance(self.items, Pictures) and self.items._name(index)) or f"{self.name}[{index}]"):
             if not isinstance(item, tuple | list) or len(item) != 2:
                 raise TypeError(f"expected a pair (x, y), got {type(item).__name__}")
-            return self._checked(*(np.asarray(part)[None] for part in item))
+            return self._checked(np.asarray(item[0])[None], np.asarray(item[1])[None], check_labels)
 
-    def _checked(self, x: Any, y: Any) -> Batch:
+    def _checked(self, x: Any, y: Any, check_labels: bool = True) -> Batch:
         engine = self.engine
         images = _arrays.batch_of("x", x, engine.graph.input.public)
         targets = _arrays.targets_of(y, len(images), engine.options.loss, engine.output_shapes[0])
-        engine.check_targets(targets)
+        if check_labels:
+            engine.check_targets(targets)
         return images, targets

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from copy import copy
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -147,9 +148,16 @@ class Pictures(Dataset):
         return prepared
 
     def _label_values(self) -> set[float]:
-        if self._has_labels:
-            return super()._label_values()
+        return super()._label_values() if self._has_labels else self._mask_values
+
+    @cached_property
+    def _mask_values(self) -> set[float]:
         return {value for path in self._y for value in np.unique(pictures.read_mask(path)).tolist()}
+
+    def _subset(self, indices: Array) -> Self:
+        part = super()._subset(indices)
+        vars(part).pop("_mask_values", None)
+        return part
 
     def _name(self, index: int) -> str | None:
         """The file that a bad target came from."""
