@@ -36,18 +36,17 @@ def lay_out(graph: Graph, options: Options, shared: Build | None = None) -> Layo
         return _Draft(Lowering(graph, options, shared or build_for(options.dtype), micro_batch, frugal), bool(shared))
 
     budget, batch = options.memory_budget, min(options.micro_batch or options.batch, options.batch)
-    fastest = draft(batch, frugal=False)
-    if budget is None:
-        return fastest.plain.on_threads(threads)
-    if fastest.plain.fits(budget):
-        return fastest.plain.on_threads(threads, budget)
+    fastest = draft(batch, frugal=False).plain
+    if budget is None or fastest.fits(budget):
+        return fastest.on_threads(threads, budget)
+    fastest_at_least = fastest.least_bytes
+    del fastest  # Python keeps the memory of a draft's objects, so fewer at a time make a smaller process
+
     whole = draft(batch)
     if found := whole.fitted(budget, threads):
         return found
-
-    tried = [fastest.plain, whole.leanest]
-    sizes = _slice_sizes(options) if not options.micro_batch and not _against_slices(whole.lowering) else []
-    if sizes:
+    smallest = whole.leanest
+    if not options.micro_batch and not _against_slices(whole.lowering) and (sizes := _slice_sizes(options)):
         least = draft(sizes[-1])
         if least.plain.fits(budget):  # then more slices cost less than recomputing within them would
             per_image = (whole.plain.least_bytes - least.plain.least_bytes) / (batch - sizes[-1])
@@ -57,8 +56,14 @@ def lay_out(graph: Graph, options: Options, shared: Build | None = None) -> Layo
                     return layout.on_threads(threads, budget)
         if found := least.fitted(budget, threads):
             return found
-        tried.append(least.leanest)
-    raise _refusal(budget, tried, whole.lowering)
+        smallest = _smaller(least.leanest, smallest)
+    if fastest_at_least < smallest.plan.total_bytes:
+        smallest = _smaller(smallest, draft(batch, frugal=False).plain)
+    raise _refusal(budget, smallest.plan, whole.lowering)
+
+
+def _smaller(first: Layout, second: Layout) -> Layout:
+    return second if second.fits(first.plan.total_bytes - 1) else first
 
 
 class _Draft:
@@ -134,12 +139,7 @@ def _against_slices(lowering: Lowering) -> str | None:
     return None
 
 
-def _refusal(budget: int, tried: list[Layout], lowering: Lowering) -> BudgetError:
-    smallest = tried[-1]
-    for layout in tried:
-        if layout.fits(smallest.plan.total_bytes - 1):
-            smallest = layout
-    plan = smallest.plan
+def _refusal(budget: int, plan: Plan, lowering: Lowering) -> BudgetError:
     parts = ", ".join(f"{kind} {nbytes:,}" for kind, nbytes in plan.bytes_by_kind.items() if nbytes)
     return BudgetError(
         f"the memory budget is {budget:,} bytes, but the smallest plan needs {plan.total_bytes:,} ({parts}). "

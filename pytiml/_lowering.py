@@ -60,6 +60,7 @@ class Lowering:
             self._site(trace, name).deliver(maps[name])
         trace.program = Program()
         self.options.loss._lower(self._site(trace, "(loss)"), self._scores(maps))
+        trace.tape.clear()
         return {"predict": predict, "measure": trace.program}
 
     def _step(self) -> Timeline:
@@ -119,6 +120,7 @@ class Lowering:
                 dx = derive(deltas[y])
                 if x and dx:
                     contribute(site, x, dx)
+        trace.tape.clear()  # its rules refer to the trace, and would wait for the garbage collector
         gradients = self.storage.gradients
         if self.options.copies > 1 and gradients.count:
             self._site(trace, "(copies)").emit("ReduceCopies", {}, {"gradients": gradients}, count=gradients.count)

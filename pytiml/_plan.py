@@ -61,7 +61,7 @@ class Layout:
 
         state = (state.buffer.root for owned in self.storage.state.values() for state in owned.values())
         flat = (self.storage.gradients, self.storage.staged, *self.storage.momenta.values())
-        used = dict.fromkeys((*flat, *state, *(buffer for pool in self.pools for buffer in pool.spans)))
+        used = dict.fromkeys((*flat, *state, *(buffer for pool in self.pools for buffer in pool.lasting)))
         self.owned = [buffer for buffer in used if buffer.kind not in (Kind.PARAMS, Kind.POOLED)]
         self._owned_offsets: dict[Buffer, int] = {self.storage.params.block: 0}
         self.scratch_offset = self._stack([buffer for buffer in self.owned if buffer.kind in SHARED])

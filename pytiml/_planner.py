@@ -14,10 +14,10 @@ class Request(NamedTuple):
 
 
 TOLERATED_WASTE = 0.02
-ORDERS: tuple[Callable[[Request], int], ...] = (
-    lambda request: request.size,
-    lambda request: request.size * (request.last - request.first + 1),
-    lambda request: request.last,
+ORDERS: tuple[Callable[[Request], tuple[int, ...]], ...] = (
+    lambda request: (-request.size,),
+    lambda request: (-request.size * (request.last - request.first + 1),),
+    lambda request: (-request.last, -request.size),
 )
 
 
@@ -28,8 +28,8 @@ def place(requests: Sequence[Request]) -> list[int]:
     tried too. Offsets are sums of sizes, so aligned sizes give aligned offsets.
     """
     good_enough, tried = peak(requests) * (1 + TOLERATED_WASTE), []
-    for priority in ORDERS:
-        offsets = _place_in_order(requests, sorted(range(len(requests)), key=lambda i: -priority(requests[i])))
+    for order in ORDERS:
+        offsets = _place_in_order(requests, sorted(range(len(requests)), key=lambda i: order(requests[i])))
         end = max((offset + request.size for offset, request in zip(offsets, requests, strict=True)), default=0)
         tried.append((end, offsets))
         if end <= good_enough:

@@ -25,10 +25,11 @@ class Pool:
         unrolling = _Unrolling()
         self.timeline, self.recomputed = unrolling.of(timeline), unrolling.recomputed
         work_in_place(self.timeline)
-        self.spans = lifetimes(self.timeline)
+        spans = lifetimes(self.timeline)
+        self.lasting = [buffer for buffer in spans if not buffer.pooled]
         self.requests = {
             buffer: _planner.Request(aligned(buffer.nbytes + gap), *span)
-            for buffer, span in self.spans.items()
+            for buffer, span in spans.items()
             if buffer.pooled
         }
         self.lower_bound = _planner.peak(list(self.requests.values()))

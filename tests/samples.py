@@ -76,6 +76,14 @@ def trained(layers=stateful, **options):
     return net
 
 
+def least_budget(layers, shape, **options):
+    try:
+        tm.plan(layers, shape, **options | {"memory_budget": 1})
+    except tm.BudgetError as error:
+        return error.needed_bytes
+    raise AssertionError("a plan fits in one byte")
+
+
 def batch(count=6, seed=0, shape=SHAPE):
     random = np.random.default_rng(seed)
     return random.standard_normal((count, *shape), np.float32), random.integers(CLASSES, size=count)

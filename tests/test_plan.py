@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from networks import NETWORKS
-from samples import SHAPE, batch, every_layer, per_pixel, plain, stateful, trainer
+from samples import SHAPE, assert_same, batch, every_layer, everything, per_pixel, plain, stateful, trainer
 
 import pytiml as tm
 from pytiml import Level
@@ -105,14 +105,58 @@ def test_the_pool_is_near_its_lower_bound(name):
     assert plan.pool_lower_bound <= plan.bytes_by_kind["pooled maps"] <= 1.25 * plan.pool_lower_bound
 
 
+@pytest.mark.parametrize("name", NETWORKS)
+def test_the_pool_of_a_prediction_is_within_five_percent_of_its_lower_bound(name):
+    plan = tm.plan(NETWORKS[name].layers(), NETWORKS[name].input_shape)
+    assert plan.pool_lower_bound <= plan.bytes_by_kind["pooled maps"] <= 1.05 * plan.pool_lower_bound
+
+
+class TestOneLargeParameter:
+    """It takes 4 MB, nearly all of the network, so a second copy of it would show."""
+
+    SPARE = 1_000_000
+    OPTIONS = {"max_batch": 1, "optimizer": tm.SGD(0.1, momentum=0.9), "threads": 1}
+
+    @pytest.fixture(params=[(16, 1 << 16), (1 << 10, 1 << 10)], ids=["long rows", "square"])
+    def net(self, request):
+        features, inputs = request.param
+        return tm.CNN([tm.Linear(features)], (inputs,), **self.OPTIONS)
+
+    def test_building_and_cloning(self, net):
+        most = net.plan.total_bytes + self.SPARE
+        assert peak_bytes(lambda: tm.CNN(net.layers, net.input_shape, **self.OPTIONS)) < most
+        assert peak_bytes(lambda: net.copy(share_params=False)) < most
+
+    def test_saving_and_loading_a_checkpoint(self, net, tmp_path):
+        net.train_step(*batch(1, shape=net.input_shape))
+        trainer().save(tmp_path / "run")  # so that what it imports is there
+        assert peak_bytes(lambda: net.save(tmp_path / "run", state=True)) < self.SPARE
+        assert peak_bytes(lambda: tm.load(tmp_path / "run", threads=1)) < net.plan.total_bytes + self.SPARE
+        assert_same(everything(tm.load(tmp_path / "run")), everything(net))
+
+
+def test_a_checkpoint_takes_inspected_maps_an_image_at_a_time(tmp_path):
+    net = tm.CNN([tm.ReLU()], (16, 32, 32), max_batch=64, level=Level.INFER_INSPECT)
+    net.save(tmp_path / "run", state=True)
+    net.predict(np.ones((64, 16, 32, 32)))
+    assert peak_bytes(lambda: net.save(tmp_path / "run", state=True)) < net.plan.bytes_by_kind["owned maps"] / 4
+
+
+def test_fit_makes_no_copy_of_a_data_set_of_bytes():
+    shape = (3, 64, 64)
+    net, x, y = trainer(plain, shape), np.ones((240, *shape), np.uint8), np.ones(240, np.uint8)
+    tm.fit(net, (x[:1], y[:1]), 1, augment=tm.Augment())
+    assert peak_bytes(lambda: tm.fit(net, (x, y), 1, validation=(x, y), augment=tm.Augment())) < x.nbytes / 4
+
+
 class TestAfterTheBuild:
     """Inputs, labels, outputs and class weights are each much larger than SMALL_OBJECTS, so a copy would show."""
 
     @pytest.mark.parametrize("given", ["float32", "uint8", "float64"])
-    @pytest.mark.parametrize("copies", [1, 2])
-    def test_steps_and_predictions_allocate_no_arrays(self, given, copies):
+    @pytest.mark.parametrize(("copies", "micro_batch"), [(1, None), (2, None), (1, 4)])
+    def test_steps_and_predictions_allocate_no_arrays(self, given, copies, micro_batch):
         shape = (3, 64, 64)
-        net = trainer(per_pixel, shape, optimizer=tm.AdamW(clip_norm=1), copies=copies)
+        net = trainer(per_pixel, shape, optimizer=tm.AdamW(clip_norm=1), copies=copies, micro_batch=micro_batch)
         x, y = np.ones((13, *shape), given), np.ones((6, 64, 64), given)
         out = np.empty((13, *net["head"].shape), np.float32)
         assert peak_bytes(lambda: net.train_step(x[:6], y)) < SMALL_OBJECTS

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from networks import NETWORKS
-from samples import SHAPE, every_layer
+from samples import SHAPE, every_layer, least_budget
 
 import pytiml as tm
+from pytiml import _plan
 from pytiml._budget import lay_out
 from pytiml._graph import Graph
 from pytiml._options import Options
@@ -51,6 +52,26 @@ def test_a_gap_that_fits_exactly_is_filled():
     assert place([Request(128, 0, 0), Request(128, 0, 1), Request(128, 1, 1)]) == [0, 128, 0]
 
 
+def test_another_order_is_tried_where_largest_first_wastes_memory():
+    requests = [Request(192, 0, 0), Request(128, 0, 1), Request(128, 1, 2), Request(192, 2, 2)]
+    ends = [offset + request.size for offset, request in zip(place(requests), requests, strict=True)]
+    assert max(ends) < 448  # which largest first takes
+
+
+def test_gaps_follow_every_buffer_and_every_workers_scratch(monkeypatch):
+    monkeypatch.setattr(_plan, "GAP", 100)
+    layout = lay_out(Graph(every_layer(), SHAPE), Options.parse({"max_batch": 4, "optimizer": tm.Adam(), "threads": 2}))
+    pool = layout.main_pool
+    spans = {buffer: range(1 << 30) for buffer in layout.owned}
+    spans |= {buffer: range(first, last + 1) for buffer, (_, first, last) in pool.requests.items()}
+    guarded = {buffer: range(extent(layout, buffer).start, extent(layout, buffer).stop + 100) for buffer in spans}
+    for one, other in combinations(spans, 2):
+        assert not (overlap(spans[one], spans[other]) and overlap(guarded[one], guarded[other]))
+    assert max(each.stop for each in guarded.values()) <= layout.plan.arena_bytes
+    assert layout.scratch_bytes >= 100 + max(op.scratch_bytes for op in layout.programs["accumulate"].ops)
+    assert sum(layout.plan.bytes_by_kind.values()) == layout.plan.total_bytes
+
+
 def steps_of(layout, timeline):
     """The reads and writes of each step, Python's at the ports included."""
     for program in (layout.programs[name] for name in timeline if name in layout.programs):
@@ -66,6 +87,8 @@ def extent(layout, buffer, copy=0):
 LAYOUTS = {
     **{name: (each.layers, each.input_shape, {}) for name, each in NETWORKS.items()},
     "every layer": (every_layer, SHAPE, {"input_grad": True, "outputs": ["head", "trunk", "coarse"]}),
+    "recomputed": (every_layer, SHAPE, {"input_grad": True, "memory_budget": "least"}),
+    "deep and recomputed": (NETWORKS["resnet18"].layers, (3, 64, 64), {"memory_budget": "least", "copies": 2}),
     "mixed levels": (every_layer, SHAPE, {"copies": 3, "levels": {"conv*": 1, "*2": 3, "pool": 2, "body": 1}}),
 }
 
@@ -73,7 +96,11 @@ LAYOUTS = {
 @pytest.mark.parametrize(("layers", "shape", "options"), LAYOUTS.values(), ids=LAYOUTS)
 def test_in_a_real_layout_nothing_is_overwritten_before_its_last_read(layers, shape, options):
     # This replays the programs, so it trusts neither the planner's lifetimes nor the work done in place.
-    layout = lay_out(Graph(layers(), shape), Options.parse({"max_batch": 5, "optimizer": tm.Adam(), **options}))
+    options = {"max_batch": 5, "optimizer": tm.Adam(), **options}
+    if options.get("memory_budget") == "least":
+        options["memory_budget"] = least_budget(layers(), shape, **options)
+    layout = lay_out(Graph(layers(), shape), Options.parse(options))
+    assert bool(layout.plan.recomputed) == ("memory_budget" in options)
     pool = range(layout.copies_offset + layout.pool_offset, layout.copies_offset + layout.copy_bytes)
     for timeline in TIMELINES:
         intact = {}

@@ -5,11 +5,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import matplotlib.image
 import numpy as np
 import pytest
 from idx_files import write_split
 
 import pytiml as tm
+from pytiml._cli import sources
+from pytiml._safetensors import Reader
 
 RECIPE = """\
 input_shape = [1, 6, 6]
@@ -165,3 +168,56 @@ def test_a_failure_of_the_first_rank_alone_ends_the_job():
     ranks = run_on_two_ranks("train net.toml data -o absent/x")
     assert ranks.returncode != 0
     assert "its folder does not exist" in ranks.stderr
+
+
+def test_a_budget_that_is_too_small_names_one_that_works_and_a_resume_keeps_it(pytiml):
+    refused = pytiml(f"{TRAIN} --memory-budget 1kB")
+    assert (refused.status, list(Path().glob("*.safetensors"))) == (2, [])
+    needed = re.search(r"smallest plan needs ([\d,]+)", refused.err)[1]
+    trained = pytiml(f"{TRAIN} --memory-budget {needed.replace(',', '')} --epochs 1").out
+    assert f"in {needed} bytes" in trained
+    assert "slices of 1" in trained
+    assert f"in {needed} bytes" in pytiml(f"{TRAIN} --resume --epochs 2").out
+    assert pytiml("eval net.checkpoint.safetensors data").status == 0
+    assert "smallest plan" in pytiml("eval net.safetensors data --memory-budget 1kB").err
+
+
+def test_a_description_may_hold_a_budget_and_a_micro_batch(pytiml):
+    Path("net.toml").write_text(RECIPE + 'memory_budget = "1MiB"\nmicro_batch = 3\n')
+    shown = pytiml("info net.toml").out
+    assert "of a budget of 1,048,576 bytes" in shown
+    assert "slices of 3" in shown
+    assert "slices of 2" in pytiml("info net.toml --micro-batch 2").out
+
+
+def test_info_shows_bytes_by_layer_and_kind_and_draws_the_arena(pytiml):
+    shown = pytiml("info mobilenet_v2 --train --size 64 --memory-budget 100MB --plot arena.png").out
+    header, _, _input, *rows, _, total = shown.split("\n\n")[1].splitlines()
+    titles, totals = (re.split(r" {2,}", line)[1:] for line in (header, total))
+    sums = dict(zip(titles, totals, strict=False))
+    excess, bound = re.search(r"([\d.]+)% above its lower bound of ([\d,]+)", shown).groups()
+    assert float(excess) < 25
+    assert int(sums["pooled at the peak"].replace(",", "")) == pytest.approx(int(bound.replace(",", "")), rel=0.01)
+    assert sums.keys() >= {"parameters", "optimizer state", "gradients"}
+    assert f"recomputes {sum(row.endswith('×') for row in rows)} of the layers" in shown
+    red, _, blue = np.moveaxis(matplotlib.image.imread("arena.png")[..., :3], -1, 0)
+    assert min((red > blue + 0.5).mean(), (blue > red + 0.5).mean()) > 0.005  # recomputed maps, and the others
+
+
+@pytest.mark.skipif(not Path("/proc/self").exists(), reason="needs a folder in which nobody can make a file")
+def test_an_output_that_cannot_be_written_is_noticed_before_training(pytiml):
+    refused = pytiml("train net.toml data -o /proc/net.safetensors --checkpoint run.safetensors")
+    assert (refused.status, refused.out) == (2, "")
+    assert "/proc/net.safetensors: its folder cannot be written to" in refused.err
+
+
+def test_a_saved_model_is_summed_once_unless_it_changes_meanwhile(pytiml, monkeypatch):
+    pytiml(f"{TRAIN} --epochs 1")
+    verify, summed = Reader.verify, []
+    monkeypatch.setattr(Reader, "verify", lambda reader: summed.append(verify(reader)))
+    assert (pytiml("eval net.safetensors data").status, len(summed)) == (0, 1)
+    source = sources.saved(Path("net.safetensors"))
+    Path("damaged").write_bytes(Path("net.safetensors").read_bytes()[:-4] + b"oops")
+    Path("damaged").replace("net.safetensors")
+    with pytest.raises(tm.FormatError, match="checksum"):
+        source.build()
