@@ -98,6 +98,12 @@ def test_weights_of_another_network_or_cut_short_are_refused(weights, tmp_path):
         tm.models.resnet18(tmp_path / "cut")
 
 
+def test_weights_that_overflow_the_dtype_are_refused(weights, tmp_path):
+    save_file(load_file(weights[0]) | {"bn1.bias": np.full(64, 1e300)}, tmp_path / "huge")
+    with pytest.raises(ValueError, match=r"bn1\.bias has values that are not finite in float32"):
+        tm.models.resnet18(tmp_path / "huge", input_shape=SMALL)
+
+
 def test_normalize_goes_in_front_of_everything_that_reads_the_input():
     layers = [
         tm.ReLU(),

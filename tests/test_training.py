@@ -203,6 +203,8 @@ def test_a_bad_item_of_a_data_set_is_named_by_its_index(item):
     items.pairs[9] = item
     with pytest.raises((ValueError, TypeError), match=r"data\[9\]: "):
         tm.fit(trainer(plain), items, 1)
+    with pytest.raises((ValueError, TypeError), match=r"data\[9\]: "):
+        tm.evaluate(trainer(plain), items)
 
 
 def test_a_network_that_cannot_learn_is_refused():

@@ -8,6 +8,8 @@ from picture_files import noisy, save, write_classes, write_masked
 from PIL import Image
 
 import pytiml as tm
+from pytiml import _network
+from pytiml._data import pictures
 
 LAYERS = [
     tm.Normalize(128, 64),
@@ -108,6 +110,23 @@ def test_the_values_in_the_masks_decide_the_head(pytiml, greys, classes, ignored
     assert pytiml("train segnet scenes -o net --size 16 --epochs 1").status == 0
     net = tm.load("net")
     assert (net["head"].shape[0], net._options.loss.ignore_index) == (classes, ignored)
+
+
+def test_each_mask_is_read_once_to_choose_the_head_and_once_per_epoch(pytiml, monkeypatch):
+    masks, reads, read_mask = list(write_masked(Path("scenes")).glob("masks/*")), [], pictures.read_mask
+    monkeypatch.setattr(pictures, "read_mask", lambda path: reads.append(path) or read_mask(path))
+    for path in masks:
+        save(path, np.resize(np.array((0, 1, 2), "u1"), (24, 36)))
+    assert pytiml("train segnet scenes -o net --size 16 --epochs 1 --validation 0").status == 0
+    assert sorted(reads) == sorted(2 * masks)
+
+
+def test_an_onnx_model_is_built_once(pytiml, base, monkeypatch):
+    tm.to_onnx(base, "base.onnx")
+    built, new_engine = [], _network._new_engine
+    monkeypatch.setattr(_network, "_new_engine", lambda *given, **named: built.append(1) or new_engine(*given, **named))
+    assert (pytiml("info base.onnx").status, len(built)) == (0, 0)
+    assert (pytiml("predict base.onnx photos/red/0.png").status, len(built)) == (0, 1)
 
 
 def test_a_bad_picture_does_not_keep_the_others_from_their_results(pytiml):
