@@ -10,9 +10,10 @@ except ModuleNotFoundError:
     __path__ = _import_module("pkgutil").extend_path(__path__, __name__)
     from ._cpu import VERSION as _VERSION
 
+from ._budget import plan
 from ._builds import build_info
 from ._data.augment import Augment
-from ._errors import FormatError, NonFiniteError
+from ._errors import BudgetError, FormatError, NonFiniteError
 from ._layers.activation import (
     Clip,
     HardSigmoid,
@@ -38,7 +39,7 @@ from ._losses import MSE, BinaryCrossEntropy, CrossEntropy
 from ._network import CNN, BuiltLayer, load
 from ._optimizers import SGD, Adam, AdamW
 from ._options import Level
-from ._plan import Plan, plan
+from ._plan import Plan
 from ._preprocess import Preprocess
 from ._schedules import Cosine, OneCycle, StepLR
 
@@ -78,6 +79,7 @@ __all__ = [
     "AvgPool",
     "BatchNorm",
     "BinaryCrossEntropy",
+    "BudgetError",
     "BuiltLayer",
     "Clip",
     "Concat",
