@@ -6,6 +6,8 @@ import subprocess
 import pytest
 from samples import PATIENCE, start_python
 
+import pytiml as tm
+
 pytestmark = pytest.mark.skipif(not hasattr(ctypes.PyDLL(None), "__asan_init"), reason="needs the sanitizer build")
 
 SCRIPT = """
@@ -51,6 +53,14 @@ def test_an_overrun_that_stays_inside_the_networks_memory_is_reported(mistake, a
     assert status
     assert "ERROR: AddressSanitizer" in report
     assert f"{access} of size" in report
+
+
+def test_an_overrun_of_a_full_cache_line_cannot_hide_in_a_neighbour():
+    net = tm.CNN([tm.Conv(16, 1), tm.Conv(16, 1)], (16, 4, 4))
+    arena = net._engine.arena
+    for op in net._engine.programs["predict"].ops:
+        buffers = [arena.bytes(buffer) for buffer in op.buffers() if buffer.pooled]
+        assert {each.ctypes.data for each in buffers}.isdisjoint(each.ctypes.data + each.nbytes for each in buffers)
 
 
 def test_an_index_past_a_memoryview_is_reported():

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 LEAST_SUMS = 8  # a loop with fewer is an edge, which takes little of the time
-INSTRUCTION = re.compile(r"^\s*([0-9a-f]+):\t(\S+)\s*([^\n<]*)", re.MULTILINE)
+INSTRUCTION = re.compile(r"^\s*([0-9a-f]+):\t(\S+)\t?([^\n<]*)", re.MULTILINE)
 BRANCH = re.compile(r"b(\.\w+)?|cbn?z|tbn?z")
 OTHER_ARITHMETIC = {"fmul", "fadd", "fsub", "fdiv", "fmadd", "fmls"}
 

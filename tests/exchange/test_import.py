@@ -61,6 +61,13 @@ def test_graph(body, batch_size, path):
     assert " ".join(type(layer).__name__ for layer in net.layers) == GRAPHS[body]
 
 
+def test_a_transposed_convolution_with_same_upper_cuts_the_odd_pad_from_the_far_edge(path):
+    body = 'y = ConvTranspose<auto_pad="SAME_UPPER", strides=[2,2]>(x, w)'
+    net = tm.from_onnx(write(path, body, "N, 1, 3, 3", w=np.ones((1, 1, 3, 3))))
+    overlaps = [1, 1, 2, 1, 2, 1]
+    assert net.predict(np.ones((1, 1, 3, 3)))[0, 0].tolist() == np.outer(overlaps, overlaps).tolist()
+
+
 REFUSALS = {
     "y = Softmax<axis=0>(x)": "Softmax at 'y': it works across the batch axis",
     "y = Concat<axis=0>(x, x)": "Concat at 'y': it works across the batch axis",

@@ -139,6 +139,7 @@ def state(random, folder):
 
 def toml(random, folder):
     training = {"epochs": 2, "batch_size": 3, "levels": {"conv*": "TRAIN_INSPECT"}, "loss": {"type": "CrossEntropy"}}
+    training |= {"memory_budget": "1MB", "micro_batch": 2}
     training["optimizer"] = to_table(tm.SGD(tm.StepLR(0.01, 2), momentum=0.9))
     document = {"input_shape": list(SHAPE), "layers": to_table(every_layer()), "classes": list("abcd")}
     document = _without_nulls(document | {"preprocess": {"crop": 0.9}, "training": training})
@@ -154,7 +155,7 @@ def toml(random, folder):
     written = tomllib.loads(path.read_text("utf-8-sig"))
     for layer, table in zip(recipe.graph.layers, written["layers"], strict=True):
         assert all(to_table(getattr(layer, key)) == table[key] for key in table.keys() - {"type", "terms"})
-    with may_refuse(ValueError):  # options are checked against the layers here
+    with may_refuse((ValueError, tm.BudgetError)):  # options are checked against the layers here
         net = tm.CNN(recipe.graph.layers, recipe.graph.input.public, **{"max_batch": 2} | recipe.options, threads=1)
     _use(net, folder)
 
