@@ -17,7 +17,9 @@ from building import BUILDS, KERNEL_TESTS, ROOT, build, importing, run
 ARM = BUILDS / "aarch64"
 DEBIAN_PACKAGES = ("python3", "libpython3-dev", "libgomp1", "libstdc++6")
 WHEELS = ("numpy", "tqdm", "pytest", "pytest-xdist", "safetensors")
+# Emulation is slow, so the usual run has the tests of the NEON kernels, one of float64, and some of `fit`.
 TESTS = [*KERNEL_TESTS, "tests/test_training.py"]
+CHOSEN = "(baseline and not pytiml_isa) or every_build_trains or it_learns or last_batch_of_one"
 CROSS_FILE = """
 [binaries]
 c = 'aarch64-linux-gnu-gcc'
@@ -136,7 +138,7 @@ def main() -> None:
     if args.only != "aarch64":
         check_nehalem(for_pytest or ["tests/test_saved_files.py"])
     if args.only != "nehalem":
-        check_arm(for_pytest or ["--numprocesses=logical", *TESTS])
+        check_arm(for_pytest or ["--numprocesses=logical", "-k", CHOSEN, *TESTS])
 
 
 if __name__ == "__main__":

@@ -92,7 +92,7 @@ def _use(net, folder):
     scores = net.predict(x)
     if net.lr is not None and net.input_shape == SHAPE and net.get_grads():
         # The data may not suit the loss, or a run that was saved within an epoch.
-        with may_refuse((ValueError, tm.NonFiniteError), ""):
+        with may_refuse((ValueError, tm.NonFiniteError)):
             tm.fit(net, batch(10), 2)
         scores = net.predict(x)
     state_of(net)
@@ -155,7 +155,7 @@ def toml(random, folder):
     written = tomllib.loads(path.read_text("utf-8-sig"))
     for layer, table in zip(recipe.graph.layers, written["layers"], strict=True):
         assert all(to_table(getattr(layer, key)) == table[key] for key in table.keys() - {"type", "terms"})
-    with may_refuse((ValueError, tm.BudgetError)):  # options are checked against the layers here
+    with may_refuse(ValueError):  # options are checked against the layers here
         net = tm.CNN(recipe.graph.layers, recipe.graph.input.public, **{"max_batch": 2} | recipe.options, threads=1)
     _use(net, folder)
 

@@ -2,6 +2,8 @@
 
 from contextlib import contextmanager
 
+import pytiml as tm
+
 
 class Refused(Exception):
     """Ends a case that pytiml has refused as it should."""
@@ -13,7 +15,7 @@ def may_refuse(error, subject=""):
     try:
         yield
     except MemoryError as caught:
-        if "the fuzzer grants" not in str(caught):
+        if "the fuzzer grants" not in str(caught) and not isinstance(caught, tm.BudgetError):
             raise
         raise Refused from caught
     except error as caught:
