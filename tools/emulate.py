@@ -55,11 +55,11 @@ print("resumed on", platform.machine(), "with the", tm.build_info()["isa"], "ker
 """
 
 
-def launcher(path: Path, emulator: list[str], python: str | Path, **env: str) -> Path:
+def launcher(path: Path, emulator: list[str], python: list[str], **env: str) -> Path:
     """A script that is an emulated Python. As its own `sys.executable`, it also emulates the tests' subprocesses."""
     settings = [f"{name}={value}" for name, value in env.items()]
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f'#!/bin/sh\nexec {shlex.join(["env", *settings, *emulator, "-0", str(path), str(python)])} "$@"\n')
+    path.write_text(f'#!/bin/sh\nexec {shlex.join(["env", *settings, *emulator, "-0", str(path), *python])} "$@"\n')
     path.chmod(0o755)
     return path
 
@@ -93,7 +93,7 @@ def check_arm(tests: list[str]) -> None:
     python = launcher(
         ARM / "python",
         ["qemu-aarch64", "-L", str(system), "-cpu", "cortex-a72"],
-        system / "usr/bin/python3",
+        [str(system / "usr/bin/python3")],
         PYTHONHOME=str(system / "usr"),
         PYTHONDONTWRITEBYTECODE="",  # compiling the standard library at every start would take most of the time
     )
@@ -110,7 +110,7 @@ def check_nehalem(tests: list[str]) -> None:
     python = launcher(
         BUILDS / "nehalem/python",
         ["qemu-x86_64", "-cpu", "Nehalem"],
-        sys.executable,
+        [sys.executable, "-S"],
         PYTHONHOME=sys.base_prefix,
         PYTHONPATH=path,
     )
