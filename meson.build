@@ -19,7 +19,7 @@ directives = [
 
 # The tile is written once for every size. It relies on being inlined and unrolled completely.
 add_project_arguments(
-  '-DCYTHON_INLINE=inline __attribute__((always_inline))',
+  '-DCYTHON_INLINE=inline __attribute__((always_inline, unused))',
   '-ffp-contract=fast',
   '-fno-math-errno',
   language: 'c',
