@@ -1,6 +1,5 @@
 """The errors that callers may want to tell apart, and how a message gets its subject."""
 
-import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -17,6 +16,19 @@ class NonFiniteError(ArithmeticError):
     """A loss or gradient was infinite or NaN. The model is as it was before the step."""
 
     __module__ = "pytiml"
+
+
+class BudgetError(MemoryError):
+    """No plan fits the `memory_budget`. `needed_bytes` is the smallest budget that works, and all above it do."""
+
+    __module__ = "pytiml"
+
+    def __init__(self, message: str, needed_bytes: int) -> None:
+        super().__init__(message)
+        self.needed_bytes = needed_bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.needed_bytes)
 
 
 @contextmanager
@@ -39,6 +51,8 @@ def import_extra(module: str, extra: str) -> Any:
 
 def unknown(what: str, name: object, known: Iterable[str]) -> str:
     """A message for a name that is not among the known ones, with the nearest of those."""
+    import difflib  # here, to keep start-up short
+
     names = {str(option).lower(): option for option in known}
     if nearest := difflib.get_close_matches(str(name).lower(), names, n=1):
         return f"unknown {what} {name!r}; did you mean {names[nearest[0]]!r}?"

@@ -23,15 +23,18 @@ def evaluate(net: CNN, data: Any) -> dict[str, Any]:
 
 
 def measure(engine: Engine, batches: Batches) -> dict[str, Any]:
-    loss, scores, most = engine.options.loss, engine.output_shapes[0], engine.options.batch
+    loss, scores, most = engine.options.loss, engine.output_shapes[0], engine.micro_batch
     classes = scores.channels if isinstance(loss, CrossEntropy) else 2 if isinstance(loss, BinaryCrossEntropy) else 0
     confusion = np.zeros((classes, classes), np.int64)
     outputs = [np.empty((most, *shape.public), engine.arena.build.dtype) for shape in engine.output_shapes]
     sums = np.zeros(2)
-    for x, y in batches.stream(
-        np.arange(first, min(first + most, len(batches))) for first in range(0, len(batches), most)
-    ):
-        with engine.arena.lock.writing():
+    starts = range(0, len(batches), most)
+
+    def selection(first: int) -> Array:
+        return np.arange(first, min(first + most, len(batches)))
+
+    for first, (x, y) in zip(starts, batches.stream(map(selection, starts)), strict=True):
+        with batches.blamed(selection(first)), engine.arena.lock.writing():
             sums += engine.measure(x, y, outputs)
         if classes:
             truth, guess = _decisions(loss, outputs[0][: len(x)], y)

@@ -1,29 +1,33 @@
 """The network as users hold it: it checks what they pass, takes the locks, and leaves the rest to its engine."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace as with_fields
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _arrays, _checks, _files, _reports, _state
 from ._arena import Arena
-from ._data.pictures import Framing
+from ._budget import lay_out
 from ._engine import Engine
 from ._errors import unknown
 from ._graph import Graph
 from ._layers.base import Layer
 from ._layers.norm import Normalize
+from ._memory import require_plan
 from ._options import Level, Options
 from ._params import ParamBlock
-from ._plan import Layout, Plan
+from ._plan import Plan
 from ._preprocess import Preprocess
 from ._schedules import Schedule, rate_or_schedule
-from ._shape import Array
+from ._shape import Array, ceil_div
 from ._state import LayerState, StateImage, holds
+
+if TYPE_CHECKING:
+    from ._data.pictures import Framing
 
 
 class CNN:
@@ -50,15 +54,9 @@ class CNN:
 
     def predict(self, x: ArrayLike, out: Any = None) -> Any:
         """The outputs for any number of images. With `out`, they are written there and nothing is allocated."""
-        images = _arrays.batch_of("x", x, self._input_shape)
-        if out is None:
-            results = self._new_outputs(len(images))
-        else:
-            given = _arrays.one_per_output("out", out, len(self._output_shapes), self._as_tuple)
-            results = [
-                _arrays.result_array(each, shape, len(images))
-                for each, shape in zip(given, self._output_shapes, strict=True)
-            ]
+        is_ready = type(x) is np.ndarray and x.dtype is self._dtype and x.shape[1:] == self._input_shape
+        images: Any = x if is_ready else _arrays.batch_of("x", x, self._input_shape)
+        results = self._new_outputs(len(images)) if out is None else self._given_outputs(out, len(images))
         with self._lock.writing():
             self._engine.predict(images, results)
         return tuple(results) if self._as_tuple else results[0]
@@ -77,7 +75,12 @@ class CNN:
 
     def forward(self, x: ArrayLike) -> Any:
         """A training forward, for a loss of your own. Give that loss's gradient to `backward`."""
-        images = self._batch(x)
+        images, most = self._batch(x), self._engine.micro_batch
+        if len(images) > most:
+            raise ValueError(
+                f"x has {len(images)} images, but forward takes at most plan.micro_batch={most}: "
+                "call forward and backward for each slice"
+            )
         results = self._new_outputs(len(images))
         with self._lock.writing():
             self._engine.forward(images, results)
@@ -246,7 +249,7 @@ class CNN:
             new = _new_engine(graph, inherited, unset=kept)
             with engine.block.lock.reading():
                 for key in kept:
-                    new.block.set(key, engine.block.get(key))
+                    new.block.copy_from(engine.block, key)
         with self._lock.writing():
             self._copies_made += 1
             if "seed" not in options:
@@ -262,8 +265,9 @@ class CNN:
         engine.arena.copies_lent = True
         options = with_fields(
             self._options,
-            max_batch=engine.layout.storage.batch,
+            max_batch=ceil_div(self._options.batch, self._options.copies),
             copies=1,
+            micro_batch=self._options.micro_batch and engine.layout.storage.batch,
             optimizer=None,
             level=self._options.base_level,
         )
@@ -305,7 +309,9 @@ class CNN:
     def _state_image(self) -> StateImage:
         return StateImage(self._engine)
 
-    def _framing(self) -> Framing:
+    def _framing(self) -> "Framing":
+        from ._data.pictures import Framing  # here, to keep start-up short
+
         return Framing(self._engine.graph.input, self.preprocess or Preprocess())
 
     def _name_classes(self, names: Sequence[str] | None) -> None:
@@ -328,7 +334,19 @@ class CNN:
         return images, _arrays.targets_of(y, len(images), self._options.loss, self._engine.output_shapes[0])
 
     def _new_outputs(self, count: int) -> list[Array]:
+        if not self._as_tuple:
+            return [np.empty((count, *self._output_shapes[0]), self._dtype)]
         return [np.empty((count, *shape), self._dtype) for shape in self._output_shapes]
+
+    def _given_outputs(self, out: Any, count: int) -> list[Array]:
+        if not self._as_tuple:
+            shape = self._output_shapes[0]
+            is_ready = type(out) is np.ndarray and out.dtype is self._dtype and out.shape == (count, *shape)
+            return [out if is_ready and out.flags.writeable else _arrays.result_array(out, shape, count)]
+        given = _arrays.one_per_output("out", out, len(self._output_shapes), as_tuple=True)
+        return [
+            _arrays.result_array(each, shape, count) for each, shape in zip(given, self._output_shapes, strict=True)
+        ]
 
 
 class BuiltLayer:
@@ -387,16 +405,24 @@ def load(
 ) -> CNN:
     """The network in a file from `CNN.save`. A checkpoint brings its options and state with it."""
     with _files.SavedNetwork(path) as saved:
-        graph, kept = saved.graph.varied(input_shape, replace)
-        engine = _new_engine(graph, saved.options.inherited(options, saved.graph, graph), unset=kept)
-        saved.restore(engine, kept)
+        return restored(saved, input_shape, replace, **options)
+
+
+def restored(saved: _files.SavedNetwork, /, input_shape: object = None, replace: object = None, **options: Any) -> CNN:
+    graph, kept = saved.graph.varied(input_shape, replace)
+    engine = _new_engine(graph, saved.options.inherited(options, saved.graph, graph), unset=kept)
+    saved.restore(engine, kept)
     return _wrap(engine)
 
 
 def assemble(
-    graph: Graph, param: Callable[[str], Array] | None, defaults: Mapping[str, Any], given: Mapping[str, Any]
+    graph: Graph,
+    param: Callable[[str], Array] | None,
+    defaults: Mapping[str, Any],
+    given: Mapping[str, Any],
+    read_into: Callable[[str, Iterable[Array]], None] | None = None,
 ) -> CNN:
-    """A network on parameters from elsewhere, which `param` gives by key, one at a time.
+    """A network on parameters from elsewhere: `param` gives each by its key, or `read_into` fills its pieces.
 
     `given` holds the caller's build options, and perhaps `input_shape`, `replace` and `normalize`:
     a layer to put in front. `defaults` may hold one of those too.
@@ -408,12 +434,13 @@ def assemble(
         varied = varied.behind(
             _checks.checked("normalize", normalize, _checks.instance(Normalize, "a Normalize layer"))
         )
-    net = _wrap(
-        _new_engine(varied, Options.parse(defaults).inherited(options, graph, varied), unset=kept if param else ())
-    )
-    for key in varied.params:
-        if param and key in kept:
+    unset = [key for key in varied.params if key in kept] if param or read_into else []
+    net = _wrap(_new_engine(varied, Options.parse(defaults).inherited(options, graph, varied), unset=set(unset)))
+    for key in unset:
+        if param:
             net.set_params({key: param(key)}, strict=False)
+        elif read_into:
+            read_into(key, net._engine.block.pieces(key))
     return net
 
 
@@ -425,7 +452,8 @@ def _new_engine(
     graph: Graph, options: Options, shared: ParamBlock | None = None, unset: Collection[str] = ()
 ) -> Engine:
     """Plans, allocates and binds. The caller fills in the parameters whose keys are in `unset`."""
-    layout = Layout(graph, options, shared.layout.build if shared else None)
+    layout = lay_out(graph, options, shared.layout.build if shared else None)
+    require_plan(layout.plan.total_bytes, layout.owned)
     block = shared or ParamBlock(layout.storage.params)
     for key in () if shared else graph.params:
         if key not in unset:

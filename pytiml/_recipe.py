@@ -16,7 +16,11 @@ from ._options import Options
 from ._preprocess import Preprocess
 
 MODEL_KEYS = ("input_shape", "layers", "classes", "preprocess", "outputs", "dtype", "training")
-TRAINING_KEYS = ("epochs", "batch_size", "shuffle", "optimizer", "loss", "level", "levels", "seed", "copies", "threads")
+TRAINING_KEYS = (
+    *("epochs", "batch_size", "shuffle", "optimizer", "loss", "level", "levels", "seed", "copies", "threads"),
+    *("memory_budget", "micro_batch"),
+)
+MAX_BYTES = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class Recipe:
 
 def read_recipe(path: Path) -> Recipe:
     with about(path):
+        if (size := path.stat().st_size) > MAX_BYTES:
+            raise FormatError(f"not a saved model, and too large for TOML: {size:,} bytes, of {MAX_BYTES:,} at most")
         try:
             document = tomllib.loads(path.read_text("utf-8-sig"))
         except UnicodeDecodeError:

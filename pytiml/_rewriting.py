@@ -8,7 +8,7 @@ STAGES = ("bias", "scale", "shift", "residual", "clamp", "gate")  # as `finish` 
 PER_CHANNEL = {"bias", "scale", "shift"}
 
 
-def rewrite(timeline: Timeline) -> Timeline:
+def simplify(timeline: Timeline) -> Timeline:
     _drop_unused(timeline)
     readers = Counter(buffer for program in timeline.values() for buffer in _read_by(program))
     for program in timeline.values():
@@ -16,7 +16,6 @@ def rewrite(timeline: Timeline) -> Timeline:
         _absorb_producers(program, readers)
         _fuse_tallies(program)
     _derive_maps(timeline)
-    _work_in_place(timeline)
     return timeline
 
 
@@ -160,7 +159,7 @@ def _can_derive(reader: Op, name: str, producer: Op) -> bool:
     return name == "x" and reader.has_prologue
 
 
-def _work_in_place(timeline: Timeline) -> None:
+def work_in_place(timeline: Timeline) -> None:
     last_reader: dict[Buffer, object] = {}
     for program in timeline.values():
         last_reader.update((buffer, op) for op in program.ops for buffer in op.reads.values() if buffer)

@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -10,9 +11,11 @@ import numpy as np
 from ._arena import PASSES
 from ._engine import Engine
 from ._errors import FormatError
+from ._params import in_pieces
 from ._program import Kind
 from ._shape import Array
-from ._storage import StateBuffer
+from ._storage import ParamState, StateBuffer
+from ._vetting import check_counters, check_like
 
 MAGIC = b"pytimlS1"
 PREFIX = struct.Struct("<8sII")  # the magic, the layout's fingerprint, and the checksum of all that follows
@@ -62,8 +65,35 @@ class LayerState:
         stored = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
         return state.to_public(stored.view(state.buffer.dtype), self.engine.arena.build)
 
+    def form(self, key: str) -> tuple[np.dtype[Any], tuple[int, ...]]:
+        """The dtype and shape of what `get` gives."""
+        state = self.buffers[key]
+        if isinstance(state, ParamState):
+            return state.buffer.dtype, state.param.shape
+        if not state.follows:
+            values = self.get(key)
+            return values.dtype, values.shape
+        image = self._public_row(state, self.engine.arena.bytes(state.buffer), 0)
+        return image.dtype, (self.rows(state.follows), *image.shape[1:])
+
+    def stream(self, key: str) -> Iterator[Array]:
+        """What `get` gives, a little at a time. For a gradient or a momentum, these are views that can be written."""
+        state, pieces = self.buffers[key], self.pieces(key)
+        if isinstance(state, ParamState):
+            yield from state.param.pieces(pieces[0].view(state.buffer.dtype), self.engine.arena.build)
+        elif not state.follows:
+            yield from in_pieces(self.get(key))
+        else:
+            for piece, rows in zip(pieces, self._filled[PASSES.index(state.follows)], strict=True):
+                yield from (self._public_row(state, piece, row) for row in range(rows))
+
+    def _public_row(self, state: StateBuffer, stored: Array, row: int) -> Array:
+        size = state.buffer.nbytes // self.engine.layout.storage.batch
+        return state.to_public(stored[row * size : (row + 1) * size].view(state.buffer.dtype), self.engine.arena.build)
+
     def set(self, key: str, values: Array) -> None:
         state, build = self.buffers[key], self.engine.arena.build
+        check_like(f"{self.node.name}.{key}", values, self.get(key), has_rows=bool(state.follows))
         if state.follows:
             self.set_rows(state.follows, len(values))
         shares = self.engine.team.split(len(values)) if state.follows else [slice(None)]
@@ -97,6 +127,8 @@ class LayerState:
         ours, theirs = traits(self), traits(source)
         for key in self.buffers.keys() & source.buffers.keys():
             ours[f"layout of {key}"], theirs[f"layout of {key}"] = self.buffers[key].form, source.buffers[key].form
+            if self.buffers[key].follows:
+                ours["micro_batch"], theirs["micro_batch"] = self.engine.micro_batch, source.engine.micro_batch
         for trait, value in ours.items():
             if value != theirs[trait]:
                 raise ValueError(
@@ -191,10 +223,11 @@ class StateImage:
             for copy in engine.team.copies[: None if state.buffer.kind is Kind.OWNED else 1]
         ]
         described = [(layer.node.layer, layer.node.inputs, list(layer.buffers)) for layer in layers]
-        layout = (described, engine.arena.build.name, engine.options.batch, len(engine.team.copies))
+        sizes = [len(piece) for piece in self.pieces]  # a map has the rows of a micro-batch
+        layout = (described, engine.arena.build.name, engine.options.batch, len(engine.team.copies), sizes)
         self.fingerprint = zlib.crc32(repr(layout).encode())
         self.counters = np.zeros(len(COUNTERS) + engine.team.filled.size, "<i8")
-        self.nbytes = PREFIX.size + self.counters.nbytes + sum(map(len, self.pieces))
+        self.nbytes = PREFIX.size + self.counters.nbytes + sum(sizes)
 
     def write(self, buffer: Any) -> None:
         memory = self._bytes(buffer)
@@ -220,6 +253,8 @@ class StateImage:
         body = memory[PREFIX.size : self.nbytes]
         if zlib.crc32(body.data) != checksum:
             raise FormatError("the state is damaged: its checksum does not match")
+        counters = np.frombuffer(body, self.counters.dtype, len(self.counters))
+        check_counters(counters[: len(COUNTERS)], counters[len(COUNTERS) :], self.engine.layout.storage.batch)
         self.engine.close_forward()
         self.engine.zero_grad()  # in every layer copy
         _copy_pieces(self.engine, [self.counters.view("u1"), *self.pieces], [body])

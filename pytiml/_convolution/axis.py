@@ -1,9 +1,10 @@
 """A convolution or its adjoint along one axis: where it is applied, and which taps reach which cells."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from .._links import Window
+from .._records import record
 from .._shape import ceil_div
 
 
@@ -15,7 +16,7 @@ class Phase(NamedTuple):
     offsets: list[int]  # of the source cell that each tap reads, from the origin
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Axis:
     positions: int
     source: int

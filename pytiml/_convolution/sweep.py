@@ -3,7 +3,7 @@
 Every choice depends on shapes and the build alone, never on the number of threads.
 """
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from itertools import product
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from .._builds import Build
 from .._program import ALIGNMENT, Buffer, Parts, aligned
+from .._records import record
 from .._shape import Array, ceil_div
 from .._site import Site
 from .axis import Axis, Phase
@@ -23,7 +24,7 @@ OFFSET = np.dtype(np.intp)
 PHASE = np.dtype([(name, OFFSET) for name in ("row", "col", "first_tap", "taps")])
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Sweep:
     """A pass over a convolution's positions: from its input to its output, or as the `adjoint`, back."""
 

@@ -4,12 +4,13 @@ Costs are in multiply-adds of vectors. They were fitted to timings on one proces
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import product
 from typing import Literal
 
 from .._program import ALIGNMENT
+from .._records import record
 from .._shape import ceil_div
 from .cuts import for_convolving
 from .geometry import Geometry
@@ -33,7 +34,7 @@ CORES = {2: 0.8, 4: 0.15, 16: 0.05}  # how much each machine counts, since a pla
 Filters = Literal["task", "pass", "change", "gradient"]
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Tiling:
     sweep: Sweep  # whose positions are tiles
     filters: Filters
