@@ -14,7 +14,7 @@ from ._graph import Graph
 from ._layers.base import Layer
 from ._lowering import Lowering
 from ._options import Options
-from ._plan import Layout, Plan, pool_of
+from ._plan import Layout, Plan, at_least, pool_of
 from ._pool import Pool
 from ._program import Kind
 from ._recomputing import Recomputer
@@ -31,35 +31,61 @@ def plan(layers: Sequence[Layer], input_shape: Sequence[int], **options: Any) ->
 def lay_out(graph: Graph, options: Options, shared: Build | None = None) -> Layout:
     """`shared` is the build that packed the parameters, if they are another network's."""
     threads = usable_threads(options.threads) if options.threads else default_threads()
+    search = _Search(graph, options, shared, threads)
+    if options.memory_budget is None:
+        return search.layout(search.lowered(search.batch, frugal=False)).on_threads(threads)
+    return search.within(options.memory_budget)
 
-    def draft(micro_batch: int, frugal: bool = True) -> _Draft:
-        return _Draft(Lowering(graph, options, shared or build_for(options.dtype), micro_batch, frugal), bool(shared))
 
-    budget, batch = options.memory_budget, min(options.micro_batch or options.batch, options.batch)
-    fastest = draft(batch, frugal=False).plain
-    if budget is None or fastest.fits(budget):
-        return fastest.on_threads(threads, budget)
-    fastest_at_least = fastest.least_bytes
-    del fastest  # Python keeps the memory of a draft's objects, so fewer at a time make a smaller process
+class _Search:
+    def __init__(self, graph: Graph, options: Options, shared: Build | None, threads: int) -> None:
+        self.graph, self.options, self.threads = graph, options, threads
+        self.build, self.shares_params = shared or build_for(options.dtype), bool(shared)
+        self.batch = min(options.micro_batch or options.batch, options.batch)
+        self.fastest_at_least = 0  # bytes
 
-    whole = draft(batch)
-    if found := whole.fitted(budget, threads):
-        return found
-    smallest = whole.leanest
-    if not options.micro_batch and not _against_slices(whole.lowering) and (sizes := _slice_sizes(options)):
-        least = draft(sizes[-1])
-        if least.plain.fits(budget):  # then more slices cost less than recomputing within them would
-            per_image = (whole.plain.least_bytes - least.plain.least_bytes) / (batch - sizes[-1])
-            for size in sizes[:-1]:
-                likely = least.plain.least_bytes + per_image * (size - sizes[-1]) <= budget
-                if likely and (layout := draft(size).plain).fits(budget):
-                    return layout.on_threads(threads, budget)
-        if found := least.fitted(budget, threads):
+    def lowered(self, micro_batch: int, frugal: bool) -> Lowering:
+        return Lowering(self.graph, self.options, self.build, micro_batch, frugal)
+
+    def layout(self, lowering: Lowering) -> Layout:
+        return Layout(lowering, self.shares_params)
+
+    def within(self, budget: int) -> Layout:
+        if found := self._fastest(budget):
             return found
-        smallest = _smaller(least.leanest, smallest)
-    if fastest_at_least < smallest.plan.total_bytes:
-        smallest = _smaller(smallest, draft(batch, frugal=False).plain)
-    raise _refusal(budget, smallest.plan, whole.lowering)
+        whole = self._draft(self.batch)
+        if found := whole.fitted(budget, self.threads):
+            return found
+        smallest = whole.leanest
+        if not self.options.micro_batch and not _against_slices(whole.lowering) and _slice_sizes(self.options):
+            thinnest = self._draft(self.options.copies)
+            if found := self._sliced(budget, whole.plain, thinnest.plain) or thinnest.fitted(budget, self.threads):
+                return found
+            smallest = _smaller(thinnest.leanest, smallest)
+        if self.fastest_at_least < smallest.plan.total_bytes:
+            smallest = _smaller(smallest, self.layout(self.lowered(self.batch, frugal=False)))
+        raise _refusal(budget, smallest.plan, whole.lowering)
+
+    def _fastest(self, budget: int) -> Layout | None:
+        lowering = self.lowered(self.batch, frugal=False)
+        self.fastest_at_least = at_least(lowering, self.shares_params)
+        if self.fastest_at_least <= budget and (layout := self.layout(lowering)).fits(budget):
+            return layout.on_threads(self.threads, budget)
+        return None
+
+    def _sliced(self, budget: int, whole: Layout, thinnest: Layout) -> Layout | None:
+        """Between those two, and without recomputation, which costs more than further slices do."""
+        if not thinnest.fits(budget):
+            return None
+        per_image = (whole.least_bytes - thinnest.least_bytes) / (whole.micro_batch - thinnest.micro_batch)
+        for size in _slice_sizes(self.options)[:-1]:
+            likely = thinnest.least_bytes + per_image * (size - thinnest.micro_batch) <= budget
+            if likely and (layout := self._draft(size).plain).fits(budget):
+                return layout.on_threads(self.threads, budget)
+        return None
+
+    def _draft(self, micro_batch: int) -> "_Draft":
+        return _Draft(self.lowered(micro_batch, frugal=True), self.shares_params)
 
 
 def _smaller(first: Layout, second: Layout) -> Layout:

@@ -1,5 +1,7 @@
 """Turns a graph into the programs that a network runs."""
 
+from functools import cached_property
+
 from ._builds import Build
 from ._graph import Graph
 from ._layers.activation import Softmax
@@ -45,13 +47,21 @@ class Lowering:
         for name, node in graph.nodes.items():
             learns = bool(node.params) and self.levels[name].trains
             self.needs_delta[name] = learns or any(self.needs_delta[source] for source in node.sources)
+        self.goes_backward = bool(training or options.input_grad)
 
-        timelines = [self._inference()]
-        if training or options.input_grad:
-            timelines += [self._step(), self._halves()]
-        if options.optimizer and self.storage.gradients.count:
-            timelines.append(self._update())
-        self.timelines = [simplify(timeline) for timeline in timelines] + [{"refresh": self.storage.refresh}]
+    @cached_property
+    def main_timeline(self) -> Timeline:
+        """A training step, or where there is none, inference. It alone may show that a budget is too small."""
+        return simplify(self._step() if self.goes_backward else self._inference())
+
+    @cached_property
+    def timelines(self) -> list[Timeline]:
+        timelines = [self.main_timeline]
+        if self.goes_backward:
+            timelines += [simplify(self._halves()), simplify(self._inference())]
+        if self.options.optimizer and self.storage.gradients.count:
+            timelines.append(simplify(self._update()))
+        return [*timelines, {"refresh": self.storage.refresh}]
 
     def _inference(self) -> Timeline:
         trace = Trace(training=False)

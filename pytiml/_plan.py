@@ -45,6 +45,13 @@ def pool_of(timeline: Timeline) -> Pool:
     return Pool(timeline, GAP)
 
 
+def at_least(lowering: Lowering, shares_params: bool) -> int:
+    """A lower bound on a layout's total, for a third of the work of making one."""
+    storage = lowering.storage
+    once = sum(buffer.nbytes for buffer in storage.momenta.values()) + (not shares_params) * storage.params.block.nbytes
+    return once + storage.copies * (storage.gradients.nbytes + pool_of(lowering.main_timeline).lower_bound)
+
+
 class Layout:
     """The arena is [optimizer state and tables | scratch per worker | copy | copy | ...].
 
@@ -124,7 +131,7 @@ class Layout:
     @property
     def main_pool(self) -> Pool:
         """That of a training step, or where nothing trains, of a prediction."""
-        return next((pool for pool in self.pools if "accumulate" in pool.timeline), self.pools[0])
+        return self.pools[0]
 
     @property
     def pool_bytes(self) -> int:
