@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from .._errors import about
 from .._network import CNN
 from .._shape import Array
 from .dataset import Arrays, Dataset, Pictures
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
 
 Batch = tuple[Array, Array]
 
@@ -64,13 +67,25 @@ class Batches:
 
         workers = ThreadPoolExecutor(self.engine.layout.plan.threads, "pytiml-decode")
         try:
-            started = ([workers.submit(self._item, index) for index in indices.tolist()] for indices in selections)
+            started = (self._start_decoding(workers, indices) for indices in selections)
             current = next(started, None)
             while current is not None:
-                batch, current = self._join([item.result() for item in current]), next(started, None)
-                yield batch
+                images, decoded = current
+                targets = [each.result() for each in decoded]
+                current = next(started, None)
+                yield (images, np.concatenate(targets)) if targets else self._join([])
         finally:
             workers.shutdown(cancel_futures=True)
+
+    def _start_decoding(self, workers: "Executor", indices: Array) -> tuple[Array, list["Future[Array]"]]:
+        """Each picture goes straight to its row, so that a batch is never held twice. The futures give the targets."""
+        images = np.empty((len(indices), *self.engine.graph.input.public), np.uint8)
+
+        def decode(row: int, index: int) -> Array:
+            images[row : row + 1], target = self._item(index)
+            return target
+
+        return images, [workers.submit(decode, *each) for each in enumerate(indices.tolist())]
 
     def _join(self, items: list[Batch]) -> Batch:
         x, y = zip(*(items or [self._item(0)]), strict=True)  # a rank's share may be empty, but needs its shapes
