@@ -1,6 +1,6 @@
 """Gives offsets to blocks of memory that are in use at different times. It knows nothing of layers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ class Request(NamedTuple):
 
 
 TOLERATED_WASTE = 0.02
+RETRIED_REQUESTS = 400  # per order
 ORDERS: tuple[Callable[[Request], tuple[int, ...]], ...] = (
     lambda request: (-request.size,),
     lambda request: (-request.size * (request.last - request.first + 1),),
@@ -28,13 +29,22 @@ def place(requests: Sequence[Request]) -> list[int]:
     tried too. Offsets are sums of sizes, so aligned sizes give aligned offsets.
     """
     good_enough, tried = peak(requests) * (1 + TOLERATED_WASTE), []
-    for order in ORDERS:
-        offsets = _place_in_order(requests, sorted(range(len(requests)), key=lambda i: order(requests[i])))
-        end = max((offset + request.size for offset, request in zip(offsets, requests, strict=True)), default=0)
+    for end, offsets in _placements(requests):
         tried.append((end, offsets))
         if end <= good_enough:
             break
     return min(tried)[1]
+
+
+def _placements(requests: Sequence[Request]) -> Iterator[tuple[int, list[int]]]:
+    """Each with the bytes it takes. While that is cheap, whatever ended up highest goes first in another try."""
+    for key in ORDERS:
+        order = sorted(range(len(requests)), key=lambda i: key(requests[i]))
+        for _ in range(1 + RETRIED_REQUESTS // (len(requests) + 1)):
+            offsets = _place_in_order(requests, order)
+            end, highest = max(((offsets[i] + requests[i].size, i) for i in order), default=(0, 0))
+            yield end, offsets
+            order.insert(0, order.pop(order.index(highest)))
 
 
 def _place_in_order(requests: Sequence[Request], order: list[int]) -> list[int]:

@@ -2,14 +2,22 @@
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from cython.parallel cimport parallel, prange
+from cython.parallel cimport prange
 from libc.stdint cimport uint8_t, uint64_t
+from libc.string cimport memset
+from posix.unistd cimport usleep
 
 from simd cimport *
 
 
 cdef extern from * nogil:
     Py_ssize_t fetch_and_add "__sync_fetch_and_add"(Py_ssize_t* counter, Py_ssize_t amount)
+    Py_ssize_t load_count "__atomic_load_n"(Py_ssize_t* counter, int order)
+    int ACQUIRE "__ATOMIC_ACQUIRE"
+
+
+cdef extern from "<sched.h>" nogil:
+    int sched_yield()
 
 
 cdef struct Pass:
@@ -95,21 +103,37 @@ cdef class RowKernel(Kernel):
         pass
 
 
-cdef struct Share:
-    # How many of a worker's tasks have been taken. Operations use the two counts in turn.
-    Py_ssize_t taken[2]
-    uint8_t apart[112]  # from the next worker's cache lines
+cdef enum:
+    SPINS = 2000  # of a waiting worker, before it offers its core to others
+    YIELDS = 2000  # before it sleeps
+    APART = 16  # counts between those of two workers, which keeps them off each other's cache lines
+
+
+cdef void wait_until(Py_ssize_t* counter, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t tries = 0
+    while load_count(counter, ACQUIRE) < count:
+        tries += 1
+        if tries < SPINS:
+            relax()
+        elif tries < SPINS + YIELDS:
+            sched_yield()
+        else:
+            usleep(50)
 
 
 @cython.final
 cdef class Program:
-    """A list of operations, each with one kernel per layer copy. The copies run side by side."""
+    """A list of operations, each with one kernel per layer copy. The copies run side by side.
+
+    A worker goes on to the next operation once all tasks of this one are done. Unlike a barrier,
+    that waits for no worker that is late or has lost its core, and makes no system call.
+    """
 
     cdef list owners
     cdef void** kernels  # [operation][copy], borrowed from `owners`
     cdef Py_ssize_t length, copies
     cdef uint8_t[:, ::1] scratch  # a row per worker
-    cdef Share* shares
+    cdef Py_ssize_t* counts  # per operation: a row of tasks done, and for each worker one of its tasks taken
 
     def __init__(self, list operations, uint8_t[:, ::1] scratch):
         cdef Kernel kernel
@@ -119,8 +143,8 @@ cdef class Program:
         self.copies = len(operations[0]) if operations else 0
         self.scratch = scratch
         self.kernels = <void**>PyMem_Malloc(len(self.owners) * sizeof(void*))
-        self.shares = <Share*>PyMem_Malloc(scratch.shape[0] * sizeof(Share))
-        if self.kernels == NULL or self.shares == NULL:
+        self.counts = <Py_ssize_t*>PyMem_Malloc((scratch.shape[0] + 1) * (self.length + APART) * sizeof(Py_ssize_t))
+        if self.kernels == NULL or self.counts == NULL:
             raise MemoryError
         for i, kernel in enumerate(self.owners):
             self.kernels[i] = <void*>kernel
@@ -129,41 +153,56 @@ cdef class Program:
 
     def __dealloc__(self):
         PyMem_Free(self.kernels)
-        PyMem_Free(self.shares)
+        PyMem_Free(self.counts)
 
     def run(self, int threads):
         self.run_range(0, self.length, threads)
 
     cpdef run_range(self, Py_ssize_t first, Py_ssize_t end, int threads):
         """Runs the operations from `first` up to `end`, in one parallel region and without the GIL."""
-        cdef Py_ssize_t worker, op = 0
-        cdef uint64_t mode = 0
-        threads = min(threads, self.scratch.shape[0]) if self.worth_threads(first, end) else 1
-        for worker in range(threads):
-            self.shares[worker].taken[first % 2] = 0
-        with nogil, parallel(num_threads=threads):
-            mode = float_mode()
-            set_float_mode(mode | FLUSH_DENORMALS)
-            for op in range(first, end):
-                for worker in prange(threads, schedule="static"):
-                    self.work(op, worker, threads)
-            set_float_mode(mode)
+        cdef Py_ssize_t worker
+        with nogil:
+            threads = min(threads, self.scratch.shape[0]) if self.worth_threads(first, end) else 1
+            for worker in range(-1, threads):
+                memset(self.count(first, worker), 0, (end - first) * sizeof(Py_ssize_t))
+            if threads == 1:
+                self.work(first, end, 0, 1)
+            else:
+                for worker in prange(threads, num_threads=threads, schedule="static"):
+                    self.work(first, end, worker, threads)
 
-    cdef void work(self, Py_ssize_t op, Py_ssize_t worker, Py_ssize_t workers) noexcept nogil:
-        """Runs the worker's own share of the tasks, and then helps the others with theirs.
+    cdef void work(self, Py_ssize_t first, Py_ssize_t end, Py_ssize_t worker, Py_ssize_t workers) noexcept nogil:
+        cdef Py_ssize_t op, tasks
+        cdef uint64_t mode = float_mode()
+        set_float_mode(mode | FLUSH_DENORMALS)
+        for op in range(first, end):
+            tasks = self.count_tasks(op)
+            fetch_and_add(self.count(op, -1), self.run_shares(op, tasks, worker, workers))
+            wait_until(self.count(op, -1), tasks)
+        set_float_mode(mode)
+
+    cdef Py_ssize_t run_shares(
+        self, Py_ssize_t op, Py_ssize_t tasks, Py_ssize_t worker, Py_ssize_t workers
+    ) noexcept nogil:
+        """Runs the worker's own share of the tasks, and then helps the others with theirs. Returns how many it ran.
 
         A share is the same images, or the same layer copy, from one operation to the next, so a
         worker mostly reads what is in its own cache.
         """
-        cdef Py_ssize_t turn, owner, task, tasks = self.count_tasks(op)
-        self.shares[worker].taken[(op + 1) % 2] = 0
+        cdef Py_ssize_t turn, owner, task, done = 0
         for turn in range(workers):
             owner = (worker + turn) % workers
             while True:
-                task = ceil_div(owner * tasks, workers) + fetch_and_add(&self.shares[owner].taken[op % 2], 1)
+                task = ceil_div(owner * tasks, workers) + fetch_and_add(self.count(op, owner), 1)
                 if task >= ceil_div((owner + 1) * tasks, workers):
                     break
                 self.run_task(op, task, &self.scratch[worker, 0])
+                done += 1
+        return done
+
+    cdef inline Py_ssize_t* count(self, Py_ssize_t op, Py_ssize_t owner) noexcept nogil:
+        """Of the tasks that were taken from a worker's share, or for -1, of all that are done."""
+        return self.counts + (owner + 1) * (self.length + APART) + op
 
     cdef bint worth_threads(self, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
         cdef Py_ssize_t op

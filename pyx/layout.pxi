@@ -1,6 +1,6 @@
 # Moving values without changing them: transposes and channel ranges.
 
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
 cdef enum:
     STRIP = 4  # rows that share one trip through the operands and branches of a prologue or an epilogue

@@ -193,6 +193,15 @@ HELPER vec vlog(vec v) {
 }
 #endif
 
+/* One turn of a busy wait. */
+HELPER void relax(void) {
+#if defined(__SSE2__)
+    _mm_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
 /* Denormals cost a hundred cycles each, so workers treat them as zero while they run. */
 
 #if defined(__SSE2__)

@@ -43,5 +43,6 @@ cdef extern from "simd.h" nogil:
     vec vexp(vec v)
     vec vlog(vec v)
 
+    void relax()
     uint64_t float_mode()
     void set_float_mode(uint64_t mode)

@@ -111,7 +111,8 @@ def test_speed_is_given_up_step_by_step_and_every_budget_from_the_least_up_works
     sizes = [plan.micro_batch for plan in plans]
     assert sizes == sorted(sizes, reverse=True)
     whole = [plan for plan in plans if plan.micro_batch == 16]
-    assert 0 < len(whole[1].recomputed) < len(whole[-1].recomputed)
+    recomputed = [len(plan.recomputed) for plan in whole]
+    assert recomputed == sorted(recomputed) and len(set(recomputed)) > 2
     assert not plans[len(whole)].recomputed  # slices alone are faster
     assert (plans[-1].micro_batch, plans[-1].total_bytes) == (1, needed)
 

@@ -11,6 +11,7 @@ from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
+import footprint
 import jobs
 import predictors
 import races
@@ -158,7 +159,9 @@ def fine_tuning(args: argparse.Namespace) -> Rows:
 
 
 DEFAULT_TABLES = (training, inference, startup, copies, unpool)
-TABLES = {table.__name__: table for table in (*DEFAULT_TABLES, isa, fashion, segmentation, fine_tuning)}
+TABLES = {
+    table.__name__: table for table in (*DEFAULT_TABLES, isa, fashion, segmentation, fine_tuning, *footprint.TABLES)
+}
 
 
 def print_markdown(rows: Iterable[tuple[str, ...]]) -> None:

@@ -1,6 +1,7 @@
 """Chooses the boxes, blocks and spans of a direct convolution, so that a task's data stays in the cache."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 from .._shape import ceil_div
 from .sweep import Sweep
@@ -17,6 +18,7 @@ STREAMED_BYTES = 128 * 1024  # for a box's output in that stream, which has the 
 FEW_TASKS = 8  # an odd number below this leaves one of two cores waiting too long
 
 
+@lru_cache(256)
 def for_convolving(whole: Sweep) -> Sweep:
     """With enough tasks, and otherwise as many panels per task as fit, since they share a box's input."""
     taps, itemsize = whole.geometry.taps, whole.build.dtype.itemsize
@@ -33,6 +35,7 @@ def for_convolving(whole: Sweep) -> Sweep:
     )
 
 
+@lru_cache(256)
 def for_weight_gradient(whole: Sweep) -> Sweep:
     """A piece of the gradient, a box of the input and one of the delta each take up to BOX_BYTES."""
     if whole.geometry.depthwise:

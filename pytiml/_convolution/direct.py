@@ -47,7 +47,7 @@ def adjoint_weights(site: Site, weights: Buffer, sweep: Sweep, phases: Buffer, t
     reads: Operands = {"weights": weights, "phases": phases, "tap_order": tap_order}
     old_panel = site.build.panel_for(sweep.sources)
     site.emit(
-        "AdjointWeights", reads, {"adjoint": repacked}, sweep=sweep.struct(), taps=geometry.taps, old_panel=old_panel
+        "AdjointWeights", reads, {"adjoint": repacked}, sweep=sweep.struct, taps=geometry.taps, old_panel=old_panel
     )
     return repacked
 
@@ -63,7 +63,7 @@ def emit_sweep(
         epilogue=True,
         overwrites=("residual",) if kernel == "Winograd" or sweep.blocks == 1 else (),  # else y holds partial sums
         scratch_bytes=scratch_bytes,
-        sweep=sweep.struct(),
+        sweep=sweep.struct,
         **settings,
     )
     site.last_op.boxes = sweep.parts
@@ -77,7 +77,7 @@ def emit_gradient(site: Site, kernel: str, x: Map, dy: Map, gradient: Buffer, sw
         kernel,
         {"x": x, "dy": dy},
         {"gradient": target},
-        sweep=sweep.struct(),
+        sweep=sweep.struct,
         taps=sweep.geometry.taps,
         parts=parts,
         **settings,

@@ -24,7 +24,7 @@ def absorb(site: Site, op: Op, sweep: Sweep, producer: Op) -> bool:
         expansion_patch=site.table(depth, OFFSET, np.arange, depth),
         patch=sweep.patch_table(site),
     )
-    op.settings.update(sweep=sweep.struct(), x_clamp=producer.settings.get("clamp"), heavy_weights=False)
+    op.settings.update(sweep=sweep.struct, x_clamp=producer.settings.get("clamp"), heavy_weights=False)
     op.scratch_bytes = sweep.scratch_bytes + 2 * sweep.input_cells * OFFSET.itemsize
     return True
 

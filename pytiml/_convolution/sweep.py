@@ -4,6 +4,7 @@ Every choice depends on shapes and the build alone, never on the number of threa
 """
 
 from dataclasses import asdict, replace
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -164,6 +165,7 @@ class Sweep:
         """Of `Convolve`: the stage, and two offsets per position."""
         return self.stage_bytes + 2 * self.capacity * OFFSET.itemsize
 
+    @cached_property
     def struct(self) -> dict[str, Any]:
         return {
             "rows": asdict(self.rows),

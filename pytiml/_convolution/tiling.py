@@ -3,7 +3,7 @@
 Costs are in multiply-adds of vectors. They were fitted to timings on one processor, and only their order matters.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import product
@@ -20,6 +20,7 @@ TILE_SIZES = {3: (4, 2), 5: (4,)}  # outputs along a tile's side, by the kernel'
 BOX_TILES = (32, 16, 8)
 SPANS = (64, 128)
 CACHED_BYTES = 640 * 1024  # transformed weights up to this size stay in L2
+FRUGAL_SHARE = 0.5
 
 DIRECT_COSTS = (2.0, 1.4, 1.2)  # per multiply-add, in a tile that is one vector wide, two, or wider
 PRODUCT_COST = 1.35
@@ -86,10 +87,16 @@ class Tiling:
         sweep = self.sweep
         return sweep.geometry.groups * sweep.panels * sweep.blocks * self.points * self.pitches["filters"]
 
+    @property
+    def nbytes(self) -> int:
+        """With one worker."""
+        return self.scratch_bytes + self.transformed * self.filter_count * self.sweep.build.dtype.itemsize
+
+    @property
     def struct(self) -> dict[str, int]:
         return {"points": self.sweep.rows.reach, "taps": self.sweep.geometry.rows.kernel, **self.pitches, **self.starts}
 
-    @property
+    @cached_property
     def cost(self) -> float:
         sweep, build, groups = self.sweep, self.sweep.build, self.sweep.geometry.groups
         tiles = sweep.batch * sweep.rows.positions * sweep.cols.positions
@@ -121,8 +128,7 @@ def applies(geometry: Geometry) -> bool:
 @lru_cache(256)
 def cheapest(sweep: Sweep, choices: tuple[Filters, ...], forced: bool) -> Tiling | None:
     """None if the direct convolution costs less."""
-    best = min(_tilings(sweep, choices), key=lambda tiling: tiling.cost)
-    return best if forced or best.cost < _direct_cost(sweep, "gradient" in choices) else None
+    return _best(_tilings(sweep, choices), sweep, forced)
 
 
 @lru_cache(256)
@@ -132,6 +138,20 @@ def cheapest_for_inference(sweep: Sweep, choices: tuple[Filters, ...], forced: b
         tiled = replace(single.sweep, batch=sweep.batch, copies=sweep.copies)
         return min((each for filters in choices for each in _cuts(tiled, filters)), key=lambda tiling: tiling.cost)
     return None
+
+
+@lru_cache(256)
+def cheapest_in_little_memory(sweep: Sweep, choices: tuple[Filters, ...], forced: bool) -> Tiling | None:
+    """Of those whose blocks are small beside the layer's own maps."""
+    maps = sweep.batch * (sweep.geometry.input.size + sweep.geometry.output.size) * sweep.build.dtype.itemsize
+    tilings = list(_tilings(sweep, choices))
+    small = [tiling for tiling in tilings if tiling.nbytes <= FRUGAL_SHARE * maps]
+    return _best(small or [min(tilings, key=lambda tiling: tiling.nbytes)], sweep, forced) if small or forced else None
+
+
+def _best(tilings: Iterable[Tiling], whole: Sweep, forced: bool) -> Tiling | None:
+    best = min(tilings, key=lambda tiling: tiling.cost)
+    return best if forced or best.cost < _direct_cost(whole, best.filters == "gradient") else None
 
 
 def _tilings(whole: Sweep, choices: tuple[Filters, ...]) -> Iterator[Tiling]:

@@ -10,7 +10,7 @@ from .._site import Operands, Site
 from . import direct
 from .geometry import Geometry
 from .sweep import OFFSET, PHASE, Sweep
-from .tiling import Filters, Tiling, applies, cheapest, cheapest_for_inference
+from .tiling import Filters, Tiling, applies, cheapest, cheapest_for_inference, cheapest_in_little_memory
 
 
 def check(geometry: Geometry) -> None:
@@ -25,8 +25,11 @@ def choose(site: Site, sweep: Sweep, algorithm: str, for_gradient: bool = False)
     automatic = algorithm == "auto" and site.build.dtype == np.float32 and applies(sweep.geometry)
     if algorithm != "winograd" and not automatic:
         return None
-    kept: Filters = "pass" if site.storage.gradients.count else "change"  # in training they change at every step
+    # Kept filters would be stale after every step of training, and would add up over the layers.
+    kept: Filters = "pass" if site.storage.gradients.count or site.storage.frugal else "change"
     search = cheapest if site.trace.training else cheapest_for_inference
+    if site.storage.frugal:
+        search = cheapest_in_little_memory
     return search(sweep, ("gradient",) if for_gradient else ("task", kept), not automatic)
 
 
@@ -38,18 +41,18 @@ def apply(site: Site, x: Map, weights: Buffer, tiling: Tiling) -> Map:
         _transform(weights, tiling, site, filters := site.buffer(tiling.filter_count))
     else:
         filters = _oriented(site, weights, sweep)
-    settings = {"blocks": tiling.struct(), "transformed": tiling.transformed}
+    settings = {"blocks": tiling.struct, "transformed": tiling.transformed}
     return direct.emit_sweep(site, "Winograd", x, sweep, {"weights": filters}, tiling.scratch_bytes, **settings)
 
 
 def weight_gradient(site: Site, x: Map, dy: Map, gradient: Buffer, tiling: Tiling) -> None:
-    op = direct.emit_gradient(site, "WinogradGradient", x, dy, gradient, tiling.sweep, blocks=tiling.struct())
+    op = direct.emit_gradient(site, "WinogradGradient", x, dy, gradient, tiling.sweep, blocks=tiling.struct)
     op.scratch_bytes = tiling.scratch_bytes
 
 
 def _transform(weights: Buffer, tiling: Tiling, site: Site, filters: Buffer) -> None:
     reads: Operands = {"weights": _oriented(site, weights, tiling.sweep)}
-    site.emit("WinogradWeights", reads, {"filters": filters}, sweep=tiling.sweep.struct(), blocks=tiling.struct())
+    site.emit("WinogradWeights", reads, {"filters": filters}, sweep=tiling.sweep.struct, blocks=tiling.struct)
 
 
 def _oriented(site: Site, weights: Buffer, sweep: Sweep) -> Buffer:

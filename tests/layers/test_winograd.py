@@ -104,6 +104,18 @@ def test_no_build_option_changes_a_prediction():
         np.testing.assert_array_equal(net.copy(share_params=True, **options).predict(x), net.predict(x))
 
 
+@pytest.mark.parametrize(("algorithm", "kernel"), [("auto", "Convolve"), ("winograd", "Winograd")])
+def test_a_tight_budget_gives_up_the_transformed_weights_and_then_the_algorithm(algorithm, kernel):
+    layers, shape = [Conv(64, 3, padding=1, algorithm=algorithm)] * 3, (64, 24, 24)
+    fastest = tm.CNN(layers, shape, threads=1)
+    assert kernels_of(fastest, "refresh").count("WinogradWeights") == 3
+    lean = fastest.copy(share_params=False, memory_budget=fastest.plan.total_bytes - 1)
+    assert not kernels_of(lean, "refresh")
+    assert set(kernels_of(lean, "predict")) == {"Relayout", kernel}
+    x = Random("lean").values(1, *shape)
+    assert np.linalg.norm(lean.predict(x) - fastest.predict(x)) < 1e-4 * np.linalg.norm(fastest.predict(x))
+
+
 @pytest.mark.parametrize(
     ("layer", "shape", "options", "expected"),
     [
