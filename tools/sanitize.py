@@ -44,16 +44,10 @@ def main() -> None:
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2",
         "UBSAN_OPTIONS": "print_stacktrace=1",
     }
+    # The tests of races repeat their steps often, which is slow when operations run one at a time.
+    chosen = "not TestThreads" if args.all else "not TestThreads and not float64"
     # A report ends the process, so it must go past pytest's capture.
-    pytest = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-p",
-        "poisoning",
-        "--capture=sys",
-        *([] if args.all else ["-k", "not float64"]),
-    ]
+    pytest = [sys.executable, "-m", "pytest", "-p", "poisoning", "--capture=sys", "-k", chosen]
     run(*pytest, *(for_pytest or ["--numprocesses=logical", *TESTS]), env=env | importing(modules))
 
 
