@@ -174,6 +174,7 @@ class SavedNetwork:
             engine.reset_optimizer()
 
     def _restore_layer(self, state: LayerState, same_optimizer: bool, same_maps: bool) -> None:
+        rows: dict[str, tuple[int, ...]] = {}  # of the last forward and backward
         # Maps go first: their rows tell which layer copy had the last image.
         for key, buffer in sorted(state.buffers.items(), key=lambda item: not item[1].follows):
             name, kind = _state_key(state.node.name, key), buffer.buffer.kind
@@ -186,6 +187,8 @@ class SavedNetwork:
                 self._reader.read_into(name, state.stream(key))
             else:
                 values = self._reader.read(name)
+                if buffer.follows and rows.setdefault(buffer.follows, values.shape[:1]) != values.shape[:1]:
+                    raise FormatError(f"{name} and the layer's other maps differ in their number of rows")
                 state.set(key, values[: state.engine.micro_batch] if buffer.follows else values)
 
 

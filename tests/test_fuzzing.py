@@ -11,3 +11,12 @@ def test_each_damaged_input_works_or_is_refused_clearly(target, tmp_path):
     outcomes = [fuzzing.works(target, seed, tmp_path) for seed in range(CASES)]
     assert not all(outcomes)
     assert any(outcomes) or target in ("model bytes", "model header")  # the checksum covers nearly all of those
+
+
+@pytest.mark.parametrize(
+    ("target", "seed"),
+    [("model contents", 46), ("model contents", 164), ("idx", 208), ("npz", 19), ("npz", 212)],
+    ids=["a map without axes", "maps of unequal rows", "no values in a vast shape", "a negative offset", "encrypted"],
+)
+def test_what_longer_runs_have_found_is_refused(target, seed, tmp_path):
+    assert not fuzzing.works(target, seed, tmp_path)
