@@ -6,7 +6,7 @@ What could change a result's rounding is chosen with one worker's scratch, so th
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._builds import Build, build_for, default_threads, usable_threads
 from ._errors import BudgetError
@@ -17,8 +17,10 @@ from ._options import Options
 from ._plan import Layout, Plan, at_least, pool_of
 from ._pool import Pool
 from ._program import Kind
-from ._recomputing import Recomputer
 from ._shape import ceil_div
+
+if TYPE_CHECKING:
+    from ._recomputing import Recomputer
 
 LEAST_STEP = 0.02  # by which a ceiling is lowered when the gaps between buffers make the pool too large
 
@@ -101,8 +103,10 @@ class _Draft:
         self._lowest_ceiling = 0  # that of `leanest`
 
     @cached_property
-    def _recomputers(self) -> dict[int, Recomputer]:
+    def _recomputers(self) -> "dict[int, Recomputer]":
         """By the timeline's number."""
+        from ._recomputing import Recomputer  # here, to keep start-up short
+
         lowering = self.lowering
         flops = {name: node.layer._flops(node) * lowering.storage.batch for name, node in lowering.graph.nodes.items()}
         return {

@@ -1,4 +1,7 @@
-"""The network as users hold it: it checks what they pass, takes the locks, and leaves the rest to its engine."""
+"""The network as users hold it: it checks what they pass, takes the locks, and leaves the rest to its engine.
+
+Files, pictures and reports are imported where they are used, to keep start-up short.
+"""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -9,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _arrays, _checks, _files, _reports, _state
+from . import _arrays, _checks, _state
 from ._arena import Arena
 from ._budget import lay_out
 from ._engine import Engine
@@ -28,6 +31,7 @@ from ._state import LayerState, StateImage, holds
 
 if TYPE_CHECKING:
     from ._data.pictures import Framing
+    from ._files import SavedNetwork
 
 
 class CNN:
@@ -194,13 +198,17 @@ class CNN:
 
     def summary(self) -> str:
         """A table of each layer's shape, level, parameters, bytes and FLOPs, and one of the memory plan."""
-        return _reports.summary(self._engine.layout)
+        from ._reports import summary
+
+        return summary(self._engine.layout)
 
     def profile(self, x: ArrayLike, y: ArrayLike | None = None) -> str:
         """A table of the time that each layer takes for one batch: to predict it, or with `y`, to train on it."""
+        from ._reports import profile
+
         images, targets = (self._batch(x), None) if y is None else self._labelled_batch(x, y)
         with self._lock.writing():
-            return _reports.profile(self._engine, images, targets)
+            return profile(self._engine, images, targets)
 
     def __getitem__(self, name: str) -> "BuiltLayer":
         if not isinstance(name, str) or name not in self._engine.graph.nodes:
@@ -223,8 +231,10 @@ class CNN:
 
     def save(self, path: str | os.PathLike[str], state: bool = False) -> None:
         """Writes one safetensors file, atomically. With `state`, it is a checkpoint from which `load` resumes."""
+        from ._files import save
+
         with self._lock.writing(), self._engine.block.lock.reading():
-            _files.save(self._engine, path, _checks.checked("state", state, _checks.flag))
+            save(self._engine, path, _checks.checked("state", state, _checks.flag))
 
     def copy(
         self,
@@ -310,7 +320,7 @@ class CNN:
         return StateImage(self._engine)
 
     def _framing(self) -> "Framing":
-        from ._data.pictures import Framing  # here, to keep start-up short
+        from ._data.pictures import Framing
 
         return Framing(self._engine.graph.input, self.preprocess or Preprocess())
 
@@ -404,11 +414,13 @@ def load(
     **options: Any,
 ) -> CNN:
     """The network in a file from `CNN.save`. A checkpoint brings its options and state with it."""
-    with _files.SavedNetwork(path) as saved:
+    from ._files import SavedNetwork
+
+    with SavedNetwork(path) as saved:
         return restored(saved, input_shape, replace, **options)
 
 
-def restored(saved: _files.SavedNetwork, /, input_shape: object = None, replace: object = None, **options: Any) -> CNN:
+def restored(saved: "SavedNetwork", /, input_shape: object = None, replace: object = None, **options: Any) -> CNN:
     graph, kept = saved.graph.varied(input_shape, replace)
     engine = _new_engine(graph, saved.options.inherited(options, saved.graph, graph), unset=kept)
     saved.restore(engine, kept)

@@ -132,11 +132,14 @@ class ParamBlock:
     def initialize(self, key: str, seed: int) -> None:
         """Each parameter has its own random stream, so its values do not depend on the other layers."""
         distribution, value = self.layout.params[key].start
-        random = np.random.default_rng([seed, zlib.crc32(key.encode())])
-        for piece in self.pieces(key):
-            if distribution == "uniform":
-                piece[...] = random.uniform(-value, value, piece.shape)
-            elif distribution == "normal":
-                piece[...] = random.normal(0, value, piece.shape)
-            else:
+        if distribution == "constant":
+            for piece in self.pieces(key):
                 piece[...] = value
+            return
+        kernels, drawn = self.layout.build.kernels, 0
+        stream = kernels.mix_keys(seed, zlib.crc32(key.encode()))
+        for piece in self.pieces(key):
+            values = np.empty(piece.shape)
+            kernels.draw_values(values.reshape(-1), stream, drawn, distribution == "normal")
+            piece[...] = value * values
+            drawn += piece.size

@@ -1,5 +1,5 @@
 # How a convolution's positions are cut into boxes that fit the cache, and how a box finds its input.
-# pytiml/_convolution/sweep.py chooses the sizes.
+# pytiml/_convolution/cuts.py chooses the sizes.
 
 cdef struct Axis:
     Py_ssize_t positions  # where the kernel is applied

@@ -1,4 +1,4 @@
-# The register tile, which does nearly all of pytiml's arithmetic.
+# The register tile, which does the arithmetic of direct convolutions and Linear.
 
 cdef enum:
     PANEL = TILE_VECS * LANES  # the widest product

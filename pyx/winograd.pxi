@@ -4,7 +4,7 @@
 #   patches  tiles by sources     the input
 #   filters  sources by targets   the weights, or their gradient
 #   tiles    tiles by targets     the output, or its delta
-# The last two are cut into panels of targets. pytiml/_convolution/winograd.py chooses the sizes.
+# The last two are cut into panels of targets. pytiml/_convolution/tiling.py chooses the sizes.
 
 cdef struct Blocks:
     Py_ssize_t points, taps  # along one axis

@@ -25,6 +25,7 @@ def test_loading_and_predicting_import_nothing_slow_and_compile_few_methods(tmp_
         sys.addaudithook(lambda event, _: event == "exec" and compiled.append(sys._getframe(1).f_globals["__name__"]))
         import pytiml as tm
         tm.load(sys.argv[1]).predict(np.ones((1, 3, 8, 8)))
+        tm.CNN([tm.Conv(2, 3)], (3, 8, 8))
         print(compiled.count("dataclasses"), *set(sys.modules) - before)
     """
     compiled, *imported = run_python(script, tmp_path / "net").split()

@@ -13,7 +13,10 @@ BUILDS = ROOT / "build"
 # The tests of the kernels and of training with them, which are what a compiler or a processor can break.
 KERNEL_TESTS = [
     "tests/layers",
-    *(f"tests/test_{name}.py" for name in ("losses", "optimizers", "ops", "rewriting", "builds", "saved_files")),
+    *(
+        f"tests/test_{name}.py"
+        for name in ("losses", "optimizers", "ops", "rewriting", "fusion", "builds", "saved_files")
+    ),
 ]
 
 

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from .._program import Op
+from .._program import PER_CHANNEL, Op
 from .._site import Site
 from .sweep import OFFSET, Sweep
 
-PER_CHANNEL = ("bias", "scale", "shift")
 SPAN = 64  # channels per task
 STAGE_BYTES = 192 * 1024
 

@@ -162,8 +162,9 @@ def _tilings(whole: Sweep, choices: tuple[Filters, ...]) -> Iterator[Tiling]:
 
 
 def _cuts(tiled: Sweep, filters: Filters) -> Iterator[Tiling]:
-    for tiles, span in product(BOX_TILES, SPANS[:1] if filters == "gradient" else SPANS):
-        yield Tiling(tiled.spanning(span).boxed(tiles), filters)
+    for span in SPANS[:1] if filters == "gradient" or tiled.targets <= SPANS[0] else SPANS:
+        spanned = tiled.spanning(span)
+        yield from (Tiling(spanned.boxed(tiles), filters) for tiles in BOX_TILES)
 
 
 def _direct_cost(sweep: Sweep, for_gradient: bool) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from .._program import Buffer, Map
 from .._shape import Array
 from .._site import Operands, Site
-from . import direct
+from .emitting import emit_adjoint, emit_gradient, emit_sweep
 from .geometry import Geometry
 from .sweep import OFFSET, PHASE, Sweep
 from .tiling import Filters, Tiling, applies, cheapest, cheapest_for_inference, cheapest_in_little_memory
@@ -42,11 +42,11 @@ def apply(site: Site, x: Map, weights: Buffer, tiling: Tiling) -> Map:
     else:
         filters = _oriented(site, weights, sweep)
     settings = {"blocks": tiling.struct, "transformed": tiling.transformed}
-    return direct.emit_sweep(site, "Winograd", x, sweep, {"weights": filters}, tiling.scratch_bytes, **settings)
+    return emit_sweep(site, "Winograd", x, sweep, {"weights": filters}, tiling.scratch_bytes, **settings)
 
 
 def weight_gradient(site: Site, x: Map, dy: Map, gradient: Buffer, tiling: Tiling) -> None:
-    op = direct.emit_gradient(site, "WinogradGradient", x, dy, gradient, tiling.sweep, blocks=tiling.struct)
+    op = emit_gradient(site, "WinogradGradient", x, dy, gradient, tiling.sweep, blocks=tiling.struct)
     op.scratch_bytes = tiling.scratch_bytes
 
 
@@ -61,7 +61,7 @@ def _oriented(site: Site, weights: Buffer, sweep: Sweep) -> Buffer:
         return weights
     taps = sweep.geometry.taps
     phases, order = site.table(1, PHASE, _one_phase, taps), site.table(taps, OFFSET, np.arange, taps - 1, -1, -1)
-    return direct.adjoint_weights(site, weights, sweep, phases, order)
+    return emit_adjoint(site, weights, sweep, phases, order)
 
 
 def _one_phase(taps: int) -> Array:
