@@ -31,6 +31,10 @@ if cc.get_id() == 'gcc'
     '--param=max-peel-branches=1000',
     language: 'c',
   )
+  if host_machine.cpu_family() == 'aarch64'
+    # Scheduling before registers are given out would load all of a step's operands at once, and spill sums.
+    add_project_arguments('-fno-schedule-insns', '-frename-registers', language: 'c')
+  endif
 endif
 
 wide_builds = {

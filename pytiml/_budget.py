@@ -133,6 +133,8 @@ class _Draft:
         if not self.leanest.fits(budget):
             return None
         room = max(self.plain.room_for_pool(budget, threads), self.leanest.pool_bytes)
+        if room == self.leanest.pool_bytes:
+            return self.leanest.on_threads(threads, budget)
         pools = [
             next(pool for pool in self._ever_leaner(number, room) if pool.fits(room))
             for number in range(len(self.plain.pools))
@@ -189,7 +191,7 @@ def _remedies(plan: Plan, lowering: Lowering) -> Iterator[str]:
     if plan.copies > 1:
         yield "use fewer copies"
     if len({key.rpartition(".")[0] for key in lowering.storage.gradient_of}) > 1:
-        yield "freeze layers with Level.INFER"
+        yield "freeze layers (Level.INFER, or --freeze)"
     if plan.bytes_by_kind[Kind.OPTIMIZER.value]:
         yield "use SGD, which keeps less than Adam" if momenta > 1 else "use SGD without momentum"
     if options.dtype == "float64":

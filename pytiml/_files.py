@@ -35,6 +35,8 @@ def save(engine: Engine, path: str | os.PathLike[str], with_state: bool) -> None
 
     graph, block = engine.graph, engine.block
     options = {name: to_table(value) for name, value in engine.options.as_dict().items() if name != "threads"}
+    if engine.options.memory_budget and not engine.layout.param_bytes:  # whoever loads it has the parameters too
+        options["memory_budget"] += engine.layout.storage.params.block.nbytes
     documents: dict[str, Any] = {
         "graph": {"input_shape": graph.input.public, "layers": to_table(graph.layers)},
         "options": options if with_state else {name: options[name] for name in MODEL_OPTIONS},

@@ -131,6 +131,5 @@ def _derive_maps(timeline: Timeline) -> None:
 
 
 def _can_derive(reader: Op, name: str, producer: Op) -> bool:
-    if name == "gate":
-        return bool(reader.settings["width"] == producer.settings["width"])
-    return name == "x" and reader.has_prologue
+    widths = {"x": reader.prologue_width, "gate": reader.settings.get("width")}
+    return bool(widths.get(name) == producer.settings["width"])

@@ -47,6 +47,11 @@ class Lowering:
         for name, node in graph.nodes.items():
             learns = bool(node.params) and self.levels[name].trains
             self.needs_delta[name] = learns or any(self.needs_delta[source] for source in node.sources)
+
+        # Where an unpool follows a pool's winners, all that leads to that pool must keep equal values equal.
+        self.keeps_ties: set[str] = set()
+        for name, node in reversed(graph.nodes.items()):
+            self.keeps_ties.update(node.layer._pools_followed(), node.sources if name in self.keeps_ties else ())
         self.goes_backward = bool(training or options.input_grad)
 
     @cached_property
@@ -144,7 +149,7 @@ class Lowering:
 
     def _site(self, trace: Trace, name: str) -> Site:
         level = self.levels.get(name, Level.INFER)
-        return Site(self.storage, trace, name, level.trains, level.inspects)
+        return Site(self.storage, trace, name, level.trains, level.inspects, name in self.keeps_ties)
 
 
 def _keep(site: Site, y: Map, owned: Buffer) -> Map:

@@ -82,7 +82,7 @@ class CNN:
         images, most = self._batch(x), self._engine.micro_batch
         if len(images) > most:
             raise ValueError(
-                f"x has {len(images)} images, but forward takes at most plan.micro_batch={most}: "
+                f"x has {len(images)} images, but forward takes at most {most} (see plan.micro_batch): "
                 "call forward and backward for each slice"
             )
         results = self._new_outputs(len(images))

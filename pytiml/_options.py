@@ -84,6 +84,8 @@ def _dtype(value: Any) -> str:
 def byte_count(value: Any) -> int:
     wording = "a number of bytes above 0, or text such as '64MB' or '64MiB'"
     if isinstance(value, str):
+        if re.fullmatch(r"\d{1,3}(,\d{3})+", value):  # as errors print bytes; before a unit, a comma is ambiguous
+            value = value.replace(",", "")
         found = re.fullmatch(r"\s*(\d{1,30})(?:\.(\d{1,30}))?\s*([a-z]*)\s*", value.lower(), re.ASCII)
         if not found or found[3] not in BYTE_UNITS:
             raise ValueError(wording)

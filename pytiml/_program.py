@@ -91,7 +91,7 @@ class Op:
     writes: dict[str, Buffer | None]
     settings: dict[str, Any]
     scratch_bytes: int = 0  # per worker
-    has_prologue: bool = False  # it can derive its `x` from a batch norm's input
+    prologue_width: int = 0  # the channels of its `x`, if it can derive that from a batch norm's input
     has_epilogue: bool = False  # and so it can take a tally of its `y`
     boxes: Parts | None = None  # the parts of that tally, if its tasks are not chunks of rows
     absorb: "Callable[[Op], bool] | None" = None  # takes over the work of the operation that writes its `x`, if it can

@@ -46,9 +46,18 @@ def row_tasks(shape: Shape, least_rows: int = 16) -> dict[str, int]:
 
 
 class Site:
-    def __init__(self, storage: Storage, trace: Trace, name: str, trains: bool = False, inspects: bool = False) -> None:
+    def __init__(
+        self,
+        storage: Storage,
+        trace: Trace,
+        name: str,
+        trains: bool = False,
+        inspects: bool = False,
+        keeps_ties: bool = False,
+    ) -> None:
         self.storage, self.trace, self.name, self.inspects = storage, trace, name, inspects
         self.training = trains and trace.training  # False for a frozen layer, and for all at inference
+        self.keeps_ties = keeps_ties  # equal patches must give equal bits
         self.build, self.batch = storage.build, storage.batch
 
     def buffer(self, count: int, dtype: DTypeLike | None = None) -> Buffer:
@@ -92,7 +101,7 @@ class Site:
         reads: Operands,
         *,
         also_writes: Operands | None = None,
-        prologue: bool = False,
+        prologue_width: int = 0,
         epilogue: bool = False,
         overwrites: tuple[str, ...] = (),
         scratch_bytes: int = 0,
@@ -102,18 +111,18 @@ class Site:
         y = self.map(shape)
         op = self.emit(kernel, reads, {"y": y, **(also_writes or {})}, **row_tasks(shape), **settings)
         op.has_epilogue, op.overwrites, op.scratch_bytes = epilogue, overwrites, scratch_bytes
-        op.has_prologue, op.optional = prologue, tuple(also_writes or ())
+        op.prologue_width, op.optional = prologue_width, tuple(also_writes or ())
         return y
 
     @property
     def last_op(self) -> Op:
         return self.trace.program.ops[-1]
 
-    def derived(self, key: Hashable, count: int, derive: Callable[["Site", Buffer], object]) -> Buffer:
-        """A table that depends on the parameters. `derive` emits what writes it, which runs whenever they change."""
+    def refreshed(self, key: Hashable, count: int, renew: Callable[["Site", Buffer], object]) -> Buffer:
+        """A table that follows the parameters. `renew` emits what writes it, which may use no pooled buffer."""
         if key not in self.storage.tables:
             self.storage.tables[key] = table = Buffer(Kind.TABLES, self.build.dtype, count, self.name)
-            derive(Site(self.storage, Trace(training=False, program=self.storage.refresh), self.name), table)
+            renew(Site(self.storage, Trace(training=False, program=self.storage.refresh), self.name), table)
         return self.storage.tables[key]
 
     def pointwise(self, x: Map, reads: Operands | None = None, **settings: Any) -> Map:

@@ -126,8 +126,8 @@ HELPER void vstore_bytes(uint8_t *p, vec v, ptrdiff_t lanes) {
 HELPER void prefetch(const void *p) { __builtin_prefetch(p, 0, 2); } /* to L2 */
 HELPER void prefetch_near(const void *p) { __builtin_prefetch(p, 0, 3); }
 
-/* p + step, where the compiler cannot see it: it would keep dozens of such addresses on the stack. */
-HELPER real *stepped(real *p, ptrdiff_t step) { p += step; __asm__("" : "+r"(p)); return p; }
+/* p + step, hidden from the compiler, which would work out dozens of addresses early and run out of registers. */
+HELPER real *stepped(real *p, ptrdiff_t step) { p += step; __asm__ volatile("" : "+r"(p)); return p; }
 
 /* Comparisons are false where either side is NaN. */
 

@@ -63,9 +63,9 @@ cdef inline void tile(
     cdef vec sums[TILE_SUMS]
     cdef const real* a_rows[TILE_ROWS]
     cdef Py_ssize_t targets[TILE_ROWS]
-    cdef Block block = Block(rows, vecs, &targets[0], p.channel, p.width - (vecs - 1) * LANES)
+    cdef Block block = Block(rows, vecs, &targets[0], p.channel, LANES)
     cdef bint tall = rows == tallest(vecs)
-    cdef Py_ssize_t i, j, row, steps = 1 if depthwise else steps_per_turn(rows * vecs)
+    cdef Py_ssize_t i, j, steps = 1 if depthwise else steps_per_turn(rows * vecs)
     cdef bint looks_ahead = 2 * vecs > TILE_VECS  # a narrow tile has no instruction slots to spare
     cdef Stream stream = take_stream(p.ahead, p.depth // steps, steps * rows * vecs) if looks_ahead else Stream(NULL, 0)
     cdef const Py_ssize_t* offset = p.depth_offsets
@@ -76,9 +76,7 @@ cdef inline void tile(
         expect_rows(p.out.residual, p.target_offsets + first + rows, block)
         expect_rows(p.out.gate, p.target_offsets + first + rows, block)
     for i in range(rows):
-        row = min(first + i, p.rows - 1)  # past the end, repeat the last row
-        a_rows[i] = p.a + p.row_offsets[row]
-        targets[i] = p.target_offsets[row]
+        a_rows[i] = stepped(<real*>p.a, p.row_offsets[min(first + i, p.rows - 1)])  # past the end, repeat the last row
         for j in range(vecs):
             sums[i * vecs + j] = vzero()
 
@@ -93,6 +91,10 @@ cdef inline void tile(
         add_products(sums, a_rows, offset[0], b, rows, vecs, depthwise)
         offset, b = offset + 1, b + p.b_pitch
 
+    p = <const Product*>stepped(<real*>p, 0)  # so that nothing below is worked out early, and holds a register
+    block.channel, block.last_lanes = p.channel, p.width - (vecs - 1) * LANES
+    for i in range(rows):
+        targets[i] = p.target_offsets[min(first + i, p.rows - 1)]
     if p.resumes:
         for i in range(rows):
             for j in range(vecs):

@@ -65,9 +65,9 @@ def test_random_graphs_fit_their_budgets_and_keep_their_gradients(group):
         x = rng.values(rng.between(5, 7), *graph.input_shape)
         outputs = free.predict(x)
         targets, deltas = rng.values(*outputs[0].shape), [rng.values(*each.shape) for each in outputs]
-        assert_close(dict(enumerate(net.predict(x))), dict(enumerate(outputs)))
         assert_close(net.accumulate(x, targets), free.accumulate(x, targets))
         assert_close(state_of(net), state_of(free))
+        assert_close(dict(enumerate(net.predict(x))), dict(enumerate(outputs)))
         rows = net.plan.micro_batch
         for each in (net, free):
             each.forward(x[:rows])
@@ -115,6 +115,15 @@ def test_speed_is_given_up_step_by_step_and_every_budget_from_the_least_up_works
     assert recomputed == sorted(recomputed) and len(set(recomputed)) > 2
     assert not plans[len(whole)].recomputed  # slices alone are faster
     assert (plans[-1].micro_batch, plans[-1].total_bytes) == (1, needed)
+
+
+def test_a_sharing_copys_checkpoint_resumes_on_the_same_plan(tmp_path):
+    net = trainer(deep)
+    with pytest.raises(tm.BudgetError) as refusal:
+        net.copy(share_params=True, memory_budget=1)
+    copy = net.copy(share_params=True, memory_budget=f"{refusal.value.needed_bytes:,}")
+    copy.save(tmp_path / "copy", state=True)
+    assert tm.load(tmp_path / "copy", threads=1).plan.arena_bytes == copy.plan.arena_bytes
 
 
 def test_algorithms_with_less_memory_come_first():

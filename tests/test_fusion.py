@@ -120,3 +120,9 @@ def test_a_clamp_before_a_pool_gates_the_pooled_delta(other_reader, dtype):
     assert (
         sorted(gate.count // net.plan.max_batch for gate in gates) == [3 * 5 * 5, 3 * 9 * 9][: 1 + bool(other_reader)]
     )
+
+
+@pytest.mark.parametrize("reader", [Conv(4, 3, padding=1), tm.MaxPool(2)], ids=repr)
+@pytest.mark.parametrize("shape", [(3, 4, 4), (3, 2, 2), (3, 8), (1, 2)])
+def test_an_unshared_bias_and_a_normalize_are_not_taken_for_a_batch_norm(shape, reader, dtype):
+    agreeing([Conv(shape[0], 1, bias="unshared"), tm.Normalize(0.5, 2), reader], shape, dtype, level=Level.INFER)

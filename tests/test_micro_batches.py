@@ -106,7 +106,7 @@ def test_any_other_interruption_leaves_no_part_of_the_batch(monkeypatch):
 
 
 def test_forward_takes_one_slice():
-    with pytest.raises(ValueError, match=r"at most plan\.micro_batch=3"):
+    with pytest.raises(ValueError, match=r"at most 3 .*plan\.micro_batch"):
         trainer(micro_batch=3).forward(X[:4])
 
 

@@ -47,9 +47,11 @@ class RandomGraph:
         if not extents:
             return [*choices, tm.Linear(channels, bias=rng.pick(True, False))]
         options = {"padding": 1, "bias": rng.pick(True, False, "unshared"), "algorithm": rng.pick("direct", "im2col")}
+        winograd = [tm.Conv(channels, 3, padding=1, algorithm="winograd")] * (len(extents) == 2)
         pools = [layer.name for layer in self.layers if isinstance(layer, tm.MaxPool)]
         return [
             *choices,
+            *winograd,
             *(tm.Conv(channels, 3, **options), tm.Conv(channels, 3, groups=channels, **options)),
             rng.pick(tm.ConvTranspose(channels, 3, rng.pick(1, 2), **options), tm.Conv(6, 3, 2, **options)),
             tm.ConvSum([tm.Conv(channels, 1), tm.Conv(channels, 1, inputs=rng.pick(*stackable))], options["bias"]),

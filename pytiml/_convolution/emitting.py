@@ -27,7 +27,7 @@ def emit_sweep(
         kernel,
         sweep.geometry.input if sweep.adjoint else sweep.geometry.output,
         {"x": x, **reads},
-        prologue=sweep.staged,
+        prologue_width=sweep.staged * x.shape.channels,
         epilogue=True,
         overwrites=("residual",) if kernel == "Winograd" or sweep.blocks == 1 else (),  # else y holds partial sums
         scratch_bytes=scratch_bytes,
@@ -50,7 +50,7 @@ def emit_gradient(site: Site, kernel: str, x: Map, dy: Map, gradient: Buffer, sw
         parts=parts,
         **settings,
     )
-    op.has_prologue = sweep.staged
+    op.prologue_width = sweep.staged * x.shape.channels
     if parts > 1:
         site.emit("AddParts", {"parts": target}, {"total": gradient}, count=gradient.count)
     return op

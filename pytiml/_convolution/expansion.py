@@ -15,7 +15,8 @@ def absorb(site: Site, op: Op, sweep: Sweep, producer: Op) -> bool:
     if not _is_expansion(producer, sweep):
         return False
     sweep, depth = _with_tall_boxes(sweep), producer.settings["sweep"]["sources"]
-    op.kernel, op.has_prologue, op.boxes = "ExpandDepthwise", False, sweep.parts
+    op.kernel, op.boxes = "ExpandDepthwise", sweep.parts
+    op.prologue_width = 0  # the prologue's operands are the expansion's epilogue now
     op.reads.update(
         {f"x_{stage}": producer.reads.get(stage) for stage in PER_CHANNEL},
         x=producer.reads["x"],

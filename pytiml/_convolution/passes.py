@@ -15,7 +15,7 @@ def convolve(
     def sweep(adjoint: bool) -> Sweep:
         return Sweep.whole(geometry, adjoint, site.build, site.batch, site.storage.copies)
 
-    def apply(x: Map, adjoint: bool) -> Map:
+    def apply(x: Map, adjoint: bool, algorithm: str) -> Map:
         if tiling := winograd.choose(site, sweep(adjoint), algorithm):
             return winograd.apply(site, x, site.param(weight), tiling)
         return direct.apply(site, x, site.param(weight), sweep(adjoint))
@@ -26,8 +26,9 @@ def convolve(
         else:
             direct.weight_gradient(site, x, dy, gradient, sweep(False))
 
-    y = apply(x, adjoint)
-    site.on_backward(y, x, lambda dy: apply(dy, not adjoint))
+    # Winograd rounds each place of a tile in its own way.
+    y = apply(x, adjoint, "direct" if algorithm == "auto" and site.keeps_ties else algorithm)
+    site.on_backward(y, x, lambda dy: apply(dy, not adjoint, algorithm))
     if gradient := site.gradient(weight):
         site.on_backward(y, None, lambda dy: add_gradient(*((dy, x) if adjoint else (x, dy)), gradient))
     return y

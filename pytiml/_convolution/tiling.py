@@ -133,7 +133,7 @@ def cheapest(sweep: Sweep, choices: tuple[Filters, ...], forced: bool) -> Tiling
 
 @lru_cache(256)
 def cheapest_for_inference(sweep: Sweep, choices: tuple[Filters, ...], forced: bool) -> Tiling | None:
-    """Whatever decides the rounding is chosen for one image, so that no build option changes a prediction."""
+    """Whatever decides the rounding is chosen for one image, so that only a tight budget changes a prediction."""
     if single := cheapest(replace(sweep, batch=1, copies=1), ("task", "change"), forced):
         tiled = replace(single.sweep, batch=sweep.batch, copies=sweep.copies)
         return min((each for filters in choices for each in _cuts(tiled, filters)), key=lambda tiling: tiling.cost)

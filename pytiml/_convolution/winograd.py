@@ -25,8 +25,10 @@ def choose(site: Site, sweep: Sweep, algorithm: str, for_gradient: bool = False)
     automatic = algorithm == "auto" and site.build.dtype == np.float32 and applies(sweep.geometry)
     if algorithm != "winograd" and not automatic:
         return None
-    # Kept filters would be stale after every step of training, and would add up over the layers.
-    kept: Filters = "pass" if site.storage.gradients.count or site.storage.frugal else "change"
+    # Kept filters would be stale after every step of training, and would add up over the layers. An adjoint's
+    # are made by way of the pool, which `refresh` may not touch: a pass's targets are waiting there.
+    keeps = not (site.storage.gradients.count or site.storage.frugal or sweep.adjoint)
+    kept: Filters = "change" if keeps else "pass"
     search = cheapest if site.trace.training else cheapest_for_inference
     if site.storage.frugal:
         search = cheapest_in_little_memory
@@ -36,7 +38,7 @@ def choose(site: Site, sweep: Sweep, algorithm: str, for_gradient: bool = False)
 def apply(site: Site, x: Map, weights: Buffer, tiling: Tiling) -> Map:
     sweep = tiling.sweep
     if tiling.filters == "change":
-        filters = site.derived((weights, tiling), tiling.filter_count, partial(_transform, weights, tiling))
+        filters = site.refreshed((weights, tiling), tiling.filter_count, partial(_transform, weights, tiling))
     elif tiling.filters == "pass":
         _transform(weights, tiling, site, filters := site.buffer(tiling.filter_count))
     else:

@@ -68,5 +68,9 @@ class Layer(Description, abstract=True):
         """Emits the forward operations, and records their gradient rules with `site.on_backward`."""
         raise NotImplementedError
 
+    def _pools_followed(self) -> tuple[str, ...]:
+        """The pools whose winners decide where this layer's values go."""
+        return ()
+
     def _lower_update(self, site: Site) -> None:
         """Emits what an update does to the layer besides the optimizer's step."""

@@ -98,7 +98,7 @@ class BatchNorm(Layer):
             reads: Operands = {name: site.param(name) for name in node.params}
             site.emit("FreezeBatchNorm", reads, {"scale": scale, "shift": shift}, eps=self.eps)
 
-        return halves(site.derived((site.name, "frozen"), 2 * channels, freeze))
+        return halves(site.refreshed((site.name, "frozen"), 2 * channels, freeze))
 
     def _by_batch(self, site: Site, x: Map) -> Map:
         channels = x.shape.channels

@@ -105,7 +105,8 @@ class MaxPool(_Pool):
             else site.buffer(state.stored_as(site.build, site.batch)[1], "u1")
         )
         site.trace.winners[site.name] = winners
-        y = gather(site, "MaxPool", x, windows, also_writes={"winners": winners}, prologue=True, wide=_is_wide(windows))
+        settings: dict[str, Any] = {"prologue_width": x.shape.channels, "wide": _is_wide(windows)}
+        y = gather(site, "MaxPool", x, windows, also_writes={"winners": winners}, **settings)
 
         def derive(dy: Map) -> Map:
             if x.clamp:  # only winners get a delta, and y holds their values in less memory
@@ -123,6 +124,9 @@ class MaxUnpool(Layer):
     pool: str
 
     _checks = {"pool": checks.text}
+
+    def _pools_followed(self) -> tuple[str, ...]:
+        return (self.pool,)
 
     def _tied(self, node: "Node") -> tuple[MaxPool, "Node"]:
         tied = node.earlier.get(self.pool)

@@ -85,6 +85,24 @@ def test_transformed_weights_follow_the_parameters(dtype):
         trainer.train_step(x, x)
 
 
+@pytest.mark.parametrize("kind", [Conv, ConvTranspose])
+def test_renewing_them_spoils_no_targets(kind, dtype):
+    layers = [kind(64, 3, padding=1, algorithm="winograd")]
+    net, x = tm.CNN(layers, (64, 8, 8), input_grad=True, loss=tm.MSE(), dtype=dtype), np.ones((1, 64, 8, 8))
+    assert net.accumulate(x, x) == pytest.approx(np.mean((net.predict(x) - x) ** 2), rel=1e-4)
+    assert not any(buffer.pooled for op in net._engine.programs["refresh"].ops for buffer in op.buffers())
+
+
+def test_on_a_flat_picture_an_unpool_still_gets_the_first_of_equals(dtype):
+    conv = Conv(32, 3, padding=1)
+    layers = [conv, tm.ReLU(), conv, tm.MaxPool(2, name="pool"), conv, tm.MaxUnpool("pool")]
+    net, x = tm.CNN(layers, (32, 48, 48), dtype=dtype), np.ones((1, 32, 48, 48))
+    inside = net.predict(x)[:, :, 4:-4, 4:-4]
+    assert inside[:, :, ::2, ::2].all()
+    assert not inside[:, :, 1::2].any() and not inside[:, :, :, 1::2].any()
+    assert kernels_of(net, "predict").count("Winograd") == (dtype == "float32")
+
+
 def test_threads_change_no_bit():
     rng, results = Random("threads"), []
     x, y = rng.values(6, 40, 18, 18), rng.values(6, 72, 18, 18)
@@ -97,7 +115,7 @@ def test_threads_change_no_bit():
         np.testing.assert_equal(results[-1], results[0])
 
 
-def test_no_build_option_changes_a_prediction():
+def test_batch_copies_and_levels_change_no_bit_of_a_prediction():
     layers = [each for channels in (24, 72, 150, 260) for each in (Conv(channels, 3, padding=1), tm.MaxPool(2))]
     net, x = tm.CNN(layers, (16, 40, 40)), Random("options").values(5, 16, 40, 40)
     for options in ({"max_batch": 32}, {"max_batch": 4, "copies": 2, "optimizer": tm.SGD(1)}, {"level": 2}):
