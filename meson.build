@@ -13,7 +13,7 @@ libraries = [dependency('openmp', required: get_option('openmp')), cc.find_libra
 
 checked = get_option('bounds_checks') ? 'True' : 'False'
 directives = [
-  '-X', 'language_level=3,wraparound=False,cdivision=True,auto_pickle=False,binding=False',
+  '-X', 'language_level=3,wraparound=False,cdivision=True,auto_pickle=False,binding=False,show_performance_hints=False',
   '-X', 'boundscheck=@0@,initializedcheck=@0@'.format(checked),
 ]
 
