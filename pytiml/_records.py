@@ -7,6 +7,7 @@ A record has the same fields, so `replace` and `asdict` work on it, but its meth
 import inspect
 from collections.abc import Callable
 from dataclasses import MISSING, FrozenInstanceError, dataclass, field, fields
+from operator import attrgetter
 from typing import Any, NoReturn, TypeVar, dataclass_transform
 
 T = TypeVar("T")
@@ -25,11 +26,7 @@ def record(*, frozen: bool = False, eq: bool = True, repr: bool = True) -> Calla
         if repr:
             cls.__repr__ = _show
         if eq:
-            compared = [each.name for each in fields(cls) if each.compare]
-
-            def key(self: object) -> tuple[object, ...]:
-                return tuple([getattr(self, name) for name in compared])
-
+            key = attrgetter("__class__", *(each.name for each in fields(cls) if each.compare))
             cls.__eq__ = lambda self, other: key(self) == key(other) if type(other) is type(self) else NotImplemented
             cls.__hash__ = (lambda self: hash(key(self))) if frozen else None
         return cls
@@ -46,6 +43,9 @@ def _initializer(cls: Any) -> Callable[..., None]:
     finishes = hasattr(cls, "__post_init__")
 
     def initialize(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        if not args and not finishes and kwargs.keys() == defaults.keys():  # as copies are made
+            vars(self).update(kwargs)
+            return
         given = dict(zip(positional, args, strict=False), **kwargs)
         values = defaults | given
         if len(given) < len(args) + len(kwargs) or len(values) > len(defaults) or not given.keys() >= required:
