@@ -1,7 +1,11 @@
+import os
+
 import pytest
 
 import pytiml as tm
 from pytiml import _builds
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime would report its use
 
 
 @pytest.fixture(params=[*tm.build_info()["available"], "float64"])
