@@ -1,12 +1,11 @@
 """The base of layers, losses, optimizers and schedules: immutable values that can be saved."""
 
 from collections.abc import Mapping
-from dataclasses import MISSING, field, fields
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 from ._checks import Check, checked
 from ._errors import about, unknown
-from ._records import record
+from ._records import field, record
 
 _KINDS: dict[str, type["Description"]] = {}
 
@@ -16,6 +15,7 @@ class Description:
     """Every subclass is a frozen dataclass, whose `_checks` vet and tidy its fields."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
+    _fields: ClassVar[dict[str, dict[str, Any]]]
     _checks: ClassVar[Mapping[str, Check]] = {}
 
     def __init_subclass__(cls, abstract: bool = False) -> None:
@@ -41,16 +41,16 @@ class Description:
         return type(other) is type(self) and vars(other) == vars(self)
 
     def __hash__(self) -> int:
-        return hash((type(self), *(getattr(self, each.name) for each in fields(self))))
+        return hash((type(self), *(getattr(self, name) for name in self._fields)))
 
     def __repr__(self) -> str:
         arguments = []
-        for each in sorted(fields(self), key=lambda each: bool(each.kw_only)):
-            value = getattr(self, each.name)
-            if each.default is MISSING:
+        for name, each in sorted(self._fields.items(), key=lambda item: "kw_only" in item[1]):
+            value = getattr(self, name)
+            if "default" not in each:
                 arguments.append(repr(value))
-            elif value != each.default:
-                arguments.append(f"{each.name}={value!r}")
+            elif value != each["default"]:
+                arguments.append(f"{name}={value!r}")
         return f"{type(self).__name__}({', '.join(arguments)})"
 
 
@@ -62,9 +62,7 @@ def to_table(value: Any) -> Any:
     if isinstance(value, Description):
         if _KINDS.get(type(value).__name__) is not type(value):
             raise TypeError(f"{value!r} is not one of pytiml's own kinds, so no file with it could be loaded")
-        return {"type": type(value).__name__} | {
-            each.name: to_table(getattr(value, each.name)) for each in fields(value)
-        }
+        return {"type": type(value).__name__} | {name: to_table(getattr(value, name)) for name in value._fields}
     if isinstance(value, list | tuple):
         return [to_table(item) for item in value]
     return value
@@ -80,13 +78,12 @@ def from_table(table: object, base: type[D]) -> D:
     kind = next((kind for known, kind in kinds.items() if known.lower() == name.lower()), None)
     if kind is None:
         raise ValueError(unknown("type", name, kinds))
-    keys = {each.name: each for each in fields(kind)}
     with about(kind.__name__):
         for key in arguments:
-            if key not in keys:
-                raise ValueError(unknown("key", key, keys))
-        for key, each in keys.items():
-            if each.default is MISSING and key not in arguments:
+            if key not in kind._fields:
+                raise ValueError(unknown("key", key, kind._fields))
+        for key, each in kind._fields.items():
+            if "default" not in each and key not in arguments:
                 raise ValueError(f"the key {key!r} is missing")
         arguments = {key: _nested(value) for key, value in arguments.items()}
     return kind(**arguments)

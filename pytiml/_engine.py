@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import field
 
 from ._arena import Arena, BoundProgram, OpenForward, Team
 from ._errors import NonFiniteError
 from ._options import Options
-from ._records import record
+from ._records import field, record
 from ._schedules import Schedule
 from ._shape import Array
 from ._signals import deferred_signals

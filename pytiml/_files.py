@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, Self
 
@@ -16,6 +15,7 @@ from ._graph import Graph
 from ._layers.base import Layer
 from ._options import Options
 from ._program import Kind
+from ._records import replace
 from ._safetensors import Tensor
 from ._state import LayerState
 from ._storage import ParamState
@@ -48,7 +48,7 @@ def save(engine: Engine, path: str | os.PathLike[str], with_state: bool) -> None
     if with_state:
         engine.collect()
         documents["progress"] = vars(engine.progress) | {"lr": to_table(engine.progress.lr)}
-        documents["run"] = engine.run and asdict(engine.run)
+        documents["run"] = engine.run and vars(engine.run)
         for name in graph.nodes:
             state = LayerState(engine, name)
             for key in state.buffers:

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 
 from . import _checks
 from ._errors import about, unknown
 from ._layers.base import INPUT, Layer
 from ._params import Param
+from ._records import replace
 from ._shape import Shape
 
 MAX_MAP_SIZE = 1 << 31  # values in one image's feature map

@@ -5,7 +5,6 @@ Files, pictures and reports are imported where they are used, to keep start-up s
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace as with_fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -25,6 +24,7 @@ from ._options import Level, Options
 from ._params import ParamBlock
 from ._plan import Plan
 from ._preprocess import Preprocess
+from ._records import replace as with_fields
 from ._schedules import Schedule, rate_or_schedule
 from ._shape import Array, ceil_div
 from ._state import LayerState, StateImage, holds

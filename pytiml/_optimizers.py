@@ -1,10 +1,10 @@
 """Optimizers. Weight decay applies to every parameter that trains."""
 
-from dataclasses import field
 from typing import Any, ClassVar
 
 from . import _checks as checks
 from ._description import Description
+from ._records import field
 from ._schedules import Schedule, rate_or_schedule
 from ._shape import ceil_div
 from ._site import Operands, Site

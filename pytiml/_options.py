@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import field, fields
 from enum import IntEnum
 from fnmatch import fnmatchcase
 from typing import Any
@@ -17,7 +16,7 @@ from ._graph import Graph
 from ._losses import CrossEntropy, Loss
 from ._optimizers import Optimizer
 from ._preprocess import Preprocess
-from ._records import record
+from ._records import field, record
 
 MAX_COPIES = 1024
 BYTE_UNITS = {"": 1, "b": 1} | {
@@ -165,7 +164,7 @@ class Options:
         return Options.parse(options | dict(given))
 
     def as_dict(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+        return dict(vars(self))
 
     @property
     def batch(self) -> int:

@@ -3,7 +3,6 @@
 import math
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import field
 from typing import Literal
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from ._builds import Build
 from ._memory import allocate, new_lock
 from ._program import Buffer, Kind, aligned
-from ._records import record
+from ._records import field, record
 from ._shape import Array, Shape
 
 PIECE_SIZE = 1 << 15  # values that are converted at a time, so that no parameter is ever held twice
@@ -23,7 +22,7 @@ class Param:
     """A parameter that is stored as users see it."""
 
     shape: tuple[int, ...]
-    start: Start = field(compare=False, repr=False)
+    start: Start = field(compare=False)
     trainable: bool = True
 
     @property

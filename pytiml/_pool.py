@@ -1,12 +1,12 @@
 """The pool: the memory that a timeline's short-lived buffers take turns in."""
 
 from collections import Counter
-from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 
 from . import _planner
 from ._program import Buffer, Op, Port, Timeline, aligned, lifetimes
+from ._records import replace
 from ._rewriting import work_in_place
 
 

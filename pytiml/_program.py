@@ -1,13 +1,12 @@
 """What layers are lowered to: buffers, and lists of operations that read and write them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import field
 from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._records import record
+from ._records import field, record
 from ._shape import Array, Shape, ceil_div
 
 Clamp = tuple[float, float | None]

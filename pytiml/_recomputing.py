@@ -9,11 +9,10 @@ import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 from ._program import Buffer, Op, Timeline, aligned
-from ._records import record
+from ._records import record, replace
 
 FLOPS_PER_BYTE = 10  # that a core computes in the time it takes to move one
 MOST_EXTRA_WORK = 1.0  # as a share of the timeline's own

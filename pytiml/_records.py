@@ -1,32 +1,50 @@
 """Dataclasses that are quick to define.
 
-`dataclass` compiles up to six methods for each class, which would take longer than all the rest of pytiml's start-up.
-A record has the same fields, so `replace` and `asdict` work on it, but its methods are closures.
+Importing `dataclasses`, and having it compile each class's methods, would take half of pytiml's start-up.
+A record's methods are closures. What `help` and the functions of `dataclasses` look for comes from a
+real dataclass with the same fields, which is made when they first ask.
 """
 
 import inspect
 from collections.abc import Callable
-from dataclasses import MISSING, FrozenInstanceError, dataclass, field, fields
+from functools import cache
 from operator import attrgetter
-from typing import Any, NoReturn, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar, dataclass_transform, get_origin
 
 T = TypeVar("T")
 
 
+class _Field(dict[str, Any]):
+    """Arguments of `dataclasses.field`."""
+
+
+if TYPE_CHECKING:
+    from dataclasses import field as field
+    from dataclasses import replace as replace
+else:
+    field = _Field
+
+    def replace(original, /, **changes):
+        values = vars(original)
+        return type(original)(**{name: values[name] for name in original._fields} | changes)
+
+
 @dataclass_transform(field_specifiers=(field,))
 def record(*, frozen: bool = False, eq: bool = True, repr: bool = True) -> Callable[[type[T]], type[T]]:
-    """Takes the place of `dataclass`, with the same meaning of its arguments."""
+    """Takes the place of `dataclass`, with the same meaning of its arguments. The class's `_fields` lists them."""
 
     def decorate(cls: Any) -> Any:
-        cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` would work out a signature for it
-        dataclass(init=False, repr=False, eq=False)(cls)
-        cls.__init__, cls.__signature__ = _initializer(cls), _Signature()
+        cls._fields = getattr(cls, "_fields", {}) | _own_fields(cls)
+        cls.__init__ = _initializer(cls)
+        cls.__signature__ = _FromDataclass(inspect.signature)
+        cls.__dataclass_fields__ = _FromDataclass(attrgetter("__dataclass_fields__"))
+        cls.__dataclass_params__ = _FromDataclass(attrgetter("__dataclass_params__"))
         if frozen:
             cls.__setattr__ = cls.__delattr__ = _refuse
         if repr:
             cls.__repr__ = _show
         if eq:
-            key = attrgetter("__class__", *(each.name for each in fields(cls) if each.compare))
+            key = attrgetter("__class__", *_compared(cls))
             cls.__eq__ = lambda self, other: key(self) == key(other) if type(other) is type(self) else NotImplemented
             cls.__hash__ = (lambda self: hash(key(self))) if frozen else None
         return cls
@@ -34,12 +52,25 @@ def record(*, frozen: bool = False, eq: bool = True, repr: bool = True) -> Calla
     return decorate
 
 
+def _own_fields(cls: Any) -> dict[str, _Field]:
+    fields = {}
+    for name, annotation in cls.__annotations__.items():
+        if get_origin(annotation) is not ClassVar:
+            given = vars(cls).get(name, _Field())
+            fields[name] = given if isinstance(given, _Field) else _Field(default=given)
+    return fields
+
+
+def _compared(cls: Any) -> list[str]:
+    return [name for name, each in cls._fields.items() if each.get("compare", True)]
+
+
 def _initializer(cls: Any) -> Callable[..., None]:
-    every = fields(cls)
-    defaults = {each.name: each.default for each in every}
-    factories = [(each.name, each.default_factory) for each in every if each.default_factory is not MISSING]
-    required = {each.name for each in every if each.default is each.default_factory is MISSING}
-    positional = [each.name for each in every if not each.kw_only]
+    every = cls._fields.items()
+    defaults = {name: each.get("default") for name, each in every}
+    factories = [(name, each["default_factory"]) for name, each in every if "default_factory" in each]
+    required = {name for name, each in every if "default" not in each and "default_factory" not in each}
+    positional = [name for name, each in every if not each.get("kw_only")]
     finishes = hasattr(cls, "__post_init__")
 
     def initialize(self: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -63,23 +94,28 @@ def _initializer(cls: Any) -> Callable[..., None]:
     return initialize
 
 
-class _Signature:
-    """What `help` and editors show, worked out when they ask."""
-
-    def __get__(self, instance: object, cls: Any) -> inspect.Signature:
-        parameters = []
-        for each in sorted(fields(cls), key=lambda each: bool(each.kw_only)):
-            kind = inspect.Parameter.KEYWORD_ONLY if each.kw_only else inspect.Parameter.POSITIONAL_OR_KEYWORD
-            default = each.default if each.default_factory is MISSING else each.default_factory()
-            default = inspect.Parameter.empty if default is MISSING else default
-            parameters.append(inspect.Parameter(each.name, kind, default=default, annotation=each.type))
-        return inspect.Signature(parameters)
-
-
 def _refuse(self: object, name: str, value: object = None) -> NoReturn:
+    from dataclasses import FrozenInstanceError
+
     raise FrozenInstanceError(f"cannot change {name!r}: a {type(self).__name__} is immutable")
 
 
 def _show(self: Any) -> str:
-    shown = (f"{each.name}={getattr(self, each.name)!r}" for each in fields(self) if each.repr)
-    return f"{type(self).__name__}({', '.join(shown)})"
+    return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in _compared(type(self)))})"
+
+
+class _FromDataclass:
+    def __init__(self, get: Callable[[type], object]) -> None:
+        self.get = get
+
+    def __get__(self, instance: object, cls: type) -> object:
+        return self.get(_as_dataclass(cls))
+
+
+@cache
+def _as_dataclass(cls: Any) -> type:
+    import dataclasses
+
+    types = {name: kind for base in reversed(cls.__mro__) for name, kind in inspect.get_annotations(base).items()}
+    fields = [(name, types[name], dataclasses.field(**each)) for name, each in cls._fields.items()]
+    return dataclasses.make_dataclass(cls.__name__, fields)

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
+import numpy as np
 
-Array = NDArray[Any]
+Array = np.ndarray[Any, np.dtype[Any]]
 Sizes = int | tuple[int, ...]
 
 

@@ -1,15 +1,13 @@
 """What a layer sees while it is lowered: its buffers, and ways to emit operations and their gradients."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import field
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ._program import Buffer, Kind, Map, Op, Port, Program
-from ._records import record
+from ._records import field, record
 from ._shape import Array, Shape, ceil_div
 from ._storage import StateBuffer, Storage
 
@@ -60,7 +58,7 @@ class Site:
         self.keeps_ties = keeps_ties  # equal patches must give equal bits
         self.build, self.batch = storage.build, storage.batch
 
-    def buffer(self, count: int, dtype: DTypeLike | None = None) -> Buffer:
+    def buffer(self, count: int, dtype: str | None = None) -> Buffer:
         return Buffer(Kind.POOLED, np.dtype(self.build.dtype if dtype is None else dtype), count, self.name)
 
     def map(self, shape: Shape) -> Map:
@@ -80,7 +78,7 @@ class Site:
     def gradient(self, name: str) -> Buffer | None:
         return self.storage.gradient_of.get(f"{self.name}.{name}")
 
-    def table(self, count: int, dtype: DTypeLike, make: Callable[..., Array], *arguments: object) -> Buffer:
+    def table(self, count: int, dtype: np.dtype[Any] | str, make: Callable[..., Array], *arguments: object) -> Buffer:
         """A constant of up to `count` values. `make(*arguments)` runs at the build, once for all who ask."""
         table = Buffer(Kind.TABLES, np.dtype(dtype), count, self.name, partial(make, *arguments))
         return self.storage.tables.setdefault((make, arguments, table.dtype, count), table)

@@ -1,10 +1,9 @@
 """A convolution or its adjoint along one axis: where it is applied, and which taps reach which cells."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from .._links import Window
-from .._records import record
+from .._records import record, replace
 from .._shape import ceil_div
 
 

@@ -1,8 +1,8 @@
 """Chooses the boxes, blocks and spans of a direct convolution, so that a task's data stays in the cache."""
 
-from dataclasses import replace
 from functools import lru_cache
 
+from .._records import replace
 from .._shape import ceil_div
 from .sweep import Sweep
 

@@ -1,9 +1,9 @@
 """A convolution's passes on the register tile, which reads each patch where it is."""
 
-from dataclasses import replace
 from functools import partial
 
 from .._program import Buffer, Map
+from .._records import replace
 from .._site import Operands, Site
 from . import cuts, expansion
 from .emitting import emit_adjoint, emit_gradient, emit_sweep

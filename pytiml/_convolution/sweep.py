@@ -3,7 +3,6 @@
 Every choice depends on shapes and the build alone, never on the number of threads.
 """
 
-from dataclasses import asdict, replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 
 from .._builds import Build
 from .._program import ALIGNMENT, Buffer, Parts, aligned
-from .._records import record
+from .._records import record, replace
 from .._shape import Array, ceil_div
 from .._site import Site
 from .axis import Axis, Phase
@@ -168,8 +167,8 @@ class Sweep:
     @cached_property
     def struct(self) -> dict[str, Any]:
         return {
-            "rows": asdict(self.rows),
-            "cols": asdict(self.cols),
+            "rows": vars(self.rows),
+            "cols": vars(self.cols),
             "groups": self.geometry.packed_groups,
             "depthwise": self.geometry.depthwise,
             **{

@@ -4,13 +4,12 @@ Costs are in multiply-adds of vectors. They were fitted to timings on one proces
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import product
 from typing import Literal
 
 from .._program import ALIGNMENT
-from .._records import record
+from .._records import record, replace
 from .._shape import ceil_div
 from .cuts import for_convolving
 from .geometry import Geometry

@@ -1,11 +1,11 @@
 """Activations. All of them pass a NaN on."""
 
 import math
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from .. import _checks as checks
 from .._program import Clamp, Map
+from .._records import replace
 from .._site import Operands, Site
 from .base import Layer
 

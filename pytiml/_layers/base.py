@@ -1,13 +1,13 @@
 """What every layer is, and what a new one has to say."""
 
 from collections.abc import Mapping
-from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from .. import _checks as checks
 from .._description import Description
 from .._params import Param
 from .._program import Map
+from .._records import field, replace
 from .._shape import Shape
 from .._site import Site
 

@@ -1,7 +1,6 @@
 """Convolution, transposed convolution, and sums of them."""
 
 import math
-from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -12,6 +11,7 @@ from .._errors import about
 from .._links import Window, reach
 from .._params import MapParam, Param, Weights
 from .._program import Map
+from .._records import replace
 from .._shape import Shape, Sizes, ceil_div
 from .._site import Site
 from .base import Layer

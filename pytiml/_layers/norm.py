@@ -1,7 +1,6 @@
 """Normalisation: of the input, over a batch, and across neighbouring channels."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from .. import _checks as checks
 from .._params import Param
 from .._program import Buffer, Map
+from .._records import replace
 from .._shape import Array, Shape
 from .._site import Operands, Site
 from .._storage import StagedStatistics

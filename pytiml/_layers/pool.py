@@ -1,6 +1,5 @@
 """Pooling and unpooling."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from .._builds import Build
 from .._errors import unknown
 from .._links import Window, gather, reach, resample
 from .._program import Buffer, Map
-from .._records import record
+from .._records import record, replace
 from .._shape import Array, Shape, Sizes
 from .._site import Site
 from .._storage import MapState
