@@ -3,16 +3,17 @@
 The library would hold or map a second copy of the parameters, which a memory plan has no room for.
 """
 
-import hashlib
 import json
 import math
 import os
+import zlib
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from ._errors import FormatError
+from ._records import record
 from ._shape import Array
 
 DTYPES: dict[str, np.dtype[Any]] = {
@@ -23,10 +24,11 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "U8": np.dtype("u1"),
 }
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
-READ_BYTES = 1 << 18
+READ_BYTES = 1 << 16
 
 
-class Tensor(NamedTuple):
+@record(frozen=True)
+class Tensor:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     pieces: Callable[[], Iterable[Array]]  # its values, in order
@@ -41,10 +43,10 @@ def write(file: BinaryIO, metadata: Mapping[str, str], tensors: Mapping[str, Ten
     for name in _in_order(codes):
         start, end = end, end + math.prod(tensors[name].shape) * tensors[name].dtype.itemsize
         entries[name] = {"dtype": codes[name], "shape": list(tensors[name].shape), "data_offsets": [start, end]}
-    digest = _start_digest(metadata, entries)
+    checksum = _header_checksum(metadata, entries)
 
     def write_header() -> None:
-        header = json.dumps({"__metadata__": {**metadata, "checksum": digest.hexdigest()}, **entries}).encode()
+        header = json.dumps({"__metadata__": {**metadata, "checksum": f"{checksum:08x}"}, **entries}).encode()
         header += b" " * (-len(header) % 8)
         file.write(len(header).to_bytes(8, "little") + header)
 
@@ -52,7 +54,7 @@ def write(file: BinaryIO, metadata: Mapping[str, str], tensors: Mapping[str, Ten
     for name in entries:
         for piece in tensors[name].pieces():
             data = piece.astype(DTYPES[codes[name]], copy=False).tobytes()
-            digest.update(data)
+            checksum = zlib.crc32(data, checksum)
             file.write(data)
     file.seek(0)
     write_header()  # now with the final checksum, which is as long as the first
@@ -91,13 +93,13 @@ class Reader:
 
     def verify(self) -> None:
         self.check_layout()
-        digest = _start_digest({key: value for key, value in self.metadata.items() if key != "checksum"}, self.entries)
+        checksum = _header_checksum(self.metadata, self.entries)
         for name in _in_order({name: entry["dtype"] for name, entry in self.entries.items()}):
             start, end = self.entries[name]["data_offsets"]
             self.file.seek(self.data_start + start)
             for first in range(start, end, READ_BYTES):
-                digest.update(self.file.read(min(READ_BYTES, end - first)))
-        if digest.hexdigest() != self.metadata.get("checksum"):
+                checksum = zlib.crc32(self.file.read(min(READ_BYTES, end - first)), checksum)
+        if f"{checksum:08x}" != self.metadata.get("checksum"):
             raise FormatError("the checksum does not match: the file was damaged or altered")
 
     def _span(self, name: str) -> tuple[int, int]:
@@ -134,7 +136,8 @@ def _in_order(codes: Mapping[str, str]) -> list[str]:
     return sorted(codes, key=lambda name: (-DTYPES[codes[name]].itemsize, name))
 
 
-def _start_digest(metadata: Mapping[str, str], entries: Mapping[str, Any]) -> "hashlib._Hash":
+def _header_checksum(metadata: Mapping[str, str], entries: Mapping[str, Any]) -> int:
     """The checksum covers what the file means, not where its bytes are, so another writer may rearrange them."""
     shapes = {name: [entry["dtype"], entry["shape"]] for name, entry in entries.items()}
-    return hashlib.sha256(json.dumps([metadata, shapes], sort_keys=True, separators=(",", ":")).encode())
+    covered = {key: value for key, value in metadata.items() if key != "checksum"}
+    return zlib.crc32(json.dumps([covered, shapes], sort_keys=True, separators=(",", ":")).encode())
