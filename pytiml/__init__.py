@@ -10,9 +10,9 @@ except ModuleNotFoundError:
     __path__ = _import_module("pkgutil").extend_path(__path__, __name__)
     from ._cpu import VERSION as _VERSION
 
+from ._assembly import load
 from ._budget import plan
 from ._builds import build_info
-from ._data.augment import Augment
 from ._errors import BudgetError, FormatError, NonFiniteError
 from ._layers.activation import (
     Clip,
@@ -36,7 +36,7 @@ from ._layers.norm import LRN, BatchNorm, Normalize
 from ._layers.pool import AvgPool, GlobalAvgPool, MaxPool, MaxUnpool
 from ._layers.resize import Pad, Upsample
 from ._losses import MSE, BinaryCrossEntropy, CrossEntropy
-from ._network import CNN, BuiltLayer, load
+from ._network import CNN
 from ._optimizers import SGD, Adam, AdamW
 from ._options import Level
 from ._plan import Plan
@@ -45,10 +45,19 @@ from ._schedules import Cosine, OneCycle, StepLR
 
 # What a program that only predicts does not need is imported on first use.
 _LAZY_MODULES = ("datasets", "models", "ops")
-_LAZY_FUNCTIONS = {"evaluate": "_evaluation", "fit": "_training", "from_onnx": "_onnx", "to_onnx": "_onnx"}
+_LAZY_NAMES = {
+    "Augment": "_data.augment",
+    "BuiltLayer": "_built_layer",
+    "evaluate": "_evaluation",
+    "fit": "_training",
+    "from_onnx": "_onnx",
+    "to_onnx": "_onnx",
+}
 
 if TYPE_CHECKING:
     from . import datasets, models, ops
+    from ._built_layer import BuiltLayer
+    from ._data.augment import Augment
     from ._evaluation import evaluate
     from ._onnx import from_onnx, to_onnx
     from ._training import fit
@@ -57,8 +66,8 @@ else:
     def __getattr__(name: str) -> object:
         if name in _LAZY_MODULES:
             return _import_module(f"{__name__}.{name}")
-        if name in _LAZY_FUNCTIONS:
-            return getattr(_import_module(f"{__name__}.{_LAZY_FUNCTIONS[name]}"), name)
+        if name in _LAZY_NAMES:
+            return getattr(_import_module(f"{__name__}.{_LAZY_NAMES[name]}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,12 +10,14 @@ from . import _builds, _memory
 from ._params import ParamBlock
 from ._plan import Layout
 from ._program import Buffer, Kind, Op, Port, Program
+from ._records import record
 from ._shape import Array, ceil_div
 
 PASSES = ("forward", "backward")
 
 
-class OpenForward(NamedTuple):
+@record(frozen=True, eq=False)
+class OpenForward:
     """A forward whose maps are still in the pool."""
 
     owner: object  # who may run its backward

@@ -7,11 +7,22 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import BinaryIO
 
 
 def check_writable(path: str | os.PathLike[str]) -> Path:
-    """The file that `path` leads to. Raises the error that writing it would, as far as that can be known."""
+    """The file that `path` leads to. Writes a byte beside it, since permissions do not tell of a full disk."""
+    target = _target(path)
+    try:
+        with TemporaryFile(dir=target.parent, buffering=0) as file:
+            file.write(b"\0")
+    except OSError as error:
+        raise OSError(error.errno, f"its folder cannot be written to: {error.strerror}", str(path)) from None
+    return target
+
+
+def _target(path: str | os.PathLike[str]) -> Path:
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise OSError(errno.EISDIR if target.is_dir() else errno.EINVAL, "not a regular file", str(path))
@@ -25,7 +36,7 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete and on the disk."""
-    target = check_writable(path)
+    target = _target(path)
     partial = target.with_name(f".{target.name[:60]}.partial")  # one name, so that kills leave no pile of them
     with _naming(path), _exclusive(partial) as file:
         try:

@@ -1,15 +1,18 @@
 """Runs a network's passes and updates. Its callers have checked the arrays, and hold the arena's lock."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from ._arena import Arena, BoundProgram, OpenForward, Team
+from ._budget import lay_out
 from ._errors import NonFiniteError
+from ._graph import Graph
+from ._memory import require_plan
 from ._options import Options
+from ._params import ParamBlock
 from ._records import field, record
 from ._schedules import Schedule
 from ._shape import Array
-from ._signals import deferred_signals
 
 
 @record()
@@ -125,6 +128,8 @@ class Engine:
 
     def _run_slices(self, program: BoundProgram, x: Array, y: Array, first_sample: int) -> float:
         """Like a single pass, it is never cut short by Ctrl-C. Returns the summed loss."""
+        from ._signals import deferred_signals  # here, to keep start-up short
+
         loss = 0.0
         with deferred_signals():
             try:
@@ -276,3 +281,14 @@ class Engine:
         program.write(0, x)
         program.run()
         self.team.note_pass("forward")
+
+
+def new_engine(graph: Graph, options: Options, shared: ParamBlock | None = None, unset: Collection[str] = ()) -> Engine:
+    """Plans, allocates and binds. The caller fills in the parameters whose keys are in `unset`."""
+    layout = lay_out(graph, options, shared.layout.build if shared else None)
+    require_plan(layout.plan.total_bytes, layout.owned)
+    block = shared or ParamBlock(layout.storage.params)
+    for key in () if shared else graph.params:
+        if key not in unset:
+            block.initialize(key, options.seed)
+    return Engine(Arena(layout, block), range(options.copies), options, options.seed)

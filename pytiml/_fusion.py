@@ -101,7 +101,7 @@ def _take_tally(producer: Op, tally: Op, reducers: dict[Buffer | None, Op]) -> N
     assert sums and y
     parts, batch = producer.boxes or chunks, y.count // (chunks.rows * tally.settings["width"])
     sums.count = sums.count // chunks.count(batch) * parts.count(batch)
-    reducers[sums].settings.update(parts._asdict())
+    reducers[sums].settings.update(vars(parts))
     producer.reads.update((key, buffer) for key, buffer in tally.reads.items() if key != "x")
     producer.writes[name], producer.settings["chunk"] = sums, chunks.chunk
     producer.optional += (name,)

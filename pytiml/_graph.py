@@ -67,6 +67,8 @@ class Graph:
     def varied(self, input_shape: object, replacements: object) -> tuple["Graph", set[str]]:
         """This graph on another input or with some layers swapped, and the keys of the parameters it keeps."""
         swaps = _checks.checked("replace", replacements or {}, _checks.instance(dict, "a dict from names to layers"))
+        if input_shape is None and not swaps:
+            return self, set(self.params)
         layers = {name: node.layer for name, node in self.nodes.items()}
         for name, layer in swaps.items():
             if name not in layers:

@@ -130,11 +130,11 @@ class Lowering:
 
         for y, dy in seeds:
             contribute(self._site(trace, "(loss)"), y, dy)
-        for site, y, x, derive in reversed(trace.tape):
-            if self.needs_delta[site.name] and y in deltas:
-                dx = derive(deltas[y])
-                if x and dx:
-                    contribute(site, x, dx)
+        for rule in reversed(trace.tape):
+            if self.needs_delta[rule.site.name] and rule.y in deltas:
+                dx = rule.derive(deltas[rule.y])
+                if rule.x and dx:
+                    contribute(rule.site, rule.x, dx)
         trace.tape.clear()  # its rules refer to the trace, and would wait for the garbage collector
         gradients = self.storage.gradients
         if self.options.copies > 1 and gradients.count:

@@ -38,7 +38,6 @@ def require_plan(total_bytes: int, buffers: Iterable[Buffer]) -> None:
 
 def allocate(nbytes: int) -> Array:
     """Aligned zeros. Every page is touched, so that a shortage shows now and not an hour into a job."""
-    require(nbytes, "a block of the plan")
     if nbytes >= HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
         memory = _on_huge_pages(nbytes)
     else:

@@ -1,37 +1,35 @@
 """The network as users hold it: it checks what they pass, takes the locks, and leaves the rest to its engine.
 
-Files, pictures and reports are imported where they are used, to keep start-up short.
+Files, state, pictures and reports are imported where they are used, to keep start-up short.
 """
 
+from __future__ import annotations
+
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from . import _arrays, _checks, _state
-from ._arena import Arena
-from ._budget import lay_out
-from ._engine import Engine
+from . import _arrays, _checks
+from ._engine import Engine, new_engine
 from ._errors import unknown
 from ._graph import Graph
 from ._layers.base import Layer
-from ._layers.norm import Normalize
-from ._memory import require_plan
-from ._options import Level, Options
-from ._params import ParamBlock
+from ._options import Options
 from ._plan import Plan
 from ._preprocess import Preprocess
 from ._records import replace as with_fields
 from ._schedules import Schedule, rate_or_schedule
 from ._shape import Array, ceil_div
-from ._state import LayerState, StateImage, holds
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from ._built_layer import BuiltLayer
     from ._data.pictures import Framing
-    from ._files import SavedNetwork
+    from ._state import StateImage
 
 
 class CNN:
@@ -44,15 +42,20 @@ class CNN:
     __module__ = "pytiml"
 
     def __init__(self, layers: Sequence[Layer], input_shape: Sequence[int], **options: Any) -> None:
-        self._adopt(_new_engine(Graph(layers, input_shape), Options.parse(options)))
+        self._adopt(new_engine(Graph(layers, input_shape), Options.parse(options)))
 
-    def _adopt(self, engine: Engine) -> "CNN":
+    @staticmethod
+    def _of(engine: Engine) -> CNN:
+        net = CNN.__new__(CNN)
+        net._adopt(engine)
+        return net
+
+    def _adopt(self, engine: Engine) -> None:
         self._engine, self._options, self._lock = engine, engine.options, engine.arena.lock
         self._input_shape, self._dtype = engine.graph.input.public, engine.arena.build.dtype
         self._output_shapes = [shape.public for shape in engine.output_shapes]
         self._as_tuple = isinstance(engine.options.outputs, tuple)
         self._copies_made = 0
-        return self
 
     # Running
 
@@ -210,7 +213,9 @@ class CNN:
         with self._lock.writing():
             return profile(self._engine, images, targets)
 
-    def __getitem__(self, name: str) -> "BuiltLayer":
+    def __getitem__(self, name: str) -> BuiltLayer:
+        from ._built_layer import BuiltLayer
+
         if not isinstance(name, str) or name not in self._engine.graph.nodes:
             raise KeyError(unknown("layer", name, self._engine.graph.nodes))
         return BuiltLayer(self._engine, name)
@@ -243,7 +248,7 @@ class CNN:
         input_shape: Sequence[int] | None = None,
         replace: dict[str, Layer] | None = None,
         **options: Any,
-    ) -> "CNN":
+    ) -> CNN:
         """A network with its own state and random stream, on the same parameters or a clone of them.
 
         It inherits the options that are not given.
@@ -254,9 +259,9 @@ class CNN:
         if _checks.checked("share_params", share_params, _checks.flag):
             if replace or inherited.dtype != self._options.dtype:
                 raise ValueError("a copy with replaced layers or another dtype needs share_params=False")
-            new = _new_engine(graph, inherited, shared=engine.block)
+            new = new_engine(graph, inherited, shared=engine.block)
         else:
-            new = _new_engine(graph, inherited, unset=kept)
+            new = new_engine(graph, inherited, unset=kept)
             with engine.block.lock.reading():
                 for key in kept:
                     new.block.copy_from(engine.block, key)
@@ -266,10 +271,10 @@ class CNN:
                 new.progress.stream = self._branch_stream(self._copies_made)
         if "optimizer" not in options:
             new.progress.lr = engine.progress.lr
-        return _wrap(new)
+        return CNN._of(new)
 
     @cached_property
-    def copies(self) -> tuple["CNN", ...]:
+    def copies(self) -> tuple[CNN, ...]:
         """The layer copies that share each batch. They live in this network's memory, and take turns with it."""
         engine = self._engine
         engine.arena.copies_lent = True
@@ -282,23 +287,27 @@ class CNN:
             level=self._options.base_level,
         )
         return tuple(
-            _wrap(Engine(engine.arena, range(copy, copy + 1), options, self._branch_stream(-1 - copy)))
+            CNN._of(Engine(engine.arena, range(copy, copy + 1), options, self._branch_stream(-1 - copy)))
             for copy in engine.team.copies
         )
 
-    def read_state_from(self, other: "CNN") -> list[str]:
+    def read_state_from(self, other: CNN) -> list[str]:
         """Copies every state buffer that both networks own, and the step count. Returns the buffers' keys."""
-        source = _checks.checked("other", other, _checks.instance(CNN, "a CNN"))._engine
-        first, second = holds(self._engine, source)
-        with first, second:
-            return _state.read_state_from(self._engine, source)
+        from ._state import holds, read_state_from
 
-    def take_grads_from(self, other: "CNN") -> None:
-        """Adds a copy's gradients and staged statistics to this network's, and clears the copy's."""
         source = _checks.checked("other", other, _checks.instance(CNN, "a CNN"))._engine
         first, second = holds(self._engine, source)
         with first, second:
-            _state.take_grads_from(self._engine, source)
+            return read_state_from(self._engine, source)
+
+    def take_grads_from(self, other: CNN) -> None:
+        """Adds a copy's gradients and staged statistics to this network's, and clears the copy's."""
+        from ._state import holds, take_grads_from
+
+        source = _checks.checked("other", other, _checks.instance(CNN, "a CNN"))._engine
+        first, second = holds(self._engine, source)
+        with first, second:
+            take_grads_from(self._engine, source)
 
     @property
     def state_nbytes(self) -> int:
@@ -317,9 +326,11 @@ class CNN:
 
     @cached_property
     def _state_image(self) -> StateImage:
+        from ._state import StateImage
+
         return StateImage(self._engine)
 
-    def _framing(self) -> "Framing":
+    def _framing(self) -> Framing:
         from ._data.pictures import Framing
 
         return Framing(self._engine.graph.input, self.preprocess or Preprocess())
@@ -357,117 +368,3 @@ class CNN:
         return [
             _arrays.result_array(each, shape, count) for each, shape in zip(given, self._output_shapes, strict=True)
         ]
-
-
-class BuiltLayer:
-    """One layer of a network, as `net["conv1"]` gives it."""
-
-    __module__ = "pytiml"
-
-    def __init__(self, engine: Engine, name: str) -> None:
-        self._engine, self._state = engine, LayerState(engine, name)
-
-    @property
-    def name(self) -> str:
-        return self._state.node.name
-
-    @property
-    def level(self) -> Level:
-        return self._engine.layout.levels[self.name]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """Of one image's output."""
-        return self._state.node.shape.public
-
-    @property
-    def params(self) -> dict[str, Array]:
-        """Copies of the parameters."""
-        with self._engine.block.lock.reading():
-            return {name: self._engine.block.get(f"{self.name}.{name}") for name in self._state.node.params}
-
-    @property
-    def state(self) -> dict[str, Array]:
-        """A snapshot of each buffer that the layer owns. Rows past the last batch read zero."""
-        with self._engine.arena.lock.writing():
-            return self._state.snapshot()
-
-    def read_state_from(self, other: "BuiltLayer") -> list[str]:
-        """Copies each buffer that both layers own, and returns their names."""
-        source = _checks.checked(
-            "other", other, _checks.instance(BuiltLayer, "a network's layer, such as net['conv1']")
-        )
-        first, second = holds(self._engine, source._engine)
-        with first, second:
-            self._state.check_source(source._state)
-            return self._state.read_from(source._state)
-
-    def __repr__(self) -> str:
-        return f"<{self._state.node.layer!r} at {self.level.name}, giving {self.shape}>"
-
-
-def load(
-    path: str | os.PathLike[str],
-    *,
-    input_shape: Sequence[int] | None = None,
-    replace: dict[str, Layer] | None = None,
-    **options: Any,
-) -> CNN:
-    """The network in a file from `CNN.save`. A checkpoint brings its options and state with it."""
-    from ._files import SavedNetwork
-
-    with SavedNetwork(path) as saved:
-        return restored(saved, input_shape, replace, **options)
-
-
-def restored(saved: "SavedNetwork", /, input_shape: object = None, replace: object = None, **options: Any) -> CNN:
-    graph, kept = saved.graph.varied(input_shape, replace)
-    engine = _new_engine(graph, saved.options.inherited(options, saved.graph, graph), unset=kept)
-    saved.restore(engine, kept)
-    return _wrap(engine)
-
-
-def assemble(
-    graph: Graph,
-    param: Callable[[str], Array] | None,
-    defaults: Mapping[str, Any],
-    given: Mapping[str, Any],
-    read_into: Callable[[str, Iterable[Array]], None] | None = None,
-) -> CNN:
-    """A network on parameters from elsewhere: `param` gives each by its key, or `read_into` fills its pieces.
-
-    `given` holds the caller's build options, and perhaps `input_shape`, `replace` and `normalize`:
-    a layer to put in front. `defaults` may hold one of those too.
-    """
-    options, defaults = dict(given), dict(defaults)
-    normalize = options.pop("normalize", defaults.pop("normalize", None))
-    varied, kept = graph.varied(options.pop("input_shape", None), options.pop("replace", None))
-    if normalize is not None:
-        varied = varied.behind(
-            _checks.checked("normalize", normalize, _checks.instance(Normalize, "a Normalize layer"))
-        )
-    unset = [key for key in varied.params if key in kept] if param or read_into else []
-    net = _wrap(_new_engine(varied, Options.parse(defaults).inherited(options, graph, varied), unset=set(unset)))
-    for key in unset:
-        if param:
-            net.set_params({key: param(key)}, strict=False)
-        elif read_into:
-            read_into(key, net._engine.block.pieces(key))
-    return net
-
-
-def _wrap(engine: Engine) -> CNN:
-    return CNN.__new__(CNN)._adopt(engine)
-
-
-def _new_engine(
-    graph: Graph, options: Options, shared: ParamBlock | None = None, unset: Collection[str] = ()
-) -> Engine:
-    """Plans, allocates and binds. The caller fills in the parameters whose keys are in `unset`."""
-    layout = lay_out(graph, options, shared.layout.build if shared else None)
-    require_plan(layout.plan.total_bytes, layout.owned)
-    block = shared or ParamBlock(layout.storage.params)
-    for key in () if shared else graph.params:
-        if key not in unset:
-            block.initialize(key, options.seed)
-    return Engine(Arena(layout, block), range(options.copies), options, options.seed)

@@ -137,8 +137,8 @@ class ParamBlock:
             return
         kernels, drawn = self.layout.build.kernels, 0
         stream = kernels.mix_keys(seed, zlib.crc32(key.encode()))
+        values = np.empty(PIECE_SIZE, self.layout.build.dtype)
         for piece in self.pieces(key):
-            values = np.empty(piece.shape)
-            kernels.draw_values(values.reshape(-1), stream, drawn, distribution == "normal")
-            piece[...] = value * values
+            kernels.draw_values(values[: piece.size], stream, drawn, distribution == "normal", value)
+            piece[...] = values[: piece.size].reshape(piece.shape)
             drawn += piece.size

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from copy import copy as shallow_copy
 from functools import cached_property
 from typing import Self
 
@@ -101,9 +100,8 @@ class Layout:
         return layout
 
     def _variant(self) -> Self:
-        layout = shallow_copy(self)
-        for derived in ("plan", "offsets"):
-            vars(layout).pop(derived, None)
+        layout = object.__new__(type(self))
+        vars(layout).update((name, value) for name, value in vars(self).items() if name not in ("plan", "offsets"))
         return layout
 
     def room_for_pool(self, budget: int, threads: int) -> int:

@@ -1,6 +1,6 @@
 """Gives offsets to blocks of memory that are in use at different times. It knows nothing of layers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -66,7 +66,15 @@ def _place_in_order(requests: Sequence[Request], order: list[int]) -> list[int]:
     return offsets
 
 
-def peak(requests: Sequence[Request]) -> int:
-    """The most bytes that are in use at one step. No placement can need fewer."""
-    changes = [(first, size) for size, first, _ in requests] + [(last + 1, -size) for size, _, last in requests]
-    return max(accumulate(change for _, change in sorted(changes)), default=0)
+def in_use(requests: Collection[Request]) -> list[int]:
+    """The bytes at each step."""
+    changes = [0] * (max((request.last for request in requests), default=0) + 2)
+    for size, first, last in requests:
+        changes[first] += size
+        changes[last + 1] -= size
+    return list(accumulate(changes[:-1]))
+
+
+def peak(requests: Collection[Request]) -> int:
+    """No placement can need fewer bytes."""
+    return max(in_use(requests))

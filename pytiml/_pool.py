@@ -2,7 +2,6 @@
 
 from collections import Counter
 from functools import cached_property
-from itertools import accumulate
 
 from . import _planner
 from ._program import Buffer, Op, Port, Timeline, aligned, lifetimes
@@ -32,7 +31,7 @@ class Pool:
             for buffer, span in spans.items()
             if buffer.pooled
         }
-        self.lower_bound = _planner.peak(list(self.requests.values()))
+        self.lower_bound = _planner.peak(self.requests.values())
 
     @cached_property
     def offsets(self) -> dict[Buffer, int]:
@@ -44,11 +43,7 @@ class Pool:
 
     def in_use(self) -> list[int]:
         """The bytes at each step."""
-        changes = [0] * (max((request.last for request in self.requests.values()), default=0) + 2)
-        for size, first, last in self.requests.values():
-            changes[first] += size
-            changes[last + 1] -= size
-        return list(accumulate(changes[:-1]))
+        return _planner.in_use(self.requests.values())
 
     def fullest(self) -> list[Buffer]:
         """The buffers that are in use at the peak."""

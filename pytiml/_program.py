@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +69,8 @@ class Map:
     gated_by: Buffer | None = None  # a delta that is already zero wherever that map was clamped
 
 
-class Parts(NamedTuple):
+@record(frozen=True)
+class Parts:
     """How a tally is cut: each `chunk` of a batch's `rows` per image leaves `chunk_parts` parts."""
 
     rows: int

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,8 @@ TASK_SIZE = 8192  # values per task of a pass over a map: enough to hide the cos
 Operands = dict[str, Map | Buffer | None]
 
 
-class Rule(NamedTuple):
+@record(frozen=True)
+class Rule:
     """How the delta of `y` is passed on: `derive` gives its share of the delta of `x`, if there is an x."""
 
     site: "Site"

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from . import _checks as checks
+from ._atomic import check_writable
 from ._data.augment import Augment
 from ._data.batches import Batch, Batches
 from ._data.dataset import Dataset
 from ._engine import Engine, Run
 from ._evaluation import measure
-from ._files import try_writing
 from ._network import CNN
 from ._ranks import Alone, Ranks
 from ._shape import Array
@@ -69,7 +69,7 @@ def fit(
                 f"batch_size is {batch_size}, but the network was built for max_batch={engine.options.batch}"
             )
         if checkpoint is not None and ranks.rank == 0:
-            try_writing(checkpoint)
+            check_writable(checkpoint)
         batches = Batches("data", data, net)
         net._name_classes(data.classes if isinstance(data, Dataset) else None)  # validation goes by these
         held_out = None if validation is None else Batches("validation", validation, net)

@@ -11,7 +11,7 @@ Their own head is kept if it has as many classes as are asked for.
 import os
 from typing import Any
 
-from . import _checks, _graph, _network
+from . import _assembly, _checks, _graph
 from ._network import CNN
 from ._zoo import architectures as _architectures
 
@@ -55,9 +55,8 @@ def _build(name: str, weights: _Weights, options: dict[str, Any]) -> CNN:
 
     if weights is None:
         input_shape = options.pop("input_shape", None) or architecture.input_shape
-        return _network.assemble(
-            _graph.Graph(architecture.layers(count or architecture.classes), input_shape), None, {}, options
-        )
+        graph = _graph.Graph(architecture.layers(count or architecture.classes), input_shape)
+        return _assembly.assemble(graph, {}, options)
     from ._zoo.pretrained import Pretrained  # here, to keep start-up short
 
     pretrained = Pretrained(_checks.checked("weights", weights, _checks.path))
@@ -69,4 +68,4 @@ def _build(name: str, weights: _Weights, options: dict[str, Any]) -> CNN:
         }
     keeps_names = _architectures.HEAD not in (options.get("replace") or {}) and "classes" not in options
     defaults = pretrained.defaults(keeps_names) if architecture.hub_weights else {}
-    return _network.assemble(graph, None, defaults, options, pretrained.read_into)
+    return _assembly.assemble(graph, defaults, options, pretrained.fill)

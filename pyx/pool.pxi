@@ -1,21 +1,21 @@
 # Max pooling and unpooling. A winner is kept as its tap: its number within the window.
 
 cdef struct Winners:
-    uint8_t* bytes  # NULL if they are not kept
+    void* bytes  # NULL if they are not kept
     bint wide  # a window of over 256 cells needs a `real` per winner, not a byte
 
 
 cdef inline vec load_winners(Winners winners, Py_ssize_t at, Py_ssize_t lanes) noexcept nogil:
     if winners.wide:
         return vload_part(<real*>winners.bytes + at, lanes)
-    return vload_bytes(winners.bytes + at, lanes)
+    return vload_bytes(<uint8_t*>winners.bytes + at, lanes)
 
 
 cdef inline void store_winners(Winners winners, Py_ssize_t at, vec taps, Py_ssize_t lanes) noexcept nogil:
     if winners.wide:
         vstore_part(<real*>winners.bytes + at, taps, lanes)
     else:
-        vstore_bytes(winners.bytes + at, taps, lanes)
+        vstore_bytes(<uint8_t*>winners.bytes + at, taps, lanes)
 
 
 cdef class PoolKernel(Gather):

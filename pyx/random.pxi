@@ -20,8 +20,8 @@ cdef inline uint32_t random_bits(uint64_t key, uint32_t element) noexcept nogil:
     return bits ^ (bits >> 16)
 
 
-def draw_values(double[::1] values, uint64_t key, uint64_t first, bint normal):
-    """A stream's values from number `first` on: uniform between -1 and 1, or `normal` by Box and Muller's method."""
+def draw_values(real[::1] values, uint64_t key, uint64_t first, bint normal, double scale):
+    """A stream's values from number `first` on: uniform within ±`scale`, or `normal` by Box and Muller's method."""
     cdef Py_ssize_t i
     cdef uint64_t bits
     cdef double high, low
@@ -29,4 +29,4 @@ def draw_values(double[::1] values, uint64_t key, uint64_t first, bint normal):
         for i in range(values.shape[0]):
             bits = mix_keys(key, first + i)
             high, low = (<uint32_t>(bits >> 32) + 0.5) / 4294967296.0, <uint32_t>bits / 4294967296.0
-            values[i] = sqrt(-2 * log(high)) * cos(2 * M_PI * low) if normal else 2 * high - 1
+            values[i] = scale * (sqrt(-2 * log(high)) * cos(2 * M_PI * low) if normal else 2 * high - 1)

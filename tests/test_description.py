@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import pickle
+import pprint
 
 import numpy as np
 import pytest
@@ -20,10 +21,11 @@ DESCRIPTIONS = [
     *(tm.StepLR(0.1, 10), tm.Cosine(0.1, 100), tm.OneCycle(0.1)),
     *(tm.Preprocess(0.9, interpolation="bicubic"), tm.Augment(shift=2)),
 ]
+PUBLIC = {name: getattr(tm, name) for name in tm.__all__}
 
 
 def test_the_samples_cover_every_public_kind():
-    public = {kind for kind in vars(tm).values() if isinstance(kind, type) and issubclass(kind, Description)}
+    public = {kind for kind in PUBLIC.values() if isinstance(kind, type) and issubclass(kind, Description)}
     assert {type(each) for each in DESCRIPTIONS} == public - {tm.Layer}
     assert {type(each) for each in every_layer()} == {kind for kind in public if tm.Layer in kind.__mro__[1:]}
 
@@ -34,11 +36,20 @@ def test_a_description_is_frozen_and_survives_pickle_repr_and_json(description):
         description.name = "changed"
     for twin in (
         pickle.loads(pickle.dumps(description)),
-        eval(repr(description), vars(tm) | {"inf": np.inf}),
+        eval(repr(description), PUBLIC | {"inf": np.inf}),
         from_table(json.loads(json.dumps(to_table(description))), Description),
     ):
         assert twin == description
         assert hash(twin) == hash(description)
+
+
+def test_the_standard_library_takes_a_description_for_a_dataclass():
+    layer = tm.Linear(4, name="head")
+    assert dataclasses.replace(layer, features=5) == tm.Linear(5, name="head")
+    assert dataclasses.asdict(layer) == dict(name="head", inputs=None, features=4, bias=True, init="uniform")
+    assert pprint.pformat(layer, width=1) == "Linear(4, name='head')"
+    with pytest.raises(ValueError, match="features must be at least 1"):
+        dataclasses.replace(layer, features=0)
 
 
 def test_kind_arguments_and_name_all_count_for_equality():

@@ -11,27 +11,28 @@ import pytiml as tm
 from pytiml._cli import main
 
 # Each of these would add milliseconds to the time until the first prediction.
-SLOW = {"difflib", "gzip", "numpy.random", "pathlib", "shutil", "tempfile", "tomllib", "tqdm", "zipfile"}
+SLOW = {
+    *("dataclasses", "difflib", "gzip", "hashlib", "numpy.random", "numpy.typing", "pathlib", "shutil", "signal"),
+    *("tempfile", "tomllib", "tqdm", "zipfile"),
+}
 EXTRAS = {"PIL", "huggingface_hub", "matplotlib", "mpi4py", "onnx"}
-NOT_FOR_PREDICTING = {"pytiml._training", "pytiml._data.pictures", "pytiml._onnx", "pytiml.datasets", "pytiml.models"}
+NOT_FOR_PREDICTING = {"pytiml._training", "pytiml._state", "pytiml._data", "pytiml._onnx", "pytiml.models"}
 
 
-def test_loading_and_predicting_import_nothing_slow_and_compile_few_methods(tmp_path):
+def test_loading_and_predicting_import_nothing_slow(tmp_path):
     trainer(plain).save(tmp_path / "net")
     script = """
-        import dataclasses, sys
+        import sys
         import numpy as np
-        before, compiled = set(sys.modules), []
-        sys.addaudithook(lambda event, _: event == "exec" and compiled.append(sys._getframe(1).f_globals["__name__"]))
+        before = set(sys.modules)
         import pytiml as tm
         tm.load(sys.argv[1]).predict(np.ones((1, 3, 8, 8)))
         tm.CNN([tm.Conv(2, 3)], (3, 8, 8))
-        print(compiled.count("dataclasses"), *set(sys.modules) - before)
+        print(*set(sys.modules) - before)
     """
-    compiled, *imported = run_python(script, tmp_path / "net").split()
+    imported = run_python(script, tmp_path / "net").split()
     assert "pytiml._network" in imported
     assert set(imported) & (SLOW | EXTRAS | NOT_FOR_PREDICTING) == set()
-    assert sys.version_info >= (3, 13) or compiled == "0", "use `record` in place of `dataclass`"
 
 
 def test_every_public_name_is_there_and_no_other():

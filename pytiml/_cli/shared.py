@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._files import try_writing
+from .._atomic import check_writable
 from .._options import byte_count
 
 FAILED = 2  # as for a usage error; 1 is left to mean "they differ"
@@ -52,7 +52,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] 
     read = {path.resolve() for path in inputs if path}
     written: set[Path] = set()
     for path in filter(None, outputs):
-        target = Path(try_writing(path))
+        target = check_writable(path)
         if target in read | written:
             raise ValueError(
                 f"{path} is being read, so it cannot be written"

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from .. import _safetensors, models
+from .._assembly import assemble, restored
 from .._errors import FormatError, about, import_extra
 from .._files import SavedNetwork
 from .._graph import Graph
 from .._layers.norm import Normalize
-from .._network import CNN, assemble, restored
+from .._network import CNN
 from .._options import FOR_INFERENCE, Options
 from .._preprocess import Preprocess
 from .._recipe import read_recipe
@@ -113,7 +114,7 @@ def _untrained(name: str, size: tuple[int, int] | None) -> Source:
 
 
 def _initialised(graph: Graph, defaults: dict[str, Any], **options: Any) -> CNN:
-    return assemble(graph, None, {"max_batch": 1} | defaults, options)
+    return assemble(graph, {"max_batch": 1} | defaults, options)
 
 
 def _pretrained(name: str) -> Source:
@@ -138,8 +139,7 @@ def _imported(path: Path, normalize: Normalize | None, size: tuple[int, int] | N
         raise ValueError(f"{path} normalises its input itself, so it takes no --mean and --std")
 
     def build(**options: Any) -> CNN:
-        """Works once: each parameter is let go as the network takes it, so that none is held twice."""
-        return assemble(imported.graph, imported.params.pop, defaults, options | {"normalize": normalize})
+        return assemble(imported.graph, defaults, options | {"normalize": normalize}, imported.hand_over)
 
     options = given(**Options.parse(defaults).as_dict())
     return Source(graph.behind(normalize) if normalize else graph, options, build, general=True)

@@ -1,13 +1,12 @@
 """A convolution or its adjoint along one axis: where it is applied, and which taps reach which cells."""
 
-from typing import NamedTuple
-
 from .._links import Window
 from .._records import record, replace
 from .._shape import ceil_div
 
 
-class Phase(NamedTuple):
+@record(frozen=True)
+class Phase:
     """Along one axis: the taps that reach the target cells at `cell` modulo the spread."""
 
     cell: int

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from .._assembly import load
 from .._atomic import replacing
 from .._builds import build_info
 from .._data import folders, npz, sources
 from .._data.dataset import Arrays
 from .._data.pictures import MODES
 from .._errors import FormatError, about, unknown
-from .._network import CNN, load
+from .._network import CNN
 from .._options import FOR_INFERENCE, Level
 from .._shape import Array
 

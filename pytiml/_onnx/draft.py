@@ -15,6 +15,7 @@ from .._layers.linear import Flatten, Linear
 from .._layers.merge import Add, Concat, Mul
 from .._layers.norm import BatchNorm, Normalize
 from .._layers.pool import MaxUnpool
+from .._params import ParamBlock
 from .._shape import Array, Shape
 
 UNCHANGED_INPUT = "0"  # a layer, for a model whose output is its input
@@ -33,6 +34,10 @@ class Imported:
             values is other.params[key] or np.array_equal(values, other.params[key], equal_nan=True)
             for key, values in self.params.items()
         )
+
+    def hand_over(self, block: ParamBlock, key: str) -> None:
+        """Lets each parameter go as a network takes it, so that none is held twice."""
+        block.set(key, self.params.pop(key))
 
 
 class Draft:

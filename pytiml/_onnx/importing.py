@@ -6,8 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from .. import _checks as checks
+from .._assembly import assemble
 from .._errors import FormatError, about
-from .._network import CNN, assemble
+from .._network import CNN
 from .._options import Options
 from .draft import Imported
 from .reading import Model
@@ -19,7 +20,7 @@ TRIAL_BATCHES = (2, 3)
 
 def import_network(path: str | os.PathLike[str], options: Mapping[str, Any]) -> CNN:
     imported, defaults = read_network(path, options)
-    return assemble(imported.graph, imported.params.__getitem__, defaults, options)
+    return assemble(imported.graph, defaults, options, imported.hand_over)
 
 
 def read_network(path: str | os.PathLike[str], options: Mapping[str, Any]) -> tuple[Imported, dict[str, Any]]:

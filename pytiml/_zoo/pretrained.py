@@ -3,18 +3,15 @@
 import json
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from .._errors import FormatError, about, import_extra
 from .._graph import Graph
 from .._layers.norm import Normalize
+from .._params import ParamBlock
 from .._preprocess import Preprocess
 from .._safetensors import Reader
-from .._shape import Array
 from .architectures import ARCHITECTURES, HEAD
 
 IMAGENET: dict[str, Any] = {
@@ -67,12 +64,9 @@ class Pretrained:
         self.names = {_our_key(name): name for name in reader.entries if not name.endswith("num_batches_tracked")}
         self.shapes = {key: reader.shape(name) for key, name in self.names.items()}
 
-    def read_into(self, key: str, pieces: Iterable[Array]) -> None:
-        views = list(pieces)
-        with self.path.open("rb") as file, np.errstate(over="ignore"):
-            Reader(file).read_into(self.names[key], views)
-        if not all(np.isfinite(view).all() for view in views):
-            raise ValueError(f"{key} has values that are not finite in {views[0].dtype}")
+    def fill(self, block: ParamBlock, key: str) -> None:
+        with self.path.open("rb") as file:
+            Reader(file).read_into(self.names[key], block.pieces(key))
 
     def graph(self, architecture: str) -> Graph:
         """The architecture with the head that these weights have. Raises if they are not for it."""

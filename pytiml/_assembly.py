@@ -1,0 +1,74 @@
+"""Networks whose layers or parameters come from elsewhere: a file, ONNX or the model zoo."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _checks
+from ._engine import new_engine
+from ._graph import Graph
+from ._layers.base import Layer
+from ._layers.norm import Normalize
+from ._network import CNN
+from ._options import Options
+from ._params import ParamBlock
+
+if TYPE_CHECKING:
+    from ._files import SavedNetwork
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    input_shape: Sequence[int] | None = None,
+    replace: dict[str, Layer] | None = None,
+    **options: Any,
+) -> CNN:
+    """The network in a file from `CNN.save`. A checkpoint brings its options and state with it."""
+    from ._files import SavedNetwork
+
+    with SavedNetwork(path) as saved:
+        return restored(saved, input_shape, replace, **options)
+
+
+def restored(saved: "SavedNetwork", /, input_shape: object = None, replace: object = None, **options: Any) -> CNN:
+    graph, kept = saved.graph.varied(input_shape, replace)
+    engine = new_engine(graph, saved.options.inherited(options, saved.graph, graph), unset=kept)
+    saved.restore(engine, kept)
+    return CNN._of(engine)
+
+
+def assemble(
+    graph: Graph,
+    defaults: Mapping[str, Any],
+    given: Mapping[str, Any],
+    fill: Callable[[ParamBlock, str], None] | None = None,
+) -> CNN:
+    """`fill` writes the graph's parameter of that key to the block. Without it, all are newly initialised.
+
+    `given` holds the caller's build options, and perhaps `input_shape`, `replace` and `normalize`:
+    a layer to put in front. `defaults` may hold one of those too.
+    """
+    options, defaults = dict(given), dict(defaults)
+    normalize = options.pop("normalize", defaults.pop("normalize", None))
+    varied, kept = graph.varied(options.pop("input_shape", None), options.pop("replace", None))
+    if normalize is not None:
+        varied = varied.behind(
+            _checks.checked("normalize", normalize, _checks.instance(Normalize, "a Normalize layer"))
+        )
+    engine = new_engine(varied, Options.parse(defaults).inherited(options, graph, varied), unset=kept if fill else ())
+    for key in varied.params:
+        if fill and key in kept:
+            with np.errstate(over="ignore"):
+                fill(engine.block, key)
+            _require_finite(engine.block, key)
+    return CNN._of(engine)
+
+
+def _require_finite(block: ParamBlock, key: str) -> None:
+    values = block.stored(key)
+    if not (math.isfinite(values.min()) and math.isfinite(values.max())):
+        raise ValueError(f"{key} has values that are not finite in {values.dtype}")
