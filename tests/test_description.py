@@ -46,7 +46,7 @@ def test_a_description_is_frozen_and_survives_pickle_repr_and_json(description):
 def test_the_standard_library_takes_a_description_for_a_dataclass():
     layer = tm.Linear(4, name="head")
     assert dataclasses.replace(layer, features=5) == tm.Linear(5, name="head")
-    assert dataclasses.asdict(layer) == dict(name="head", inputs=None, features=4, bias=True, init="uniform")
+    assert dataclasses.asdict(layer) == {"name": "head", "inputs": None, "features": 4, "bias": True, "init": "uniform"}
     assert pprint.pformat(layer, width=1) == "Linear(4, name='head')"
     with pytest.raises(ValueError, match="features must be at least 1"):
         dataclasses.replace(layer, features=0)
