@@ -51,12 +51,15 @@ class Dataset(ABC):
         """The same data with the network's size, channels and class numbers. `fit` and `evaluate` call this."""
 
     def split(self, share: float, seed: int = 0) -> tuple[Self, Self]:
-        """Holds out that share of each class, at random. Returns the rest, and what was held out."""
+        """Holds out that share of each class at random, but never all. Returns the rest, and what was held out."""
         checks.checked("share", share, checks.number("between 0 and 1", lambda share: 0 < share < 1))
         order = np.random.default_rng(checks.checked("seed", seed, checks.seed)).permutation(len(self))
         if self._has_labels:
             order = order[np.argsort(self._y[order], kind="stable")]
         held = np.diff(np.floor(np.arange(len(self) + 1) * share + 0.5)) > 0  # evenly along the sorted classes
+        if self._has_labels:
+            _, firsts, counts = np.unique(self._y[order], return_index=True, return_counts=True)
+            held[firsts[np.add.reduceat(held, firsts) == counts]] = False  # a class must keep one to learn from
         if held.all() or not held.any():
             raise ValueError(f"a share of {share} of {len(self):,} images leaves one part empty")
         return self._subset(np.sort(order[~held])), self._subset(np.sort(order[held]))

@@ -89,6 +89,14 @@ def test_a_split_is_seeded_and_keeps_the_share_of_each_class():
         data.split(0.001)
 
 
+@pytest.mark.parametrize("share", [0.3, 0.5, 0.9])
+def test_a_split_leaves_every_class_something_to_learn_from(share):
+    labels = np.repeat(np.arange(8), [1, 1, 2, 1, 20, 1, 1, 1])
+    rest, held = tm.datasets.Arrays(np.arange(28), labels).split(share)
+    assert set(rest.y) == set(labels)
+    assert (held.y == 4).sum() == 20 * share
+
+
 def test_labels_follow_the_names_of_the_networks_classes():
     data = tm.datasets.Arrays(X[:3], np.array([0, 1, -100]), ["dog", "cat"])
     net = tm.CNN([tm.Linear(2)], X.shape[1:], classes=["cat", "dog"])
