@@ -12,19 +12,18 @@ def convolve(
 ) -> Map:
     """A convolution or its adjoint, with both gradients. Each is the other's input gradient."""
 
-    def sweep(adjoint: bool) -> Sweep:
-        return Sweep.whole(geometry, adjoint, site.build, site.batch, site.storage.copies)
-
     def apply(x: Map, adjoint: bool, algorithm: str) -> Map:
-        if tiling := winograd.choose(site, sweep(adjoint), algorithm):
+        sweep = Sweep.whole(geometry, adjoint, site)
+        if tiling := winograd.choose(site, sweep, algorithm):
             return winograd.apply(site, x, site.param(weight), tiling)
-        return direct.apply(site, x, site.param(weight), sweep(adjoint))
+        return direct.apply(site, x, site.param(weight), sweep)
 
     def add_gradient(x: Map, dy: Map, gradient: Buffer) -> None:
-        if tiling := winograd.choose(site, sweep(False), algorithm, for_gradient=True):
+        sweep = Sweep.whole(geometry, False, site)
+        if tiling := winograd.choose(site, sweep, algorithm, for_gradient=True):
             winograd.weight_gradient(site, x, dy, gradient, tiling)
         else:
-            direct.weight_gradient(site, x, dy, gradient, sweep(False))
+            direct.weight_gradient(site, x, dy, gradient, sweep)
 
     # Winograd rounds each place of a tile in its own way.
     y = apply(x, adjoint, "direct" if algorithm == "auto" and site.keeps_ties else algorithm)

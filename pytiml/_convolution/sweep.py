@@ -43,8 +43,9 @@ class Sweep:
     copied: bool = False  # staged even if it could be read in place
 
     @classmethod
-    def whole(cls, geometry: Geometry, adjoint: bool, build: Build, batch: int, copies: int) -> "Sweep":
+    def whole(cls, geometry: Geometry, adjoint: bool, site: Site) -> "Sweep":
         """With one block, one span, and boxes of one position."""
+        build, batch, copies = site.build, site.batch, site.storage.copies
         sources, targets = (geometry.outputs, geometry.inputs) if adjoint else (geometry.inputs, geometry.outputs)
         sources, targets = sources // geometry.groups, targets // geometry.packed_groups
         rows, cols = Axis.of(geometry.rows, adjoint), Axis.of(geometry.cols, adjoint)
