@@ -58,6 +58,38 @@ cdef class Gather(MapKernel):
         pass
 
 
+cdef enum:
+    LONGEST_RUN = 256  # of links that are added one after the other; a longer one would drift
+
+
+cdef struct Patch:
+    # Some of the links of one output pixel, for one vector of channels.
+    const real* x
+    Py_ssize_t lanes, first_row, end_row, first_col, end_col
+
+
+cdef inline vec sum_patch(const Line* line, Patch p) noexcept nogil:
+    cdef vec total = vzero(), across
+    cdef Py_ssize_t r, k
+    for r in range(p.first_row, p.end_row):
+        across = vzero()
+        for k in range(p.first_col, p.end_col):
+            across += line.col_links[k].weight * vload_part(p.x + linked(line, r, k, line.channels), p.lanes)
+        total += line.row_links[r].weight * across
+    return total
+
+
+cdef vec sum_by_halves(const Line* line, Patch p) noexcept nogil:
+    cdef Patch rest = p
+    if p.end_row - p.first_row > LONGEST_RUN:
+        p.end_row = rest.first_row = (p.first_row + p.end_row) // 2
+    elif p.end_col - p.first_col > LONGEST_RUN:
+        p.end_col = rest.first_col = (p.first_col + p.end_col) // 2
+    else:
+        return sum_patch(line, p)
+    return sum_by_halves(line, p) + sum_by_halves(line, rest)
+
+
 cdef class Resample(Gather):
     """A weighted sum of the linked pixels, or `fill` where there are none: averages, upsampling, padding."""
 
@@ -65,17 +97,16 @@ cdef class Resample(Gather):
 
     cdef void gather(self, Line line) noexcept nogil:
         cdef const real* x = &self.x[0]
-        cdef Py_ssize_t col, c, r, k, channels = line.channels
-        cdef vec total, across, value
-        cdef bint unlinked
+        cdef Py_ssize_t col, c, channels = line.channels
+        cdef Patch patch
+        cdef vec total
         for col in range(line.first_col, line.end_col):
-            unlinked = line.row_count == 0 or line.col_starts[col] == line.col_starts[col + 1]
             for c from 0 <= c < channels by LANES:
-                total = vsplat(self.fill if unlinked else 0)
-                for r in range(line.row_count):
-                    across = vzero()
-                    for k in range(line.col_starts[col], line.col_starts[col + 1]):
-                        value = vload_part(x + linked(&line, r, k, channels) + c, channels - c)
-                        across += line.col_links[k].weight * value
-                    total += line.row_links[r].weight * across
+                patch = Patch(x + c, channels - c, 0, line.row_count, line.col_starts[col], line.col_starts[col + 1])
+                if line.row_count == 0 or patch.first_col == patch.end_col:
+                    total = vsplat(self.fill)
+                elif max(line.row_count, patch.end_col - patch.first_col) <= LONGEST_RUN:
+                    total = sum_patch(&line, patch)
+                else:
+                    total = sum_by_halves(&line, patch)
                 finish_one(&self.epilogue, total, line.target + col * channels, c, channels)

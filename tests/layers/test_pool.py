@@ -197,3 +197,10 @@ def test_an_impossible_geometry_is_refused_with_its_name_and_sizes(layers, shape
 def test_a_bad_argument_is_named(kind, argument, value, error):
     with refusal(argument, error=error):
         kind(**{"kernel_size": 2, argument: value})
+
+
+@pytest.mark.parametrize("shape", [(1, 3_000_000), (3, 70_001, 2), (17, 300, 300)], ids=str)
+def test_a_long_average_does_not_drift(shape):
+    x = np.random.default_rng(0).integers(199, 202, (1, *shape)).astype("f4")
+    means = tm.CNN([tm.GlobalAvgPool()], shape).predict(x)
+    np.testing.assert_allclose(means.ravel(), x.reshape(shape[0], -1).mean(axis=1, dtype="f8"), rtol=3e-6)
