@@ -1,6 +1,6 @@
 """Batches from a pair of arrays or from a data set."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +30,8 @@ class Batches:
             raise TypeError(
                 f"{name} must be a pair of arrays (x, y), or a data set of such pairs; got {type(data).__name__}"
             )
+        if isinstance(data, Mapping) and 0 not in data:
+            raise TypeError(f"{name} must be a pair of arrays (x, y), not a dict of {', '.join(map(repr, data))}")
         with about(name):
             self.items = data = data.prepared_for(net) if isinstance(data, Dataset) else data
             if isinstance(data, Arrays):
@@ -85,7 +87,10 @@ class Batches:
             images[row : row + 1], target = self._item(index)
             return target
 
-        return images, [workers.submit(decode, *each) for each in enumerate(indices.tolist())]
+        try:
+            return images, [workers.submit(decode, *each) for each in enumerate(indices.tolist())]
+        except RuntimeError as error:
+            raise MemoryError(f"no room for the threads that decode pictures ({error}); use fewer threads") from None
 
     def _join(self, items: list[Batch]) -> Batch:
         x, y = zip(*(items or [self._item(0)]), strict=True)  # a rank's share may be empty, but needs its shapes

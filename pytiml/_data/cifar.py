@@ -11,7 +11,7 @@ from .folders import read_names
 
 IMAGE = (3, 32, 32)
 # Per split, the files of CIFAR-10 and of CIFAR-100. The latter's second label byte is the fine one.
-PATTERNS = {"train": ("data_batch_*.bin", "train.bin"), "test": ("test_batch.bin", "test.bin")}
+PATTERNS = {"train": ("data_batch_[1-5].bin", "train.bin"), "test": ("test_batch.bin", "test.bin")}
 NAME_FILES = ("batches.meta.txt", "fine_label_names.txt")
 CLASS_COUNTS = (10, 100)
 

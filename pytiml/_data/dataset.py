@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .. import _checks as checks
+from .._arrays import real_array
 from .._errors import FormatError, unknown
 from .._losses import CrossEntropy
 from .._shape import Array, Shape
@@ -68,18 +70,17 @@ class Dataset(ABC):
     def _has_labels(self) -> bool:
         return self._y.ndim == 1 and self._y.dtype.kind in "iu"
 
-    def _renumbered(self, net: "CNN") -> Self:
-        """A copy whose labels follow the order of the network's class names, if both have names."""
-        renumbered = copy(self)
-        if self._has_labels and self.classes and net.classes:
-            for name in self.classes:
-                if name not in net.classes:
-                    raise ValueError(f"the model has no such class: {unknown('class', name, net.classes)}")
-            named = (self._y >= 0) & (self._y < len(self.classes))  # the loss judges the others
-            renumbered._y = self._y.astype(np.int64)
-            renumbered._y[named] = np.array([net.classes.index(name) for name in self.classes])[self._y[named]]
-            renumbered.classes = net.classes
-        return renumbered
+    def _numbering(self, net: "CNN") -> Array | None:
+        """The network's number for each of the data's classes, if the targets are those and the two differ."""
+        ours, theirs = self.classes, net.classes
+        if not (ours and theirs and isinstance(net._options.loss, CrossEntropy)) or ours == theirs:
+            return None
+        for name in ours:
+            if name not in theirs:
+                raise ValueError(f"the model has no such class: {unknown('class', name, theirs)}")
+            if theirs.count(name) > 1:
+                raise ValueError(f"the model has several classes named {name!r}, so labels cannot be matched by name")
+        return np.array([theirs.index(name) for name in ours])
 
     def _label_values(self) -> set[float]:
         """Empty unless the targets are class numbers."""
@@ -97,6 +98,9 @@ class Arrays(Dataset):
 
     __module__ = "pytiml.datasets"
 
+    def __init__(self, x: ArrayLike, y: ArrayLike, classes: Sequence[str] | None = None) -> None:
+        super().__init__(np.atleast_1d(real_array("x", x)), np.atleast_1d(real_array("y", y)), classes)
+
     @property
     def x(self) -> Array:
         return self._x
@@ -111,7 +115,8 @@ class Arrays(Dataset):
     def prepared_for(self, net: "CNN") -> Dataset:
         shape = self._x.shape[1:]
         if [size for size in shape if size > 1] == [size for size in net.input_shape if size > 1]:
-            return Arrays(self._x.reshape(len(self), *net.input_shape), self._y, self.classes)._renumbered(net)
+            numbering, x = self._numbering(net), self._x.reshape(len(self), *net.input_shape)
+            return Arrays(x, _renumbered(self._y, numbering), self.classes if numbering is None else net.classes)
         if net.preprocess and len(shape) == 3 and self._has_labels:
             return Pictures(self._x, self._y, self.classes).prepared_for(net)
         raise ValueError(f"its images have the shape {shape}, but the model takes {net.input_shape}")
@@ -122,6 +127,7 @@ class Pictures(Dataset):
 
     _framing: pictures.Framing | None = None
     _black_and_white = False  # whether 255 in a mask stands for class 1
+    _numbers: Array | None = None  # the network's, for the classes in masks
     _scores: Shape
     _per_class: bool  # whether masks are labels, not a yes or no
 
@@ -140,14 +146,24 @@ class Pictures(Dataset):
         if not self._framing:
             return np.array(mask)
         labels = self._framing.labels(mask, self._scores)
-        return (labels > 0)[None] if not self._per_class else labels > 0 if self._black_and_white else labels
+        if not self._per_class:
+            return (labels > 0)[None]
+        return _renumbered(labels > 0 if self._black_and_white else labels, self._numbers)
 
     def prepared_for(self, net: "CNN") -> Dataset:
-        prepared = self._renumbered(net)
+        prepared = copy(self)
+        if (numbering := self._numbering(net)) is not None:
+            prepared.classes = net.classes
+            if self._has_labels:
+                prepared._y = _renumbered(self._y, numbering)
+            else:
+                prepared._numbers = numbering if self._numbers is None else numbering[self._numbers]
         prepared._framing, prepared._scores = net._framing(), net._engine.output_shapes[0]
         prepared._per_class = isinstance(net._options.loss, CrossEntropy)
         if not self._has_labels and prepared._scores.axes != 2:
             raise ValueError(f"it has masks, but the model gives {prepared._scores}, which has no pixels")
+        if self._has_labels and prepared._scores.pixels > 1:
+            raise ValueError(f"it has a label per picture, but the model gives {prepared._scores}, and so needs masks")
         return prepared
 
     def _label_values(self) -> set[float]:
@@ -165,3 +181,12 @@ class Pictures(Dataset):
     def _name(self, index: int) -> str | None:
         """The file that a bad target came from."""
         return next((str(each[index]) for each in (self._y, self._x) if each.dtype == object), None)
+
+
+def _renumbered(labels: Array, numbering: Array | None) -> Array:
+    if numbering is None:
+        return labels
+    named = np.isin(labels, np.arange(len(numbering)))  # the loss judges the others
+    result = labels.astype(np.promote_types(labels.dtype, np.min_scalar_type(numbering.max())))
+    result[named] = numbering[labels[named].astype(np.intp)]
+    return result

@@ -1,13 +1,10 @@
 """NumPy archives of images and labels, under the names that people give them."""
 
 import math
-import tokenize
-import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -18,20 +15,24 @@ from .dataset import SPLITS, Arrays
 
 PAIRS = (("x", "y"), ("images", "labels"), ("images", "masks"))
 COLOUR_COUNTS = (1, 3, 4)
-# What zipfile, its decompressors and NumPy's header parser raise on damage.
-DAMAGE = (
-    *(ValueError, KeyError, TypeError, EOFError, OSError, RuntimeError, SyntaxError, tokenize.TokenError),
-    *(zipfile.BadZipFile, zlib.error),
-)
+
+
+@contextmanager
+def reading(path: Path, what: str) -> Iterator[BinaryIO]:
+    """zipfile, its decompressors and NumPy's header parser all have errors of their own for damage."""
+    with path.open("rb") as file:
+        try:
+            yield file
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise FormatError(f"{path}: damaged, or not {what} ({error})") from None
 
 
 @contextmanager
 def opened(path: Path, what: str) -> Iterator[Any]:
-    with path.open("rb") as file:
-        try:
-            yield np.lib.npyio.NpzFile(file)
-        except DAMAGE as error:
-            raise FormatError(f"{path}: damaged, or not {what} ({error})") from None
+    with reading(path, what) as file:
+        yield np.lib.npyio.NpzFile(file)
 
 
 def _array(archive: Any, key: str, path: Path) -> Array:

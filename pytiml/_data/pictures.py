@@ -2,7 +2,6 @@
 
 import math
 import os
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -73,7 +72,9 @@ def opened(path: Path) -> Iterator[Any]:
             yield module.open(file)
         except module.UnidentifiedImageError:
             raise FormatError(f"{path}: damaged, or in a picture format that Pillow cannot read") from None
-        except (OSError, SyntaxError, ValueError, EOFError, struct.error, module.DecompressionBombError) as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # each of its decoders has errors of its own
             raise FormatError(f"{path}: cannot read this picture: {error}") from None
 
 
@@ -146,7 +147,8 @@ def as_shown(image: Any, mode: str) -> Any:
     if image.mode == "F":
         raise ValueError("its pixels are floating-point, so their range is unknown")
     if image.mode.startswith("I"):
-        image = pillow().fromarray(_to_bytes(np.array(image)))
+        values, clear = np.array(image), image.info.get("transparency", -1)
+        image = pillow().fromarray(_to_bytes(np.where(values == clear, 65535, values)))
     if image.has_transparency_data and mode != "RGBA":
         image = pillow().alpha_composite(pillow().new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == mode else image.convert(mode)

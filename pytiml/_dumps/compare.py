@@ -12,7 +12,7 @@ from .dump import Dump, of_layer
 OUTPUT = "(output)"
 CAUSES = {
     "input": "The inputs differ, so look at what prepares them.",
-    "layer": "The layer itself differs, so these are not the same model.",
+    "layer": "The layer is described differently, so these may not be the same model.",
     "parameter": "Its parameters differ, so these are not the same model.",
     "output": "The layers agree at the inspect level, so the cause is in a layer that was not compared, or in fusion.",
 }

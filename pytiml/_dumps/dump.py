@@ -171,8 +171,5 @@ def read_sample(path: Path) -> Array | Path:
         if sample is None:
             raise ValueError(f"{path}: this dump was made without an input")
         return sample
-    try:
-        with path.open("rb") as file:
-            return np.lib.format.read_array(file)
-    except (ValueError, EOFError) as error:
-        raise FormatError(f"{path}: not an array from numpy.save ({error})") from None
+    with npz.reading(path, "an array from numpy.save") as file:
+        return np.lib.format.read_array(file)

@@ -1,6 +1,7 @@
 """Weights that other libraries saved as safetensors, from a file or from the Hugging Face hub."""
 
 import json
+import math
 import os
 import re
 from pathlib import Path
@@ -57,6 +58,8 @@ class Pretrained:
         else:
             self.path = Path(source, WEIGHTS_FILE) if Path(source).is_dir() else Path(source)
             config = self.path.with_name(CONFIG_FILE)
+            if Path(source).is_dir() and not self.path.exists():
+                raise FileNotFoundError(f"{source} is given as the model, but it is a folder without a {WEIGHTS_FILE}")
         with about(source), self.path.open("rb") as file:
             reader = Reader(file)
             reader.check_layout()
@@ -71,7 +74,7 @@ class Pretrained:
     def graph(self, architecture: str) -> Graph:
         """The architecture with the head that these weights have. Raises if they are not for it."""
         layers, input_shape, classes, _ = ARCHITECTURES[architecture]
-        graph = Graph(layers(self.shapes.get(f"{HEAD}.bias", (classes,))[0]), input_shape)
+        graph = Graph(layers(math.prod(self.shapes.get(f"{HEAD}.bias", (classes,)))), input_shape)
         for key in graph.params | self.shapes:
             found, expected = self.shapes.get(key), graph.params[key].shape if key in graph.params else None
             if found != expected:

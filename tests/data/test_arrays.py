@@ -1,3 +1,5 @@
+import zipfile
+
 import numpy as np
 import pytest
 
@@ -101,3 +103,32 @@ def test_labels_follow_the_names_of_the_networks_classes():
     data = tm.datasets.Arrays(X[:3], np.array([0, 1, -100]), ["dog", "cat"])
     net = tm.CNN([tm.Linear(2)], X.shape[1:], classes=["cat", "dog"])
     assert data.prepared_for(net).y.tolist() == [1, 0, -100]
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i8", "f4"])
+@pytest.mark.parametrize("pixels", [(), (1, 3)])
+def test_labels_of_any_type_and_masks_follow_the_names_too(dtype, pixels):
+    x, y = np.reshape([[0, 9], [9, 0]], (2, 2, *(1 for _ in pixels))), np.arange(2).reshape(2, *(1 for _ in pixels))
+    data = tm.datasets.Arrays(x * np.ones(pixels), (y * np.ones(pixels)).astype(dtype), ["dog", "cat"])
+    assert tm.evaluate(tm.CNN([tm.ReLU()], (2, *pixels), classes=["cat", "dog"]), data)["accuracy"] == 1
+
+
+def test_equal_names_are_matched_only_if_the_lists_are_the_same():
+    net = tm.CNN([tm.ReLU()], (3,), classes=["crane", "crane", "hen"])
+    assert tm.evaluate(net, tm.datasets.Arrays(np.eye(3).tolist(), [0, 1, 2], net.classes))["accuracy"] == 1
+    with pytest.raises(ValueError, match="several classes named 'crane'"):
+        tm.evaluate(net, tm.datasets.Arrays(np.eye(3), [0, 1, 2], ["hen", "crane", "crane"]))
+
+
+def test_an_archive_of_names_for_labels_or_with_damaged_lzma_is_refused(tmp_path):
+    path = tmp_path / "data.npz"
+    np.savez(path, x=X[:2], y=["cat", "dog"])
+    with pytest.raises(tm.FormatError, match=r"data.npz: .*y must hold real numbers"):
+        tm.datasets.load(path)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_LZMA) as archive:
+        for name, values in (("x.npy", X), ("y.npy", Y)):
+            with archive.open(name, "w") as member:
+                np.save(member, values)
+    path.write_bytes(path.read_bytes()[:44] + b"\xff" * 8 + path.read_bytes()[52:])
+    with pytest.raises(tm.FormatError, match=r"data.npz: damaged"):
+        tm.datasets.load(path)

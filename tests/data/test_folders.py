@@ -191,3 +191,16 @@ def test_a_jpeg_mask_is_refused(tmp_path):
     save(tmp_path / "masks/3.jpg", np.zeros((24, 36), "u1"))
     with pytest.raises(tm.FormatError, match=r"3\.jpg: JPEG changes"):
         tm.datasets.load(tmp_path)[3]
+
+
+def test_masks_follow_the_names_of_the_networks_classes(tmp_path):
+    (write_masked(tmp_path) / "classes.txt").write_text("blue\nred\n")
+    net = segmenter(preprocess=tm.Preprocess(1, True, "nearest")).copy(share_params=True, classes=["red", "blue"])
+    for data in (once := tm.datasets.load(tmp_path).prepared_for(net), once.prepared_for(net)):
+        image, mask = data[2]
+        np.testing.assert_array_equal(mask, image[0] < 128)
+
+
+def test_a_segmenter_asks_for_masks(tmp_path):
+    with pytest.raises(ValueError, match=r"a label per picture, .* needs masks"):
+        tm.evaluate(segmenter(), tm.datasets.load(write_classes(tmp_path, 1)))

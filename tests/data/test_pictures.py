@@ -144,3 +144,18 @@ def test_pixels_of_an_unknown_range_are_refused(tmp_path):
     for dtype in ("f4", "i4"):
         with pytest.raises(tm.FormatError, match=r"wide\.tif: .*range is unknown"):
             seen(save(tmp_path / "wide.tif", UPRIGHT[..., 0].astype(dtype)))
+
+
+def test_the_clear_grey_of_16_bits_is_white(tmp_path):
+    path = save(tmp_path / "deep.png", np.array([[257, 514]], "u2"), transparency=257)
+    assert tm.CNN([tm.ReLU()], (1, 1, 2)).prepare(path).tolist() == [[[[255, 2]]]]
+
+
+def test_whatever_a_decoder_raises_is_blamed_on_the_file(tmp_path, monkeypatch):
+    def fail(image):
+        raise RuntimeError("Failed to decode image")  # as that of AVIF does
+
+    path = save(tmp_path / "a.png", np.zeros((2, 2), "u1"))
+    monkeypatch.setattr("PIL.ImageFile.ImageFile.load", fail)
+    with pytest.raises(tm.FormatError, match=r"a\.png: cannot read this picture: Failed"):
+        tm.CNN([tm.ReLU()], (1, 2, 2)).prepare(path)
