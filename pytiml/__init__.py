@@ -8,6 +8,10 @@ try:
 except ModuleNotFoundError:
     # In a checkout, this folder hides the installed package, which is where the compiled modules are.
     __path__ = _import_module("pkgutil").extend_path(__path__, __name__)
+    if not _import_module("importlib.util").find_spec(f"{__name__}._cpu"):
+        raise ImportError(
+            "pytiml is not built for this Python: run `pip install .`, or after `make demo`, `. .venv/bin/activate`"
+        ) from None
     from ._cpu import VERSION as _VERSION
 
 from ._assembly import load

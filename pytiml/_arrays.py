@@ -1,5 +1,6 @@
 """Checks of the arrays that callers pass. They are converted later, as they are copied into the arena."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,6 +24,8 @@ def real_array(name: str, value: Any) -> Array:
 
 def batch_of(name: str, value: Any, shape: tuple[int, ...], count: int | None = None) -> Array:
     """An array of `count` images, or any number of them."""
+    if isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be an array of real numbers; net.prepare(path) makes one of a picture")
     array = real_array(name, value)
     if not array.ndim or array.shape[1:] != shape or count not in (None, len(array)):
         raise ValueError(

@@ -1,11 +1,8 @@
 """Networks whose layers or parameters come from elsewhere: a file, ONNX or the model zoo."""
 
-import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from . import _checks
 from ._engine import new_engine
@@ -62,13 +59,6 @@ def assemble(
     engine = new_engine(varied, Options.parse(defaults).inherited(options, graph, varied), unset=kept if fill else ())
     for key in varied.params:
         if fill and key in kept:
-            with np.errstate(over="ignore"):
+            with engine.block.converting(key):
                 fill(engine.block, key)
-            _require_finite(engine.block, key)
     return CNN._of(engine)
-
-
-def _require_finite(block: ParamBlock, key: str) -> None:
-    values = block.stored(key)
-    if not (math.isfinite(values.min()) and math.isfinite(values.max())):
-        raise ValueError(f"{key} has values that are not finite in {values.dtype}")

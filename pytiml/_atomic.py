@@ -11,7 +11,7 @@ from tempfile import TemporaryFile
 from typing import BinaryIO
 
 
-def check_writable(path: str | os.PathLike[str]) -> Path:
+def check_writable(path: str | os.PathLike[str], least_bytes: int = 0) -> Path:
     """The file that `path` leads to. Writes a byte beside it, since permissions do not tell of a full disk."""
     target = _target(path)
     try:
@@ -19,11 +19,22 @@ def check_writable(path: str | os.PathLike[str]) -> Path:
             file.write(b"\0")
     except OSError as error:
         raise OSError(error.errno, f"its folder cannot be written to: {error.strerror}", str(path)) from None
+    if least_bytes > (free := shutil.disk_usage(target.parent).free):
+        raise OSError(errno.ENOSPC, f"it needs {least_bytes:,} bytes or more, and its disk has {free:,}", str(path))
     return target
 
 
+def real_path(path: str | os.PathLike[str]) -> Path:
+    """Unlike `Path.resolve`, it leaves a loop of links for the first use to report as an OSError."""
+    return Path(os.path.realpath(path))
+
+
 def _target(path: str | os.PathLike[str]) -> Path:
-    target = Path(path).resolve()
+    target = real_path(path)
+    if target.is_symlink():
+        raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), str(path))
+    if os.fspath(path).endswith(os.sep):
+        raise IsADirectoryError(errno.EISDIR, "that names a folder, and not a file", str(path))
     if target.exists() and not target.is_file():
         raise OSError(errno.EISDIR if target.is_dir() else errno.EINVAL, "not a regular file", str(path))
     if not target.parent.is_dir():
@@ -72,8 +83,11 @@ def _exclusive(path: Path) -> Iterator[BinaryIO]:
     while True:
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666), "wb", buffering=0) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
-            if path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno())):
-                file.truncate()
-                with os.fdopen(file.fileno(), "wb", closefd=False) as buffered:
-                    yield buffered
-                return
+            try:
+                if path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno())):
+                    file.truncate()
+                    with os.fdopen(file.fileno(), "wb", closefd=False) as buffered:
+                        yield buffered
+                    return
+            finally:
+                fcntl.flock(file, fcntl.LOCK_UN)  # closing would not free it if a fork has the descriptor too

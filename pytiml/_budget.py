@@ -183,9 +183,9 @@ def _refusal(budget: int, plan: Plan, lowering: Lowering) -> BudgetError:
 def _remedies(plan: Plan, lowering: Lowering) -> Iterator[str]:
     options, momenta = lowering.options, len(lowering.storage.momenta)
     if plan.micro_batch > plan.copies and options.micro_batch:
-        yield "use a smaller micro_batch"
+        yield "use a smaller micro_batch (--micro-batch)"
     elif plan.micro_batch > plan.copies and (reason := _against_slices(lowering)):
-        yield f"use a smaller max_batch, or set micro_batch ({reason})"
+        yield f"use a smaller max_batch (--batch-size), or set micro_batch ({reason})"
     if any(level.inspects for level in lowering.levels.values()):
         yield "put fewer layers at an inspect level"
     if plan.copies > 1:

@@ -4,6 +4,7 @@ from . import _checks
 from ._engine import Engine
 from ._options import Level
 from ._shape import Array
+from ._signals import deferred_signals
 from ._state import LayerState, holds
 
 
@@ -46,7 +47,7 @@ class BuiltLayer:
             "other", other, _checks.instance(BuiltLayer, "a network's layer, such as net['conv1']")
         )
         first, second = holds(self._engine, source._engine)
-        with first, second:
+        with deferred_signals(), first, second:
             self._state.check_source(source._state)
             return self._state.read_from(source._state)
 

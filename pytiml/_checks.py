@@ -13,7 +13,6 @@ T = TypeVar("T")
 Check = Callable[[Any], Any]
 
 MAX_SIZE = 1 << 24  # of a dimension, a kernel or a batch: far above real use, and exact as a float32
-MAX_WINDOW = 1 << 20  # cells of a convolution's kernel or stride, for each of which a build does some work
 
 
 def checked(name: str, value: object, check: Callable[[Any], T]) -> T:

@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from typing import NoReturn
+
+import numpy as np
 
 from ._arena import Arena, BoundProgram, OpenForward, Team
 from ._budget import lay_out
+from ._builds import usable_threads
 from ._errors import NonFiniteError
 from ._graph import Graph
-from ._memory import require_plan
+from ._memory import make_room
 from ._options import Options
 from ._params import ParamBlock
 from ._records import field, record
@@ -53,6 +57,7 @@ class Engine:
         self.resumes = False  # whether the next `fit` continues that run
         self.output_shapes = [self.graph.shapes[name] for name in self.layout.outputs]
         self._weigh = options.loss._weigher(self.output_shapes[0], arena.build)
+        self._largest_value = float(np.finfo(arena.build.dtype).max)
         storage = self.layout.storage
         self.micro_batch = min(self.layout.micro_batch, storage.batch * len(copies))  # the images of one pass
         self.gradients = [arena.view(storage.gradients, copy) for copy in copies]
@@ -66,6 +71,8 @@ class Engine:
                 self._run_forward(program, x)
                 program.read(outputs)
                 return
+            if any(np.may_share_memory(x, output) for output in outputs):
+                x = x.copy()
             for first in range(0, len(x), most):
                 self._run_forward(program, x[first : first + most])
                 program.read([output[first:] for output in outputs])
@@ -121,8 +128,7 @@ class Engine:
         self.team.note_pass("backward")
         loss = over_ranks(loss)
         if not math.isfinite(loss):
-            self.zero_grad()
-            raise NonFiniteError(f"the loss is {loss} at step {self.progress.step}; the model is unchanged")
+            self._refuse_step(f"the loss is {loss}")
         self.progress.passes += 1
         return loss / divisor if divisor else 0.0
 
@@ -186,26 +192,29 @@ class Engine:
 
     def update(self) -> None:
         self.require_rate()
-        rate, progress, check = self.rate(), self.progress, self.programs["check"]
+        optimizer, rate, progress, check = self.options.optimizer, self.rate(), self.progress, self.programs["check"]
+        assert optimizer
         self.close_forward()
         self.collect()
         check.run()
         norm = math.sqrt(check.total)
         progress.passes = 0
         if not math.isfinite(norm):
-            self.zero_grad()
-            raise NonFiniteError(
-                f"a gradient or batch statistic is not finite at step {progress.step}; the model is unchanged"
-            )
-        limit = self.options.optimizer and self.options.optimizer.clip_norm
-        self.team.structs[0].set_update(
-            rate, min(1, limit / (norm + 1e-6)) if limit else 1, progress.optimizer_steps + 1
-        )
-        with self.block.lock.writing():
+            self._refuse_step("a gradient or batch statistic is not finite")
+        clipping = min(1, optimizer.clip_norm / (norm + 1e-6)) if optimizer.clip_norm else 1
+        if optimizer._largest_value(rate, norm * clipping) > self._largest_value:
+            self._refuse_step(f"a rate of {rate:.3g} and gradients of {norm:.3g} would overflow {self.options.dtype}")
+        self.team.structs[0].set_update(rate, clipping, progress.optimizer_steps + 1)
+        run, threads = self.programs["update"].compiled.run, usable_threads(self.layout.threads)
+        with self.block.lock.writing():  # with no Python call in here, Ctrl-C cannot part the counts from the update
             self.block.version += 1
             progress.step += 1
             progress.optimizer_steps += 1
-            self.programs["update"].run()
+            run(threads)
+
+    def _refuse_step(self, cause: str) -> NoReturn:
+        self.zero_grad()
+        raise NonFiniteError(f"{cause} at step {self.progress.step}; the model is unchanged")
 
     def require_rate(self) -> None:
         lr = self.progress.lr
@@ -286,7 +295,7 @@ class Engine:
 def new_engine(graph: Graph, options: Options, shared: ParamBlock | None = None, unset: Collection[str] = ()) -> Engine:
     """Plans, allocates and binds. The caller fills in the parameters whose keys are in `unset`."""
     layout = lay_out(graph, options, shared.layout.build if shared else None)
-    require_plan(layout.plan.total_bytes, layout.owned)
+    make_room(layout)
     block = shared or ParamBlock(layout.storage.params)
     for key in () if shared else graph.params:
         if key not in unset:

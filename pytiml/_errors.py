@@ -13,7 +13,7 @@ class FormatError(ValueError):
 
 
 class NonFiniteError(ArithmeticError):
-    """A loss or gradient was infinite or NaN. The model is as it was before the step."""
+    """A loss or gradient was infinite or NaN, or an update would be. The model is as it was before the step."""
 
     __module__ = "pytiml"
 
@@ -57,5 +57,5 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(str(name).lower(), names, n=1):
         return f"unknown {what} {name!r}; did you mean {names[nearest[0]]!r}?"
     choices = list(names.values())
-    listed = ", ".join(choices[:12]) + (", ..." if len(choices) > 12 else "")
+    listed = ", ".join(choices if len(choices) <= 40 else [*choices[:6], "...", *choices[-6:]])
     return f"unknown {what} {name!r}; " + (f"expected one of {listed}" if choices else "there are none")

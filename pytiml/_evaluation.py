@@ -11,6 +11,8 @@ from ._losses import BinaryCrossEntropy, CrossEntropy, Loss
 from ._network import CNN
 from ._shape import Array
 
+MOST_CONFUSED = 1 << 13  # classes for which there is a confusion matrix, which then takes 537 MB
+
 
 def evaluate(net: CNN, data: Any) -> dict[str, Any]:
     """The mean `loss` at inference, and for classes also `accuracy` and the `confusion` matrix [truth, guess].
@@ -19,13 +21,14 @@ def evaluate(net: CNN, data: Any) -> dict[str, Any]:
     that occur in the labels or the guesses. Ignored labels count nowhere.
     """
     engine = _checks.checked("net", net, _checks.instance(CNN, "a CNN"))._engine
-    return measure(engine, Batches("data", data, net))
+    return measure(engine, Batches("data", data, net), with_confusion=True)
 
 
-def measure(engine: Engine, batches: Batches) -> dict[str, Any]:
+def measure(engine: Engine, batches: Batches, with_confusion: bool) -> dict[str, Any]:
     loss, scores, most = engine.options.loss, engine.output_shapes[0], engine.micro_batch
     classes = scores.channels if isinstance(loss, CrossEntropy) else 2 if isinstance(loss, BinaryCrossEntropy) else 0
-    confusion = np.zeros((classes, classes), np.int64)
+    confusion = np.zeros((classes, classes) if with_confusion and classes <= MOST_CONFUSED else 0, np.int64)
+    counts = truths, guesses, hits = np.zeros((3, classes), np.int64)
     outputs = [np.empty((most, *shape.public), engine.arena.build.dtype) for shape in engine.output_shapes]
     sums = np.zeros(2)
     starts = range(0, len(batches), most)
@@ -38,14 +41,18 @@ def measure(engine: Engine, batches: Batches) -> dict[str, Any]:
             sums += engine.measure(x, y, outputs)
         if classes:
             truth, guess = _decisions(loss, outputs[0][: len(x)], y)
-            np.add.at(confusion.reshape(-1), truth * classes + guess, 1)
+            counts += [np.bincount(each, minlength=classes) for each in (truth, guess, truth[truth == guess])]
+            if confusion.size:
+                np.add.at(confusion.reshape(-1), truth * classes + guess, 1)
 
     figures: dict[str, Any] = {"loss": float(sums[0] / sums[1]) if sums[1] else 0.0}
     if classes:
-        hits, counted = confusion.diagonal(), 0 if np.isnan(sums[0]) else confusion.sum()  # a NaN is no guess
-        figures |= {"accuracy": float(hits.sum() / counted) if counted else float("nan"), "confusion": confusion}
+        counted = 0 if np.isnan(sums[0]) else truths.sum()  # a NaN is no guess
+        figures["accuracy"] = float(hits.sum() / counted) if counted else float("nan")
+        if confusion.size:
+            figures["confusion"] = confusion
         if scores.pixels > 1:
-            unions = confusion.sum(axis=0) + confusion.sum(axis=1) - hits
+            unions = truths + guesses - hits
             figures["mean_iou"] = float(np.mean(hits[unions > 0] / unions[unions > 0])) if counted else float("nan")
     return figures
 
@@ -56,4 +63,4 @@ def _decisions(loss: Loss, scores: Array, targets: Array) -> tuple[Array, Array]
         labels = targets.astype(np.int64)
         counts = labels != loss.ignore_index
         return labels[counts], scores.argmax(axis=1)[counts]
-    return (targets >= 0.5).ravel().astype(np.int64), (scores > 0).ravel()
+    return (targets >= 0.5).ravel().astype(np.int64), (scores > 0).ravel().astype(np.int64)

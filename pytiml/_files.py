@@ -6,7 +6,7 @@ What loading a model does not need is imported where it is used, to keep start-u
 import json
 import os
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, Self
 
@@ -26,6 +26,8 @@ MODEL_OPTIONS = ("outputs", "classes", "preprocess", "loss", "dtype")  # a check
 def save(engine: Engine, path: str | os.PathLike[str], with_state: bool) -> None:
     from ._atomic import replacing
 
+    if _is_onnx(path):
+        raise ValueError(f"{path}: save writes safetensors; to_onnx writes ONNX")
     graph, block = engine.graph, engine.block
     options = {name: to_table(value) for name, value in engine.options.as_dict().items() if name != "threads"}
     if engine.options.memory_budget and not engine.layout.param_bytes:  # whoever loads it has the parameters too
@@ -48,6 +50,10 @@ def save(engine: Engine, path: str | os.PathLike[str], with_state: bool) -> None
         _safetensors.write(file, metadata | {name: json.dumps(value) for name, value in documents.items()}, tensors)
 
 
+def _is_onnx(path: str | os.PathLike[str]) -> bool:
+    return os.fsdecode(path).lower().endswith(".onnx")
+
+
 class SavedNetwork:
     """A file that has passed its checksum. Use it in a `with` block.
 
@@ -56,6 +62,8 @@ class SavedNetwork:
 
     def __init__(self, path: str | os.PathLike[str], stamp: object = None) -> None:
         self.path = os.fspath(path)
+        if _is_onnx(path):
+            raise FormatError(f"{self.path}: ONNX is read by from_onnx, or `pytiml convert`")
         self._file = open(self.path, "rb")  # noqa: PTH123, SIM115 (pathlib is slow to import)
         try:
             with self._parsing():
@@ -119,12 +127,15 @@ class SavedNetwork:
 
     def restore(self, engine: Engine, kept: Collection[str]) -> None:
         """Reads the parameters in `kept`, and as much state as still applies under the engine's options."""
-        with self._parsing():
-            for key in kept:
-                self.reader.read_into(key, engine.block.pieces(key))
-            if self.progress:
-                from . import _checkpoints
+        block = engine.block
+        for key in kept:
+            narrows = self.reader.dtype(key).itemsize > block.layout.build.dtype.itemsize
+            with block.converting(key) if narrows else nullcontext(), self._parsing():
+                self.reader.read_into(key, block.pieces(key))
+        if self.progress:
+            from . import _checkpoints
 
+            with self._parsing():
                 _checkpoints.restore(self, engine, kept)
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -118,7 +119,7 @@ class CNN:
 
     def reset_optimizer(self) -> None:
         """Drops the momenta."""
-        with self._lock.writing():
+        with _uninterrupted(), self._lock.writing():
             self._engine.reset_optimizer()
 
     @property
@@ -164,7 +165,7 @@ class CNN:
         """Checks all the values, and then writes them. Without `strict`, keys may be missing."""
         block, known = self._engine.block, self._engine.graph.params
         arrays = _arrays.parameters(params, known, self._dtype, strict)
-        with block.lock.writing():
+        with _uninterrupted(), block.lock.writing():
             block.version += 1
             for key, array in arrays.items():
                 block.set(key, array)
@@ -297,7 +298,7 @@ class CNN:
 
         source = _checks.checked("other", other, _checks.instance(CNN, "a CNN"))._engine
         first, second = holds(self._engine, source)
-        with first, second:
+        with _uninterrupted(), first, second:
             return read_state_from(self._engine, source)
 
     def take_grads_from(self, other: CNN) -> None:
@@ -306,7 +307,7 @@ class CNN:
 
         source = _checks.checked("other", other, _checks.instance(CNN, "a CNN"))._engine
         first, second = holds(self._engine, source)
-        with first, second:
+        with _uninterrupted(), first, second:
             take_grads_from(self._engine, source)
 
     @property
@@ -321,7 +322,7 @@ class CNN:
 
     def read_state(self, buffer: Any) -> None:
         """Restores what `write_state` wrote. A damaged or foreign buffer raises FormatError and changes nothing."""
-        with self._lock.writing():
+        with _uninterrupted(), self._lock.writing():
             self._state_image.read(buffer)
 
     @cached_property
@@ -368,3 +369,10 @@ class CNN:
         return [
             _arrays.result_array(each, shape, count) for each, shape in zip(given, self._output_shapes, strict=True)
         ]
+
+
+def _uninterrupted() -> AbstractContextManager[object]:
+    """For a change that takes several steps, which Ctrl-C must not leave half done."""
+    from ._signals import deferred_signals
+
+    return deferred_signals()

@@ -30,6 +30,10 @@ class Optimizer(Description, abstract=True):
     def _settings(self) -> dict[str, Any]:
         raise NotImplementedError
 
+    def _largest_value(self, rate: float, norm: float) -> float:
+        """About the largest that an update computes from its settings and gradients of that norm."""
+        raise NotImplementedError
+
     def _lower_check(self, site: Site) -> None:
         """Leaves the gradients' squared norm as the total. That is not finite if the update must not happen."""
         gradients, staged = site.storage.gradients, site.storage.staged
@@ -68,6 +72,9 @@ class SGD(Optimizer):
     def _settings(self) -> dict[str, Any]:
         return {"momentum": self.momentum, "weight_decay": self.weight_decay, "nesterov": self.nesterov}
 
+    def _largest_value(self, rate: float, norm: float) -> float:
+        return max(rate, 1) * max(norm * (1 + self.nesterov), self.weight_decay, 1)
+
 
 class Adam(Optimizer):
     """Adam. Its weight decay is added to the gradient."""
@@ -96,6 +103,10 @@ class Adam(Optimizer):
             "weight_decay": self.weight_decay,
             "decoupled": self._decoupled,
         }
+
+    def _largest_value(self, rate: float, norm: float) -> float:
+        gradient = max(norm, self.weight_decay, 1)
+        return gradient * max(gradient * (1 - self.betas[1]), rate / (1 - self.betas[0]))
 
 
 class AdamW(Adam):

@@ -3,6 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Literal
 
 import numpy as np
@@ -126,7 +127,17 @@ class ParamBlock:
         if other.layout.build is self.layout.build:
             self.stored(key)[...] = other.stored(key)
         else:
-            self.set(key, other.get(key))
+            with self.converting(key):
+                self.set(key, other.get(key))
+
+    @contextmanager
+    def converting(self, key: str) -> Iterator[None]:
+        """Around the writing of values that may be too large for the dtype."""
+        with np.errstate(over="ignore"):
+            yield
+        values = self.stored(key)
+        if not (math.isfinite(values.min()) and math.isfinite(values.max())):
+            raise ValueError(f"{key} has values that are not finite in {values.dtype}")
 
     def initialize(self, key: str, seed: int) -> None:
         """Each parameter has its own random stream, so its values do not depend on the other layers."""

@@ -1,5 +1,6 @@
 """A network and its training settings, as a TOML file. docs/command-line.md describes it."""
 
+import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ TRAINING_KEYS = (
     *("memory_budget", "micro_batch"),
 )
 MAX_BYTES = 1 << 24
+ENDLESS_KEY = re.compile(r"(\. *+[^\s.,=]++ *+){100}")  # tomllib's memory grows with the square of its parts
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,10 @@ def read_recipe(path: Path) -> Recipe:
         if (size := path.stat().st_size) > MAX_BYTES:
             raise FormatError(f"not a saved model, and too large for TOML: {size:,} bytes, of {MAX_BYTES:,} at most")
         try:
-            document = tomllib.loads(path.read_text("utf-8-sig"))
+            text = path.read_text("utf-8-sig")
+            if ENDLESS_KEY.search(text):
+                raise FormatError("a key has a hundred dots or more")
+            document = tomllib.loads(text)
         except UnicodeDecodeError:
             raise FormatError("neither a saved model nor UTF-8 text; a TOML file must be saved as UTF-8") from None
         except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -81,6 +86,8 @@ def _parse(document: dict[str, Any]) -> Recipe:
 
 def _check_keys(table: dict[str, Any], known: tuple[str, ...], misplaced: tuple[str, ...], their_place: str) -> None:
     for key in table:
+        if key == "max_batch":
+            raise ValueError("the key 'max_batch' is called 'batch_size' here, and belongs under [training]")
         if key not in known:
             raise ValueError(
                 f"the key {key!r} belongs {their_place}" if key in misplaced else unknown("key", key, known)

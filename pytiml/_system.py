@@ -6,6 +6,7 @@ import resource
 from collections.abc import Iterator
 
 PAGE = resource.getpagesize()
+USUAL_STACK = 8 << 20
 FORKED_WITHOUT_EXEC = 0x40  # among the flags in /proc/self/stat
 OPENMP_RUNTIMES = ("libgomp", "libomp", "libiomp")
 
@@ -21,16 +22,29 @@ def free_memory(root: str | os.PathLike[str] = "") -> tuple[int, str]:
 
     Other processes' memory is not counted, so that the answer does not change from run to run.
     """
-    pages = _read(f"{root}/proc/self/statm").split() or ["0"] * 6
-    mapped, resident, *_, data = (int(count) * PAGE for count in pages[:6])
-    bounds = [(os.sysconf("SC_PHYS_PAGES") * PAGE - resident, "this machine has")]
+    resident = _bytes_in_use(root)[1]
+    bounds = [(os.sysconf("SC_PHYS_PAGES") * PAGE - resident, "this machine has"), *ulimit_rooms()]
     for (limit,) in _cgroup_settings(root, "memory", v1=("memory.limit_in_bytes",), v2=("memory.max",)):
         bounds.append((limit - resident, "the control group's limit leaves"))
-    for kind, used, flag in ((resource.RLIMIT_AS, mapped, "-v"), (resource.RLIMIT_DATA, data, "-d")):
-        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            bounds.append((limit - used, f"`ulimit {flag}` leaves"))
-    free, cause = min(bounds)
-    return max(free, 0), cause
+    return min(bounds)
+
+
+def ulimit_rooms() -> list[tuple[int, str]]:
+    """The same for the limits on addresses, which also count memory that is never touched."""
+    return [
+        (limit - _bytes_in_use("")[field], f"`ulimit {flag}` leaves")
+        for kind, field, flag in ((resource.RLIMIT_AS, 0, "-v"), (resource.RLIMIT_DATA, 5, "-d"))
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY
+    ]
+
+
+def thread_stack_bytes() -> int:
+    limit = resource.getrlimit(resource.RLIMIT_STACK)[0]
+    return USUAL_STACK if limit == resource.RLIM_INFINITY else limit
+
+
+def _bytes_in_use(root: str | os.PathLike[str]) -> list[int]:
+    return [int(pages) * PAGE for pages in _read(f"{root}/proc/self/statm").split()] or [0] * 6
 
 
 def inherited_openmp() -> bool:

@@ -69,7 +69,7 @@ def fit(
                 f"batch_size is {batch_size}, but the network was built for max_batch={engine.options.batch}"
             )
         if checkpoint is not None and ranks.rank == 0:
-            check_writable(checkpoint)
+            check_writable(checkpoint, _least_checkpoint_bytes(engine))
         batches = Batches("data", data, net)
         net._name_classes(data.classes if isinstance(data, Dataset) else None)  # validation goes by these
         held_out = None if validation is None else Batches("validation", validation, net)
@@ -79,6 +79,12 @@ def fit(
         _Loop(net, run, ranks, batches, held_out, augment, on_epoch, checkpoint, signals).finish()
         engine.resumes = engine.resumes and bool(signals)  # after a failure or a signal, another call goes on
     return [dict(figures) for figures in run.history]
+
+
+def _least_checkpoint_bytes(engine: Engine) -> int:
+    params, trained = engine.graph.params, engine.layout.storage.gradient_of
+    values = sum(param.size * (2 + len(engine.momenta) if key in trained else 1) for key, param in params.items())
+    return values * engine.arena.build.dtype.itemsize
 
 
 def _begin(engine: Engine, epochs: int, samples: int, batch_size: int | None, shuffle: bool, ranks: int) -> Run:
@@ -171,8 +177,12 @@ class _Loop:
             "seconds": run.seconds,
         }
         if self.held_out:
-            measured = measure(self.engine, self.held_out)
-            figures |= {f"val_{name}": value for name, value in measured.items() if name != "confusion"}
+            try:
+                measured = measure(self.engine, self.held_out, with_confusion=False)
+            except Exception:
+                self._save()  # a bad picture there must not cost the epoch
+                raise
+            figures |= {f"val_{name}": value for name, value in measured.items()}
         run.history.append(figures)
         run.seen, run.loss_sum, run.seconds = 0, 0, 0
         return dict(figures)

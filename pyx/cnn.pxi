@@ -226,6 +226,13 @@ cdef class Program:
         (<Kernel>kernel[0]).run(task, scratch)
 
 
+def start_workers(int threads):
+    """OpenMP ends the process if it cannot start a thread, so this is for while there is known to be room."""
+    cdef Py_ssize_t _
+    for _ in prange(threads, nogil=True, num_threads=threads, schedule="static"):
+        relax()
+
+
 cdef inline Py_ssize_t ceil_div(Py_ssize_t a, Py_ssize_t b) noexcept nogil:
     return (a + b - 1) // b
 

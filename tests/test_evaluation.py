@@ -92,3 +92,13 @@ def test_it_runs_as_at_inference_and_changes_nothing():
 def test_a_label_out_of_range_is_named_by_its_place_in_the_whole_set():
     with pytest.raises(ValueError, match="data: image 4 has the label 3"):
         evaluate(CHANCES, [0, 0, 0, 0, 3])
+
+
+def test_very_many_classes_have_an_accuracy_and_no_confusion_matrix():
+    figures = evaluate(np.eye(3, 100_000), [0, 1, 99_999])
+    assert (figures.keys(), figures["accuracy"]) == ({"loss", "accuracy"}, 2 / 3)
+
+
+def test_a_dict_of_arrays_is_not_taken_for_a_data_set():
+    with pytest.raises(TypeError, match="not a dict of 'x', 'y'"):
+        tm.evaluate(tm.CNN([tm.ReLU()], (3,)), {"x": CHANCES, "y": LABELS})

@@ -1,11 +1,13 @@
 """Saving and loading."""
 
 import errno
+import fcntl
 import os
 import pickle
 import re
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -27,7 +29,7 @@ from samples import (
 )
 
 import pytiml as tm
-from pytiml import Level, _builds, _files
+from pytiml import Level, _atomic, _builds, _files
 
 X, Y = batch()
 
@@ -254,3 +256,30 @@ class TestAtomicWrites:
         with pytest.raises(IsADirectoryError):
             net.save(tmp_path)
         assert not list(tmp_path.iterdir())
+
+
+def test_a_descriptor_that_a_fork_inherited_does_not_keep_the_file_locked(tmp_path):
+    with _atomic.replacing(tmp_path / "net") as file:
+        inherited = os.dup(file.fileno())
+    with os.fdopen(inherited, "wb"), (tmp_path / "net").open("rb") as again:
+        fcntl.flock(again, fcntl.LOCK_EX | fcntl.LOCK_NB)  # raises if it would have to wait
+
+
+@pytest.mark.parametrize(
+    ("name", "error", "message"),
+    [("absent/", OSError, "names a folder"), ("loop", OSError, "symbolic links"), ("net.ONNX", ValueError, "to_onnx")],
+)
+def test_a_name_that_is_not_a_models_is_refused(name, error, message, tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(error, match=message):
+        trainer().save(f"{tmp_path}/{name}")
+    assert [path.name for path in tmp_path.iterdir()] == ["loop"]
+
+
+def test_parameters_that_float32_cannot_hold_are_not_narrowed(tmp_path):
+    net = trainer(dtype="float64")
+    net.set_params({"head.bias": [0, 1e300, 0, 0]}, strict=False)
+    net.save(tmp_path / "net")
+    for narrow in (partial(tm.load, tmp_path / "net"), partial(net.copy, share_params=False)):
+        with pytest.raises(ValueError, match=r"head\.bias has values that are not finite in float32"):
+            narrow(dtype="float32")

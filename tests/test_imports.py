@@ -1,6 +1,8 @@
 """What `import pytiml` loads, what it leaves for later, and what it says when an extra is missing."""
 
 import inspect
+import shutil
+import subprocess
 import sys
 
 import numpy as np
@@ -88,3 +90,11 @@ def test_the_command_line_reports_a_missing_extra_in_one_line(command, message, 
     np.savez("data.npz", x=x, y=y)
     assert main(command.split()) == 2
     assert capsys.readouterr().err == f"pytiml: error: this needs {message}\n"
+
+
+def test_a_checkout_that_is_not_built_says_so(tmp_path):
+    (tmp_path / "pytiml").mkdir()
+    shutil.copy(tm.__file__, tmp_path / "pytiml")
+    failed = subprocess.run([sys.executable, "-ESc", "import pytiml"], cwd=tmp_path, capture_output=True, text=True)
+    assert failed.stderr.count("Traceback") == 1
+    assert "not built for this Python: run `pip install .`" in failed.stderr

@@ -1,10 +1,15 @@
 """What is left after a call is cut short, or is made from within another."""
 
+import itertools
+import signal
+import sys
+
 import numpy as np
 import pytest
-from samples import assert_same, batch, plain, trainer
+from samples import assert_same, batch, differing, everything, plain, trained, trainer
 
 import pytiml as tm
+from pytiml import _signals
 from pytiml._engine import Engine
 
 
@@ -55,3 +60,66 @@ def test_a_new_head_on_a_finished_checkpoint_starts_the_optimizer_afresh(tmp_pat
     before = tuned[head.name].params["bias"]
     tuned.train_step(*batch())
     np.testing.assert_allclose(np.abs(tuned[head.name].params["bias"] - before), 0.01, rtol=1e-3)  # Adam's first step
+
+
+@pytest.fixture
+def ctrl_c():
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell would ignore it
+    yield lambda: signal.raise_signal(signal.SIGINT)
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_ctrl_c_at_any_call_leaves_a_change_whole_or_undone(ctrl_c):
+    source, buffer = trained(), bytearray(trained().state_nbytes)
+    source.write_state(buffer)
+
+    def interrupted(change, call):
+        net, calls = trainer(), itertools.count()
+        net.accumulate(*batch())
+        sys.setprofile(lambda frame, event, _: event == "call" and next(calls) == call and ctrl_c())
+        try:
+            change(net)
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.setprofile(None)
+        return everything(net), next(calls)
+
+    params = source.get_params()
+    for change in (
+        lambda net: net.update(),
+        lambda net: net.set_params(params),
+        lambda net: net.read_state(buffer),
+        lambda net: net.read_state_from(source),
+    ):
+        (before, _), (after, count) = interrupted(change, 0), interrupted(change, -1)
+        assert differing(before, after)
+        for call in range(count - 1, 0, -max(count // 12, 1)):
+            seen, _ = interrupted(change, call)
+            assert not differing(seen, before) or not differing(seen, after)
+
+
+@pytest.mark.parametrize(("echo_seconds", "steps"), [(1000, 1), (-1, 0)], ids=["an echo", "a later one"])
+def test_a_second_ctrl_c_does_not_wait_for_the_step(echo_seconds, steps, ctrl_c, tmp_path, monkeypatch):
+    def impatient(x, y, random):
+        ctrl_c()
+        monkeypatch.setattr(_signals, "ECHO_SECONDS", echo_seconds)
+        ctrl_c()
+        return x, y
+
+    net = trainer()
+    with pytest.raises(KeyboardInterrupt):
+        tm.fit(net, batch(12), 1, augment=impatient, checkpoint=tmp_path / "run")
+    assert net.step == steps
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_a_failed_validation_does_not_cost_the_epoch(tmp_path):
+    whole, (x, y) = trainer(), batch()
+    tm.fit(whole, batch(12), 2)
+    with pytest.raises(ValueError, match="validation"):
+        tm.fit(trainer(), batch(12), 2, validation=[(x[0], 99)], checkpoint=tmp_path / "run")
+    resumed = tm.load(tmp_path / "run")
+    assert resumed.step == 2
+    assert len(tm.fit(resumed, batch(12), 2, validation=(x, y))) == 2
+    assert_same(resumed.get_params(), whole.get_params())

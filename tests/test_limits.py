@@ -5,6 +5,7 @@ import io
 import os
 import re
 import resource
+import shutil
 import time
 import tracemalloc
 import zipfile
@@ -14,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from idx_files import write_split
-from samples import plain, run_python, trainer
+from samples import batch, plain, run_python, trainer
 
 import pytiml as tm
 from pytiml import _memory, _system
@@ -58,7 +59,7 @@ def sparse(path, size, start=b""):
         ([tm.Upsample(1 << 16)], (1, 1, 1), "upsample1: .* 2,147,483,648 values"),
         ([tm.Pad(1 << 24)], (1, 1), "pad1: .* 16,777,216 along an axis"),
         ([tm.Conv(1, 1025, padding=512)], (1, 1, 1), "conv1: a kernel may have 1,048,576 cells"),
-        ([tm.ConvTranspose(1, 1, 1 << 15)], (1, 2, 2), "a stride may have 1,048,576 cells"),
+        ([tm.ConvTranspose(1, 1, 1 << 15)], (1, 2, 2), "a stride may have 65,536 cells"),
         ([tm.MaxPool(4097)], (1, 4097, 4097), "a window may have 16,777,216 cells"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -118,6 +119,34 @@ def test_under_a_ulimit_blocks_that_fit_only_one_by_one_are_refused_and_a_smalle
     )
 
 
+def test_the_objects_of_many_layer_copies_count_too(small_memory):
+    with quick_refusal(MemoryError, "with the objects of its .* kernels"):
+        trainer(plain, copies=1024)
+
+
+@pytest.mark.skipif(not tm.build_info()["openmp"], reason="there is one thread")
+def test_under_a_ulimit_threads_are_refused_or_started_at_the_build():
+    script = """
+        import resource
+        import numpy as np
+        import pytiml as tm
+
+        def leave(nbytes):
+            used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (used + nbytes,) * 2)
+
+        leave(1_000_000_000)
+        try:
+            tm.CNN([tm.Conv(16, 3)], (3, 64, 64), threads=1024)
+        except MemoryError as error:
+            print(error)
+        net, x = tm.CNN([tm.Conv(16, 3)], (3, 64, 64), threads=4), np.ones((1, 3, 64, 64))
+        leave(1_500_000)
+        assert net.predict(x).any()
+    """
+    assert re.match("the plan, with the stacks of threads=1024, needs .* `ulimit -v` leaves", run_python(script))
+
+
 @pytest.mark.parametrize(
     ("membership", "files"),
     [
@@ -143,6 +172,21 @@ class TestFiles:
     def test_toml(self, tmp_path):
         with quick_refusal(tm.FormatError, "too large for TOML"):
             read_recipe(sparse(tmp_path / "net.toml", 16 * MB + 1))
+
+    def test_a_toml_key_of_many_parts(self, tmp_path):
+        (tmp_path / "net.toml").write_text("a" + ".a" * 20_000 + " = 1")
+        with quick_refusal(tm.FormatError, "a hundred dots"):
+            read_recipe(tmp_path / "net.toml")
+
+    def test_a_disk_without_room_for_the_checkpoint_is_noticed_before_training(self, tmp_path, monkeypatch):
+        net, usage = trainer(), shutil.disk_usage(tmp_path)
+        net.save(tmp_path / "run", state=True)
+        monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=1000))
+        with pytest.raises(OSError, match="its disk has 1,000"):
+            tm.fit(net, batch(), 1, checkpoint=tmp_path / "run")
+        assert net.step == 0
+        monkeypatch.setattr(shutil, "disk_usage", lambda path: usage._replace(free=(tmp_path / "run").stat().st_size))
+        tm.fit(net, batch(), 1, checkpoint=tmp_path / "run")
 
     @pytest.mark.parametrize(("size", "error"), [(2048 * MB + 1, tm.FormatError), (100 * MB, MemoryError)])
     def test_onnx(self, size, error, tmp_path, small_memory):

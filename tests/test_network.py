@@ -463,3 +463,9 @@ class TestSetParams:
         with pytest.raises(error, match=message):
             net.set_params({"conv1.weight": before["conv1.weight"] + 1} | last, strict=strict)
         assert_same(net.get_params(), before)
+
+
+def test_predictions_may_be_written_over_their_input():
+    values = np.arange(-3, 4, dtype="f4")[:, None]
+    expected = np.maximum(values[:-1], 0)
+    assert_same(tm.CNN([tm.ReLU()], (1,), max_batch=2).predict(values[:-1], out=values[1:]), expected)

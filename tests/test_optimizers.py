@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import reference
 from numerics import Random, assert_close, largest, refusal
+from samples import assert_same, everything
 
 import pytiml as tm
 from pytiml import SGD, Adam, AdamW, Level
@@ -147,3 +148,21 @@ def test_a_new_rate_applies_from_the_next_update():
 def test_a_bad_argument_is_named(optimizer, argument, value):
     with refusal(argument):
         replace(optimizer, **{argument: value})
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "gradient"),
+    [
+        *((tm.SGD(1e39), 1e-9), (tm.SGD(100), 1e37), (tm.SGD(0.1, weight_decay=1e39), 1)),
+        *((tm.Adam(1e38), 1), (tm.Adam(), 1e22), (tm.AdamW(1e30, weight_decay=1e10), 1)),
+    ],
+    ids=repr,
+)
+def test_an_update_that_would_overflow_is_refused(optimizer, gradient):
+    net = tm.CNN([tm.Linear(1)], (1,), max_batch=1, optimizer=optimizer)
+    before = everything(net)
+    net.forward([[1]])
+    net.backward([[gradient]])
+    with pytest.raises(tm.NonFiniteError, match="would overflow float32"):
+        net.update()
+    assert_same(everything(net), before)

@@ -1,9 +1,10 @@
 """The sizes of a convolution. A transposed convolution is the same geometry, run the other way."""
 
-from .._checks import MAX_WINDOW
 from .._links import Window
 from .._records import record
 from .._shape import Shape
+
+MOST_CELLS = {"kernel": 1 << 20, "stride": 1 << 16}  # a build does some work for each
 
 
 @record(frozen=True)
@@ -17,8 +18,8 @@ class Geometry:
 
     def __post_init__(self) -> None:
         for name, cells in (("kernel", self.taps), ("stride", self.rows.stride * self.cols.stride)):
-            if cells > MAX_WINDOW:
-                raise ValueError(f"a {name} may have {MAX_WINDOW:,} cells at most, got {cells:,}")
+            if cells > MOST_CELLS[name]:
+                raise ValueError(f"a {name} may have {MOST_CELLS[name]:,} cells at most, got {cells:,}")
 
     @classmethod
     def pointwise(cls, x: Shape, outputs: int, groups: int = 1) -> "Geometry":

@@ -34,6 +34,11 @@ class Normalize(Layer):
         "scale": checks.one_or_several(checks.finite),
     }
 
+    def _validate(self) -> None:
+        largest, std = float(np.abs(np.hstack([self.mean, self.scale])).max()), float(np.min(self.std))
+        if largest / std > float(np.finfo(np.float32).max):
+            raise ValueError(f"a mean or scale of {largest:g} over a std of {std:g} is beyond float32")
+
     def _shape(self, node: "Node") -> Shape:
         for name in ("mean", "std", "scale"):
             if np.size(getattr(self, name)) not in (1, node.x.channels):
@@ -70,6 +75,11 @@ class BatchNorm(Layer):
     momentum: float = 0.1
 
     _checks = {"eps": checks.positive, "momentum": checks.fraction}
+
+    def _shape(self, node: "Node") -> Shape:
+        if 1 < self.eps == node.x.channels:  # PyTorch's first argument
+            raise ValueError(f"eps is {self.eps:g}, the number of channels; those are inferred, so write BatchNorm()")
+        return node.x
 
     def _params(self, node: "Node") -> dict[str, Param]:
         shape = (node.x.channels,)

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
+from .._atomic import real_path
 from .._errors import FormatError
 from .._memory import require
 from .._shape import Array
@@ -81,7 +82,7 @@ class Model:
         entry = {each.key: each.value for each in tensor.external_data}
         file = self.path.parent / entry["location"]
         # A download cache links both files into another folder, so the model's real folder counts too.
-        if not any(map(file.resolve().is_relative_to, (self.path.parent.resolve(), self.path.resolve().parent))):
+        if not any(map(real_path(file).is_relative_to, (real_path(self.path.parent), real_path(self.path).parent))):
             raise FormatError(f"its external data {entry['location']!r} lies outside the model's folder")
         if not file.is_file():
             raise FormatError(f"its external data is missing: there is no file {file}")

@@ -167,3 +167,13 @@ def test_normalize_refuses_values_for_other_channels(argument):
 def test_a_bad_argument_is_named(layer, argument, value):
     with refusal(argument):
         type(layer)(**vars(layer) | {argument: value})
+
+
+def test_pytorchs_count_of_channels_is_not_taken_for_eps():
+    with pytest.raises(ValueError, match="batchnorm1: eps is 16, the number of channels"):
+        tm.CNN([tm.BatchNorm(16)], (16, 4, 4))
+
+
+def test_a_normalisation_beyond_float32_is_refused():
+    with pytest.raises(ValueError, match="std of 1e-40 is beyond float32"):
+        tm.Normalize(std=[1, 1e-40])
