@@ -8,7 +8,7 @@ import numpy as np
 import pytiml as tm
 
 SAMPLE = Path(__file__).with_name("fashion-sample")
-CLASSES = ["T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"]
+CLASSES = ["T-shirt", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"]
 
 
 def arguments(description: str, picture: str, **counts: int) -> argparse.Namespace:

@@ -13,7 +13,7 @@ PER_CLASS = 50
 def export(folder: Path) -> None:
     for split, data in zip(("train", "test"), common.splits(common.SAMPLE), strict=True):
         for label, name in enumerate(common.CLASSES):
-            class_folder = folder / split / name.replace("/", " or ")
+            class_folder = folder / split / name
             class_folder.mkdir(parents=True, exist_ok=True)
             for index in np.flatnonzero(data.y == label)[:PER_CLASS]:
                 Image.fromarray(data.x[index, 0]).save(class_folder / f"{index}.png")

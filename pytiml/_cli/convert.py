@@ -9,12 +9,14 @@ from .._data.folders import read_names
 from .._onnx import to_onnx
 from .._preprocess import Preprocess
 from . import sources
-from .shared import check_outputs, check_replaceable
+from .shared import check_outputs, check_replaceable, file_path, print_notes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     sources.add_arguments(parser)
-    parser.add_argument("output", type=Path, metavar="OUT", help="ONNX if it ends in .onnx, and otherwise safetensors")
+    parser.add_argument(
+        "output", type=file_path, metavar="OUT", help="ONNX if it ends in .onnx, and otherwise safetensors"
+    )
     parser.add_argument("--classes", type=Path, metavar="FILE", help="class names to store, one on each line")
     parser.add_argument(
         "--crop", type=float, metavar="SHARE", help="of a picture's centre that the model sees, such as 0.875"
@@ -28,10 +30,11 @@ def run(args: argparse.Namespace) -> int:
     options: dict[str, Any] = {"classes": read_names(args.classes)} if args.classes else {}
     if args.crop is not None:
         options["preprocess"] = replace(source.options.get("preprocess", Preprocess()), crop=args.crop)
-    net = sources.for_inference(args, 1, source, **options)
+    net = sources.for_inference(source, args, **options)
     if args.output.suffix.lower() == ".onnx":
         to_onnx(net, args.output)
     else:
         net.save(args.output)
     print(f"saved {args.output}")
+    print_notes(source.note if args.output.suffix.lower() != ".onnx" else None)
     return 0

@@ -7,9 +7,11 @@ from .. import datasets
 from .._data.sources import splits
 from .._errors import about
 from .._evaluation import evaluate
-from . import sources
-from .shared import add_memory_arguments, count, print_json, spell_figures
+from .._losses import CrossEntropy
+from . import heads, sources
+from .shared import add_resource_arguments, print_json, print_notes, spell_classes, spell_figures
 
+DEFAULT_BATCH = 16
 SPLITS = ("test", "validation", "train")
 
 
@@ -17,22 +19,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     sources.add_arguments(parser)
     parser.add_argument("data", type=Path, metavar="DATA", help="a data set, as for train")
     parser.add_argument("--split", choices=SPLITS, help="default: the first of these that DATA has")
-    parser.add_argument("--batch-size", type=count, metavar="N", default=16)
-    parser.add_argument("--threads", type=count, metavar="N")
-    add_memory_arguments(parser)
+    add_resource_arguments(parser, str(DEFAULT_BATCH))
     parser.add_argument("--json", action="store_true", help="print all figures, with the confusion matrix, as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
     present = splits(args.data)
     split = args.split or min(present, key=SPLITS.index)
-    net = sources.for_inference(args, args.batch_size)
+    source = sources.open_source(args)
+    net = sources.for_inference(source, args, DEFAULT_BATCH)
     data = datasets.load(args.data, split)  # type: ignore[arg-type]
     with about(args.data):
+        if isinstance(loss := net._options.loss, CrossEntropy) and loss.ignore_index != heads.VOID:
+            heads.note_black_and_white(data, None)
         data = data.prepared_for(net)
     figures = evaluate(net, data)
     if args.json:
         print_json({"images": len(data), **figures, "classes": net.classes})
     else:
         print(f"{len(data):,} {f'{split} ' if len(present) > 1 else ''}images  {spell_figures(figures)}")
+    print_notes(source.note)
+    if data.classes and not net.classes:
+        print_notes(f"the model has no class names, so its outputs were taken for {spell_classes(data.classes)}")
     return 0

@@ -8,19 +8,16 @@ from .._errors import about
 from .._figures import check_plot
 from .._options import Options
 from .._reports import memory_report, summary
-from . import arena, sources
-from .shared import add_memory_arguments, check_outputs, count, given, memory_options, spell_classes
-from .train import DEFAULT_OPTIONS
+from . import arena, settings, sources
+from .shared import add_resource_arguments, check_outputs, file_path, from_flags, spell_classes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    sources.add_arguments(parser)
+    sources.add_arguments(parser, untrained_too=True)
     parser.add_argument("--train", action="store_true", help="plan for training, also if MODEL has no optimizer")
-    parser.add_argument("--batch-size", type=count, metavar="N")
-    parser.add_argument("--threads", type=count, metavar="N")
-    parser.add_argument("--copies", type=count, metavar="N")
-    add_memory_arguments(parser)
-    parser.add_argument("--plot", type=Path, metavar="OUT.png", help="draw the arena over the time of a pass")
+    settings.add_training_arguments(parser)
+    add_resource_arguments(parser, f"MODEL's, or 1, or for training {settings.DEFAULT_BATCH}")
+    parser.add_argument("--plot", type=file_path, metavar="OUT.png", help="draw the arena over the time of a pass")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -28,10 +25,10 @@ def run(args: argparse.Namespace) -> int:
         check_outputs([args.plot], [Path(args.model)])
         check_plot(args.plot)
     source = sources.open_source(args)
-    options = DEFAULT_OPTIONS | source.options if args.train or "optimizer" in source.options else source.options
+    trains = args.train or args.freeze or args.unfreeze or "optimizer" in source.options
+    options = source.options | (settings.for_training(source, args) if trains else from_flags(args))
     with about(args.model):
-        flags = given(max_batch=args.batch_size, threads=args.threads, copies=args.copies) | memory_options(args)
-        parsed = Options.parse(options | flags)
+        parsed = Options.parse(options)
         layout = lay_out(source.graph, parsed)
     if source.step is not None:
         print(f"checkpoint at step {source.step:,}")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._atomic import replacing
+from .._atomic import real_path, replacing
 from .._data import folders, pictures
 from .._errors import FormatError
 from .._layers.activation import Sigmoid, Softmax
@@ -14,7 +14,7 @@ from .._losses import BinaryCrossEntropy, CrossEntropy
 from .._network import CNN
 from .._shape import Array
 from . import sources
-from .shared import FAILED, count, print_error, print_json
+from .shared import FAILED, add_threads_argument, count, print_error, print_json, print_notes
 
 UNSEEN = 255  # in a mask, where the crop left the picture out
 MARK = ("Software", "pytiml")  # in a mask's PNG text, to tell it from one that was drawn for training
@@ -28,13 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--masks", type=Path, metavar="FOLDER", help="for a class per pixel: where to write a PNG of each"
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument("--threads", type=count, metavar="N")
+    add_threads_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     """A bad picture is reported, and the others still get their results."""
     found = _find(args.pictures)
-    net = sources.for_inference(args, 1)
+    source = sources.open_source(args)
+    net = sources.for_inference(source, args)
     if not isinstance(net._options.loss, CrossEntropy | BinaryCrossEntropy):
         raise ValueError(f"{args.model} was trained with {net._options.loss!r}, so its outputs are not classes")
     if args.masks:
@@ -53,6 +54,7 @@ def run(args: argparse.Namespace) -> int:
             print(_spell(results[-1]))
     if args.json:
         print_json(results)
+    print_notes(source.note)
     return FAILED if any("error" in result for result in results) else 0
 
 
@@ -75,15 +77,16 @@ def _check_masks(net: CNN, found: dict[Path, Path], folder: Path) -> None:
         raise ValueError(
             f"--masks needs a model with a class per pixel, and {UNSEEN} classes at most; this gives {scores}"
         )
-    taken = {path.resolve(): f"the picture {path}" for path in found}
+    taken = {real_path(path): f"the picture {path}" for path in found}
     for path, name in found.items():
-        target = (folder / name).resolve()
+        target = real_path(folder / name)
         if target in taken:
             raise ValueError(f"the mask of {path} would overwrite {taken[target]}")
         if target.exists():
             with pictures.opened(target) as existing:
-                if existing.info.get(MARK[0]) != MARK[1]:
-                    raise ValueError(f"the mask of {path} would overwrite {folder / name}, which pytiml did not write")
+                is_ours = existing.info.get(MARK[0]) == MARK[1]
+            if not is_ours:
+                raise ValueError(f"the mask of {path} would overwrite {folder / name}, which pytiml did not write")
         taken[target] = f"the mask of {path}"
 
 

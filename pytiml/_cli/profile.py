@@ -6,22 +6,23 @@ import numpy as np
 
 from .._options import FOR_INFERENCE, Level
 from . import sources
-from .shared import add_memory_arguments, count, memory_options
+from .settings import DEFAULT_BATCH
+from .shared import add_resource_arguments, from_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    sources.add_arguments(parser)
+    sources.add_arguments(parser, untrained_too=True)
     parser.add_argument("--train", action="store_true", help="time forward and backward, not a prediction")
-    parser.add_argument("--batch-size", type=count, metavar="N", default=1)
-    parser.add_argument("--threads", type=count, metavar="N")
-    add_memory_arguments(parser)
+    add_resource_arguments(parser, f"1, or with --train MODEL's or {DEFAULT_BATCH}")
 
 
 def run(args: argparse.Namespace) -> int:
-    options = FOR_INFERENCE | {"level": Level.TRAIN if args.train else Level.INFER} | memory_options(args)
-    net = sources.open_source(args).build(**options, max_batch=args.batch_size, threads=args.threads)
-    x = np.random.default_rng(0).random((args.batch_size, *net.input_shape), np.float32)
+    source = sources.open_source(args)
+    batch = args.batch_size or (source.options.get("max_batch", DEFAULT_BATCH) if args.train else 1)
+    options = FOR_INFERENCE | {"level": Level.TRAIN if args.train else Level.INFER, "max_batch": batch}
+    net = source.build(**options | from_flags(args))
+    x = np.random.default_rng(0).random((batch, *net.input_shape), np.float32)
     target_shape = net._options.loss._target_shapes(net._engine.output_shapes[0])[0]
-    print(f"batch {args.batch_size}, threads {net.plan.threads}, on {net._engine.arena.build.name}\n")
-    print(net.profile(x, np.zeros((args.batch_size, *target_shape)) if args.train else None))
+    print(f"batch {batch}, threads {net.plan.threads}, on {net._engine.arena.build.name}\n")
+    print(net.profile(x, np.zeros((batch, *target_shape)) if args.train else None))
     return 0

@@ -3,12 +3,13 @@
 import argparse
 import json
 import math
+import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._atomic import check_writable
+from .._atomic import check_writable, real_path
 from .._options import byte_count
 
 FAILED = 2  # as for a usage error; 1 is left to mean "they differ"
@@ -20,14 +21,29 @@ def count(text: str) -> int:
     return int(text)
 
 
-def add_memory_arguments(parser: argparse.ArgumentParser) -> None:
+def file_path(text: str) -> Path:
+    if text.endswith(os.sep):  # which a Path would drop
+        raise argparse.ArgumentTypeError(f"expected the name of a file, got the folder {text!r}")
+    return Path(text)
+
+
+def add_threads_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--threads", type=count, metavar="N", help="default: all the cores that may be used")
+
+
+def add_resource_arguments(parser: argparse.ArgumentParser, default_batch: str) -> None:
     add = parser.add_argument
+    add("--batch-size", type=count, metavar="N", help=f"images at a time (default: {default_batch})")
+    add_threads_argument(parser)
     add("--memory-budget", type=_bytes, metavar="SIZE", help="for the network, without Python: such as 64MB or 64MiB")
     add("--micro-batch", type=count, metavar="N", help="run each batch in slices of this size")
 
 
-def memory_options(args: argparse.Namespace) -> dict[str, Any]:
-    return given(**{name: getattr(args, name, None) for name in ("memory_budget", "micro_batch")})
+def from_flags(args: argparse.Namespace) -> dict[str, Any]:
+    """The build options among the flags that a command has and was given."""
+    flags = vars(args) | {"max_batch": getattr(args, "batch_size", None)}
+    names = ("max_batch", "threads", "copies", "memory_budget", "micro_batch", "seed")
+    return given(**{name: flags.get(name) for name in names})
 
 
 def _bytes(text: str) -> int:
@@ -47,9 +63,14 @@ def is_safetensors(path: Path) -> bool:
         return file.read(8)[4:] == bytes(4) or path.suffix == ".safetensors"
 
 
+def refuse_foreign(path: Path) -> None:
+    if path.suffix.lower() in (".pt", ".pth", ".h5", ".keras", ".tflite"):
+        raise ValueError(f"{path}: pytiml neither reads nor writes {path.suffix} files; go by way of ONNX")
+
+
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] = ()) -> None:
     """Before any work, so that its results have somewhere to go, and replace nothing that it reads."""
-    read = {path.resolve() for path in inputs if path}
+    read = {real_path(path) for path in inputs if path}
     written: set[Path] = set()
     for path in filter(None, outputs):
         target = check_writable(path)
@@ -64,6 +85,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] 
 
 def check_replaceable(path: Path) -> None:
     """A slip of the hand must not turn a description or a data set into a model."""
+    refuse_foreign(path)
     if path.is_file() and path.stat().st_size and path.suffix.lower() != ".onnx" and not is_safetensors(path):
         raise ValueError(f"{path} exists and is not a model, so it is not replaced by one")
 
@@ -86,6 +108,12 @@ def print_error(error: Exception) -> str:
     message = " ".join(line.strip() for line in message.splitlines()) or type(error).__name__
     print(f"pytiml: error: {message}", file=sys.stderr)
     return message
+
+
+def print_notes(*notes: str | None) -> None:
+    """On standard error, as the results may be JSON."""
+    for note in filter(None, notes):
+        print(f"pytiml: note: {note}", file=sys.stderr)
 
 
 def print_json(value: Any) -> None:

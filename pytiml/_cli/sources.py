@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import _safetensors, models
 from .._assembly import assemble, restored
-from .._errors import FormatError, about, import_extra
+from .._errors import FormatError, about, import_extra, unknown
 from .._files import SavedNetwork
 from .._graph import Graph
 from .._layers.norm import Normalize
@@ -20,11 +20,9 @@ from .._preprocess import Preprocess
 from .._recipe import read_recipe
 from .._zoo.architectures import ARCHITECTURES
 from .._zoo.pretrained import IMAGENET_CLASSES, Pretrained, is_hub_name
-from .shared import count, given, is_safetensors, memory_options
+from .shared import count, from_flags, given, is_safetensors, refuse_foreign
 
-HELP = (
-    f"a saved model, an ONNX file, ResNet weights or their hub name, a TOML file, or one of {', '.join(ARCHITECTURES)}"
-)
+TRAINED = "a saved model, an ONNX file, ResNet weights or their hub name"
 
 
 @dataclass
@@ -38,10 +36,12 @@ class Source:
     general: bool = False  # made for other data than the user's, so its head is likely to be replaced
     settings: dict[str, Any] = field(default_factory=dict)  # `epochs` and `shuffle`, if it has them
     step: int | None = None  # of a checkpoint
+    note: str | None = None  # on a likely mistake
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help=HELP)
+def add_arguments(parser: argparse.ArgumentParser, untrained_too: bool = False) -> None:
+    names = ", ".join(name for name, each in ARCHITECTURES.items() if untrained_too or each.hub_weights)
+    parser.add_argument("model", metavar="MODEL", help=f"{TRAINED}{', a TOML file' * untrained_too}, or one of {names}")
     group = parser.add_argument_group("the model's input")
     group.add_argument("--size", type=_size, metavar="N|HxW", help="another image size than the model's own")
     for name, example in (("mean", "0.485,0.456,0.406"), ("std", "0.229,0.224,0.225")):
@@ -51,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def open_source(args: argparse.Namespace) -> Source:
     name, path = args.model, Path(args.model)
+    refuse_foreign(path)
     if max((*(args.mean or ()), *(args.std or ()), 0)) > 1:
         raise ValueError("--mean and --std are on a scale of 0 to 1: divide them by 255")
     normalize = Normalize(args.mean or 0, args.std or 1, 1 / 255) if args.mean or args.std else None
@@ -61,10 +62,10 @@ def open_source(args: argparse.Namespace) -> Source:
     elif name in ARCHITECTURES and not path.is_file():
         weights = ARCHITECTURES[name].hub_weights
         source = _pretrained(weights) if weights else _untrained(name, args.size)
-    elif path.suffix.lower() in (".pt", ".pth", ".h5", ".keras", ".tflite"):
-        raise ValueError(f"{path}: pytiml does not read {path.suffix} files; export the model to ONNX")
     elif is_hub_name(name) or path.is_dir():
         source = _pretrained(name)
+    elif not path.suffix and not path.exists():
+        raise ValueError(f"there is no file {name}, and it is an {unknown('network', name, ARCHITECTURES)}")
     elif is_safetensors(path):
         source = saved(path) if _has_graph(path) else _pretrained(name)
     else:
@@ -75,12 +76,10 @@ def open_source(args: argparse.Namespace) -> Source:
     return source
 
 
-def for_inference(args: argparse.Namespace, batch: int, source: Source | None = None, **options: Any) -> CNN:
-    source = source or open_source(args)
+def for_inference(source: Source, args: argparse.Namespace, batch: int = 1, **options: Any) -> CNN:
     if not source.trained:
         raise ValueError(f"{args.model} has no trained parameters; `pytiml train` makes a model from it")
-    options = FOR_INFERENCE | options | memory_options(args)
-    return source.build(**options, max_batch=batch, threads=getattr(args, "threads", None))
+    return source.build(**FOR_INFERENCE | options | {"max_batch": batch} | from_flags(args))
 
 
 def saved(path: Path) -> Source:
@@ -142,7 +141,10 @@ def _imported(path: Path, normalize: Normalize | None, size: tuple[int, int] | N
         return assemble(imported.graph, defaults, options | {"normalize": normalize}, imported.hand_over)
 
     options = given(**Options.parse(defaults).as_dict())
-    return Source(graph.behind(normalize) if normalize else graph, options, build, general=True)
+    graph = graph.behind(normalize) if normalize else graph
+    is_raw = graph.input.axes == 2 and not isinstance(graph.layers[0], Normalize)
+    note = f"{path} gets pixels from 0 to 255; if it expects them scaled, give --mean and --std" if is_raw else None
+    return Source(graph, options, build, general=True, note=note)
 
 
 def _onnx_channels(path: Path) -> int:

@@ -8,7 +8,7 @@ from .._dumps.compare import Comparison
 from .._dumps.dump import Dump, is_dump, read_sample
 from .._dumps.plot import plot
 from .._tables import table
-from .shared import check_outputs, print_json
+from .shared import check_outputs, file_path, print_json
 
 DIFFERENT, NOTHING_TO_COMPARE = 1, 2
 
@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--input", type=Path, metavar="X", help="run this first: a picture, .npy array, dump or data set"
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument("--npz", type=Path, metavar="OUT", help="write a dump, for NumPy or a later --diff")
-    parser.add_argument("--plot", type=Path, metavar="OUT.png", help="draw feature maps and histograms")
+    parser.add_argument("--npz", type=file_path, metavar="OUT", help="write a dump, for NumPy or a later --diff")
+    parser.add_argument("--plot", type=file_path, metavar="OUT.png", help="draw feature maps and histograms")
     parser.add_argument("--diff", type=Path, metavar="OTHER", help="name the first layer that differs from OTHER's")
     parser.add_argument(
         "--rtol", type=float, default=1e-4, help="the relative tolerance of --diff (default: %(default)s)"

@@ -1,6 +1,7 @@
 """Train or fine-tune a model on a data set, and save it."""
 
 import argparse
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,61 +15,56 @@ from .._errors import about, import_extra
 from .._figures import check_plot
 from .._files import SavedNetwork
 from .._network import CNN
-from .._optimizers import AdamW, Optimizer
-from .._options import Level
+from .._optimizers import Optimizer
 from .._ranks import Alone, Ranks
 from .._reports import spell_measures
 from .._schedules import OneCycle, Schedule
+from .._shape import ceil_div
 from .._training import fit
-from . import curves, heads, sources
+from . import curves, heads, settings, sources
 from .shared import (
-    add_memory_arguments,
+    add_resource_arguments,
     check_outputs,
     check_replaceable,
     count,
+    file_path,
     given,
-    memory_options,
     spell_classes,
     spell_figures,
 )
 from .sources import Source
 
 DEFAULT_EPOCHS = 3
-DEFAULT_OPTIONS: dict[str, Any] = {"max_batch": 32, "optimizer": AdamW(OneCycle(3e-3))}
-FINE_TUNING = AdamW(OneCycle(1e-3))  # for trained layers, which a higher rate would make forget
-HEAD_ALONE = AdamW(OneCycle(1e-2))
+FEW_UPDATES = 30  # too few for a schedule to warm up and settle
 HELD_OUT_SHARE = 0.2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    sources.add_arguments(parser)
+    sources.add_arguments(parser, untrained_too=True)
     add = parser.add_argument
     add("data", type=Path, metavar="DATA", help="a folder of pictures per class, images and masks, IDX, CIFAR or .npz")
-    add("-o", "--output", type=Path, metavar="OUT", required=True, help="the model file to write")
+    add("-o", "--output", type=file_path, metavar="OUT", required=True, help="the model file to write")
     add("--epochs", type=count, metavar="N", help=f"in all (default: MODEL's, or {DEFAULT_EPOCHS})")
-    add("--batch-size", type=count, metavar="N", help=f"per rank (default: MODEL's, or {DEFAULT_OPTIONS['max_batch']})")
     add("--lr", type=float, help="the learning rate, or the peak of a schedule")
-    add("--freeze", action="store_true", help="train only the head")
-    add("--unfreeze", action="append", default=[], metavar="GLOB", help="train only the head and these layers")
+    settings.add_training_arguments(parser)
     add("--flip", action="store_true", help="mirror half of the images")
-    add("--shift", type=count, default=0, metavar="PIXELS", help="crop each image at a random offset up to this")
+    add("--shift", type=int, default=0, metavar="PIXELS", help="crop each image at a random offset up to this")
     add(
         "--validation",
         type=float,
         metavar="SHARE",
         help="of DATA to hold out (default: its own split, else 0.2 of pictures)",
     )
-    add("--plot", type=Path, metavar="OUT.png", help="draw the learning curves")
-    add("--seed", type=int, metavar="N")
-    add("--threads", type=count, metavar="N", help="default: all the cores that may be used")
-    add("--copies", type=count, metavar="N", help="layer copies that share each batch")
-    add_memory_arguments(parser)
-    add("--checkpoint", type=Path, metavar="FILE", help="default: NAME.checkpoint.safetensors, beside OUT")
+    add("--plot", type=file_path, metavar="OUT.png", help="draw the learning curves")
+    add("--seed", type=int, metavar="N", help="of new weights, the order of images and all else that is random")
+    add_resource_arguments(parser, f"MODEL's, or {settings.DEFAULT_BATCH}")
+    add("--checkpoint", type=file_path, metavar="FILE", help="default: NAME.checkpoint.safetensors, beside OUT")
     add("--resume", action="store_true", help="continue from the checkpoint, if there is one")
-    add("--mpi", action="store_true", help="share each batch among the ranks that mpiexec started")
+    add("--mpi", action="store_true", help="train on the ranks that mpiexec started, each with --batch-size images")
 
 
 def run(args: argparse.Namespace) -> int:
+    augment = Augment(args.flip, args.shift) if args.flip or args.shift else None
     comm = _join_mpi(args) if args.mpi else None
     ranks = Ranks(comm) if comm else Alone()
     checkpoint = args.checkpoint or args.output.with_name(f"{args.output.stem}.checkpoint.safetensors")
@@ -84,10 +80,14 @@ def run(args: argparse.Namespace) -> int:
         source = sources.saved(checkpoint) if resumed else sources.open_source(args)
         training, validation = _read_data(args, seed=given(seed=args.seed).get("seed", source.options.get("seed", 0)))
         heads.note_black_and_white(training, validation)
+        if resumed:
+            _check_same_network(source, training, args)
         head = {} if resumed else heads.options_for(training, source)
         net = _build(source, args, head)
-        if resumed:
-            _check_same_run(net, training, args)
+        if resumed and (run := net._engine.run) and run.samples != len(training):
+            raise ValueError(
+                f"the checkpoint's run has {run.samples:,} images, but {args.data} gives {len(training):,}"
+            )
         net._engine.resumes &= args.resume
         with about(args.data):
             training, validation = training.prepared_for(net), validation and validation.prepared_for(net)
@@ -101,26 +101,29 @@ def run(args: argparse.Namespace) -> int:
         )
     for name in head.get("replace", ()):
         say(f"{name} is a new head for {net[name].shape[0]} classes")
-    if training.classes:
-        say(f"classes: {spell_classes(training.classes)}")
-    held_out = f" and validating on {len(validation):,}" if validation else ""
-    say(
-        f"training on {len(training):,} images{held_out}, "
-        f"with {net.plan.threads} threads in {net.plan.total_bytes:,} bytes"
-    )
-    if measures := spell_measures(net.plan):
-        say(measures)
-    history = fit(
-        net,
-        training,
-        epochs,
-        validation=validation,
-        shuffle=source.settings.get("shuffle", True),
-        augment=Augment(args.flip, args.shift) if args.flip or args.shift else None,
-        on_epoch=lambda got: say(f"epoch {got['epoch']}/{epochs}  {spell_figures(got)}  {got['seconds']:.1f} s"),
-        checkpoint=checkpoint,
-        comm=comm,
-    )
+    for line in _outline(net, training, validation):
+        say(line)
+    updates = epochs * ceil_div(len(training), net.plan.max_batch * ranks.size)
+    if updates < FEW_UPDATES:
+        say(f"note: so few updates ({updates}) may teach it little; give more --epochs, or a smaller --batch-size")
+    if source.note:
+        say(f"note: {source.note}")
+    try:
+        history = fit(
+            net,
+            training,
+            epochs,
+            validation=validation,
+            shuffle=source.settings.get("shuffle", True),
+            augment=augment,
+            on_epoch=lambda got: say(f"epoch {got['epoch']}/{epochs}  {spell_figures(got)}  {got['seconds']:.1f} s"),
+            checkpoint=checkpoint,
+            comm=comm,
+        )
+    except KeyboardInterrupt:
+        if checkpoint.exists():
+            say(f"to go on from {checkpoint}, run the same command with --resume")
+        raise
     if ranks.rank == 0:
         net.save(args.output)
         if args.plot:
@@ -129,8 +132,23 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _outline(net: CNN, training: Dataset, validation: Dataset | None) -> Iterator[str]:
+    if training.classes:
+        yield f"classes: {spell_classes(training.classes)}"
+    held_out = f" and validating on {len(validation):,}" if validation else ""
+    yield (
+        f"training on {len(training):,} images{held_out}, "
+        f"with {net.plan.threads} threads in {net.plan.total_bytes:,} bytes"
+    )
+    if measures := spell_measures(net.plan):
+        yield measures
+
+
 def _join_mpi(args: argparse.Namespace) -> Any:
-    mpi = import_extra("mpi4py.MPI", "mpi")
+    try:
+        mpi = import_extra("mpi4py.MPI", "mpi")
+    except RuntimeError:
+        raise ImportError("mpi4py finds no MPI library; install your system's, or: pip install mpich") from None
     neighbours = mpi.COMM_WORLD.Split_type(mpi.COMM_TYPE_SHARED).Get_size()
     args.threads = args.threads or max(1, default_threads() // neighbours)
     return mpi.COMM_WORLD
@@ -150,16 +168,13 @@ def _check_outputs(args: argparse.Namespace, checkpoint: Path) -> None:
         check_plot(args.plot)
 
 
-def _check_same_run(net: CNN, training: Dataset, args: argparse.Namespace) -> None:
-    """Whether the checkpoint that `net` came from fits the command line, as far as that is cheap to tell."""
-    run = net._engine.run
-    if run and run.samples != len(training):
-        raise ValueError(f"the checkpoint's run has {run.samples:,} images, but {args.data} gives {len(training):,}")
-    if Path(args.model).suffix.lower() == ".toml":
-        source = sources.open_source(args)
-        described, _ = source.graph.varied(None, heads.options_for(training, source).get("replace"))
-        if described.layers != net.layers:
-            raise ValueError(f"the checkpoint holds another network than {args.model}; delete it to start afresh")
+def _check_same_network(checkpoint: Source, training: Dataset, args: argparse.Namespace) -> None:
+    source = sources.open_source(args)
+    asked, _ = source.graph.varied(None, heads.options_for(training, source).get("replace"))
+    if (asked.layers, asked.input) != (checkpoint.graph.layers, checkpoint.graph.input):
+        raise ValueError(
+            f"the checkpoint holds another network than {args.model} on {asked.input}; delete it to start afresh"
+        )
 
 
 def _read_data(args: argparse.Namespace, seed: int) -> tuple[Dataset, Dataset | None]:
@@ -175,18 +190,7 @@ def _read_data(args: argparse.Namespace, seed: int) -> tuple[Dataset, Dataset | 
 
 
 def _build(source: Source, args: argparse.Namespace, head: dict[str, Any]) -> CNN:
-    options = DEFAULT_OPTIONS | ({"optimizer": FINE_TUNING} if source.trained else {})
-    if args.freeze or args.unfreeze:
-        if not source.trained:
-            raise ValueError(f"{args.model} is untrained, so freezing it would keep random layers")
-        options |= {} if args.unfreeze else {"optimizer": HEAD_ALONE}
-        head = head | {
-            "level": Level.INFER,
-            "levels": dict.fromkeys((heads.find(source).name, *args.unfreeze), Level.TRAIN),
-        }
-    options |= {name: source.options[name] for name in DEFAULT_OPTIONS if name in source.options}
-    options |= given(max_batch=args.batch_size, seed=args.seed, threads=args.threads, copies=args.copies)
-    options |= memory_options(args)
+    options = settings.for_training(source, args)
     if args.lr is not None:
         with about("--lr"):
             options["optimizer"] = _at_rate(options["optimizer"], args.lr)

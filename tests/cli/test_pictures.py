@@ -110,6 +110,7 @@ def test_the_values_in_the_masks_decide_the_head(pytiml, greys, classes, ignored
     assert pytiml("train segnet scenes -o net --size 16 --epochs 1").status == 0
     net = tm.load("net")
     assert (net["head"].shape[0], net._options.loss.ignore_index) == (classes, ignored)
+    assert "mean_iou" in pytiml("eval net scenes").out
 
 
 def test_each_mask_is_read_once_to_choose_the_head_and_once_per_epoch(pytiml, monkeypatch):
@@ -172,3 +173,19 @@ def test_an_error_is_one_line(pytiml, line, message):
     assert (result.status, len(result.err.splitlines())) == (2, 1)
     assert message in result.err
     assert not Path("tuned").exists()
+
+
+def test_likely_mistakes_get_a_note(pytiml):
+    net = tm.CNN([tm.Linear(3)], (3, 8, 8), preprocess=tm.Preprocess())
+    tm.to_onnx(net, "raw.onnx")
+    raw, nameless = pytiml("eval raw.onnx photos").err.splitlines()
+    assert "give --mean and --std" in raw
+    assert "its outputs were taken for blue | green | red" in nameless
+    assert pytiml("predict raw.onnx photos --mean 0.5").err == ""
+
+
+def test_a_run_from_onnx_or_a_name_resumes(pytiml, base):
+    tm.to_onnx(base, "base.onnx")
+    for model in ("base.onnx", "lenet --size 32"):
+        pytiml(f"train {model} photos -o net --epochs 1")
+        assert "resuming at step 1" in pytiml(f"train {model} photos -o net --epochs 2 --resume").out

@@ -125,6 +125,11 @@ def test_an_interrupted_run_resumes_to_the_same_bits(pytiml, number, status):
         ("train typo.toml data -o x", "typo.toml: layer 2: Conv: unknown key 'chanels'"),
         ("train large.toml data -o x", r"data: its images have the shape \(1, 6, 6\), but the model takes \(1, 7, 7\)"),
         ("train net.toml mislabelled -o x", "image 2 has the label 7"),
+        ("train data net.toml -o x", "data is given as the model, but it is a folder without"),
+        ("train Resnet-18 data -o x", "did you mean 'resnet18'"),
+        ("train net.toml data -o x.tflite", "neither reads nor writes .tflite"),
+        ("train net.toml data -o x --shift -1", "shift must be at least 0"),
+        ("train net.toml data -o x --lr 1e39", "would overflow float32"),
         ("eval net.toml data", "has no trained parameters"),
         ("info data/train-images-idx3-ubyte", "neither a saved model nor UTF-8 text"),
     ],
@@ -143,6 +148,8 @@ def test_an_error_is_one_line_and_writes_nothing(pytiml, line, message):
 def test_a_resume_of_another_network_or_other_data_is_refused(pytiml):
     pytiml(TRAIN)
     assert "has 61 images" in pytiml(f"{TRAIN} --resume --validation 0.5").err
+    assert "holds another network" in pytiml(f"{TRAIN} --resume --size 8").err
+    assert "holds another network" in pytiml("train lenet data -o net.safetensors --resume").err
     Path("net.toml").write_text(RECIPE.replace("channels = 3", "channels = 4"))
     assert "holds another network" in pytiml(f"{TRAIN} --resume").err
 
@@ -221,3 +228,16 @@ def test_a_saved_model_is_summed_once_unless_it_changes_meanwhile(pytiml, monkey
     Path("damaged").replace("net.safetensors")
     with pytest.raises(tm.FormatError, match="checksum"):
         source.build()
+
+
+def test_a_very_short_run_is_pointed_out(pytiml):
+    assert "so few updates (2)" in pytiml(f"{TRAIN} --epochs 1 --batch-size 32").out
+    assert "note" not in pytiml(TRAIN).out
+
+
+def test_info_and_profile_plan_as_train_does(pytiml):
+    pytiml(TRAIN)
+    total = pytiml("info net.safetensors --freeze").out.split()[-1]
+    assert f"in {total} bytes" in pytiml("train net.safetensors data -o tuned --freeze").out
+    assert "OneCycle(0.001)" in pytiml("info net.safetensors --train").out
+    assert pytiml("profile net.toml --train").out.startswith("batch 8,")
