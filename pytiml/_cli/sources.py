@@ -10,6 +10,7 @@ from typing import Any
 
 from .. import _safetensors, models
 from .._assembly import assemble, restored
+from .._engine import Run
 from .._errors import FormatError, about, import_extra, unknown
 from .._files import SavedNetwork
 from .._graph import Graph
@@ -36,6 +37,7 @@ class Source:
     general: bool = False  # made for other data than the user's, so its head is likely to be replaced
     settings: dict[str, Any] = field(default_factory=dict)  # `epochs` and `shuffle`, if it has them
     step: int | None = None  # of a checkpoint
+    run: Run | None = None  # of one that `fit` wrote
     note: str | None = None  # on a likely mistake
 
 
@@ -89,7 +91,7 @@ def saved(path: Path) -> Source:
         general = len(file.options.classes or ()) == IMAGENET_CLASSES  # as `convert` saves a pretrained one
         options = given(**file.options.as_dict())
         build = partial(_loaded, path, file.stamp)
-        return Source(file.graph, options, build, general=general, settings=settings, step=step)
+        return Source(file.graph, options, build, general=general, settings=settings, step=step, run=file.run)
 
 
 def _loaded(path: Path, stamp: object, **options: Any) -> CNN:

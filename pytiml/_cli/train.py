@@ -13,7 +13,6 @@ from .._data.dataset import Dataset, Pictures
 from .._data.sources import splits
 from .._errors import about, import_extra
 from .._figures import check_plot
-from .._files import SavedNetwork
 from .._network import CNN
 from .._optimizers import Optimizer
 from .._ranks import Alone, Ranks
@@ -21,7 +20,7 @@ from .._reports import spell_measures
 from .._schedules import OneCycle, Schedule
 from .._shape import ceil_div
 from .._training import fit
-from . import curves, heads, settings, sources
+from . import curves, heads, resuming, settings, sources
 from .shared import (
     add_resource_arguments,
     check_outputs,
@@ -81,33 +80,21 @@ def run(args: argparse.Namespace) -> int:
         training, validation = _read_data(args, seed=given(seed=args.seed).get("seed", source.options.get("seed", 0)))
         heads.note_black_and_white(training, validation)
         if resumed:
-            _check_same_network(source, training, args)
+            resuming.check_same_run(source, training, args)
         head = {} if resumed else heads.options_for(training, source)
         net = _build(source, args, head)
-        if resumed and (run := net._engine.run) and run.samples != len(training):
-            raise ValueError(
-                f"the checkpoint's run has {run.samples:,} images, but {args.data} gives {len(training):,}"
-            )
         net._engine.resumes &= args.resume
         with about(args.data):
             training, validation = training.prepared_for(net), validation and validation.prepared_for(net)
 
     epochs = args.epochs or source.settings.get("epochs", DEFAULT_EPOCHS)
     if args.resume:
-        say(
-            f"resuming at step {net.step:,}"
-            if net._engine.resumes
-            else f"no checkpoint at {checkpoint}: starting afresh"
-        )
+        say(f"resuming at step {net.step:,}" if net._engine.resumes else f"no run in {checkpoint}: starting afresh")
     for name in head.get("replace", ()):
         say(f"{name} is a new head for {net[name].shape[0]} classes")
-    for line in _outline(net, training, validation):
-        say(line)
     updates = epochs * ceil_div(len(training), net.plan.max_batch * ranks.size)
-    if updates < FEW_UPDATES:
-        say(f"note: so few updates ({updates}) may teach it little; give more --epochs, or a smaller --batch-size")
-    if source.note:
-        say(f"note: {source.note}")
+    for line in (*_outline(net, training, validation), *_notes(source, updates)):
+        say(line)
     try:
         history = fit(
             net,
@@ -144,6 +131,13 @@ def _outline(net: CNN, training: Dataset, validation: Dataset | None) -> Iterato
         yield measures
 
 
+def _notes(source: Source, updates: int) -> Iterator[str]:
+    if updates < FEW_UPDATES:
+        yield f"note: so few updates ({updates}) may teach it little; give more --epochs, or a smaller --batch-size"
+    if source.note:
+        yield f"note: {source.note}"
+
+
 def _join_mpi(args: argparse.Namespace) -> Any:
     try:
         mpi = import_extra("mpi4py.MPI", "mpi")
@@ -159,22 +153,11 @@ def _check_outputs(args: argparse.Namespace, checkpoint: Path) -> None:
     check_replaceable(args.output)
     check_replaceable(checkpoint)
     if checkpoint.exists() and not args.resume:
-        with SavedNetwork(checkpoint) as saved:
-            if saved.run and len(saved.run.history) < saved.run.epochs:
-                raise ValueError(f"{checkpoint} holds an unfinished run: add --resume to go on with it, or delete it")
+        resuming.check_finished(checkpoint)
     if args.output.suffix.lower() == ".onnx":
         raise ValueError(f"{args.output}: train writes safetensors; `pytiml convert` makes ONNX of that")
     if args.plot:
         check_plot(args.plot)
-
-
-def _check_same_network(checkpoint: Source, training: Dataset, args: argparse.Namespace) -> None:
-    source = sources.open_source(args)
-    asked, _ = source.graph.varied(None, heads.options_for(training, source).get("replace"))
-    if (asked.layers, asked.input) != (checkpoint.graph.layers, checkpoint.graph.input):
-        raise ValueError(
-            f"the checkpoint holds another network than {args.model} on {asked.input}; delete it to start afresh"
-        )
 
 
 def _read_data(args: argparse.Namespace, seed: int) -> tuple[Dataset, Dataset | None]:
