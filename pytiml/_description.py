@@ -12,7 +12,7 @@ _KINDS: dict[str, type["Description"]] = {}
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Description:
-    """Every subclass is a frozen dataclass, whose `_checks` vet and tidy its fields."""
+    """Every subclass is a frozen `record`, whose `_checks` vet and tidy its fields."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     _fields: ClassVar[dict[str, dict[str, Any]]]

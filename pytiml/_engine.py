@@ -57,7 +57,7 @@ class Engine:
         self.resumes = False  # whether the next `fit` continues that run
         self.output_shapes = [self.graph.shapes[name] for name in self.layout.outputs]
         self._weigh = options.loss._weigher(self.output_shapes[0], arena.build)
-        self._largest_value = float(np.finfo(arena.build.dtype).max)
+        self._dtype_limit = float(np.finfo(arena.build.dtype).max)
         storage = self.layout.storage
         self.micro_batch = min(self.layout.micro_batch, storage.batch * len(copies))  # the images of one pass
         self.gradients = [arena.view(storage.gradients, copy) for copy in copies]
@@ -202,7 +202,7 @@ class Engine:
         if not math.isfinite(norm):
             self._refuse_step("a gradient or batch statistic is not finite")
         clipping = min(1, optimizer.clip_norm / (norm + 1e-6)) if optimizer.clip_norm else 1
-        if optimizer._largest_value(rate, norm * clipping) > self._largest_value:
+        if optimizer._largest_value(rate, norm * clipping) > self._dtype_limit:
             self._refuse_step(f"a rate of {rate:.3g} and gradients of {norm:.3g} would overflow {self.options.dtype}")
         self.team.structs[0].set_update(rate, clipping, progress.optimizer_steps + 1)
         run, threads = self.programs["update"].compiled.run, usable_threads(self.layout.threads)

@@ -13,7 +13,7 @@ class FormatError(ValueError):
 
 
 class NonFiniteError(ArithmeticError):
-    """A loss or gradient was infinite or NaN, or an update would be. The model is as it was before the step."""
+    """A loss or gradient was infinite or NaN, or too large for an update. The model is as it was before the step."""
 
     __module__ = "pytiml"
 

@@ -26,8 +26,7 @@ MODEL_OPTIONS = ("outputs", "classes", "preprocess", "loss", "dtype")  # a check
 def save(engine: Engine, path: str | os.PathLike[str], with_state: bool) -> None:
     from ._atomic import replacing
 
-    if _is_onnx(path):
-        raise ValueError(f"{path}: save writes safetensors; to_onnx writes ONNX")
+    check_name(path)
     graph, block = engine.graph, engine.block
     options = {name: to_table(value) for name, value in engine.options.as_dict().items() if name != "threads"}
     if engine.options.memory_budget and not engine.layout.param_bytes:  # whoever loads it has the parameters too
@@ -48,6 +47,11 @@ def save(engine: Engine, path: str | os.PathLike[str], with_state: bool) -> None
     metadata = {"format": "pytiml", "format_version": str(FORMAT_VERSION)}
     with replacing(path) as file:
         _safetensors.write(file, metadata | {name: json.dumps(value) for name, value in documents.items()}, tensors)
+
+
+def check_name(path: str | os.PathLike[str]) -> None:
+    if _is_onnx(path):
+        raise ValueError(f"{path}: models and checkpoints are saved as safetensors; to_onnx writes ONNX")
 
 
 def _is_onnx(path: str | os.PathLike[str]) -> bool:

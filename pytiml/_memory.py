@@ -22,6 +22,7 @@ KERNEL_BYTES = 2048  # about, of the objects that bind an operation to one layer
 TABLE_WORK = 8  # working out a table takes up to that many times its size, for a moment
 
 _locks: weakref.WeakSet[ReadWriteLock] = weakref.WeakSet()
+_threads_started = 1
 
 
 def require(nbytes: int, what: str) -> None:
@@ -47,10 +48,18 @@ def make_room(layout: "Layout") -> None:
     if largest and TABLE_WORK * largest.nbytes >= HUGE_PAGE:
         needed += TABLE_WORK * largest.nbytes
         require(needed, f"the plan, while the tables of {largest.layer} are made,")
-    if plan.threads > 1 and (rooms := ulimit_rooms()):
-        needed += (plan.threads - 1) * thread_stack_bytes() + HUGE_PAGE
-        _compare(needed, f"the plan, with the stacks of threads={plan.threads},", *min(rooms))
-        layout.storage.build.kernels.start_workers(plan.threads)
+    _start_threads(layout, needed)
+
+
+def _start_threads(layout: "Layout", needed: int) -> None:
+    """Only a ulimit counts their stacks, and OpenMP would end the process at the first pass that had no room."""
+    global _threads_started
+    threads = layout.threads
+    if threads > _threads_started and (rooms := ulimit_rooms()):
+        needed += (threads - _threads_started) * thread_stack_bytes() + HUGE_PAGE
+        _compare(needed, f"the plan, with the stacks of threads={threads},", *min(rooms))
+        layout.storage.build.kernels.start_workers(threads)
+        _threads_started = threads
 
 
 def allocate(nbytes: int) -> Array:

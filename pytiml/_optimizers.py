@@ -73,7 +73,8 @@ class SGD(Optimizer):
         return {"momentum": self.momentum, "weight_decay": self.weight_decay, "nesterov": self.nesterov}
 
     def _largest_value(self, rate: float, norm: float) -> float:
-        return max(rate, 1) * max(norm * (1 + self.nesterov), self.weight_decay, 1)
+        summed = norm * (1 + self.nesterov) / max(1 - self.momentum, 1e-3)
+        return max(rate, 1) * max(summed, self.weight_decay, 1)
 
 
 class Adam(Optimizer):

@@ -22,7 +22,7 @@ TRAINING_KEYS = (
     *("memory_budget", "micro_batch"),
 )
 MAX_BYTES = 1 << 24
-ENDLESS_KEY = re.compile(r"(\. *+[^\s.,=]++ *+){100}")  # tomllib's memory grows with the square of its parts
+ENDLESS_KEY = re.compile(r"(\.[^.,=\n]++){100}")  # tomllib's memory grows with the square of its parts
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,8 @@ def record(*, frozen: bool = False, eq: bool = True, repr: bool = True) -> Calla
 
     def decorate(cls: Any) -> Any:
         cls._fields = getattr(cls, "_fields", {}) | _own_fields(cls)
+        positional = tuple(name for name, each in cls._fields.items() if not each.get("kw_only"))
+        cls.__match_args__ = positional  # type: ignore[misc]
         cls.__init__ = _initializer(cls)
         cls.__signature__ = _FromDataclass(inspect.signature)
         cls.__dataclass_fields__ = _FromDataclass(attrgetter("__dataclass_fields__"))
@@ -58,6 +60,8 @@ def _own_fields(cls: Any) -> dict[str, _Field]:
         if get_origin(annotation) is not ClassVar:
             given = vars(cls).get(name, _Field())
             fields[name] = given if isinstance(given, _Field) else _Field(default=given)
+            if given is fields[name] and "default" in given:
+                setattr(cls, name, given["default"])
     return fields
 
 
@@ -70,8 +74,7 @@ def _initializer(cls: Any) -> Callable[..., None]:
     defaults = {name: each.get("default") for name, each in every}
     factories = [(name, each["default_factory"]) for name, each in every if "default_factory" in each]
     required = {name for name, each in every if "default" not in each and "default_factory" not in each}
-    positional = [name for name, each in every if not each.get("kw_only")]
-    finishes = hasattr(cls, "__post_init__")
+    positional, finishes = cls.__match_args__, hasattr(cls, "__post_init__")
 
     def initialize(self: Any, /, *args: Any, **kwargs: Any) -> None:
         if not args and not finishes and kwargs.keys() == defaults.keys():  # as copies are made

@@ -125,7 +125,10 @@ class Site:
         return self.storage.tables[key]
 
     def pointwise(self, x: Map, reads: Operands | None = None, **settings: Any) -> Map:
-        """The epilogue alone, with the stages that `reads` and `settings` name."""
+        """The epilogue alone: (x + bias) * scale + shift + residual, then a `clamp`, then a `gate`.
+
+        `reads` has any of the first three, with a value per channel, and the maps `residual` and `gate`.
+        """
         operands = {"x": x, **(reads or {})}
         return self.compute("Pointwise", x.shape, operands, epilogue=True, overwrites=("x", "residual"), **settings)
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import resource
 from collections.abc import Iterator
 
@@ -39,6 +40,8 @@ def ulimit_rooms() -> list[tuple[int, str]]:
 
 
 def thread_stack_bytes() -> int:
+    if asked := re.fullmatch(r"\s*(\d+)\s*([bkmg]?)\s*", os.environ.get("OMP_STACKSIZE", "").lower()):
+        return int(asked[1]) << 10 * "bkmg".index(asked[2] or "k")
     limit = resource.getrlimit(resource.RLIMIT_STACK)[0]
     return USUAL_STACK if limit == resource.RLIM_INFINITY else limit
 

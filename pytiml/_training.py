@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import tee
 from typing import Any
@@ -20,6 +20,7 @@ from ._data.batches import Batch, Batches
 from ._data.dataset import Dataset
 from ._engine import Engine, Run
 from ._evaluation import measure
+from ._files import check_name
 from ._network import CNN
 from ._ranks import Alone, Ranks
 from ._shape import Array
@@ -56,7 +57,8 @@ def fit(
     `comm`, each rank takes `batch_size` samples of every step.
     """
     ranks = Alone() if comm is None else Ranks(comm)
-    with deferred_signals(checkpoint is not None) as signals, ranks.together():
+    deferring = nullcontext(list[int]()) if checkpoint is None else deferred_signals(fatal_too=True)
+    with deferring as signals, ranks.together():
         engine = checks.checked("net", net, checks.instance(CNN, "a CNN"))._engine
         engine.require_optimizer()
         checks.checked("epochs", epochs, checks.integer(0))
@@ -69,6 +71,7 @@ def fit(
                 f"batch_size is {batch_size}, but the network was built for max_batch={engine.options.batch}"
             )
         if checkpoint is not None and ranks.rank == 0:
+            check_name(checkpoint)
             check_writable(checkpoint, _least_checkpoint_bytes(engine))
         batches = Batches("data", data, net)
         net._name_classes(data.classes if isinstance(data, Dataset) else None)  # validation goes by these
@@ -123,8 +126,7 @@ class _Loop:
         self.engine, self.saved_at = self.net._engine, time.monotonic()
         while len(self.run.history) < self.run.epochs:
             if not self._train_epoch():
-                self._save()
-                self.ranks.anyone(True)  # a rank that ended now would take the one that is saving with it
+                self._save_and_wait()
                 return
             figures = self._close_epoch()
             self._save()
@@ -180,12 +182,16 @@ class _Loop:
             try:
                 measured = measure(self.engine, self.held_out, with_confusion=False)
             except Exception:
-                self._save()  # a bad picture there must not cost the epoch
+                self._save_and_wait()  # a bad picture there must not cost the epoch
                 raise
             figures |= {f"val_{name}": value for name, value in measured.items()}
         run.history.append(figures)
         run.seen, run.loss_sum, run.seconds = 0, 0, 0
         return dict(figures)
+
+    def _save_and_wait(self) -> None:
+        self._save()
+        self.ranks.anyone(True)  # a rank that ended now would take the one that is saving with it
 
     def _save(self) -> None:
         if self.checkpoint is not None and self.ranks.rank == 0:

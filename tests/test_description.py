@@ -48,6 +48,7 @@ def test_the_standard_library_takes_a_description_for_a_dataclass():
     assert dataclasses.replace(layer, features=5) == tm.Linear(5, name="head")
     assert dataclasses.asdict(layer) == {"name": "head", "inputs": None, "features": 4, "bias": True, "init": "uniform"}
     assert pprint.pformat(layer, width=1) == "Linear(4, name='head')"
+    assert (tm.Linear.__match_args__, tm.Linear.name) == (("features", "bias", "init"), None)
     with pytest.raises(ValueError, match="features must be at least 1"):
         dataclasses.replace(layer, features=0)
 

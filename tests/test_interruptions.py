@@ -6,10 +6,9 @@ import sys
 
 import numpy as np
 import pytest
-from samples import assert_same, batch, differing, everything, plain, trained, trainer
+from samples import assert_same, batch, differing, everything, plain, run_python, trained, trainer
 
 import pytiml as tm
-from pytiml import _signals
 from pytiml._engine import Engine
 
 
@@ -99,12 +98,24 @@ def test_ctrl_c_at_any_call_leaves_a_change_whole_or_undone(ctrl_c):
             assert not differing(seen, before) or not differing(seen, after)
 
 
-@pytest.mark.parametrize(("echo_seconds", "steps"), [(1000, 1), (-1, 0)], ids=["an echo", "a later one"])
-def test_a_second_ctrl_c_does_not_wait_for_the_step(echo_seconds, steps, ctrl_c, tmp_path, monkeypatch):
+def test_a_handler_that_is_not_pythons_stays():
+    script = """
+        import faulthandler, os, signal
+        from samples import trainer
+        net = trainer()
+        faulthandler.register(signal.SIGTERM, open(os.devnull, "w"))
+        net.set_params(net.get_params())
+        signal.raise_signal(signal.SIGTERM)
+        print("alive")
+    """
+    assert run_python(script) == "alive"
+
+
+@pytest.mark.parametrize(("presses", "steps"), [(2, 1), (3, 0)])
+def test_a_third_ctrl_c_does_not_wait_for_the_step(presses, steps, ctrl_c, tmp_path):
     def impatient(x, y, random):
-        ctrl_c()
-        monkeypatch.setattr(_signals, "ECHO_SECONDS", echo_seconds)
-        ctrl_c()
+        for _ in range(presses):
+            ctrl_c()
         return x, y
 
     net = trainer()
@@ -123,3 +134,10 @@ def test_a_failed_validation_does_not_cost_the_epoch(tmp_path):
     assert resumed.step == 2
     assert len(tm.fit(resumed, batch(12), 2, validation=(x, y))) == 2
     assert_same(resumed.get_params(), whole.get_params())
+
+
+def test_a_checkpoint_named_as_onnx_is_refused_before_training(tmp_path):
+    net = trainer()
+    with pytest.raises(ValueError, match="to_onnx"):
+        tm.fit(net, batch(), 1, checkpoint=tmp_path / "run.onnx")
+    assert net.step == 0

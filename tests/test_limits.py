@@ -141,10 +141,16 @@ def test_under_a_ulimit_threads_are_refused_or_started_at_the_build():
         except MemoryError as error:
             print(error)
         net, x = tm.CNN([tm.Conv(16, 3)], (3, 64, 64), threads=4), np.ones((1, 3, 64, 64))
-        leave(1_500_000)
-        assert net.predict(x).any()
+        leave(3_000_000)
+        assert net.copy(share_params=True).predict(x).any()
     """
     assert re.match("the plan, with the stacks of threads=1024, needs .* `ulimit -v` leaves", run_python(script))
+
+
+@pytest.mark.parametrize(("setting", "nbytes"), [("512", 512 << 10), (" 64 M", 64 * MB), ("70000b", 70_000)])
+def test_a_stack_has_the_size_that_openmp_is_told(setting, nbytes, monkeypatch):
+    monkeypatch.setenv("OMP_STACKSIZE", setting)
+    assert _system.thread_stack_bytes() == nbytes
 
 
 @pytest.mark.parametrize(
@@ -173,8 +179,9 @@ class TestFiles:
         with quick_refusal(tm.FormatError, "too large for TOML"):
             read_recipe(sparse(tmp_path / "net.toml", 16 * MB + 1))
 
-    def test_a_toml_key_of_many_parts(self, tmp_path):
-        (tmp_path / "net.toml").write_text("a" + ".a" * 20_000 + " = 1")
+    @pytest.mark.parametrize("part", [".a", ".\ta", '."a b"'])
+    def test_a_toml_key_of_many_parts(self, part, tmp_path):
+        (tmp_path / "net.toml").write_text("a" + part * 20_000 + " = 1")
         with quick_refusal(tm.FormatError, "a hundred dots"):
             read_recipe(tmp_path / "net.toml")
 

@@ -153,7 +153,7 @@ def test_a_bad_argument_is_named(optimizer, argument, value):
 @pytest.mark.parametrize(
     ("optimizer", "gradient"),
     [
-        *((tm.SGD(1e39), 1e-9), (tm.SGD(100), 1e37), (tm.SGD(0.1, weight_decay=1e39), 1)),
+        *((tm.SGD(1e39), 1e-9), (tm.SGD(100), 1e37), (tm.SGD(1e-3, 0.9), 1e38), (tm.SGD(0.1, weight_decay=1e39), 1)),
         *((tm.Adam(1e38), 1), (tm.Adam(), 1e22), (tm.AdamW(1e30, weight_decay=1e10), 1)),
     ],
     ids=repr,

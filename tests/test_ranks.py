@@ -200,6 +200,16 @@ def test_a_failing_rank_ends_the_job_instead_of_hanging_it(job, tmp_path):
     assert "rank 1 failed" in messages
 
 
+def bad_validation(comm):
+    x, y = batch(12)
+    tm.fit(trainer(plain), (x, y), 1, validation=[(x[0], 99)], checkpoint="run", comm=comm)
+
+
+def test_a_failed_validation_ends_the_job_only_once_the_epoch_is_saved(tmp_path):
+    assert launch(bad_validation, tmp_path)[0] != 0
+    assert tm.load(tmp_path / "run").step == 1
+
+
 if __name__ == "__main__":
     from mpi4py.MPI import COMM_WORLD
 

@@ -7,7 +7,6 @@ from .. import datasets
 from .._data.sources import splits
 from .._errors import about
 from .._evaluation import evaluate
-from .._losses import CrossEntropy
 from . import heads, sources
 from .shared import add_resource_arguments, print_json, print_notes, spell_classes, spell_figures
 
@@ -30,8 +29,7 @@ def run(args: argparse.Namespace) -> int:
     net = sources.for_inference(source, args, DEFAULT_BATCH)
     data = datasets.load(args.data, split)  # type: ignore[arg-type]
     with about(args.data):
-        if isinstance(loss := net._options.loss, CrossEntropy) and loss.ignore_index != heads.VOID:
-            heads.note_black_and_white(data, None)
+        heads.note_black_and_white(data, None)
         data = data.prepared_for(net)
     figures = evaluate(net, data)
     if args.json:

@@ -20,6 +20,8 @@ def run(args: argparse.Namespace) -> int:
     source = sources.open_source(args)
     batch = args.batch_size or (source.options.get("max_batch", DEFAULT_BATCH) if args.train else 1)
     options = FOR_INFERENCE | {"level": Level.TRAIN if args.train else Level.INFER, "max_batch": batch}
+    if args.train:
+        options |= {name: source.options.get(name) for name in ("micro_batch", "memory_budget")}
     net = source.build(**options | from_flags(args))
     x = np.random.default_rng(0).random((batch, *net.input_shape), np.float32)
     target_shape = net._options.loss._target_shapes(net._engine.output_shapes[0])[0]

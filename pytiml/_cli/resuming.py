@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from .._data.dataset import Dataset
+from .._errors import about
 from . import heads, sources
 from .sources import Source
 
@@ -18,9 +19,18 @@ def check_same_run(checkpoint: Source, training: Dataset, args: argparse.Namespa
     """As far as that is cheap to tell."""
     if (run := checkpoint.run) and run.samples != len(training):
         raise ValueError(f"the checkpoint's run has {run.samples:,} images, but {args.data} gives {len(training):,}")
-    source = sources.open_source(args)
+    graph = checkpoint.graph
+    size = graph.input.extents if graph.input.axes == 2 else None
+    if args.size not in (None, size):
+        raise ValueError(f"the checkpoint's run is on images of {graph.input}, so --size cannot change")
+    try:
+        with about(f"{args.model} does not fit the checkpoint"):
+            source = sources.open_source(argparse.Namespace(**vars(args) | {"size": size}))
+    except OSError:  # the checkpoint is all that it takes
+        return
     asked, _ = source.graph.varied(None, heads.options_for(training, source).get("replace"))
-    if (asked.layers, asked.input) != (checkpoint.graph.layers, checkpoint.graph.input):
+    if asked.layers != graph.layers:
         raise ValueError(
-            f"the checkpoint holds another network than {args.model} on {asked.input}; delete it to start afresh"
+            f"the checkpoint holds another network than {args.model}: repeat the command that began its run, "
+            "or give a new run another OUT"
         )

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -167,7 +168,8 @@ def _read_data(args: argparse.Namespace, seed: int) -> tuple[Dataset, Dataset | 
         return training, own()
     share = args.validation
     if share is None and isinstance(training, Pictures) and len(training) * HELD_OUT_SHARE >= 1:
-        share = HELD_OUT_SHARE
+        with suppress(ValueError):  # its classes may have no picture to spare
+            return training.split(HELD_OUT_SHARE, seed)
     with about("--validation"):
         return training.split(share, seed) if share else (training, None)
 

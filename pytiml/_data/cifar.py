@@ -1,5 +1,6 @@
 """The binary versions of CIFAR-10 and CIFAR-100: records of one or two label bytes and a 32×32 picture."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,19 +12,23 @@ from .folders import read_names
 
 IMAGE = (3, 32, 32)
 # Per split, the files of CIFAR-10 and of CIFAR-100. The latter's second label byte is the fine one.
-PATTERNS = {"train": ("data_batch_[1-5].bin", "train.bin"), "test": ("test_batch.bin", "test.bin")}
+PATTERNS = {"train": (r"data_batch_\d+", "train"), "test": ("test_batch", "test")}
 NAME_FILES = ("batches.meta.txt", "fine_label_names.txt")
 CLASS_COUNTS = (10, 100)
 
 
 def has_split(folder: Path, split: str) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in PATTERNS.get(split, ()))
+    return any(_matching(folder, pattern) for pattern in PATTERNS.get(split, ()))
+
+
+def _matching(folder: Path, pattern: str) -> list[Path]:
+    return sorted(path for path in folder.glob("*.bin") if re.fullmatch(pattern, path.stem))
 
 
 def read_split(folder: Path, split: str) -> Arrays:
-    variant = 0 if any(folder.glob(PATTERNS[split][0])) else 1
+    variant = 0 if _matching(folder, PATTERNS[split][0]) else 1
     record = np.dtype([("labels", "u1", (1 + variant,)), ("image", "u1", IMAGE)])
-    paths, parts = sorted(folder.glob(PATTERNS[split][variant])), []
+    paths, parts = _matching(folder, PATTERNS[split][variant]), []
     require(2 * sum(path.stat().st_size for path in paths), str(folder))  # the parts, and then the whole
     for path in paths:
         size = path.stat().st_size

@@ -73,14 +73,18 @@ class Dataset(ABC):
     def _numbering(self, net: "CNN") -> Array | None:
         """The network's number for each of the data's classes, if the targets are those and the two differ."""
         ours, theirs = self.classes, net.classes
-        if not (ours and theirs and isinstance(net._options.loss, CrossEntropy)) or ours == theirs:
+        if not (ours and theirs and isinstance(loss := net._options.loss, CrossEntropy)) or ours == theirs:
             return None
-        for name in ours:
+        numbers = np.arange(len(ours))
+        for number, name in enumerate(ours):
+            if number == loss.ignore_index and name not in theirs:
+                continue
             if name not in theirs:
                 raise ValueError(f"the model has no such class: {unknown('class', name, theirs)}")
             if theirs.count(name) > 1:
                 raise ValueError(f"the model has several classes named {name!r}, so labels cannot be matched by name")
-        return np.array([theirs.index(name) for name in ours])
+            numbers[number] = theirs.index(name)
+        return numbers
 
     def _label_values(self) -> set[float]:
         """Empty unless the targets are class numbers."""
@@ -99,7 +103,8 @@ class Arrays(Dataset):
     __module__ = "pytiml.datasets"
 
     def __init__(self, x: ArrayLike, y: ArrayLike, classes: Sequence[str] | None = None) -> None:
-        super().__init__(np.atleast_1d(real_array("x", x)), np.atleast_1d(real_array("y", y)), classes)
+        names = checks.checked("classes", classes, checks.optional(checks.several(checks.text)))
+        super().__init__(np.atleast_1d(real_array("x", x)), np.atleast_1d(real_array("y", y)), names)
 
     @property
     def x(self) -> Array:

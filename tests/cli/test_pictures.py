@@ -186,6 +186,13 @@ def test_likely_mistakes_get_a_note(pytiml):
 
 def test_a_run_from_onnx_or_a_name_resumes(pytiml, base):
     tm.to_onnx(base, "base.onnx")
-    for model in ("base.onnx", "lenet --size 32"):
-        pytiml(f"train {model} photos -o net --epochs 1")
+    for model in ("base.onnx", "lenet"):
+        pytiml(f"train {model} photos -o net --epochs 1 --size 32")
         assert "resuming at step 1" in pytiml(f"train {model} photos -o net --epochs 2 --resume").out
+    assert "holds another network than base" in pytiml("train base photos -o net --resume").err
+
+
+def test_classes_with_no_picture_to_spare_train_without_validation(pytiml):
+    for name in "abcdef":
+        save(Path("few", name, "0.png"), noisy("red", 0))
+    assert "training on 6 images, with" in pytiml("train lenet few -o net --epochs 1").out

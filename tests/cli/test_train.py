@@ -148,8 +148,9 @@ def test_an_error_is_one_line_and_writes_nothing(pytiml, line, message):
 def test_a_resume_of_another_network_or_other_data_is_refused(pytiml):
     pytiml(TRAIN)
     assert "has 61 images" in pytiml(f"{TRAIN} --resume --validation 0.5").err
-    assert "holds another network" in pytiml(f"{TRAIN} --resume --size 8").err
-    assert "holds another network" in pytiml("train lenet data -o net.safetensors --resume").err
+    assert "images of (1, 6, 6), so --size cannot" in pytiml(f"{TRAIN} --resume --size 8").err
+    assert "resuming at step" in pytiml("train gone.toml data -o net.safetensors --resume").out
+    assert "segnet does not fit the checkpoint" in pytiml("train segnet data -o net.safetensors --resume").err
     Path("net.toml").write_text(RECIPE.replace("channels = 3", "channels = 4"))
     assert "holds another network" in pytiml(f"{TRAIN} --resume").err
 
@@ -241,3 +242,5 @@ def test_info_and_profile_plan_as_train_does(pytiml):
     assert f"in {total} bytes" in pytiml("train net.safetensors data -o tuned --freeze").out
     assert "OneCycle(0.001)" in pytiml("info net.safetensors --train").out
     assert pytiml("profile net.toml --train").out.startswith("batch 8,")
+    Path("net.toml").write_text(RECIPE + "memory_budget = 1\n")
+    assert "the memory budget is 1 bytes" in pytiml("profile net.toml --train").err

@@ -132,3 +132,15 @@ def test_an_archive_of_names_for_labels_or_with_damaged_lzma_is_refused(tmp_path
     path.write_bytes(path.read_bytes()[:44] + b"\xff" * 8 + path.read_bytes()[52:])
     with pytest.raises(tm.FormatError, match=r"data.npz: damaged"):
         tm.datasets.load(path)
+
+
+def test_the_ignored_label_may_have_a_name_that_the_network_lacks():
+    net = tm.CNN([tm.ReLU()], (2,), classes=["dog", "cat"], loss=tm.CrossEntropy(ignore_index=2))
+    data = tm.datasets.Arrays(np.ones((3, 2)), [0, 1, 2], np.array(["cat", "dog", "void"]))
+    assert data.prepared_for(net).y.tolist() == [1, 0, 2]
+
+
+def test_every_numbered_cifar_batch_is_read_and_no_copy_of_one(tmp_path):
+    for name in ("1", "1 (1)", "12"):
+        (tmp_path / f"data_batch_{name}.bin").write_bytes(bytes(3073))
+    assert len(tm.datasets.load(tmp_path)) == 2
