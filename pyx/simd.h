@@ -75,8 +75,21 @@ HELPER __mmask16 first_bits(ptrdiff_t lanes) { return (1u << (lanes < LANES ? la
 #define WHOLE(lanes) LIKELY(lanes >= LANES)
 #endif
 
+/* AddressSanitizer does not see masked accesses, so it is shown the two ends of each. */
+#if defined(__SANITIZE_ADDRESS__) && LANES > 4
+static void show_ends(const void *p, ptrdiff_t lanes, size_t size, int writes) {
+    volatile char *first = (char *)p, *last = first + (lanes < LANES ? lanes : LANES) * size - 1;
+    if (lanes > 0 && writes) *first = 0, *last = 0;
+    if (lanes > 0 && !writes) (void)*first, (void)*last;
+}
+#define SHOW(p, lanes, writes) show_ends(p, lanes, sizeof *p, writes)
+#else
+#define SHOW(p, lanes, writes)
+#endif
+
 HELPER vec vload_part(const real *p, ptrdiff_t lanes) {
     if (WHOLE(lanes)) return vload(p);
+    SHOW(p, lanes, 0);
 #if LANES == 16
     return _mm512_maskz_loadu_ps(first_bits(lanes), p);
 #elif LANES == 8
@@ -90,6 +103,7 @@ HELPER vec vload_part(const real *p, ptrdiff_t lanes) {
 
 HELPER void vstore_part(real *p, vec v, ptrdiff_t lanes) {
     if (WHOLE(lanes)) { vstore(p, v); return; }
+    SHOW(p, lanes, 1);
 #if LANES == 16
     _mm512_mask_storeu_ps(p, first_bits(lanes), v);
 #elif LANES == 8
@@ -102,6 +116,7 @@ HELPER void vstore_part(real *p, vec v, ptrdiff_t lanes) {
 
 /* Whole numbers from 0 to 255, one byte each in memory. */
 HELPER vec vload_bytes(const uint8_t *p, ptrdiff_t lanes) {
+    SHOW(p, lanes, 0);
 #if LANES == 16
     return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first_bits(lanes), p)));
 #else
@@ -115,6 +130,7 @@ HELPER vec vload_bytes(const uint8_t *p, ptrdiff_t lanes) {
 
 HELPER void vstore_bytes(uint8_t *p, vec v, ptrdiff_t lanes) {
     mask whole = __builtin_convertvector(v, mask);
+    SHOW(p, lanes, 1);
 #if LANES == 16
     _mm_mask_storeu_epi8(p, first_bits(lanes), _mm512_cvtepi32_epi8((__m512i)whole));
 #else

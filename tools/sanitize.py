@@ -17,11 +17,12 @@ TESTS = [
     *KERNEL_TESTS,
     *(f"tests/test_{name}.py" for name in ("poisoning", "network", "options", "copies", "state", "fuzzing")),
 ]
+SLOW_TESTS = [f"tests/test_{name}.py" for name in ("budget", "micro_batches", "checkpoints")]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--all", action="store_true", help="every build of the kernels, and not just the baseline")
+    parser.add_argument("--all", action="store_true", help="every build of the kernels, and more tests")
     args, for_pytest = parser.parse_known_args()
     modules = build(
         "sanitize-all" if args.all else "sanitize",
@@ -48,7 +49,8 @@ def main() -> None:
     chosen = "not TestThreads" if args.all else "not TestThreads and not float64"
     # A report ends the process, so it must go past pytest's capture.
     pytest = [sys.executable, "-m", "pytest", "-p", "poisoning", "--capture=sys", "-k", chosen]
-    run(*pytest, *(for_pytest or ["--numprocesses=logical", *TESTS]), env=env | importing(modules))
+    usual = ["--numprocesses=logical", *TESTS, *(SLOW_TESTS if args.all else ())]
+    run(*pytest, *(for_pytest or usual), env=env | importing(modules))
 
 
 if __name__ == "__main__":
