@@ -71,7 +71,10 @@ def test_isa_covers_the_builds_that_the_processor_runs(builds, monkeypatch):
 
 
 def test_startup_scripts_run():
-    assert [seconds > 0 for seconds in startup.lenet_seconds(turns=1).values()] == [True] * 3
+    (_, floor, *others), _ = table("startup")
+    assert len(others) == 2
+    for _, median, beyond, fastest, _ in others:
+        assert 0 < int(fastest) <= int(median) == pytest.approx(int(floor[1]) + int(beyond), abs=1.5)
 
 
 def test_a_failed_start_is_not_a_time():

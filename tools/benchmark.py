@@ -103,11 +103,15 @@ def isa(args: argparse.Namespace) -> Rows:
 
 def startup(args: argparse.Namespace) -> Rows:
     """From the start of a process"""
-    yield "until", "ms", "beyond NumPy, ms"
-    (floor_name, floor), *others = lenet_seconds(3 * args.turns).items()  # a start is short and noisy
-    yield floor_name, f"{1e3 * floor:.0f}", ""
-    for name, seconds in others:
-        yield name, f"{1e3 * seconds:.0f}", f"{1e3 * (seconds - floor):.0f}"
+    yield "until", "median, ms", "beyond NumPy", "fastest, ms", "beyond NumPy"
+    starts = lenet_seconds(3 * args.turns)  # a start is short and noisy
+    floor = next(iter(starts.values()))
+    for name, seconds in starts.items():
+        cells = [
+            (f"{1e3 * pick(seconds):.0f}", "" if seconds is floor else f"{1e3 * (pick(seconds) - pick(floor)):.0f}")
+            for pick in (statistics.median, min)
+        ]
+        yield name, *cells[0], *cells[1]
 
 
 def copies(args: argparse.Namespace) -> Rows:

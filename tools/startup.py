@@ -1,7 +1,6 @@
 """Times fresh interpreters, from their start until they have run a few lines."""
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -13,8 +12,8 @@ import pytiml as tm
 PREDICT = "import numpy, pytiml; pytiml.{}.predict(numpy.zeros((1, 1, 28, 28), numpy.float32))"
 
 
-def lenet_seconds(turns: int) -> dict[str, float]:
-    """The median for each way to start. The first, which only imports NumPy, is the floor of the others."""
+def lenet_seconds(turns: int) -> dict[str, tuple[float, ...]]:
+    """Each turn's, for each way to start. The first, which only imports NumPy, is the floor of the others."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "lenet.safetensors")
         tm.models.lenet().save(path)
@@ -26,7 +25,7 @@ def lenet_seconds(turns: int) -> dict[str, float]:
         # An installed package has its bytecode. The first round writes it, even where the caller has turned that off.
         cached = {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
         _, *rounds = ([seconds_to_run(script, **cached) for script in scripts.values()] for _ in range(1 + turns))
-    return dict(zip(scripts, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    return dict(zip(scripts, zip(*rounds, strict=True), strict=True))
 
 
 def seconds_to_run(script: str, **variables: str) -> float:
