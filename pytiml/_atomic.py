@@ -19,7 +19,8 @@ def check_writable(path: str | os.PathLike[str], least_bytes: int = 0) -> Path:
             file.write(b"\0")
     except OSError as error:
         raise OSError(error.errno, f"its folder cannot be written to: {error.strerror}", str(path)) from None
-    if least_bytes > (free := shutil.disk_usage(target.parent).free):
+    total, _, free = shutil.disk_usage(target.parent)
+    if total and least_bytes > free:  # a mounted bucket may report no size at all
         raise OSError(errno.ENOSPC, f"it needs {least_bytes:,} bytes or more, and its disk has {free:,}", str(path))
     return target
 

@@ -469,3 +469,8 @@ def test_predictions_may_be_written_over_their_input():
     values = np.arange(-3, 4, dtype="f4")[:, None]
     expected = np.maximum(values[:-1], 0)
     assert_same(tm.CNN([tm.ReLU()], (1,), max_batch=2).predict(values[:-1], out=values[1:]), expected)
+
+
+def test_a_path_in_place_of_an_array_points_to_prepare():
+    with pytest.raises(TypeError, match=r"net\.prepare\(path\)"):
+        tm.CNN([tm.ReLU()], (1,)).predict("cat.jpg")

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import signal
 import subprocess
@@ -130,12 +131,16 @@ def test_an_interrupted_run_resumes_to_the_same_bits(pytiml, number, status):
         ("train net.toml data -o x.tflite", "neither reads nor writes .tflite"),
         ("train net.toml data -o x --shift -1", "shift must be at least 0"),
         ("train net.toml data -o x --lr 1e39", "would overflow float32"),
+        ("train batch.toml data -o x", "'max_batch' is called 'batch_size' here"),
+        ("state net.onnx", "ONNX is read by from_onnx"),
         ("eval net.toml data", "has no trained parameters"),
         ("info data/train-images-idx3-ubyte", "neither a saved model nor UTF-8 text"),
     ],
 )
 def test_an_error_is_one_line_and_writes_nothing(pytiml, line, message):
     Path("typo.toml").write_text(RECIPE.replace("channels", "chanels"))
+    Path("batch.toml").write_text(RECIPE.replace("batch_size", "max_batch"))
+    Path("net.onnx").touch()
     Path("large.toml").write_text(RECIPE.replace("6, 6", "7, 7"))
     write_split(Path("mislabelled"), "train", np.zeros((3, 6, 6), "u1"), np.array([0, 1, 7], "u1"))
     before = set(Path().rglob("*"))
@@ -244,3 +249,11 @@ def test_info_and_profile_plan_as_train_does(pytiml):
     assert pytiml("profile net.toml --train").out.startswith("batch 8,")
     Path("net.toml").write_text(RECIPE + "memory_budget = 1\n")
     assert "the memory budget is 1 bytes" in pytiml("profile net.toml --train").err
+
+
+@pytest.mark.mpi
+def test_mpi4py_without_a_library_is_one_line():
+    command = [sys.executable, "-m", "pytiml", *TRAIN.split(), "--mpi"]
+    failed = subprocess.run(command, env=os.environ | {"MPI4PY_LIBMPI": "absent.so"}, capture_output=True, text=True)
+    assert failed.returncode == 2
+    assert re.fullmatch("pytiml: error: .*pip install mpich\n", failed.stderr)
