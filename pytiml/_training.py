@@ -105,7 +105,8 @@ def _begin(engine: Engine, epochs: int, samples: int, batch_size: int | None, sh
     run.epochs, run.samples, run.batch_size, run.shuffle = epochs, samples, joined, shuffle
     steps_left = (epochs - len(run.history)) * math.ceil(samples / joined) - math.ceil(run.seen / joined)
     if steps_left > 0:
-        engine.progress.fit_span = (run.first_step, step - run.first_step + steps_left)
+        first = min(run.first_step, step)  # a read of state may have set the count back
+        engine.progress.fit_span = (first, step - first + steps_left)
     engine.run = run
     return run
 

@@ -204,3 +204,15 @@ class TestSignals:
             assert child.wait(PATIENCE) == -number
         assert tm.load(path).step == 5
         assert_resumes_exactly(path)
+
+
+def test_a_run_whose_step_count_was_rolled_back_still_saves_what_loads(path):
+    net = trainer(optimizer=tm.SGD(tm.Cosine(0.1)))
+    start = bytearray(net.state_nbytes)
+    net.write_state(start)
+    tm.fit(net, (X, Y), 5)
+    tm.fit(net, (X, Y), 1)
+    net.read_state(start)
+    net.save(path, state=True)
+    tm.fit(tm.load(path), (X, Y), 3, checkpoint=path)
+    assert (tm.load(path).step, tm.load(path).lr) == (2, 0)
