@@ -25,6 +25,9 @@ class Loss(Description, abstract=True):
         """The shapes that one image's targets may have."""
         return [scores.public]
 
+    def _check_scores(self, scores: Shape) -> None:
+        """Refuses an output that its settings do not fit."""
+
     def _check_targets(self, targets: Array) -> None:
         """Looks at the caller's array."""
 
@@ -77,13 +80,16 @@ class CrossEntropy(Loss):
 
         return weigh
 
-    def _lower(self, site: Site, scores: Map) -> Map:
-        classes = scores.shape.channels
+    def _check_scores(self, scores: Shape) -> None:
+        classes = scores.channels
         if self.class_weights is not None and len(self.class_weights) != classes:
             raise ValueError(
                 f"class_weights has {len(self.class_weights)} values, but the network scores {classes} classes; "
                 "give it a loss= that fits"
             )
+
+    def _lower(self, site: Site, scores: Map) -> Map:
+        classes = scores.shape.channels
         # Doubles hold any wrong label well enough to refuse it. In training they have memory of their
         # own, so that a refusal spoils no earlier forward.
         kind = Kind.OWNED if site.trace.training else Kind.POOLED
@@ -121,12 +127,13 @@ class BinaryCrossEntropy(Loss):
         if low < 0 or high > 1:
             raise ValueError(f"BinaryCrossEntropy takes targets from 0 to 1, got {low if low < 0 else high}")
 
+    def _check_scores(self, scores: Shape) -> None:
+        if (count := np.size(self.pos_weight or 1)) not in (1, scores.channels):
+            raise ValueError(f"pos_weight has {count} values, but the output has {scores.channels} channels")
+
     def _lower(self, site: Site, scores: Map) -> Map:
-        channels = scores.shape.channels
         weight = 1 if self.pos_weight is None else self.pos_weight
-        if np.size(weight) not in (1, channels):
-            raise ValueError(f"pos_weight has {np.size(weight)} values, but the output has {channels} channels")
-        count = channels + site.build.lanes
+        count = scores.shape.channels + site.build.lanes
         weights = site.table(count, site.build.dtype, np.resize, weight, count)
         return self._emit(
             site, "BinaryCrossEntropy", scores, {"targets": site.receive(scores.shape), "pos_weights": weights}

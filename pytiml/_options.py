@@ -192,4 +192,5 @@ class Options:
         first = graph.shapes[names[0]]
         if self.classes and len(self.classes) != first.channels:
             raise ValueError(f"classes has {len(self.classes)} names, but {names[0]} gives {first.channels} scores")
+        self.loss._check_scores(first)
         return names

@@ -1,5 +1,6 @@
 """Saving and loading."""
 
+import dataclasses
 import errno
 import fcntl
 import os
@@ -283,3 +284,12 @@ def test_parameters_that_float32_cannot_hold_are_not_narrowed(tmp_path):
     for narrow in (partial(tm.load, tmp_path / "net"), partial(net.copy, share_params=False)):
         with pytest.raises(ValueError, match=r"head\.bias has values that are not finite in float32"):
             narrow(dtype="float32")
+
+
+@pytest.mark.parametrize("loss", [tm.CrossEntropy(class_weights=[1, 2]), tm.BinaryCrossEntropy([1, 2])], ids=repr)
+def test_a_saved_loss_that_does_not_fit_the_layers_is_the_files_fault(loss, tmp_path):
+    net = trainer()
+    net._engine.options = dataclasses.replace(net._engine.options, loss=loss)
+    net.save(tmp_path / "net")
+    with pytest.raises(tm.FormatError, match=r"net: .* has 2 values"):
+        tm.load(tmp_path / "net")
