@@ -18,7 +18,14 @@ SLOW = {
     *("tempfile", "tomllib", "tqdm", "zipfile"),
 }
 EXTRAS = {"PIL", "huggingface_hub", "matplotlib", "mpi4py", "onnx"}
-NOT_FOR_PREDICTING = {"pytiml._training", "pytiml._state", "pytiml._data", "pytiml._onnx", "pytiml.models"}
+NOT_FOR_PREDICTING = {
+    "pytiml._training",
+    "pytiml._state",
+    "pytiml._data",
+    "pytiml._onnx",
+    "pytiml.datasets",
+    "pytiml.models",
+}
 
 
 def test_loading_and_predicting_import_nothing_slow(tmp_path):
@@ -41,6 +48,7 @@ def test_every_public_name_is_there_and_no_other():
     assert all(hasattr(tm, name) for name in tm.__all__)
     assert set(tm.__all__) <= set(dir(tm))
     assert {name for name in vars(tm) if not name.startswith("_")} - set(tm.__all__) == {"TYPE_CHECKING"}
+    assert not hasattr(tm, "train")
 
 
 def test_a_description_shows_and_enforces_its_signature():
