@@ -5,16 +5,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ._atomic import check_writable, replacing
+from ._atomic import replacing
 from ._errors import import_extra
 
 FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 
 
 def check_plot(path: Path) -> str:
-    """The format that the name asks for. Raises whatever can be known to fail before the work is done."""
+    """The format that the name asks for. Raises if that, or matplotlib, is not to be had."""
     import_extra("matplotlib", "plot")
-    check_writable(path)
     kind = path.suffix.lstrip(".").lower() or "png"
     if kind not in FORMATS:
         raise ValueError(f"{path}: a plot's name must end in one of {', '.join(FORMATS)}")

@@ -50,11 +50,11 @@ def save(engine: Engine, path: str | os.PathLike[str], with_state: bool) -> None
 
 
 def check_name(path: str | os.PathLike[str]) -> None:
-    if _is_onnx(path):
+    if is_onnx(path):
         raise ValueError(f"{path}: models and checkpoints are saved as safetensors; to_onnx writes ONNX")
 
 
-def _is_onnx(path: str | os.PathLike[str]) -> bool:
+def is_onnx(path: str | os.PathLike[str]) -> bool:
     return os.fsdecode(path).lower().endswith(".onnx")
 
 
@@ -66,7 +66,7 @@ class SavedNetwork:
 
     def __init__(self, path: str | os.PathLike[str], stamp: object = None) -> None:
         self.path = os.fspath(path)
-        if _is_onnx(path):
+        if is_onnx(path):
             raise FormatError(f"{self.path}: ONNX is read by from_onnx, or `pytiml convert`")
         self._file = open(self.path, "rb")  # noqa: PTH123, SIM115 (pathlib is slow to import)
         try:

@@ -100,7 +100,7 @@ class Layout:
         return layout
 
     def _variant(self) -> Self:
-        layout = object.__new__(type(self))
+        layout = object.__new__(type(self))  # importing `copy` would slow start-up
         vars(layout).update((name, value) for name, value in vars(self).items() if name not in ("plan", "offsets"))
         return layout
 

@@ -1,6 +1,6 @@
 """Dataclasses that are quick to define.
 
-Importing `dataclasses`, and having it compile each class's methods, would take half of pytiml's start-up.
+Importing `dataclasses`, and having it compile each class's methods, would be a large part of pytiml's start-up.
 A record's methods are closures. What `help` and the functions of `dataclasses` look for comes from a
 real dataclass with the same fields, which is made when they first ask.
 """
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 else:
     field = _Field
 
-    def replace(original, /, **changes):
+    def replace(original: Any, /, **changes: Any) -> Any:
         values = vars(original)
         return type(original)(**{name: values[name] for name in original._fields} | changes)
 

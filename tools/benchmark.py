@@ -20,6 +20,7 @@ from startup import lenet_seconds
 from turns import Timing, WithVariables, best_seconds, median_seconds, new_process, timings
 
 import pytiml as tm
+from pytiml._atomic import check_writable
 from pytiml._builds import build_for
 from pytiml._figures import check_plot
 from pytiml._graph import Graph
@@ -205,6 +206,7 @@ def parse_arguments() -> argparse.Namespace:
             parser.error("--chart needs the table training or inference")
         try:
             check_plot(args.chart)  # now, and not after minutes of timing
+            check_writable(args.chart)
         except (ImportError, OSError, ValueError) as error:
             parser.error(str(error))
     return args

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .._data.folders import read_names
+from .._files import is_onnx
 from .._onnx import to_onnx
 from .._preprocess import Preprocess
 from . import sources
@@ -31,10 +32,10 @@ def run(args: argparse.Namespace) -> int:
     if args.crop is not None:
         options["preprocess"] = replace(source.options.get("preprocess", Preprocess()), crop=args.crop)
     net = sources.for_inference(source, args, **options)
-    if args.output.suffix.lower() == ".onnx":
+    if is_onnx(args.output):
         to_onnx(net, args.output)
     else:
         net.save(args.output)
+        print_notes(source.note)
     print(f"saved {args.output}")
-    print_notes(source.note if args.output.suffix.lower() != ".onnx" else None)
     return 0

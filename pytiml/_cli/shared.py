@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .._atomic import check_writable, real_path
+from .._files import is_onnx
 from .._options import byte_count
 
 FAILED = 2  # as for a usage error; 1 is left to mean "they differ"
@@ -86,7 +87,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] 
 def check_replaceable(path: Path) -> None:
     """A slip of the hand must not turn a description or a data set into a model."""
     refuse_foreign(path)
-    if path.is_file() and path.stat().st_size and path.suffix.lower() != ".onnx" and not is_safetensors(path):
+    if path.is_file() and path.stat().st_size and not is_onnx(path) and not is_safetensors(path):
         raise ValueError(f"{path} exists and is not a model, so it is not replaced by one")
 
 

@@ -12,7 +12,7 @@ from .. import _safetensors, models
 from .._assembly import assemble, restored
 from .._engine import Run
 from .._errors import FormatError, about, import_extra, unknown
-from .._files import SavedNetwork
+from .._files import SavedNetwork, is_onnx
 from .._graph import Graph
 from .._layers.norm import Normalize
 from .._network import CNN
@@ -57,7 +57,7 @@ def open_source(args: argparse.Namespace) -> Source:
     if max((*(args.mean or ()), *(args.std or ()), 0)) > 1:
         raise ValueError("--mean and --std are on a scale of 0 to 1: divide them by 255")
     normalize = Normalize(args.mean or 0, args.std or 1, 1 / 255) if args.mean or args.std else None
-    if path.suffix.lower() == ".onnx":
+    if is_onnx(path):
         source = _imported(path, normalize, args.size)
     elif normalize:
         raise ValueError("--mean and --std are for ONNX files; other models say themselves how they scale pixels")

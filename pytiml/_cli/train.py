@@ -14,6 +14,7 @@ from .._data.dataset import Dataset, Pictures
 from .._data.sources import splits
 from .._errors import about, import_extra
 from .._figures import check_plot
+from .._files import is_onnx
 from .._network import CNN
 from .._optimizers import Optimizer
 from .._ranks import Alone, Ranks
@@ -155,7 +156,7 @@ def _check_outputs(args: argparse.Namespace, checkpoint: Path) -> None:
     check_replaceable(checkpoint)
     if checkpoint.exists() and not args.resume:
         resuming.check_finished(checkpoint)
-    if args.output.suffix.lower() == ".onnx":
+    if is_onnx(args.output):
         raise ValueError(f"{args.output}: train writes safetensors; `pytiml convert` makes ONNX of that")
     if args.plot:
         check_plot(args.plot)
