@@ -127,7 +127,12 @@ class Call:
         return value
 
     def number(self, position: int, default: Any = None) -> Any:
-        return decimal(self.constant(position).reshape(())[()]) if self.given(position) else default
+        if not self.given(position):
+            return default
+        values = self.constant(position)
+        if values.size != 1:
+            raise ValueError(f"its input {position} has {values.size} values, where one number belongs")
+        return decimal(values.reshape(())[()])
 
     def integers(self, position: int, attribute: str = "") -> list[int] | None:
         """A list that older opsets may hold in an attribute."""
