@@ -172,6 +172,12 @@ def kernels_of(net, program):
     return [op.kernel for op in net._engine.programs[program].ops]
 
 
+def layers_running(kernel, net, program):
+    """The layer of each operation with that kernel. It must exist, or its absence would prove nothing."""
+    assert hasattr(net._engine.arena.build.kernels, kernel), f"there is no kernel {kernel}"
+    return [op.layer for op in net._engine.programs[program].ops if op.kernel == kernel]
+
+
 def check(layers, input_shape, dtype, rng=None, **options):
     """Asserts that the layers agree with the reference, forward and backward."""
     Trial(layers, input_shape, dtype, rng or Random(layers, input_shape), **options).check()

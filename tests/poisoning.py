@@ -7,6 +7,8 @@ share memory. So operations run one at a time, with everything poisoned but thei
 import ctypes
 import threading
 
+import pytest
+
 from pytiml import _arena, _plan
 
 GAP = 64  # bytes after each buffer, so that an overrun cannot hide in a neighbour that the operation uses too
@@ -56,15 +58,16 @@ class PoisoningProgram:
         return [_region(memory) for memory in (*buffers, *self.arena.scratch[:, : op.scratch_bytes])]
 
 
-def install():
-    bind = _arena.BoundProgram.__init__
+def install(patch=None):
+    """Unlike an assignment, a patch fails if what it replaces is not there."""
+    patch, bind = patch or pytest.MonkeyPatch(), _arena.BoundProgram.__init__
 
     def bind_with_poison(self, team, program):
         bind(self, team, program)
         self.compiled = PoisoningProgram(self, program.per_copy)
 
-    _arena.BoundProgram.__init__ = bind_with_poison
-    _plan.GAP = GAP
+    patch.setattr(_arena.BoundProgram, "__init__", bind_with_poison)
+    patch.setattr(_plan, "GAP", GAP)
 
 
 def pytest_configure():

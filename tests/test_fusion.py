@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numerics import Random, Trial, assert_close, kernels_of
+from numerics import Random, Trial, assert_close, kernels_of, layers_running
 
 import pytiml as tm
 from pytiml import BatchNorm, Conv, Level, ReLU, ReLU6
@@ -38,10 +38,9 @@ def agreeing(layers, shape, dtype, **options):
 def test_a_training_batch_norm_and_its_clamp_take_no_pass_of_their_own(readers, dtype):
     layers = [Conv(22, 1, bias=False), BatchNorm(), ReLU6(name="clamp"), *readers]
     net = agreeing(layers, (3, 21, 23), dtype, batch=2, max_batch=3)
-    assert not {"Pointwise", "TakeTally"} & set(kernels_of(net, "forward"))
-    assert [op.layer for op in net._engine.programs["backward"].ops if op.kernel == "TakeTally"].count(
-        "batchnorm1"
-    ) == 0
+    assert layers_running("Pointwise", net, "forward") == layers_running("TakeTally", net, "forward") == []
+    assert layers_running("BatchNormSums", net, "backward") == ["batchnorm1"]
+    assert "batchnorm1" not in layers_running("TakeTally", net, "backward")
 
 
 def test_a_map_that_someone_needs_whole_is_stored():

@@ -4,6 +4,7 @@ import inspect
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -41,6 +42,7 @@ def test_loading_and_predicting_import_nothing_slow(tmp_path):
     """
     imported = run_python(script, tmp_path / "net").split()
     assert "pytiml._network" in imported
+    assert [name for name in SLOW | NOT_FOR_PREDICTING if not find_spec(name)] == []  # or a rename would hide it
     assert set(imported) & (SLOW | EXTRAS | NOT_FOR_PREDICTING) == set()
 
 

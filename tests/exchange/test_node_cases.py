@@ -18,7 +18,7 @@ from onnx.backend.test import loader
 import pytiml as tm
 from pytiml._onnx.translation import OPERATORS
 
-# These are supported on constants, or as steps of a larger pattern. Alone, they may pass or be refused.
+# These are supported on constants, or as steps of a larger pattern. The page does not count their cases.
 PARTS_OF_PATTERNS = {
     *("Cast", "CastLike", "Expand", "Gather", "GatherND", "Max", "Min", "Pow", "ScatterND", "Slice", "Transpose")
 }
@@ -51,6 +51,20 @@ EXCEPTIONS = {
     "samples at places that Upsample does not": """
         resize_downsample_sizes_nearest resize_downsample_sizes_nearest_not_smaller resize_*_half_pixel_symmetric
         resize_*_pytorch_half_pixel resize_*_round_prefer_ceil_asymmetric resize_*_nearest_ceil_half_pixel""",
+}
+
+PATTERN_EXCEPTIONS = {
+    "it casts a map to": "cast*",
+    "across the batch axis": "expand_dim_changed gather_0 slice slice_neg_steps transpose_default transpose_*_[2-5]",
+    "changes the number of channels": "gather_1 gather_2d_indices",
+    "must have a batch axis": "gather_negative_indices",
+    "batch_dims=1 is not supported": "gathernd_selected_*",
+    "only as PyTorch writes": "gathernd_example_* scatternd",
+    "reduction='.*' is not supported": "scatternd_*",
+    "between a map and one number": "m??_example m??_one_input",
+    "where one number belongs": "m??_two_inputs m??_float* pow pow_example pow_bcast_array pow_types_*",
+    "no layer takes a part of a map": "slice_*",
+    "no layer puts the axes in the order": "transpose_all_permutations_1",
 }
 
 
@@ -106,8 +120,8 @@ def operator(case):
     return case.model.graph.node[0].op_type
 
 
-def expected_refusal(name):
-    for wording, patterns in EXCEPTIONS.items():
+def expected_refusal(name, case):
+    for wording, patterns in (PATTERN_EXCEPTIONS if operator(case) in PARTS_OF_PATTERNS else EXCEPTIONS).items():
         if any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns.split()):
             return wording
     return None
@@ -119,7 +133,7 @@ def refusal(name, case, path):
     try:
         net = tm.from_onnx(path, threads=1)
     except ValueError as error:
-        return str(error)
+        return str(error).removeprefix(str(path))
     for ours, theirs in zip(outputs_of(net, x), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=case.rtol, atol=case.atol, strict=True, err_msg=name)
     return None
@@ -128,11 +142,12 @@ def refusal(name, case, path):
 def test_each_case_passes_or_is_refused_for_its_known_reason(cases, path):
     surprises = {}
     for name, case in cases.items():
-        found, wording = refusal(name, case, path), expected_refusal(name)
+        found, wording = refusal(name, case, path), expected_refusal(name, case)
         as_expected = re.search(wording, found or "") if wording else found is None
-        if not as_expected and operator(case) not in PARTS_OF_PATTERNS:
+        if not as_expected:
             surprises[name] = found or "passes, though it is listed as an exception"
-    assert len(cases) > 200
+    assert len(cases) > 300
+    assert set(OPERATORS) - set(map(operator, cases.values())) == {"Shape", "Size"}  # whose results are no floats
     assert surprises == {}
 
 
@@ -140,6 +155,8 @@ def test_the_page_has_the_counts(cases):
     page = PAGE.read_text()
     if f"onnx {onnx.__version__}" not in page:
         pytest.skip("the page counts the cases of another version of onnx")
-    counts = Counter(expected_refusal(name) for name, case in cases.items() if operator(case) not in PARTS_OF_PATTERNS)
+    counts = Counter(
+        expected_refusal(name, case) for name, case in cases.items() if operator(case) not in PARTS_OF_PATTERNS
+    )
     assert f"{counts[None]} of the {counts.total()} cases pass" in page
     assert re.findall(r"^\| (\d+) \|", page, re.MULTILINE) == [str(counts[wording]) for wording in EXCEPTIONS]
