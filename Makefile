@@ -13,7 +13,7 @@ listed = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.t
 # A process per core. Workers that spin while they wait would take the other processes' time.
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses=logical --dist=worksteal
 
-.PHONY: demo test test-torch test-mpi test-sanitize test-emulated test-packages fuzz lint examples benchmark clean
+.PHONY: demo test test-torch test-mpi test-sanitize test-emulated test-packages fuzz same-bits lint examples benchmark clean
 .PRECIOUS: .venv/with-%
 .NOTPARALLEL:
 
@@ -41,6 +41,9 @@ test-packages: .venv/with-test .venv/with-packaging
 
 fuzz: .venv/installed .venv/with-test
 	$(BIN)/python tools/fuzz.py
+
+same-bits: .venv/installed
+	$(BIN)/python tools/same_bits.py $(or $(COMMITS),tests/bits.json)
 
 lint: .venv/with-lint
 	$(BIN)/ruff check .
