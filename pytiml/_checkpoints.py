@@ -2,9 +2,8 @@
 
 from collections.abc import Collection
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ._description import to_table
 from ._engine import Engine
 from ._errors import FormatError
 from ._program import Kind
@@ -15,13 +14,6 @@ from ._storage import ParamState
 
 if TYPE_CHECKING:
     from ._files import SavedNetwork
-
-
-def documents(engine: Engine) -> dict[str, Any]:
-    return {
-        "progress": vars(engine.progress) | {"lr": to_table(engine.progress.lr)},
-        "run": engine.run and vars(engine.run),
-    }
 
 
 def tensors(engine: Engine) -> dict[str, Tensor]:

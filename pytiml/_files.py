@@ -10,17 +10,12 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, Self
 
-from . import _safetensors
-from ._description import Description, from_table, to_table
+from . import _safetensors, _schema
 from ._engine import Engine, Progress, Run
 from ._errors import FormatError, about
-from ._graph import Graph
-from ._layers.base import Layer
-from ._options import Options
 from ._safetensors import Tensor
 
 FORMAT_VERSION = 1
-MODEL_OPTIONS = ("outputs", "classes", "preprocess", "loss", "dtype")  # a checkpoint keeps all but `threads`
 
 
 def save(engine: Engine, path: str | os.PathLike[str], with_state: bool) -> None:
@@ -28,21 +23,18 @@ def save(engine: Engine, path: str | os.PathLike[str], with_state: bool) -> None
 
     check_name(path)
     graph, block = engine.graph, engine.block
-    options = {name: to_table(value) for name, value in engine.options.as_dict().items() if name != "threads"}
-    if engine.options.memory_budget and not engine.layout.param_bytes:  # whoever loads it has the parameters too
+    options = _schema.options_table(engine.options, with_state)
+    if options.get("memory_budget") and not engine.layout.param_bytes:  # whoever loads it has the parameters too
         options["memory_budget"] += engine.layout.storage.params.block.nbytes
-    documents: dict[str, Any] = {
-        "graph": {"input_shape": graph.input.public, "layers": to_table(graph.layers)},
-        "options": options if with_state else {name: options[name] for name in MODEL_OPTIONS},
-    }
+    documents = {"graph": _schema.graph_table(graph), "options": options}
     tensors = {
         key: Tensor(engine.arena.build.dtype, param.shape, partial(block.pieces, key))
         for key, param in graph.params.items()
     }
     if with_state:
-        from . import _checkpoints
+        from . import _checkpoints, _progress_schema
 
-        documents |= _checkpoints.documents(engine)
+        documents |= _progress_schema.tables(engine.progress, engine.run)
         tensors |= _checkpoints.tensors(engine)
     metadata = {"format": "pytiml", "format_version": str(FORMAT_VERSION)}
     with replacing(path) as file:
@@ -113,21 +105,18 @@ class SavedNetwork:
 
     def _parse(self) -> None:
         graph, options, progress, run = map(self._document, ("graph", "options", "progress", "run"))
-        self.graph = Graph([from_table(layer, Layer) for layer in graph["layers"]], graph["input_shape"])
-        self.options = Options.parse(
-            options | {name: _described(options.get(name)) for name in ("loss", "optimizer", "preprocess")}
-        )
+        self.graph, self.options = _schema.graph_from(graph), _schema.options_from(options)
         self.options.levels_of(self.graph)
         self.options.outputs_of(self.graph)
         for key, param in self.graph.params.items():
             if key not in self.reader.entries or self.reader.shape(key) != param.shape:
                 raise FormatError(f"it has no tensor {key} of the shape {param.shape}")
-        self.progress = None if progress is None else Progress(**progress | {"lr": _described(progress["lr"])})
-        self.run = None if run is None else Run(**run)
-        if self.progress:
-            from ._vetting import check_progress
+        self.progress: Progress | None = None
+        self.run: Run | None = None
+        if progress is not None:
+            from ._progress_schema import progress_from, run_from
 
-            check_progress(self.progress, self.run)
+            self.progress, self.run = progress_from(progress), None if run is None else run_from(run)
 
     def restore(self, engine: Engine, kept: Collection[str]) -> None:
         """Reads the parameters in `kept`, and as much state as still applies under the engine's options."""
@@ -141,7 +130,3 @@ class SavedNetwork:
 
             with self._parsing():
                 _checkpoints.restore(self, engine, kept)
-
-
-def _described(value: Any) -> Any:
-    return from_table(value, Description) if isinstance(value, dict) else value

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from . import _checks as checks
-from ._description import from_table
 from ._errors import FormatError, about, unknown
 from ._graph import Graph
 from ._layers.base import Layer
@@ -15,6 +14,7 @@ from ._losses import Loss
 from ._optimizers import Optimizer
 from ._options import Options
 from ._preprocess import Preprocess
+from ._schema import from_table
 
 MODEL_KEYS = ("input_shape", "layers", "classes", "preprocess", "outputs", "dtype", "training")
 TRAINING_KEYS = (

@@ -210,6 +210,19 @@ def take_grads_from(engine: Engine, source: Engine) -> None:
     engine.kernels.move_statistics(engine.staged[0], source.staged[0])
 
 
+def _fingerprint(engine: Engine, layers: list[LayerState], sizes: list[int]) -> int:
+    """Of all that decides what a state's bytes mean. The text is a format: released buffers hold its checksum."""
+
+    def spelled(layer: LayerState) -> str:
+        shapes = [
+            f"Shape(channels={x.channels}, rows={x.rows}, cols={x.cols}, axes={x.axes})" for x in layer.node.inputs
+        ]
+        return f"({layer.node.layer!r}, ({', '.join(shapes)}{',' * (len(shapes) == 1)}), {list(layer.buffers)})"
+
+    options = f"'{engine.arena.build.name}', {engine.options.batch}, {len(engine.team.copies)}"
+    return zlib.crc32(f"([{', '.join(map(spelled, layers))}], {options}, {sizes})".encode())
+
+
 class StateImage:
     """All state as bytes: the prefix, the counters, the rows filled, and every buffer as it is stored."""
 
@@ -222,10 +235,8 @@ class StateImage:
             for state in layer.buffers.values()
             for copy in engine.team.copies[: None if state.buffer.kind is Kind.OWNED else 1]
         ]
-        described = [(layer.node.layer, layer.node.inputs, list(layer.buffers)) for layer in layers]
         sizes = [len(piece) for piece in self.pieces]  # a map has the rows of a micro-batch
-        layout = (described, engine.arena.build.name, engine.options.batch, len(engine.team.copies), sizes)
-        self.fingerprint = zlib.crc32(repr(layout).encode())
+        self.fingerprint = _fingerprint(engine, layers, sizes)
         self.counters = np.zeros(len(COUNTERS) + engine.team.filled.size, "<i8")
         self.nbytes = PREFIX.size + self.counters.nbytes + sum(sizes)
 

@@ -1,54 +1,9 @@
 """Checks of saved training state. A checksum shows that it is as it was written, not that it makes sense."""
 
-from typing import TYPE_CHECKING
-
-from . import _checks as checks
 from ._errors import FormatError
-from ._schedules import rate_or_schedule
 from ._shape import Array
 
-if TYPE_CHECKING:
-    from ._engine import Progress, Run
-
 MAX_COUNT = 1 << 62  # a counter that goes on from here still fits the 64 bits of a state buffer
-
-_counter = checks.integer(0, MAX_COUNT)
-_figure = checks.number("a number", lambda _: True)
-
-
-def _span(value: object) -> None:
-    checks.count(checks.several(_counter, 2)(value)[1])
-
-
-def _history(value: object) -> None:
-    for figures in checks.instance(list, "a list")(value):
-        for figure in checks.instance(dict, "a list of tables")(figures).values():
-            _figure(figure)
-
-
-_PROGRESS: dict[str, checks.Check] = {
-    **dict.fromkeys(("step", "optimizer_steps", "passes"), _counter),
-    "stream": checks.seed,
-    "lr": checks.optional(rate_or_schedule),
-    "fit_span": checks.optional(_span),
-}
-_RUN: dict[str, checks.Check] = {
-    **dict.fromkeys(("epochs", "first_step", "seen"), _counter),
-    **dict.fromkeys(("samples", "batch_size"), checks.count),
-    "shuffle": checks.flag,
-    "history": _history,
-    "loss_sum": _figure,
-    "seconds": checks.non_negative,
-}
-
-
-def check_progress(progress: "Progress", run: "Run | None") -> None:
-    for name, check in _PROGRESS.items():
-        checks.checked(name, getattr(progress, name), check)
-    if run:
-        for name, check in _RUN.items():
-            checks.checked(name, getattr(run, name), check)
-        checks.checked("seen", run.seen, checks.integer(0, run.samples))
 
 
 def check_counters(counters: Array, filled: Array, batch: int) -> None:

@@ -10,7 +10,8 @@ import pytest
 from samples import SHAPE, every_layer
 
 import pytiml as tm
-from pytiml._description import Description, from_table, to_table
+from pytiml._description import Description
+from pytiml._schema import from_table, to_table
 
 DESCRIPTIONS = [
     *every_layer(),

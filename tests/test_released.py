@@ -85,3 +85,10 @@ def test_a_state_buffer_is_read(release):
 def test_a_dump_agrees_with_the_model_that_it_was_made_of(release, capsys):
     assert main(["state", str(HERE / "format-1/model.safetensors"), "--diff", str(release / "dump.npz")]) == 0
     assert "input 1, parameter 18, state 35, output 1.\nNo differences." in capsys.readouterr().out
+
+
+@every_release
+def test_what_was_loaded_is_saved_as_the_same_file(release, tmp_path):
+    for path, state in ((HERE / "format-1/model.safetensors", False), (release / "checkpoint.safetensors", True)):
+        tm.load(path).save(tmp_path / "again", state=state)
+        assert (tmp_path / "again").read_bytes() == path.read_bytes()

@@ -23,6 +23,8 @@ from .._shape import Array
 
 DUMP_VERSION = 1
 CONTEXT_KEY = "context"
+# From a key of the context to the field of a `Dump`.
+CONTEXT = {"isa": "isa", "version": "version", "step": "step", "layers": "layers", "checksums": "checksums"}
 
 
 @dataclass(frozen=True)
@@ -93,11 +95,12 @@ class Dump:
             version = int(context.pop("dump_version"))
             if version <= DUMP_VERSION:
                 outputs = [arrays.pop(f"output{i or ''}") for i in range(context.pop("outputs"))]
-                return cls(path, **context, input=arrays.pop("input", None), outputs=outputs, buffers=arrays, params={})
+                fields = {field: context[key] for key, field in CONTEXT.items()}
+                return cls(path, **fields, input=arrays.pop("input", None), outputs=outputs, buffers=arrays, params={})
         raise FormatError(f"{path}: its dump version is {version}, and this pytiml reads up to {DUMP_VERSION}")
 
     def write(self, path: Path) -> None:
-        context = {name: getattr(self, name) for name in ("isa", "version", "step", "layers", "checksums")}
+        context = {key: getattr(self, field) for key, field in CONTEXT.items()}
         arrays: dict[str, Any] = {
             CONTEXT_KEY: json.dumps(context | {"dump_version": DUMP_VERSION, "outputs": len(self.outputs)}),
             **({} if self.input is None else {"input": self.input}),

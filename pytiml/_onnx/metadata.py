@@ -4,9 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from .._description import Description, from_table, to_table
+from .._description import Description
 from .._network import CNN
 from .._options import Options
+from .._schema import from_table, to_table
 
 PRODUCER = "pytiml"
 KEYS = {option: f"{PRODUCER}.{option}" for option in ("classes", "preprocess")}

@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 from samples import SHAPE, assert_same, every_layer, per_pixel, plain
 
 import pytiml as tm
-from pytiml._description import _KINDS
+from pytiml._description import KINDS
 from pytiml._onnx.layer_nodes import WRITERS
 
 IMAGE, SIGNAL, FLAT = (4, 7, 9), (4, 11), (6,)
@@ -81,7 +81,7 @@ def check_export(net, path, tolerance=1e-5):
 
 
 def test_every_kind_of_layer_has_an_onnx_form_and_a_case():
-    kinds = {kind for kind in _KINDS.values() if issubclass(kind, tm.Layer)}
+    kinds = {kind for kind in KINDS.values() if issubclass(kind, tm.Layer)}
     assert set(WRITERS) == kinds == {type(layer) for layer, _ in CASES} | {tm.AvgPool, tm.MaxUnpool}
 
 

@@ -12,8 +12,8 @@ from samples import SHAPE, assert_same, batch, every_layer, everything, state_of
 
 import pytiml as tm
 from pytiml import _safetensors, _state
-from pytiml._description import to_table
 from pytiml._recipe import read_recipe
+from pytiml._schema import to_table
 
 from .mutations import another_integer, damaged, mutate
 from .verdicts import may_refuse
