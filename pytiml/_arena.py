@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import _builds, _memory
-from ._params import ParamBlock
+from ._param_block import ParamBlock
 from ._plan import Layout
 from ._program import Buffer, Kind, Op, Port, Program
 from ._records import record

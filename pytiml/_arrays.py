@@ -6,20 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ._checks import real_array
 from ._errors import unknown
 from ._losses import Loss
 from ._params import Param
 from ._shape import Array, Shape
-
-
-def real_array(name: str, value: Any) -> Array:
-    try:
-        array: Array = np.asarray(value)
-    except ValueError as error:
-        raise ValueError(f"{name} is not an array: {error}") from None
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold real numbers, got the dtype {array.dtype}")
-    return array
 
 
 def batch_of(name: str, value: Any, shape: tuple[int, ...], count: int | None = None) -> Array:

@@ -11,7 +11,7 @@ from ._layers.base import Layer
 from ._layers.norm import Normalize
 from ._network import CNN
 from ._options import Options
-from ._params import ParamBlock
+from ._param_block import ParamBlock
 
 if TYPE_CHECKING:
     from ._files import SavedNetwork

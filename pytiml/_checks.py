@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ._shape import Array
+
 T = TypeVar("T")
 Check = Callable[[Any], Any]
 
@@ -73,6 +75,16 @@ def path(value: Any) -> str | os.PathLike[str]:
     if not isinstance(value, str | os.PathLike):
         raise TypeError("a path")
     return value
+
+
+def real_array(name: str, value: Any) -> Array:
+    try:
+        array: Array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not an array: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, got the dtype {array.dtype}")
+    return array
 
 
 def one_of(*choices: object) -> Check:

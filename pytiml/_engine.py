@@ -11,10 +11,10 @@ from ._budget import lay_out
 from ._builds import usable_threads
 from ._errors import NonFiniteError
 from ._graph import Graph
-from ._memory import make_room
 from ._options import Options
-from ._params import ParamBlock
+from ._param_block import ParamBlock
 from ._records import field, record
+from ._room import make_room
 from ._schedules import Schedule
 from ._shape import Array
 

@@ -1,35 +1,16 @@
 """Connects a list of layers, names them, and works out every shape."""
 
 from collections import Counter
-from collections.abc import Mapping
 
 from . import _checks
 from ._errors import about, unknown
-from ._layers.base import INPUT, Layer
+from ._layers.base import INPUT, Layer, Node, within_limits
 from ._params import Param
 from ._records import replace
 from ._shape import Shape
 
-MAX_MAP_SIZE = 1 << 31  # values in one image's feature map
 MAX_LAYERS = 1 << 12
 MAX_CONNECTIONS = 1 << 14  # the inputs of all layers together
-
-
-class Node:
-    """A layer in its place in a network."""
-
-    def __init__(self, layer: Layer, previous: str, graph: "Graph") -> None:
-        assert layer.name
-        self.layer, self.name = layer, layer.name
-        self.earlier: Mapping[str, Node] = graph.nodes
-        self.sources = layer._sources(previous)
-        for source in self.sources:
-            if source not in graph.shapes:
-                raise ValueError(f"{unknown('input', source, graph.shapes)} (inputs are earlier layers)")
-        self.inputs = tuple(graph.shapes[source] for source in self.sources)
-        self.x = self.inputs[0]
-        self.shape = _within_limits(layer._shape(self))
-        self.params = layer._params(self)
 
 
 class Graph:
@@ -39,13 +20,13 @@ class Graph:
             raise ValueError(f"a network may have {MAX_LAYERS:,} layers at most, got {len(given):,}")
         public = _checks.checked("input_shape", input_shape, _checks.several(_checks.size, 1, 2, 3))
         with about("input_shape"):
-            self.input = _within_limits(Shape.of(public))
+            self.input = within_limits(Shape.of(public))
         self.nodes: dict[str, Node] = {}
         self.shapes = {INPUT: self.input}
         previous, connections = INPUT, 0
         for layer in named(given):
             with about(layer.name):
-                node = Node(layer, previous, self)
+                node = Node(layer, previous, self.nodes, self.shapes)
             connections += len(node.sources)
             if connections > MAX_CONNECTIONS:
                 raise ValueError(f"{node.name}: a network's layers may have {MAX_CONNECTIONS:,} inputs in all at most")
@@ -105,11 +86,3 @@ def named(layers: tuple[Layer, ...]) -> list[Layer]:
         result.append(layer if layer.name else replace(layer, name=f"{kind}{counters[kind]}"))
         taken[result[-1].name or ""] += 1
     return result
-
-
-def _within_limits(shape: Shape) -> Shape:
-    if shape.size > MAX_MAP_SIZE or max(shape.rows, shape.cols) > _checks.MAX_SIZE:
-        raise ValueError(
-            f"the shape {shape} is beyond the limits: {MAX_MAP_SIZE:,} values, and {_checks.MAX_SIZE:,} along an axis"
-        )
-    return shape

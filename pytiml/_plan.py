@@ -7,8 +7,9 @@ from typing import Self
 
 from ._lowering import Lowering
 from ._pool import Pool
-from ._program import Buffer, Kind, Program, Timeline, aligned
+from ._program import Buffer, Kind, Program, Timeline
 from ._records import record
+from ._shape import aligned
 from ._tables import table
 
 GAP = 0  # unused bytes after each buffer of the arena and each worker's scratch, for a sanitizer to watch

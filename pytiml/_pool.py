@@ -4,9 +4,10 @@ from collections import Counter
 from functools import cached_property
 
 from . import _planner
-from ._program import Buffer, Op, Port, Timeline, aligned, lifetimes
+from ._program import Buffer, Op, Port, Timeline, lifetimes
 from ._records import replace
 from ._rewriting import work_in_place
+from ._shape import aligned
 
 
 class Pool:

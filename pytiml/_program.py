@@ -11,14 +11,9 @@ from ._shape import Array, Shape, ceil_div
 
 Clamp = tuple[float, float | None]
 
-ALIGNMENT = 64
 PER_CHANNEL = ("bias", "scale", "shift")
 STAGES = (*PER_CHANNEL, "residual", "clamp", "gate")  # as `finish` in epilogue.pxi applies them
 MOMENTS = np.dtype([("count", "f8"), ("mean", "f8"), ("squares", "f8")])  # the C struct in batchnorm.pxi
-
-
-def aligned(nbytes: int) -> int:
-    return ceil_div(nbytes, ALIGNMENT) * ALIGNMENT
 
 
 class Kind(Enum):

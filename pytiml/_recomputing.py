@@ -11,8 +11,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from ._program import Buffer, Op, Timeline, aligned
+from ._program import Buffer, Op, Timeline
 from ._records import record, replace
+from ._shape import aligned
 
 FLOPS_PER_BYTE = 10  # that a core computes in the time it takes to move one
 MOST_EXTRA_WORK = 1.0  # as a share of the timeline's own

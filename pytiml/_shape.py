@@ -7,9 +7,15 @@ import numpy as np
 Array = np.ndarray[Any, np.dtype[Any]]
 Sizes = int | tuple[int, ...]
 
+ALIGNMENT = 64  # bytes: a cache line, and the widest vector
+
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def aligned(nbytes: int) -> int:
+    return ceil_div(nbytes, ALIGNMENT) * ALIGNMENT
 
 
 class Shape(NamedTuple):

@@ -7,9 +7,9 @@ import numpy as np
 
 from ._builds import Build
 from ._params import Param, ParamLayout
-from ._program import MOMENTS, Buffer, Kind, Program, aligned
+from ._program import MOMENTS, Buffer, Kind, Program
 from ._records import record
-from ._shape import Array, Shape
+from ._shape import Array, Shape, aligned
 
 
 class StateBuffer:

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _checks
-from ._arrays import real_array
 from ._builds import build_for, default_threads
+from ._checks import real_array
 from ._layers.pool import MaxPool
 from ._network import CNN
 from ._options import Level

@@ -14,7 +14,8 @@ from pytiml._budget import lay_out
 from pytiml._graph import Graph
 from pytiml._options import Options
 from pytiml._planner import Request, peak, place
-from pytiml._program import ALIGNMENT, Kind
+from pytiml._program import Kind
+from pytiml._shape import ALIGNMENT
 
 TIMELINES = [("predict", "measure"), ("accumulate",), ("forward", "backward"), ("check", "update"), ("refresh",)]
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from .._data.dataset import Dataset, Pictures
-from .._graph import Node
+from .._layers.base import Node
 from .._layers.conv import Conv, ConvTranspose
 from .._layers.linear import Linear
 from .._losses import CrossEntropy

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from .._builds import Build
-from .._program import ALIGNMENT, Buffer, Parts, aligned
+from .._program import Buffer, Parts
 from .._records import record, replace
-from .._shape import Array, ceil_div
+from .._shape import ALIGNMENT, Array, aligned, ceil_div
 from .._site import Site
 from .axis import Axis, Phase
 from .geometry import Geometry

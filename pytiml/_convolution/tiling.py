@@ -8,9 +8,8 @@ from functools import cached_property, lru_cache
 from itertools import product
 from typing import Literal
 
-from .._program import ALIGNMENT
 from .._records import record, replace
-from .._shape import ceil_div
+from .._shape import ALIGNMENT, ceil_div
 from .cuts import for_convolving
 from .geometry import Geometry
 from .sweep import Sweep

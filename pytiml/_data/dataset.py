@@ -5,20 +5,18 @@ from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _checks as checks
-from .._arrays import real_array
+from .._checks import real_array
 from .._errors import FormatError, unknown
 from .._losses import CrossEntropy
+from .._network import CNN
 from .._shape import Array, Shape
 from . import pictures
-
-if TYPE_CHECKING:
-    from .._network import CNN
 
 # The words that the names of files, folders and arrays use for each split.
 SPLITS = {
@@ -49,7 +47,7 @@ class Dataset(ABC):
         return f"<{len(self):,} images" + (f" of {len(self.classes)} classes>" if self.classes else ">")
 
     @abstractmethod
-    def prepared_for(self, net: "CNN") -> "Dataset":
+    def prepared_for(self, net: CNN) -> "Dataset":
         """The same data with the network's size, channels and class numbers. `fit` and `evaluate` call this."""
 
     def split(self, share: float, seed: int = 0) -> tuple[Self, Self]:
@@ -70,7 +68,7 @@ class Dataset(ABC):
     def _has_labels(self) -> bool:
         return self._y.ndim == 1 and self._y.dtype.kind in "iu"
 
-    def _numbering(self, net: "CNN") -> Array | None:
+    def _numbering(self, net: CNN) -> Array | None:
         """The network's number for each of the data's classes, if the targets are those and the two differ."""
         ours, theirs = self.classes, net.classes
         if not (ours and theirs and isinstance(loss := net._options.loss, CrossEntropy)) or ours == theirs:
@@ -117,7 +115,7 @@ class Arrays(Dataset):
     def __getitem__(self, index: Any) -> tuple[Array, Any]:
         return self._x[index], self._y[index]
 
-    def prepared_for(self, net: "CNN") -> Dataset:
+    def prepared_for(self, net: CNN) -> Dataset:
         shape = self._x.shape[1:]
         if [size for size in shape if size > 1] == [size for size in net.input_shape if size > 1]:
             numbering, x = self._numbering(net), self._x.reshape(len(self), *net.input_shape)
@@ -155,7 +153,7 @@ class Pictures(Dataset):
             return (labels > 0)[None]
         return _renumbered(labels > 0 if self._black_and_white else labels, self._numbers)
 
-    def prepared_for(self, net: "CNN") -> Dataset:
+    def prepared_for(self, net: CNN) -> Dataset:
         prepared = copy(self)
         if (numbering := self._numbering(net)) is not None:
             prepared.classes = net.classes

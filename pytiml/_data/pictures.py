@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import real_array
+from .._checks import real_array
 from .._errors import FormatError, import_extra
 from .._preprocess import Box, Preprocess
 from .._shape import Array, Shape

@@ -1,16 +1,13 @@
 """Activations. All of them pass a NaN on."""
 
 import math
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from .. import _checks as checks
 from .._program import Clamp, Map
 from .._records import replace
 from .._site import Operands, Site
-from .base import Layer
-
-if TYPE_CHECKING:
-    from .._graph import Node
+from .base import Layer, Node
 
 
 class _Clamp(Layer, abstract=True):
@@ -18,7 +15,7 @@ class _Clamp(Layer, abstract=True):
 
     _range: ClassVar[Clamp]
 
-    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
         y = replace(site.pointwise(x, clamp=self._range), clamp=self._range, derivable=x.derivable and not x.clamp)
         site.on_backward(y, x, lambda dy: dy if dy.gated_by is y.buffer else gate(site, dy, y, self._range))
         return y
@@ -47,7 +44,7 @@ class _Curve(Layer, abstract=True):
     def _settings(self) -> dict[str, Any]:
         return {}
 
-    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
         def run(dy: Map | None) -> Map:
             curve = site.build.kernels.Curve[self._curve]
             return site.compute(
@@ -126,7 +123,7 @@ class Clip(_Curve):
 class _OverChannels(Layer, abstract=True):
     _logarithm: ClassVar[bool]
 
-    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
         def derive(dy: Map) -> Map:
             reads: Operands = {"output": y, "dy": dy}
             return site.compute("SoftmaxGradient", x.shape, reads, overwrites=("dy",), logarithm=self._logarithm)

@@ -1,20 +1,19 @@
 """What every layer is, and what a new one has to say."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from .. import _checks as checks
 from .._description import Description
+from .._errors import unknown
 from .._params import Param
 from .._program import Map
 from .._records import field, replace
 from .._shape import Shape
 from .._site import Site
 
-if TYPE_CHECKING:
-    from .._graph import Node
-
 INPUT = "input"
+MAX_MAP_SIZE = 1 << 31  # values in one image's feature map
 
 
 class Layer(Description, abstract=True):
@@ -74,3 +73,28 @@ class Layer(Description, abstract=True):
 
     def _lower_update(self, site: Site) -> None:
         """Emits what an update does to the layer besides the optimizer's step."""
+
+
+class Node:
+    """A layer in its place in a network."""
+
+    def __init__(self, layer: Layer, previous: str, earlier: Mapping[str, "Node"], shapes: Mapping[str, Shape]) -> None:
+        assert layer.name
+        self.layer, self.name = layer, layer.name
+        self.earlier = earlier
+        self.sources = layer._sources(previous)
+        for source in self.sources:
+            if source not in shapes:
+                raise ValueError(f"{unknown('input', source, shapes)} (inputs are earlier layers)")
+        self.inputs = tuple(shapes[source] for source in self.sources)
+        self.x = self.inputs[0]
+        self.shape = within_limits(layer._shape(self))
+        self.params = layer._params(self)
+
+
+def within_limits(shape: Shape) -> Shape:
+    if shape.size > MAX_MAP_SIZE or max(shape.rows, shape.cols) > checks.MAX_SIZE:
+        raise ValueError(
+            f"the shape {shape} is beyond the limits: {MAX_MAP_SIZE:,} values, and {checks.MAX_SIZE:,} along an axis"
+        )
+    return shape

@@ -2,7 +2,7 @@
 
 import math
 from functools import reduce
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from .. import _checks as checks
 from .._convolution import im2col, passes, winograd
@@ -14,11 +14,8 @@ from .._program import Map
 from .._records import replace
 from .._shape import Shape, Sizes, ceil_div
 from .._site import Site
-from .base import Layer
+from .base import Layer, Node
 from .bias import add_bias, bias_start, weight_start
-
-if TYPE_CHECKING:
-    from .._graph import Node
 
 Bias = bool | Literal["unshared"]
 AXIS_NAMES = ("rows", "columns")
@@ -86,16 +83,16 @@ class _Convolution(Layer, abstract=True):
             return im2col.convolve(site, x, self._geometry(x.shape), weight, self._adjoint)
         return passes.convolve(site, x, self._geometry(x.shape), weight, self._adjoint, self.algorithm)
 
-    def _shape(self, node: "Node") -> Shape:
+    def _shape(self, node: Node) -> Shape:
         return self._output(node.x)
 
-    def _params(self, node: "Node") -> dict[str, Param]:
+    def _params(self, node: Node) -> dict[str, Param]:
         return {"weight": self._weights(node.x), **_bias(self.bias, node.shape, self.init, self._fan_in(node.x))}
 
-    def _flops(self, node: "Node") -> int:
+    def _flops(self, node: Node) -> int:
         return 2 * self._geometry(node.x).multiplications
 
-    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
         y = self._convolve(site, x, "weight")
         return add_bias(site, y, self.bias == "unshared") if self.bias else y
 
@@ -160,7 +157,7 @@ class ConvSum(Layer):
             raise ValueError(f"has {len(self.terms)} terms, but {len(defaults)} inputs")
         return tuple(term._sources(defaults[i % len(defaults)])[0] for i, term in enumerate(self.terms))
 
-    def _shape(self, node: "Node") -> Shape:
+    def _shape(self, node: Node) -> Shape:
         shapes = []
         for i, (term, x) in enumerate(zip(self.terms, node.inputs, strict=True)):
             with about(f"term {i}"):
@@ -169,16 +166,16 @@ class ConvSum(Layer):
                 raise ValueError(f"the terms must agree, but term 0 gives {shapes[0]} and term {i} gives {shapes[i]}")
         return shapes[0]
 
-    def _params(self, node: "Node") -> dict[str, Param]:
+    def _params(self, node: Node) -> dict[str, Param]:
         pairs = list(zip(self.terms, node.inputs, strict=True))
         init = "he" if all(term.init == "he" for term in self.terms) else "uniform"
         weights: dict[str, Param] = {f"weight{i}": term._weights(x) for i, (term, x) in enumerate(pairs)}
         return weights | _bias(self.bias, node.shape, init, sum(term._fan_in(x) for term, x in pairs))
 
-    def _flops(self, node: "Node") -> int:
+    def _flops(self, node: Node) -> int:
         return sum(2 * term._geometry(x).multiplications for term, x in zip(self.terms, node.inputs, strict=True))
 
-    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
         pairs = enumerate(zip(self.terms, (x, *others), strict=True))
         y = reduce(site.add, (term._convolve(site, source, f"weight{i}") for i, (term, source) in pairs))
         return add_bias(site, y, self.bias == "unshared") if self.bias else y

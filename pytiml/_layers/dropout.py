@@ -1,16 +1,13 @@
 """Dropout."""
 
 import zlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import _checks as checks
 from .._program import Buffer, Map
 from .._site import Site
 from .._storage import MapState
-from .base import Layer
-
-if TYPE_CHECKING:
-    from .._graph import Node
+from .base import Layer, Node
 
 
 class Dropout(Layer):
@@ -20,10 +17,10 @@ class Dropout(Layer):
 
     _checks = {"p": checks.fraction}
 
-    def _flops(self, node: "Node") -> int:
+    def _flops(self, node: Node) -> int:
         return 0
 
-    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
         def drop(values: Map, mask: Buffer | None = None) -> Map:
             layer = zlib.crc32(site.name.encode())
             return site.compute(

@@ -1,6 +1,6 @@
 """Flattening, and the fully connected layer."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from .. import _checks as checks
 from .._convolution import passes
@@ -9,23 +9,20 @@ from .._params import Param, Weights
 from .._program import Map
 from .._shape import Shape
 from .._site import Site
-from .base import Layer
+from .base import Layer, Node
 from .bias import add_bias, bias_start, weight_start
-
-if TYPE_CHECKING:
-    from .._graph import Node
 
 
 class Flatten(Layer):
     """Makes each image a row of features, in (channel, row, column) order."""
 
-    def _shape(self, node: "Node") -> Shape:
+    def _shape(self, node: Node) -> Shape:
         return Shape(node.x.size)
 
-    def _flops(self, node: "Node") -> int:
+    def _flops(self, node: Node) -> int:
         return 0
 
-    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
         return _flatten(site, x)
 
 
@@ -38,10 +35,10 @@ class Linear(Layer):
 
     _checks = {"features": checks.size, "bias": checks.flag, "init": checks.one_of("uniform", "he")}
 
-    def _shape(self, node: "Node") -> Shape:
+    def _shape(self, node: Node) -> Shape:
         return Shape(self.features)
 
-    def _params(self, node: "Node") -> dict[str, Param]:
+    def _params(self, node: Node) -> dict[str, Param]:
         params: dict[str, Param] = {
             "weight": Weights((self.features, node.x.size), weight_start(self.init, node.x.size))
         }
@@ -49,10 +46,10 @@ class Linear(Layer):
             params["bias"] = Param((self.features,), bias_start(self.init, node.x.size))
         return params
 
-    def _flops(self, node: "Node") -> int:
+    def _flops(self, node: Node) -> int:
         return 2 * self.features * node.x.size
 
-    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
         flat = _flatten(site, x)
         y = passes.convolve(site, flat, Geometry.pointwise(flat.shape, self.features), "weight")
         return add_bias(site, y) if self.bias else y

@@ -1,16 +1,13 @@
 """Layers that join branches."""
 
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._links import Window, gather
 from .._program import Map
 from .._shape import Shape
 from .._site import Site, row_tasks
-from .base import Layer
-
-if TYPE_CHECKING:
-    from .._graph import Node
+from .base import Layer, Node
 
 
 class _Merge(Layer, abstract=True):
@@ -21,19 +18,19 @@ class _Merge(Layer, abstract=True):
         return sources
 
     @staticmethod
-    def _mismatch(node: "Node", rule: str) -> ValueError:
+    def _mismatch(node: Node, rule: str) -> ValueError:
         shapes = ", ".join(f"{source} gives {shape}" for source, shape in zip(node.sources, node.inputs, strict=True))
         return ValueError(f"{rule}, but {shapes}")
 
 
 class _Elementwise(_Merge, abstract=True):
-    def _shape(self, node: "Node") -> Shape:
+    def _shape(self, node: Node) -> Shape:
         largest = max(node.inputs, key=lambda shape: shape.pixels)
         if not set(node.inputs) <= {largest, largest._replace(rows=1, cols=1)}:
             raise self._mismatch(node, "the inputs must have the same shape, or one pixel of the same channels")
         return largest
 
-    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
         return reduce(partial(self._combine, site), sorted((x, *others), key=lambda each: -each.shape.pixels))
 
     def _combine(self, site: Site, a: Map, b: Map) -> Map:
@@ -79,15 +76,15 @@ class Mul(_Elementwise):
 class Concat(_Merge):
     """The channels of its `inputs`, one after the other."""
 
-    def _shape(self, node: "Node") -> Shape:
+    def _shape(self, node: Node) -> Shape:
         if len({shape.extents for shape in node.inputs}) > 1:
             raise self._mismatch(node, "the inputs may differ in their channels only")
         return node.x._replace(channels=sum(shape.channels for shape in node.inputs))
 
-    def _flops(self, node: "Node") -> int:
+    def _flops(self, node: Node) -> int:
         return 0
 
-    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
         def copy(source: Map, target: Map, part: Shape, **first: int) -> Map:
             channels = {"x_channels": source.shape.channels, "y_channels": target.shape.channels}
             site.emit("CopyChannels", {"x": source}, {"y": target}, **channels, **first, **row_tasks(part))

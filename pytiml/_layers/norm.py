@@ -1,7 +1,7 @@
 """Normalisation: of the input, over a batch, and across neighbouring channels."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +12,8 @@ from .._records import replace
 from .._shape import Array, Shape
 from .._site import Operands, Site
 from .._storage import StagedStatistics
-from .base import Layer
+from .base import Layer, Node
 from .bias import tally
-
-if TYPE_CHECKING:
-    from .._graph import Node
 
 PerChannel = float | Sequence[float]
 
@@ -39,7 +36,7 @@ class Normalize(Layer):
         if largest / std > float(np.finfo(np.float32).max):
             raise ValueError(f"a mean or scale of {largest:g} over a std of {std:g} is beyond float32")
 
-    def _shape(self, node: "Node") -> Shape:
+    def _shape(self, node: Node) -> Shape:
         for name in ("mean", "std", "scale"):
             if np.size(getattr(self, name)) not in (1, node.x.channels):
                 raise ValueError(
@@ -48,7 +45,7 @@ class Normalize(Layer):
                 )
         return node.x
 
-    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
         # An image has few channels. Taking a run of pixels as one fills the vectors.
         run = np.gcd(node.x.pixels, site.build.lanes).item() if node.x.channels < site.build.lanes else 1
         wide = site.reshape(x, Shape(node.x.channels * run, 1, node.x.pixels // run))
@@ -76,12 +73,12 @@ class BatchNorm(Layer):
 
     _checks = {"eps": checks.positive, "momentum": checks.fraction}
 
-    def _shape(self, node: "Node") -> Shape:
+    def _shape(self, node: Node) -> Shape:
         if 1 < self.eps == node.x.channels:  # PyTorch's first argument
             raise ValueError(f"eps is {self.eps:g}, the number of channels; those are inferred, so write BatchNorm()")
         return node.x
 
-    def _params(self, node: "Node") -> dict[str, Param]:
+    def _params(self, node: Node) -> dict[str, Param]:
         shape = (node.x.channels,)
         return {
             "weight": Param(shape, ("constant", 1)),
@@ -90,13 +87,13 @@ class BatchNorm(Layer):
             "running_var": Param(shape, ("constant", 1), trainable=False),
         }
 
-    def _flops(self, node: "Node") -> int:
+    def _flops(self, node: Node) -> int:
         return 2 * node.shape.size
 
-    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
         return self._by_batch(site, x) if site.training else _affine(site, x, *self._frozen(site, node))
 
-    def _frozen(self, site: Site, node: "Node") -> tuple[Buffer, Buffer]:
+    def _frozen(self, site: Site, node: Node) -> tuple[Buffer, Buffer]:
         """The scale and shift, which are derived again only when the parameters change."""
         channels = node.x.channels
 
@@ -156,10 +153,10 @@ class LRN(Layer):
 
     _checks = {"size": checks.size, "alpha": checks.non_negative, "beta": checks.finite, "k": checks.positive}
 
-    def _flops(self, node: "Node") -> int:
+    def _flops(self, node: Node) -> int:
         return node.shape.size * (self.size + 4)
 
-    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
         def run(dy: Map | None) -> Map:
             scratch_bytes = 3 * (x.shape.channels + self.size + site.build.lanes) * site.build.dtype.itemsize
             settings: dict[str, Any] = {"size": self.size, "alpha": self.alpha, "beta": self.beta, "k": self.k}

@@ -1,6 +1,6 @@
 """Pooling and unpooling."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,11 +14,8 @@ from .._shape import Array, Shape, Sizes
 from .._site import Site
 from .._storage import MapState
 from .activation import gate
-from .base import Layer
+from .base import Layer, Node
 from .conv import AXIS_NAMES
-
-if TYPE_CHECKING:
-    from .._graph import Node
 
 Windows = tuple[Window, Window]
 
@@ -75,13 +72,13 @@ class _Pool(Layer, abstract=True):
             )
         return Window(size, count, kernel, stride, step, before)
 
-    def _shape(self, node: "Node") -> Shape:
+    def _shape(self, node: Node) -> Shape:
         rows, cols = self._windows(node.x)
         if rows.kernel * cols.kernel > checks.MAX_SIZE:
             raise ValueError(f"a window may have {checks.MAX_SIZE:,} cells at most, got {rows.kernel * cols.kernel:,}")
         return node.x._replace(rows=rows.count, cols=cols.count)
 
-    def _flops(self, node: "Node") -> int:
+    def _flops(self, node: Node) -> int:
         rows, cols = self._windows(node.x)
         return node.shape.size * rows.kernel * cols.kernel
 
@@ -95,7 +92,7 @@ class MaxPool(_Pool):
     def _windows(self, x: Shape) -> Windows:
         return self._slide(x, 0, self.dilation, self.ceil_mode), self._slide(x, 1, self.dilation, self.ceil_mode)
 
-    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
         windows = self._windows(node.x)
         state = Winners(node.shape, windows=windows)
         winners = (
@@ -127,20 +124,20 @@ class MaxUnpool(Layer):
     def _pools_followed(self) -> tuple[str, ...]:
         return (self.pool,)
 
-    def _tied(self, node: "Node") -> tuple[MaxPool, "Node"]:
+    def _tied(self, node: Node) -> tuple[MaxPool, Node]:
         tied = node.earlier.get(self.pool)
         if tied is None or not isinstance(tied.layer, MaxPool):
             pools = [name for name, other in node.earlier.items() if isinstance(other.layer, MaxPool)]
             raise ValueError(f"{unknown('MaxPool', self.pool, pools)} (it must be an earlier layer)")
         return tied.layer, tied
 
-    def _shape(self, node: "Node") -> Shape:
+    def _shape(self, node: Node) -> Shape:
         _, tied = self._tied(node)
         if node.x != tied.shape:
             raise ValueError(f"its input has the shape {node.x}, but {self.pool} gives {tied.shape}")
         return tied.x
 
-    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
         pool, tied = self._tied(node)
         windows, winners = pool._windows(tied.x), site.trace.winners[self.pool]
         y = _by_winners(site, "Unpool", x, windows, winners, reverse=True)
@@ -165,21 +162,21 @@ class AvgPool(_Pool):
 
         return average(0), average(1)
 
-    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
         return resample(site, x, self._windows(node.x))
 
 
 class GlobalAvgPool(Layer):
     """The mean of each channel, as a map of one pixel."""
 
-    def _shape(self, node: "Node") -> Shape:
+    def _shape(self, node: Node) -> Shape:
         node.x.require_axes()
         return node.x._replace(rows=1, cols=1)
 
-    def _flops(self, node: "Node") -> int:
+    def _flops(self, node: Node) -> int:
         return node.x.size
 
-    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
         rows, cols = (Average(size, 1, kernel=size, end=size) for size in (node.x.rows, node.x.cols))
         return resample(site, x, (rows, cols))
 

@@ -1,7 +1,7 @@
 """Layers that make a map larger: upsampling and padding."""
 
 import math
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,11 +11,8 @@ from .._program import Map
 from .._records import record
 from .._shape import Array, Shape, Sizes
 from .._site import Site
-from .base import Layer
+from .base import Layer, Node
 from .conv import AXIS_NAMES
-
-if TYPE_CHECKING:
-    from .._graph import Node
 
 
 @record(frozen=True)
@@ -70,10 +67,10 @@ class _Resize(Layer, abstract=True):
     def _links(self, x: Shape, axis: int) -> Links:
         raise NotImplementedError
 
-    def _shape(self, node: "Node") -> Shape:
+    def _shape(self, node: Node) -> Shape:
         return node.x._replace(rows=self._links(node.x, 0).count, cols=self._links(node.x, 1).count)
 
-    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
+    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
         return resample(site, x, (self._links(node.x, 0), self._links(node.x, 1)), getattr(self, "value", 0))
 
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from .._graph import Graph, Node, named
+from .._graph import Graph, named
 from .._layers.activation import _Clamp, _Curve, _OverChannels
-from .._layers.base import INPUT, Layer
+from .._layers.base import INPUT, Layer, Node
 from .._layers.conv import Conv
 from .._layers.dropout import Dropout
 from .._layers.linear import Flatten, Linear
 from .._layers.merge import Add, Concat, Mul
 from .._layers.norm import BatchNorm, Normalize
 from .._layers.pool import MaxUnpool
-from .._params import ParamBlock
+from .._param_block import ParamBlock
 from .._shape import Array, Shape
 
 UNCHANGED_INPUT = "0"  # a layer, for a model whose output is its input
@@ -51,7 +51,7 @@ class Draft:
 
     def add(self, layer: Layer, sources: Sequence[str], label: str | None = None, **params: Array) -> str:
         key = str(len(self.shapes))
-        node = Node(replace(layer, name=key, inputs=tuple(sources)), INPUT, self._graph)
+        node = Node(replace(layer, name=key, inputs=tuple(sources)), INPUT, self._graph.nodes, self._graph.shapes)
         for name, param in node.params.items():
             if params[name].shape != param.shape:
                 raise ValueError(

@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike, DTypeLike
 
-from .._graph import Graph, Node
+from .._graph import Graph
+from .._layers.base import Node
 from .._layers.pool import MaxUnpool
 from .._shape import Array
 

@@ -10,7 +10,7 @@ from typing import Any
 from .._errors import FormatError, about, import_extra
 from .._graph import Graph
 from .._layers.norm import Normalize
-from .._params import ParamBlock
+from .._param_block import ParamBlock
 from .._preprocess import Preprocess
 from .._safetensors import Reader
 from .architectures import ARCHITECTURES, HEAD
