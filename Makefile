@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-SOURCES := meson.build meson.options $(wildcard pyx/*) $(shell find pytiml -name '*.py' -o -name '*.pyi')
+SOURCES := meson.build meson.options $(shell find pyx pytiml -type f -not -name '*.pyc')
 # Python compiles the few modules that are used when it imports them, which is quicker than pip compiling all.
 PIP_INSTALL := $(BIN)/pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
@@ -31,24 +31,24 @@ test-mpi: .venv/installed .venv/with-test .venv/with-test-mpi
 	$(BIN)/pytest -m mpi
 
 test-sanitize: .venv/installed .venv/with-test
-	$(BIN)/python tools/sanitize.py
+	$(BIN)/python tools/checks/sanitize.py
 
 test-emulated: .venv/installed .venv/with-test
-	$(BIN)/python tools/emulate.py
+	$(BIN)/python tools/checks/emulate.py
 
 test-packages: .venv/with-test .venv/with-packaging
-	$(BIN)/python tools/check_packages.py
+	$(BIN)/python tools/checks/check_packages.py
 
 fuzz: .venv/installed .venv/with-test
-	$(BIN)/python tools/fuzz.py
+	$(BIN)/python tools/checks/fuzz.py
 
 same-bits: .venv/installed
-	$(BIN)/python tools/same_bits.py $(or $(COMMITS),tests/bits.json)
+	$(BIN)/python tools/checks/same_bits.py $(or $(COMMITS),tests/promises/bits.json)
 
 lint: .venv/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint pyx/*.pyx pyx/*.pxi pyx/*.pxd
+	$(BIN)/cython-lint $(shell find pyx -name '*.pyx' -o -name '*.px[id]')
 	$(BIN)/mypy
 
 examples: .venv/installed .venv/with-plot
@@ -57,7 +57,7 @@ examples: .venv/installed .venv/with-plot
 	$(BIN)/python examples/denoise.py
 
 benchmark: .venv/installed .venv/with-benchmark
-	$(BIN)/python tools/benchmark.py $(TABLES)
+	$(BIN)/python tools/benchmark/benchmark.py $(TABLES)
 
 clean:
 	rm -rf .venv build

@@ -52,40 +52,43 @@ kernels = custom_target(
   output: 'kernels.c',
   depfile: 'kernels.c.dep',
   command: [
-    meson.get_compiler('cython').cmd_array(), directives, '--depfile', '--module-name', 'pytiml._kernels',
+    meson.get_compiler('cython').cmd_array(), directives, '--depfile', '--module-name', 'pytiml._compiled.kernels', '-I', meson.current_source_dir() / 'pyx/core',
+   
     '@INPUT@', '-o', '@OUTPUT@',
   ],
 )
 
 foreach name, flags : builds
   py.extension_module(
-    '_kernels_' + name,
+    'kernels_' + name,
     kernels,
-    c_args: [flags, '-DPyInit__kernels=PyInit__kernels_' + name],
-    include_directories: 'pyx',
+    c_args: [flags, '-DPyInit_kernels=PyInit_kernels_' + name],
+    include_directories: 'pyx/core',
     dependencies: libraries,
-    subdir: 'pytiml',
+    subdir: 'pytiml/_compiled',
     install: true,
   )
 endforeach
 
 foreach name : ['cpu', 'locks']
   py.extension_module(
-    '_' + name,
-    'pyx' / name + '.pyx',
-    cython_args: [directives, '--module-name', 'pytiml._' + name],
+    name,
+    'pyx/standalone' / name + '.pyx',
+    cython_args: [directives, '--module-name', 'pytiml._compiled.' + name],
     c_args: [
       '-DPYTIML_VERSION="@0@"'.format(meson.project_version()),
       '-DPYTIML_BUILDS="@0@"'.format(' '.join(builds.keys())),
     ],
     dependencies: libraries,
-    subdir: 'pytiml',
+    subdir: 'pytiml/_compiled',
     install: true,
   )
 endforeach
 
-caches = ['__pycache__']
-foreach package : ['_cli', '_convolution', '_data', '_dumps', '_layers', '_onnx', '_zoo']
-  caches += package / '__pycache__'
-endforeach
+# A checkout that has been imported holds bytecode, which is not part of the package.
+list_caches = '''
+import os, sys
+print(*(os.path.relpath(folder + "/__pycache__", sys.argv[1]) for folder, _, _ in os.walk(sys.argv[1])))
+'''
+caches = run_command(py, '-c', list_caches, meson.current_source_dir() / 'pytiml', check: true).stdout().split()
 install_subdir('pytiml', install_dir: py.get_install_dir(), exclude_directories: caches)

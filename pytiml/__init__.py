@@ -1,23 +1,19 @@
-"""pytiml: an embedded-style CNN runtime that trains and predicts on the CPU."""
+"""pytiml: an embedded-style CNN runtime that trains and predicts on the CPU.
+
+Describe a network as a list of layers, and give it to `CNN`. The names here and in `datasets`, `models` and `ops`
+are public, and everything with a leading underscore is not.
+"""
 
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-try:
-    from ._cpu import VERSION as _VERSION
-except ModuleNotFoundError:
-    # In a checkout, this folder hides the installed package, which is where the compiled modules are.
-    __path__ = _import_module("pkgutil").extend_path(__path__, __name__)
-    if not _import_module("importlib.util").find_spec(f"{__name__}._cpu"):
-        raise ImportError(
-            "pytiml is not built for this Python: run `pip install .`, or after `make demo`, `. .venv/bin/activate`"
-        ) from None
-    from ._cpu import VERSION as _VERSION
+# First, so that a checkout that is not built says so, and not that NumPy is missing.
+from ._compiled import VERSION as _VERSION
 
-from ._assembly import load
-from ._budget import plan
-from ._builds import build_info
-from ._errors import BudgetError, FormatError, NonFiniteError
+# isort: split
+from ._api.assembly import load
+from ._api.network import CNN
+from ._base.errors import BudgetError, FormatError, NonFiniteError
 from ._layers.activation import (
     Clip,
     HardSigmoid,
@@ -39,32 +35,33 @@ from ._layers.merge import Add, Concat, Mul
 from ._layers.norm import LRN, BatchNorm, Normalize
 from ._layers.pool import AvgPool, GlobalAvgPool, MaxPool, MaxUnpool
 from ._layers.resize import Pad, Upsample
-from ._losses import MSE, BinaryCrossEntropy, CrossEntropy
-from ._network import CNN
-from ._optimizers import SGD, Adam, AdamW
-from ._options import Level
-from ._plan import Plan
-from ._preprocess import Preprocess
-from ._schedules import Cosine, OneCycle, StepLR
+from ._machine.builds import build_info
+from ._model.losses import MSE, BinaryCrossEntropy, CrossEntropy
+from ._model.optimizers import SGD, Adam, AdamW
+from ._model.options import Level
+from ._model.preprocess import Preprocess
+from ._model.schedules import Cosine, OneCycle, StepLR
+from ._planning.budget import plan
+from ._planning.plan import Plan
 
 # What a program that only predicts does not need is imported on first use.
 _LAZY_MODULES = ("datasets", "models", "ops")
 _LAZY_NAMES = {
     "Augment": "_data.augment",
-    "BuiltLayer": "_built_layer",
-    "evaluate": "_evaluation",
-    "fit": "_training",
+    "BuiltLayer": "_api.built_layer",
+    "evaluate": "_training.evaluation",
+    "fit": "_training.fitting",
     "from_onnx": "_onnx",
     "to_onnx": "_onnx",
 }
 
 if TYPE_CHECKING:
     from . import datasets, models, ops
-    from ._built_layer import BuiltLayer
+    from ._api.built_layer import BuiltLayer
     from ._data.augment import Augment
-    from ._evaluation import evaluate
     from ._onnx import from_onnx, to_onnx
-    from ._training import fit
+    from ._training.evaluation import evaluate
+    from ._training.fitting import fit
 else:
 
     def __getattr__(name: str) -> object:

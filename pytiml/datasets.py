@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from . import _checks
+from ._base import checks as _checks
+from ._base.errors import FormatError
 from ._data import sources as _sources
 from ._data.dataset import SPLITS as _SPLITS
 from ._data.dataset import Arrays, Dataset
-from ._errors import FormatError
 
 __all__ = ["Arrays", "Dataset", "load"]
 

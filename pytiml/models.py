@@ -11,8 +11,10 @@ Their own head is kept if it has as many classes as are asked for.
 import os
 from typing import Any
 
-from . import _assembly, _checks, _graph
-from ._network import CNN
+from ._api import assembly as _assembly
+from ._api.network import CNN
+from ._base import checks as _checks
+from ._model import graph as _graph
 from ._zoo import architectures as _architectures
 
 __all__ = ["lenet", "mobilenet_v2", "resnet18", "resnet50", "segnet"]

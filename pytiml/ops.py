@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _checks
-from ._builds import build_for, default_threads
-from ._checks import real_array
+from ._api.network import CNN
+from ._base import checks as _checks
+from ._base.checks import real_array
+from ._base.shape import Array, Sizes
 from ._layers.pool import MaxPool
-from ._network import CNN
-from ._options import Level
-from ._shape import Array, Sizes
+from ._machine.builds import build_for, default_threads
+from ._model.options import Level
 
 __all__ = ["max_pool2d", "max_unpool2d", "max_unpool2d_grad"]
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 import pytiml as tm
-from pytiml import _builds
+from pytiml._machine import builds
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime would report its use
 
@@ -13,5 +13,5 @@ def dtype(request, monkeypatch):
     """Runs a test on every build that this processor can run. Pass it on as `dtype=`."""
     if request.param == "float64":
         return "float64"
-    monkeypatch.setattr(_builds, "isa", request.param)
+    monkeypatch.setattr(builds, "isa", request.param)
     return "float32"

@@ -1,4 +1,8 @@
-"""The `pytiml` command."""
+"""The `pytiml` command, a thin shell around the Python interface.
+
+`main` parses the arguments, runs one of the `commands`, and turns an error into one line and an exit status.
+The other modules here hold what several commands need.
+"""
 
 import argparse
 import io
@@ -8,8 +12,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from .._builds import build_info
-from . import convert, evaluate, info, predict, profile, state, train
+from pytiml._machine.builds import build_info
+
+from .commands import convert, evaluate, info, predict, profile, state, train
 from .shared import FAILED, print_error
 
 COMMANDS = {

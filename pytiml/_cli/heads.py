@@ -3,11 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from .._data.dataset import Dataset, Pictures
-from .._layers.base import Node
-from .._layers.conv import Conv, ConvTranspose
-from .._layers.linear import Linear
-from .._losses import CrossEntropy
+from pytiml._data.dataset import Dataset, Pictures
+from pytiml._layers.base import Node
+from pytiml._layers.conv import Conv, ConvTranspose
+from pytiml._layers.linear import Linear
+from pytiml._model.losses import CrossEntropy
+
 from .shared import given
 from .sources import Source
 

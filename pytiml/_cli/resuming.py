@@ -3,8 +3,9 @@
 import argparse
 from pathlib import Path
 
-from .._data.dataset import Dataset
-from .._errors import about
+from pytiml._base.errors import about
+from pytiml._data.dataset import Dataset
+
 from . import heads, sources
 from .sources import Source
 

@@ -3,9 +3,10 @@
 import argparse
 from typing import Any
 
-from .._optimizers import AdamW
-from .._options import Level
-from .._schedules import OneCycle
+from pytiml._model.optimizers import AdamW
+from pytiml._model.options import Level
+from pytiml._model.schedules import OneCycle
+
 from . import heads
 from .shared import count, from_flags
 from .sources import Source

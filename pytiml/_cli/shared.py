@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._atomic import check_writable, real_path
-from .._files import is_onnx
-from .._options import byte_count
+from pytiml._files.atomic import check_writable, real_path
+from pytiml._files.models import is_onnx
+from pytiml._model.options import byte_count
 
 FAILED = 2  # as for a usage error; 1 is left to mean "they differ"
 

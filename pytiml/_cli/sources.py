@@ -8,19 +8,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .. import _safetensors, models
-from .._assembly import assemble, restored
-from .._engine import Run
-from .._errors import FormatError, about, import_extra, unknown
-from .._files import SavedNetwork, is_onnx
-from .._graph import Graph
-from .._layers.norm import Normalize
-from .._network import CNN
-from .._options import FOR_INFERENCE, Options
-from .._preprocess import Preprocess
-from .._recipe import read_recipe
-from .._zoo.architectures import ARCHITECTURES
-from .._zoo.pretrained import IMAGENET_CLASSES, Pretrained, is_hub_name
+from pytiml import models
+from pytiml._api.assembly import assemble, restored
+from pytiml._api.network import CNN
+from pytiml._base.errors import FormatError, about, import_extra, unknown
+from pytiml._files import safetensors
+from pytiml._files.models import SavedNetwork, is_onnx
+from pytiml._files.recipe import read_recipe
+from pytiml._layers.norm import Normalize
+from pytiml._model.graph import Graph
+from pytiml._model.options import FOR_INFERENCE, Options
+from pytiml._model.preprocess import Preprocess
+from pytiml._runtime.engine import Run
+from pytiml._zoo.architectures import ARCHITECTURES
+from pytiml._zoo.pretrained import IMAGENET_CLASSES, Pretrained, is_hub_name
+
 from .shared import count, from_flags, given, is_safetensors, refuse_foreign
 
 TRAINED = "a saved model, an ONNX file, ResNet weights or their hub name"
@@ -131,7 +133,7 @@ def _pretrained(name: str) -> Source:
 
 def _imported(path: Path, normalize: Normalize | None, size: tuple[int, int] | None) -> Source:
     import_extra("onnx", "onnx")
-    from .._onnx.importing import read_network
+    from pytiml._onnx.importer.importing import read_network
 
     input_shape = size and (_onnx_channels(path), *size)
     imported, defaults = read_network(path, {"input_shape": input_shape})
@@ -150,7 +152,7 @@ def _imported(path: Path, normalize: Normalize | None, size: tuple[int, int] | N
 
 
 def _onnx_channels(path: Path) -> int:
-    from .._onnx.reading import Model
+    from pytiml._onnx.importer.reading import Model
 
     with about(path):
         channels, *_ = Model(path).input_shape or (None,)
@@ -167,7 +169,7 @@ def _resized(graph: Graph, size: tuple[int, int] | None) -> tuple[int, ...]:
 
 def _has_graph(path: Path) -> bool:
     with about(path), path.open("rb") as file:
-        return "graph" in _safetensors.Reader(file).metadata
+        return "graph" in safetensors.Reader(file).metadata
 
 
 def _size(text: str) -> tuple[int, int]:

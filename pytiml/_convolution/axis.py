@@ -1,8 +1,8 @@
 """A convolution or its adjoint along one axis: where it is applied, and which taps reach which cells."""
 
-from .._links import Window
-from .._records import record, replace
-from .._shape import ceil_div
+from pytiml._base.records import record, replace
+from pytiml._base.shape import ceil_div
+from pytiml._ir.links import Window
 
 
 @record(frozen=True)

@@ -2,8 +2,9 @@
 
 from functools import lru_cache
 
-from .._records import replace
-from .._shape import ceil_div
+from pytiml._base.records import replace
+from pytiml._base.shape import ceil_div
+
 from .sweep import Sweep
 
 BLOCK_DEPTH = 512  # (source, tap) pairs per product, so that a panel of weights stays in L2

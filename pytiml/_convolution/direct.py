@@ -2,9 +2,10 @@
 
 from functools import partial
 
-from .._program import Buffer, Map
-from .._records import replace
-from .._site import Operands, Site
+from pytiml._base.records import replace
+from pytiml._ir.program import Buffer, Map
+from pytiml._ir.site import Operands, Site
+
 from . import cuts, expansion
 from .emitting import emit_adjoint, emit_gradient, emit_sweep
 from .sweep import OFFSET, PHASE, Sweep

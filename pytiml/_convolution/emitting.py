@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from .._program import Buffer, Map, Op
-from .._site import Operands, Site
+from pytiml._ir.program import Buffer, Map, Op
+from pytiml._ir.site import Operands, Site
+
 from .sweep import Sweep
 
 

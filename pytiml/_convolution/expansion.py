@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from .._program import PER_CHANNEL, Op
-from .._site import Site
+from pytiml._ir.program import PER_CHANNEL, Op
+from pytiml._ir.site import Site
+
 from .sweep import OFFSET, Sweep
 
 SPAN = 64  # channels per task

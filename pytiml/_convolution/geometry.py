@@ -1,8 +1,8 @@
 """The sizes of a convolution. A transposed convolution is the same geometry, run the other way."""
 
-from .._links import Window
-from .._records import record
-from .._shape import Shape
+from pytiml._base.records import record
+from pytiml._base.shape import Shape
+from pytiml._ir.links import Window
 
 MOST_CELLS = {"kernel": 1 << 20, "stride": 1 << 16}  # a build does some work for each
 

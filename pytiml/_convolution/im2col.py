@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from .._builds import Build
-from .._links import gather
-from .._program import Map
-from .._records import record
-from .._shape import Array, Shape
-from .._site import Site
-from .._storage import StateBuffer
+from pytiml._base.records import record
+from pytiml._base.shape import Array, Shape
+from pytiml._ir.links import gather
+from pytiml._ir.program import Map
+from pytiml._ir.site import Site
+from pytiml._ir.storage import StateBuffer
+from pytiml._machine.builds import Build
+
 from . import passes
 from .geometry import Geometry
 

@@ -1,7 +1,8 @@
 """The three passes of a convolution, each by the algorithm that suits it."""
 
-from .._program import Buffer, Map
-from .._site import Site
+from pytiml._ir.program import Buffer, Map
+from pytiml._ir.site import Site
+
 from . import direct, winograd
 from .geometry import Geometry
 from .sweep import Sweep

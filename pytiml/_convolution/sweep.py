@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from .._builds import Build
-from .._program import Buffer, Parts
-from .._records import record, replace
-from .._shape import ALIGNMENT, Array, aligned, ceil_div
-from .._site import Site
+from pytiml._base.records import record, replace
+from pytiml._base.shape import ALIGNMENT, Array, aligned, ceil_div
+from pytiml._ir.program import Buffer, Parts
+from pytiml._ir.site import Site
+from pytiml._machine.builds import Build
+
 from .axis import Axis, Phase
 from .geometry import Geometry
 

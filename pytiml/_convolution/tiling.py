@@ -8,8 +8,9 @@ from functools import cached_property, lru_cache
 from itertools import product
 from typing import Literal
 
-from .._records import record, replace
-from .._shape import ALIGNMENT, ceil_div
+from pytiml._base.records import record, replace
+from pytiml._base.shape import ALIGNMENT, ceil_div
+
 from .cuts import for_convolving
 from .geometry import Geometry
 from .sweep import Sweep

@@ -4,9 +4,10 @@ from functools import partial
 
 import numpy as np
 
-from .._program import Buffer, Map
-from .._shape import Array
-from .._site import Operands, Site
+from pytiml._base.shape import Array
+from pytiml._ir.program import Buffer, Map
+from pytiml._ir.site import Operands, Site
+
 from .emitting import emit_adjoint, emit_gradient, emit_sweep
 from .geometry import Geometry
 from .sweep import OFFSET, PHASE, Sweep

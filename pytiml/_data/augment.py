@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import _checks as checks
-from .._description import Description
-from .._shape import Array
+from pytiml._base import checks
+from pytiml._base.description import Description
+from pytiml._base.shape import Array
 
 if TYPE_CHECKING:
     from numpy.random import Generator

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .._errors import FormatError
-from .._memory import require
+from pytiml._base.errors import FormatError
+from pytiml._machine.memory import require
+
 from .dataset import Arrays
 from .folders import read_names
 

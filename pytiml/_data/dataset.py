@@ -10,13 +10,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _checks as checks
-from .._checks import real_array
-from .._errors import FormatError, unknown
-from .._losses import CrossEntropy
-from .._network import CNN
-from .._shape import Array, Shape
-from . import pictures
+from pytiml._api.network import CNN
+from pytiml._base import checks
+from pytiml._base.checks import real_array
+from pytiml._base.errors import FormatError, unknown
+from pytiml._base.shape import Array, Shape
+from pytiml._files import pictures
+from pytiml._model.losses import CrossEntropy
 
 # The words that the names of files, folders and arrays use for each split.
 SPLITS = {

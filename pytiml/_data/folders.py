@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from .._errors import FormatError
-from .._shape import Array
-from . import pictures
+from pytiml._base.errors import FormatError
+from pytiml._base.shape import Array
+from pytiml._files import pictures
+
 from .dataset import Pictures
 
 # HEIC is listed so that it is reported, and not skipped, where Pillow cannot read it.

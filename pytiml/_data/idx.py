@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from .._errors import FormatError, about
-from .._memory import require
-from .._shape import Array
+from pytiml._base.errors import FormatError, about
+from pytiml._base.shape import Array
+from pytiml._machine.memory import require
+
 from .dataset import SPLITS, Arrays
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

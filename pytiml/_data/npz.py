@@ -8,9 +8,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from .._errors import FormatError
-from .._memory import require
-from .._shape import Array
+from pytiml._base.errors import FormatError
+from pytiml._base.shape import Array
+from pytiml._machine.memory import require
+
 from .dataset import SPLITS, Arrays
 
 PAIRS = (("x", "y"), ("images", "labels"), ("images", "masks"))

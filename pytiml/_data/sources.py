@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from .._errors import FormatError
+from pytiml._base.errors import FormatError
+
 from . import cifar, folders, idx, npz
 from .dataset import SPLITS, Dataset
 

@@ -3,10 +3,11 @@
 import math
 from typing import Any, ClassVar
 
-from .. import _checks as checks
-from .._program import Clamp, Map
-from .._records import replace
-from .._site import Operands, Site
+from pytiml._base import checks
+from pytiml._base.records import replace
+from pytiml._ir.program import Clamp, Map
+from pytiml._ir.site import Operands, Site
+
 from .base import Layer, Node
 
 

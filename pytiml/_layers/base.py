@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
-from .. import _checks as checks
-from .._description import Description
-from .._errors import unknown
-from .._params import Param
-from .._program import Map
-from .._records import field, replace
-from .._shape import Shape
-from .._site import Site
+from pytiml._base import checks
+from pytiml._base.description import Description
+from pytiml._base.errors import unknown
+from pytiml._base.records import field, replace
+from pytiml._base.shape import Shape
+from pytiml._ir.params import Param
+from pytiml._ir.program import Map
+from pytiml._ir.site import Site
 
 INPUT = "input"
 MAX_MAP_SIZE = 1 << 31  # values in one image's feature map

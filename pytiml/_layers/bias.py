@@ -2,10 +2,10 @@
 
 import math
 
-from .._params import Start
-from .._program import Buffer, Map
-from .._shape import Shape
-from .._site import Operands, Site, row_tasks
+from pytiml._base.shape import Shape
+from pytiml._ir.params import Start
+from pytiml._ir.program import Buffer, Map
+from pytiml._ir.site import Operands, Site, row_tasks
 
 SUM_ROWS = 128  # per partial sum, at least: fewer would make the partial sums nearly as large as the map
 TALLY_ROWS = {"moments": 4, "sums": 2}

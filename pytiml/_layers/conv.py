@@ -4,16 +4,17 @@ import math
 from functools import reduce
 from typing import Any, Literal, Self
 
-from .. import _checks as checks
-from .._convolution import im2col, passes, winograd
-from .._convolution.geometry import Geometry
-from .._errors import about
-from .._links import Window, reach
-from .._params import MapParam, Param, Weights
-from .._program import Map
-from .._records import replace
-from .._shape import Shape, Sizes, ceil_div
-from .._site import Site
+from pytiml._base import checks
+from pytiml._base.errors import about
+from pytiml._base.records import replace
+from pytiml._base.shape import Shape, Sizes, ceil_div
+from pytiml._convolution import im2col, passes, winograd
+from pytiml._convolution.geometry import Geometry
+from pytiml._ir.links import Window, reach
+from pytiml._ir.params import MapParam, Param, Weights
+from pytiml._ir.program import Map
+from pytiml._ir.site import Site
+
 from .base import Layer, Node
 from .bias import add_bias, bias_start, weight_start
 

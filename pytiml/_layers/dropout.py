@@ -3,10 +3,11 @@
 import zlib
 from typing import Any
 
-from .. import _checks as checks
-from .._program import Buffer, Map
-from .._site import Site
-from .._storage import MapState
+from pytiml._base import checks
+from pytiml._ir.program import Buffer, Map
+from pytiml._ir.site import Site
+from pytiml._ir.storage import MapState
+
 from .base import Layer, Node
 
 

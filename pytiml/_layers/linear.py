@@ -2,13 +2,14 @@
 
 from typing import Any, Literal
 
-from .. import _checks as checks
-from .._convolution import passes
-from .._convolution.geometry import Geometry
-from .._params import Param, Weights
-from .._program import Map
-from .._shape import Shape
-from .._site import Site
+from pytiml._base import checks
+from pytiml._base.shape import Shape
+from pytiml._convolution import passes
+from pytiml._convolution.geometry import Geometry
+from pytiml._ir.params import Param, Weights
+from pytiml._ir.program import Map
+from pytiml._ir.site import Site
+
 from .base import Layer, Node
 from .bias import add_bias, bias_start, weight_start
 

@@ -3,10 +3,11 @@
 from functools import partial, reduce
 from typing import Any
 
-from .._links import Window, gather
-from .._program import Map
-from .._shape import Shape
-from .._site import Site, row_tasks
+from pytiml._base.shape import Shape
+from pytiml._ir.links import Window, gather
+from pytiml._ir.program import Map
+from pytiml._ir.site import Site, row_tasks
+
 from .base import Layer, Node
 
 

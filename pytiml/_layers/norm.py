@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks as checks
-from .._params import Param
-from .._program import Buffer, Map
-from .._records import replace
-from .._shape import Array, Shape
-from .._site import Operands, Site
-from .._storage import StagedStatistics
+from pytiml._base import checks
+from pytiml._base.records import replace
+from pytiml._base.shape import Array, Shape
+from pytiml._ir.params import Param
+from pytiml._ir.program import Buffer, Map
+from pytiml._ir.site import Operands, Site
+from pytiml._ir.storage import StagedStatistics
+
 from .base import Layer, Node
 from .bias import tally
 

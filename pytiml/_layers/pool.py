@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks as checks
-from .._builds import Build
-from .._errors import unknown
-from .._links import Window, gather, reach, resample
-from .._program import Buffer, Map
-from .._records import record, replace
-from .._shape import Array, Shape, Sizes
-from .._site import Site
-from .._storage import MapState
+from pytiml._base import checks
+from pytiml._base.errors import unknown
+from pytiml._base.records import record, replace
+from pytiml._base.shape import Array, Shape, Sizes
+from pytiml._ir.links import Window, gather, reach, resample
+from pytiml._ir.program import Buffer, Map
+from pytiml._ir.site import Site
+from pytiml._ir.storage import MapState
+from pytiml._machine.builds import Build
+
 from .activation import gate
 from .base import Layer, Node
 from .conv import AXIS_NAMES

@@ -5,12 +5,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .. import _checks as checks
-from .._links import Links, resample
-from .._program import Map
-from .._records import record
-from .._shape import Array, Shape, Sizes
-from .._site import Site
+from pytiml._base import checks
+from pytiml._base.records import record
+from pytiml._base.shape import Array, Shape, Sizes
+from pytiml._ir.links import Links, resample
+from pytiml._ir.program import Map
+from pytiml._ir.site import Site
+
 from .base import Layer, Node
 from .conv import AXIS_NAMES
 

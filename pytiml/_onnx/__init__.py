@@ -1,10 +1,13 @@
-"""ONNX files in and out. onnx is an extra, so it and the rest of this package load on first use."""
+"""ONNX files in and out, through the `importer` and the `exporter`.
+
+onnx is an extra, so it and the rest of this package load on first use.
+"""
 
 import os
 from typing import Any
 
-from .._errors import import_extra
-from .._network import CNN
+from pytiml._api.network import CNN
+from pytiml._base.errors import import_extra
 
 
 def from_onnx(path: str | os.PathLike[str], **options: Any) -> CNN:
@@ -13,7 +16,7 @@ def from_onnx(path: str | os.PathLike[str], **options: Any) -> CNN:
     One ValueError lists every node that has no exact counterpart. docs/onnx.md names the operators.
     """
     import_extra("onnx", "onnx")
-    from .importing import import_network
+    from .importer.importing import import_network
 
     return import_network(path, options)
 
@@ -21,6 +24,6 @@ def from_onnx(path: str | os.PathLike[str], **options: Any) -> CNN:
 def to_onnx(net: CNN, path: str | os.PathLike[str]) -> None:
     """Writes what `net.predict` computes as one ONNX file with a symbolic batch, atomically."""
     import_extra("onnx", "onnx")
-    from .exporting import export_network
+    from .exporter.exporting import export_network
 
     export_network(net, path)

@@ -4,10 +4,10 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from .._description import Description
-from .._network import CNN
-from .._options import Options
-from .._schema import from_table, to_table
+from pytiml._api.network import CNN
+from pytiml._base.description import Description
+from pytiml._files.schema import from_table, to_table
+from pytiml._model.options import Options
 
 PRODUCER = "pytiml"
 KEYS = {option: f"{PRODUCER}.{option}" for option in ("classes", "preprocess")}

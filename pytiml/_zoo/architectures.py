@@ -4,13 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from .._layers.activation import ReLU, ReLU6
-from .._layers.base import Layer
-from .._layers.conv import Conv, ConvTranspose
-from .._layers.linear import Linear
-from .._layers.merge import Add
-from .._layers.norm import BatchNorm
-from .._layers.pool import GlobalAvgPool, MaxPool, MaxUnpool
+from pytiml._layers.activation import ReLU, ReLU6
+from pytiml._layers.base import Layer
+from pytiml._layers.conv import Conv, ConvTranspose
+from pytiml._layers.linear import Linear
+from pytiml._layers.merge import Add
+from pytiml._layers.norm import BatchNorm
+from pytiml._layers.pool import GlobalAvgPool, MaxPool, MaxUnpool
 
 HEAD = "head"
 

@@ -7,12 +7,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from .._errors import FormatError, about, import_extra
-from .._graph import Graph
-from .._layers.norm import Normalize
-from .._param_block import ParamBlock
-from .._preprocess import Preprocess
-from .._safetensors import Reader
+from pytiml._base.errors import FormatError, about, import_extra
+from pytiml._files.safetensors import Reader
+from pytiml._layers.norm import Normalize
+from pytiml._model.graph import Graph
+from pytiml._model.preprocess import Preprocess
+from pytiml._runtime.param_block import ParamBlock
+
 from .architectures import ARCHITECTURES, HEAD
 
 IMAGENET: dict[str, Any] = {

@@ -9,7 +9,7 @@ import pytest
 from idx_files import write_split
 
 import pytiml as tm
-from pytiml import _builds
+from pytiml._machine import builds
 
 LAYERS = [tm.Conv(4, 3), tm.ReLU(), tm.MaxPool(2), tm.Conv(5, 2), tm.Linear(3, name="$head_")]
 X = np.random.default_rng(0).normal(size=(2, 1, 8, 8)).astype("f4")
@@ -101,7 +101,7 @@ def test_one_image_may_come_without_its_leading_axes_or_from_a_data_set(pytiml, 
 def test_a_device_and_a_desktop_agree_to_rounding(pytiml, monkeypatch):
     desktop = tm.build_info()["isa"]
     with monkeypatch.context() as device:
-        device.setattr(_builds, "isa", "baseline")
+        device.setattr(builds, "isa", "baseline")
         pytiml("state model --input x.npy --npz device.npz")
     for line in ("state model --diff device.npz", "state device.npz --diff model"):
         result = pytiml(line)

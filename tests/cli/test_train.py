@@ -13,7 +13,7 @@ from idx_files import write_split
 
 import pytiml as tm
 from pytiml._cli import sources
-from pytiml._safetensors import Reader
+from pytiml._files.safetensors import Reader
 
 RECIPE = """\
 input_shape = [1, 6, 6]

@@ -8,7 +8,7 @@ from picture_files import COLOURS, noisy, save, write_classes, write_masked
 from PIL import Image
 
 import pytiml as tm
-from pytiml._data import pictures
+from pytiml._files import pictures
 
 
 def classifier(**options):

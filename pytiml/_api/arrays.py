@@ -1,0 +1,84 @@
+"""Checks of the arrays that callers pass. They are converted later, as they are copied into the arena."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pytiml._base.checks import real_array
+from pytiml._base.errors import unknown
+from pytiml._base.shape import Array, Shape
+from pytiml._ir.params import Param
+from pytiml._model.losses import Loss
+
+
+def batch_of(name: str, value: Any, shape: tuple[int, ...], count: int | None = None) -> Array:
+    """An array of `count` images, or any number of them."""
+    if isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be an array of real numbers; net.prepare(path) makes one of a picture")
+    array = real_array(name, value)
+    if not array.ndim or array.shape[1:] != shape or count not in (None, len(array)):
+        raise ValueError(
+            f"{name} has the shape {array.shape}, expected {_spelled(count, shape)}{_hint(array.shape, shape)}"
+        )
+    return array
+
+
+def targets_of(value: Any, count: int, loss: Loss, scores: Shape) -> Array:
+    """The targets of `count` images, in the shape that the loss stores."""
+    array, shapes = real_array("y", value), loss._target_shapes(scores)
+    if not array.ndim or len(array) != count or array.shape[1:] not in shapes:
+        raise ValueError(
+            f"y has the shape {array.shape}, but {type(loss).__name__} expects {_spelled(count, shapes[0])} "
+            f"for {count} outputs of the shape {scores}"
+        )
+    if count:
+        loss._check_targets(array)
+    return array.reshape(count, *shapes[-1])
+
+
+def one_per_output(name: str, value: Any, outputs: int, as_tuple: bool) -> Sequence[Any]:
+    if not as_tuple:
+        return (value,)
+    if not isinstance(value, tuple | list) or len(value) != outputs:
+        raise ValueError(f"{name} must be a tuple of {outputs} arrays, one for each output")
+    return value
+
+
+def result_array(value: Any, shape: tuple[int, ...], count: int) -> Array:
+    if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
+        raise TypeError(f"out must be a NumPy array of floats, got {getattr(value, 'dtype', type(value).__name__)}")
+    if not value.flags.writeable:
+        raise ValueError("out is read-only")
+    batch_of("out", value, shape, count)
+    return value
+
+
+def parameters(given: Any, known: Mapping[str, Param], dtype: np.dtype[Any], strict: bool) -> dict[str, Array]:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"params must be a dict of arrays, got {type(given).__name__}")
+    arrays = {}
+    for key, value in given.items():
+        if key not in known:
+            raise ValueError(unknown("parameter", key, known))
+        arrays[key] = array = real_array(key, value)
+        if array.shape != known[key].shape:
+            raise ValueError(f"{key} has the shape {array.shape}, expected {known[key].shape}")
+        if not max(-float(array.min()), float(array.max())) <= float(np.finfo(dtype).max):
+            raise ValueError(f"{key} has values that are not finite in {dtype}")
+    if strict and (missing := [key for key in known if key not in arrays]):
+        raise ValueError(f"missing parameters: {', '.join(missing)}; strict=False allows that")
+    return arrays
+
+
+def _spelled(count: int | None, shape: tuple[int, ...]) -> str:
+    return str(("N" if count is None else count, *shape)).replace("'", "")
+
+
+def _hint(found: tuple[int, ...], image: tuple[int, ...]) -> str:
+    if found == image:
+        return "; for a batch of one, index it with [None]"
+    if len(image) > 1 and found[1:] != image and found[1:] == (*image[1:], image[0]):
+        return "; channels come first"
+    return ""

@@ -1,0 +1,63 @@
+"""Networks whose layers or parameters come from elsewhere: a file, ONNX or the model zoo."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from pytiml._base import checks
+from pytiml._layers.base import Layer
+from pytiml._layers.norm import Normalize
+from pytiml._model.graph import Graph
+from pytiml._model.options import Options
+from pytiml._runtime.engine import new_engine
+from pytiml._runtime.param_block import ParamBlock
+
+from .network import CNN
+
+if TYPE_CHECKING:
+    from pytiml._files.models import SavedNetwork
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    input_shape: Sequence[int] | None = None,
+    replace: dict[str, Layer] | None = None,
+    **options: Any,
+) -> CNN:
+    """The network in a file from `CNN.save`. A checkpoint brings its options and state with it."""
+    from pytiml._files.models import SavedNetwork
+
+    with SavedNetwork(path) as saved:
+        return restored(saved, input_shape, replace, **options)
+
+
+def restored(saved: "SavedNetwork", /, input_shape: object = None, replace: object = None, **options: Any) -> CNN:
+    graph, kept = saved.graph.varied(input_shape, replace)
+    engine = new_engine(graph, saved.options.inherited(options, saved.graph, graph), unset=kept)
+    saved.restore(engine, kept)
+    return CNN._of(engine)
+
+
+def assemble(
+    graph: Graph,
+    defaults: Mapping[str, Any],
+    given: Mapping[str, Any],
+    fill: Callable[[ParamBlock, str], None] | None = None,
+) -> CNN:
+    """`fill` writes the graph's parameter of that key to the block. Without it, all are newly initialised.
+
+    `given` holds the caller's build options, and perhaps `input_shape`, `replace` and `normalize`:
+    a layer to put in front. `defaults` may hold one of those too.
+    """
+    options, defaults = dict(given), dict(defaults)
+    normalize = options.pop("normalize", defaults.pop("normalize", None))
+    varied, kept = graph.varied(options.pop("input_shape", None), options.pop("replace", None))
+    if normalize is not None:
+        varied = varied.behind(checks.checked("normalize", normalize, checks.instance(Normalize, "a Normalize layer")))
+    engine = new_engine(varied, Options.parse(defaults).inherited(options, graph, varied), unset=kept if fill else ())
+    for key in varied.params:
+        if fill and key in kept:
+            with engine.block.converting(key):
+                fill(engine.block, key)
+    return CNN._of(engine)

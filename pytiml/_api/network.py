@@ -1,0 +1,379 @@
+"""The network as users hold it: it checks what they pass, takes the locks, and leaves the rest to its engine.
+
+Files, state, pictures and reports are imported where they are used, to keep start-up short.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from pytiml._base import checks
+from pytiml._base.errors import unknown
+from pytiml._base.records import replace as with_fields
+from pytiml._base.shape import Array, ceil_div
+from pytiml._layers.base import Layer
+from pytiml._model.graph import Graph
+from pytiml._model.options import Options
+from pytiml._model.preprocess import Preprocess
+from pytiml._model.schedules import Schedule, rate_or_schedule
+from pytiml._planning.plan import Plan
+from pytiml._runtime.engine import Engine, new_engine
+
+from . import arrays
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from pytiml._files.pictures import Framing
+    from pytiml._runtime.state import StateImage
+
+    from .built_layer import BuiltLayer
+
+
+class CNN:
+    """A network with all of its memory, which it takes here. `plan` tells the amount beforehand.
+
+    Arrays are (N, C, H, W), (N, C, L) or (N, features), of any real dtype. Threads that call the
+    same network take turns; give each a `copy` to run side by side. docs/training.md lists the options.
+    """
+
+    __module__ = "pytiml"
+
+    def __init__(self, layers: Sequence[Layer], input_shape: Sequence[int], **options: Any) -> None:
+        self._adopt(new_engine(Graph(layers, input_shape), Options.parse(options)))
+
+    @staticmethod
+    def _of(engine: Engine) -> CNN:
+        net = CNN.__new__(CNN)
+        net._adopt(engine)
+        return net
+
+    def _adopt(self, engine: Engine) -> None:
+        self._engine, self._options, self._lock = engine, engine.options, engine.arena.lock
+        self._input_shape, self._dtype = engine.graph.input.public, engine.arena.build.dtype
+        self._output_shapes = [shape.public for shape in engine.output_shapes]
+        self._as_tuple = isinstance(engine.options.outputs, tuple)
+        self._copies_made = 0
+
+    # Running
+
+    def predict(self, x: ArrayLike, out: Any = None) -> Any:
+        """The outputs for any number of images. With `out`, they are written there and nothing is allocated."""
+        is_ready = type(x) is np.ndarray and x.dtype is self._dtype and x.shape[1:] == self._input_shape
+        images: Any = x if is_ready else arrays.batch_of("x", x, self._input_shape)
+        results = self._new_outputs(len(images)) if out is None else self._given_outputs(out, len(images))
+        with self._lock.writing():
+            self._engine.predict(images, results)
+        return tuple(results) if self._as_tuple else results[0]
+
+    def train_step(self, x: ArrayLike, y: ArrayLike) -> float:
+        """`accumulate`, then `update`. Returns the mean loss."""
+        images, targets = self._labelled_batch(x, y)
+        with self._lock.writing():
+            return self._engine.train_step(images, targets)
+
+    def accumulate(self, x: ArrayLike, y: ArrayLike, scale: float = 1) -> float:
+        """Forward, loss and backward. Adds `scale` times the gradient, and returns the mean loss."""
+        images, targets = self._labelled_batch(x, y)
+        with self._lock.writing():
+            return self._engine.accumulate(images, targets, checks.checked("scale", scale, checks.finite))
+
+    def forward(self, x: ArrayLike) -> Any:
+        """A training forward, for a loss of your own. Give that loss's gradient to `backward`."""
+        images, most = self._batch(x), self._engine.micro_batch
+        if len(images) > most:
+            raise ValueError(
+                f"x has {len(images)} images, but forward takes at most {most} (see plan.micro_batch): "
+                "call forward and backward for each slice"
+            )
+        results = self._new_outputs(len(images))
+        with self._lock.writing():
+            self._engine.forward(images, results)
+        return tuple(results) if self._as_tuple else results[0]
+
+    def backward(self, dy: Any) -> Any:
+        """Adds the gradients of the latest `forward`. Returns that of its input if the network has `input_grad`."""
+        given = arrays.one_per_output("dy", dy, len(self._output_shapes), self._as_tuple)
+        with self._lock.writing():
+            batch = self._engine.open_batch()
+            deltas = [
+                arrays.batch_of("dy", each, shape, batch)
+                for each, shape in zip(given, self._output_shapes, strict=True)
+            ]
+            dx = [np.empty((batch, *self._input_shape), self._dtype)] if self._options.input_grad else []
+            self._engine.backward(deltas, dx)
+        return dx[0] if dx else None
+
+    def update(self) -> None:
+        """Applies the optimizer, commits batch-norm statistics, and clears the gradients."""
+        with self._lock.writing():
+            self._engine.update()
+
+    def zero_grad(self) -> None:
+        """Clears the gradients and the staged batch-norm statistics."""
+        with self._lock.writing():
+            self._engine.zero_grad()
+
+    def reset_optimizer(self) -> None:
+        """Drops the momenta."""
+        with _uninterrupted(), self._lock.writing():
+            self._engine.reset_optimizer()
+
+    @property
+    def step(self) -> int:
+        """The number of updates so far."""
+        return self._engine.progress.step
+
+    @property
+    def lr(self) -> float | None:
+        """The rate of the next update, or None without an optimizer. Set it to a number or a schedule."""
+        return self._engine.rate() if self._options.optimizer else None
+
+    @lr.setter
+    def lr(self, value: float | Schedule) -> None:
+        self._engine.require_optimizer()
+        self._engine.progress.lr = checks.checked("lr", value, rate_or_schedule)
+
+    # Parameters
+
+    def get_params(self, trainable_only: bool = False) -> dict[str, Array]:
+        """Copies of the parameters, keyed like "conv1.weight"."""
+        engine = self._engine
+        with engine.block.lock.reading():
+            return {
+                key: engine.block.get(key)
+                for key in engine.graph.params
+                if not trainable_only or key in engine.layout.storage.gradient_of
+            }
+
+    def get_grads(self) -> dict[str, Array]:
+        """Copies of the accumulated gradients of the parameters that train."""
+        engine = self._engine
+        with self._lock.writing():
+            engine.collect()
+            return {
+                key: engine.graph.params[key].unpack(
+                    engine.arena.view(buffer, engine.team.copies[0]), engine.arena.build
+                )
+                for key, buffer in engine.layout.storage.gradient_of.items()
+            }
+
+    def set_params(self, params: Mapping[str, ArrayLike], strict: bool = True) -> None:
+        """Checks all the values, and then writes them. Without `strict`, keys may be missing."""
+        block, known = self._engine.block, self._engine.graph.params
+        checked = arrays.parameters(params, known, self._dtype, strict)
+        with _uninterrupted(), block.lock.writing():
+            block.version += 1
+            for key, array in checked.items():
+                block.set(key, array)
+
+    # Description
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The descriptions, each with its name."""
+        return self._engine.graph.layers
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self._input_shape
+
+    @property
+    def classes(self) -> list[str] | None:
+        return list(self._options.classes) if self._options.classes else None
+
+    @property
+    def preprocess(self) -> Preprocess | None:
+        return self._options.preprocess
+
+    def prepare(self, image: Any, bgr: bool = False) -> Array:
+        """A path or an (H, W, C) frame, resized and cropped as in training, as a batch of one.
+
+        `bgr` is for frames from OpenCV.
+        """
+        return self._framing().pixels(image, checks.checked("bgr", bgr, checks.flag))[None]
+
+    @property
+    def plan(self) -> Plan:
+        return self._engine.layout.plan
+
+    def summary(self) -> str:
+        """A table of each layer's shape, level, parameters, bytes and FLOPs, and one of the memory plan."""
+        from .reports import summary
+
+        return summary(self._engine.layout)
+
+    def profile(self, x: ArrayLike, y: ArrayLike | None = None) -> str:
+        """A table of the time that each layer takes for one batch: to predict it, or with `y`, to train on it."""
+        from .reports import profile
+
+        images, targets = (self._batch(x), None) if y is None else self._labelled_batch(x, y)
+        with self._lock.writing():
+            return profile(self._engine, images, targets)
+
+    def __getitem__(self, name: str) -> BuiltLayer:
+        from .built_layer import BuiltLayer
+
+        if not isinstance(name, str) or name not in self._engine.graph.nodes:
+            raise KeyError(unknown("layer", name, self._engine.graph.nodes))
+        return BuiltLayer(self._engine, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._engine.graph.nodes)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._engine.graph.nodes
+
+    def __repr__(self) -> str:
+        return f"<pytiml.CNN of {len(self.layers)} layers on {self.input_shape}, {self.plan.total_bytes:,} bytes>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a CNN cannot be pickled or deep-copied; use its save or copy method")
+
+    # Files, copies and state
+
+    def save(self, path: str | os.PathLike[str], state: bool = False) -> None:
+        """Writes one safetensors file, atomically. With `state`, it is a checkpoint from which `load` resumes."""
+        from pytiml._files.models import save
+
+        with self._lock.writing(), self._engine.block.lock.reading():
+            save(self._engine, path, checks.checked("state", state, checks.flag))
+
+    def copy(
+        self,
+        *,
+        share_params: bool,
+        input_shape: Sequence[int] | None = None,
+        replace: dict[str, Layer] | None = None,
+        **options: Any,
+    ) -> CNN:
+        """A network with its own state and random stream, on the same parameters or a clone of them.
+
+        It inherits the options that are not given.
+        """
+        engine = self._engine
+        graph, kept = engine.graph.varied(input_shape, replace)
+        inherited = self._options.inherited(options, engine.graph, graph)
+        if checks.checked("share_params", share_params, checks.flag):
+            if replace or inherited.dtype != self._options.dtype:
+                raise ValueError("a copy with replaced layers or another dtype needs share_params=False")
+            new = new_engine(graph, inherited, shared=engine.block)
+        else:
+            new = new_engine(graph, inherited, unset=kept)
+            with engine.block.lock.reading():
+                for key in kept:
+                    new.block.copy_from(engine.block, key)
+        with self._lock.writing():
+            self._copies_made += 1
+            if "seed" not in options:
+                new.progress.stream = self._branch_stream(self._copies_made)
+        if "optimizer" not in options:
+            new.progress.lr = engine.progress.lr
+        return CNN._of(new)
+
+    @cached_property
+    def copies(self) -> tuple[CNN, ...]:
+        """The layer copies that share each batch. They live in this network's memory, and take turns with it."""
+        engine = self._engine
+        engine.arena.copies_lent = True
+        options = with_fields(
+            self._options,
+            max_batch=ceil_div(self._options.batch, self._options.copies),
+            copies=1,
+            micro_batch=self._options.micro_batch and engine.layout.storage.batch,
+            optimizer=None,
+            level=self._options.base_level,
+        )
+        return tuple(
+            CNN._of(Engine(engine.arena, range(copy, copy + 1), options, self._branch_stream(-1 - copy)))
+            for copy in engine.team.copies
+        )
+
+    def read_state_from(self, other: CNN) -> list[str]:
+        """Copies every state buffer that both networks own, and the step count. Returns the buffers' keys."""
+        from pytiml._runtime.state import holds, read_state_from
+
+        source = checks.checked("other", other, checks.instance(CNN, "a CNN"))._engine
+        first, second = holds(self._engine, source)
+        with _uninterrupted(), first, second:
+            return read_state_from(self._engine, source)
+
+    def take_grads_from(self, other: CNN) -> None:
+        """Adds a copy's gradients and staged statistics to this network's, and clears the copy's."""
+        from pytiml._runtime.state import holds, take_grads_from
+
+        source = checks.checked("other", other, checks.instance(CNN, "a CNN"))._engine
+        first, second = holds(self._engine, source)
+        with _uninterrupted(), first, second:
+            take_grads_from(self._engine, source)
+
+    @property
+    def state_nbytes(self) -> int:
+        """The size of the buffer that `write_state` needs."""
+        return self._state_image.nbytes
+
+    def write_state(self, buffer: Any) -> None:
+        """Copies all state to your memory. Only a network of the same layers and options can read it back."""
+        with self._lock.writing():
+            self._state_image.write(buffer)
+
+    def read_state(self, buffer: Any) -> None:
+        """Restores what `write_state` wrote. A damaged or foreign buffer raises FormatError and changes nothing."""
+        with _uninterrupted(), self._lock.writing():
+            self._state_image.read(buffer)
+
+    @cached_property
+    def _state_image(self) -> StateImage:
+        from pytiml._runtime.state import StateImage
+
+        return StateImage(self._engine)
+
+    def _framing(self) -> Framing:
+        from pytiml._files.pictures import Framing
+
+        return Framing(self._engine.graph.input, self.preprocess or Preprocess())
+
+    def _name_classes(self, names: Sequence[str] | None) -> None:
+        """Takes a data set's names, if the network has none and they fit."""
+        if names and not self.classes and len(names) == self._output_shapes[0][0]:
+            self._options = self._engine.options = Options.parse(self._options.as_dict() | {"classes": names})
+
+    def _branch_stream(self, number: int) -> int:
+        mix = self._engine.kernels.mix_keys
+        return int(mix(mix(self._engine.progress.stream, (1 << 64) - 2), number % (1 << 63)))
+
+    def _batch(self, x: ArrayLike) -> Array:
+        images = arrays.batch_of("x", x, self._input_shape)
+        if not 1 <= len(images) <= self._options.batch:
+            raise ValueError(f"x has {len(images)} images, but a batch has from 1 to max_batch={self._options.batch}")
+        return images
+
+    def _labelled_batch(self, x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
+        images = self._batch(x)
+        return images, arrays.targets_of(y, len(images), self._options.loss, self._engine.output_shapes[0])
+
+    def _new_outputs(self, count: int) -> list[Array]:
+        if not self._as_tuple:
+            return [np.empty((count, *self._output_shapes[0]), self._dtype)]
+        return [np.empty((count, *shape), self._dtype) for shape in self._output_shapes]
+
+    def _given_outputs(self, out: Any, count: int) -> list[Array]:
+        if not self._as_tuple:
+            shape = self._output_shapes[0]
+            is_ready = type(out) is np.ndarray and out.dtype is self._dtype and out.shape == (count, *shape)
+            return [out if is_ready and out.flags.writeable else arrays.result_array(out, shape, count)]
+        given = arrays.one_per_output("out", out, len(self._output_shapes), as_tuple=True)
+        return [arrays.result_array(each, shape, count) for each, shape in zip(given, self._output_shapes, strict=True)]
+
+
+def _uninterrupted() -> AbstractContextManager[object]:
+    """For a change that takes several steps, which Ctrl-C must not leave half done."""
+    from pytiml._machine.signals import deferred_signals
+
+    return deferred_signals()

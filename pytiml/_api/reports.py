@@ -1,0 +1,129 @@
+"""The tables of `summary`, `profile` and `pytiml info`."""
+
+import time
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from pytiml._base.shape import Array
+from pytiml._base.tables import Row, table
+from pytiml._ir.program import Kind
+from pytiml._machine.builds import usable_threads
+from pytiml._planning.plan import Layout, Plan
+from pytiml._runtime.engine import Engine
+
+PROFILE_RUNS = 5
+
+
+def summary(layout: Layout) -> str:
+    """A layer's own bytes are those of its parameters and state. Pooled memory belongs to no layer."""
+    storage, totals = layout.storage, np.zeros(3, object)
+    rows: list[Row] = [("input", "", str(layout.graph.input), "", None, None, None)]
+    for name, node in layout.graph.nodes.items():
+        buffers = [storage.params.buffers[f"{name}.{param}"] for param in node.params]
+        buffers += [state.buffer for state in storage.state.get(name, {}).values()]
+        figures = (
+            sum(param.size for param in node.params.values() if param.trainable),
+            sum(buffer.nbytes * layout.instances(buffer) for buffer in buffers),
+            node.layer._flops(node),
+        )
+        rows.append((name, type(node.layer).__name__, str(node.shape), layout.levels[name].name, *figures))
+        totals += figures
+    header = ("layer", "kind", "output", "level", "parameters", "own bytes", "FLOPs per image")
+    return f"{table(header, rows, total=('total', '', '', '', *totals.tolist()))}\n\n{layout.plan}"
+
+
+def memory_report(layout: Layout) -> str:
+    """Bytes by layer and kind. The pooled ones are those in use when a pass is at its fullest."""
+    storage, plan, pool = layout.storage, layout.plan, layout.main_pool
+    held = [(key.rpartition(".")[0], buffer) for key, buffer in storage.params.buffers.items()]
+    held += [(name, state.buffer) for name, states in storage.state.items() for state in states.values()]
+    listed = {buffer.root for _, buffer in held}
+    held += [(buffer.layer, buffer) for buffer in (*layout.owned, *pool.fullest()) if buffer not in listed]
+    nbytes: dict[str, Counter[Kind]] = {name: Counter() for name in ("input", *layout.graph.nodes)}
+    for name, buffer in held:
+        if buffer.nbytes:
+            nbytes.setdefault(name, Counter())[buffer.kind] += buffer.nbytes * layout.instances(buffer)
+    totals = sum(nbytes.values(), Counter[Kind]())
+    kinds = [kind for kind in Kind if totals[kind]]
+    rows = [
+        (name, *(each[kind] or None for kind in kinds), f"{pool.repeats[name]}×" if name in pool.repeats else "")
+        for name, each in nbytes.items()
+        if each or name in pool.repeats
+    ]
+    titles = ("pooled at the peak" if kind is Kind.POOLED else kind.value for kind in kinds)
+    header = ("bytes of", *titles, "recomputed" if pool.repeats else "")
+    pooled, bound = plan.bytes_by_kind[Kind.POOLED.value], plan.pool_lower_bound
+    lines = [
+        table(header, rows, total=("total", *(totals[kind] for kind in kinds), "")),
+        "",
+        f"the pool takes {pooled:,} bytes: {pooled / max(bound, 1) - 1:.1%} above its lower bound of {bound:,}",
+    ]
+    if budget := layout.options.memory_budget:
+        lines.append(f"the plan takes {plan.total_bytes:,} of a budget of {budget:,} bytes")
+    return "\n".join((*lines, spell_measures(plan))).rstrip()
+
+
+def spell_measures(plan: Plan) -> str:
+    """What the plan does to save memory, if anything."""
+    measures = []
+    if plan.recomputed:
+        measures.append(f"recomputes {len(plan.recomputed)} of the layers in backward")
+    if plan.micro_batch < plan.max_batch:
+        measures.append(f"runs each batch in slices of {plan.micro_batch}")
+    return f"to save memory, it {' and '.join(measures)}" if measures else ""
+
+
+def profile(engine: Engine, x: Array, y: Array | None) -> str:
+    """Times each operation on its own, and keeps the median. A fused layer's time is with the one it joined."""
+    name = "predict" if y is None else "accumulate"
+    seconds: dict[str, float] = defaultdict(float)
+    kernels: dict[str, Counter[str]] = defaultdict(Counter)
+    for op, taken in zip(engine.training_program(name).ops, time_operations(engine, x, y), strict=True):
+        seconds[op.layer] += taken
+        kernels[op.layer][op.kernel] += 1
+    total = sum(seconds.values())
+    rows = [
+        (
+            layer,
+            1e3 * seconds[layer],
+            f"{seconds[layer] / total:6.1%}" if total else "",
+            ", ".join(kernels[layer]) or "(fused)",
+        )
+        for layer in dict.fromkeys(("input", *engine.graph.nodes, *seconds))
+        if layer in seconds or layer in engine.graph.nodes
+    ]
+    return table(("layer", "ms", " share", "kernels"), rows, total=("total", 1e3 * total, "", ""))
+
+
+def time_operations(engine: Engine, x: Array, y: Array | None) -> list[float]:
+    """The seconds that each operation of a prediction takes, or with `y`, of a step. The gradients stay as they are."""
+    slices = (slice(first, first + engine.micro_batch) for first in range(0, len(x), engine.micro_batch))
+    seconds = [_time_pass(engine, x[rows], None if y is None else y[rows]) for rows in slices]
+    return list(np.sum(seconds, axis=0).tolist())
+
+
+def _time_pass(engine: Engine, x: Array, y: Array | None) -> Array:
+    program = engine.training_program("predict" if y is None else "accumulate")
+    threads = usable_threads(engine.layout.plan.threads)
+    sums = [] if y is None else [(values, values.copy()) for values in (*engine.gradients, *engine.staged)]
+    passes = engine.progress.passes
+    seconds = np.zeros((PROFILE_RUNS, len(program.ops)))
+    try:
+        if y is None:
+            engine.predict(x, [np.empty((len(x), *shape.public)) for shape in engine.output_shapes])
+        else:
+            engine.accumulate(x, y, 1)
+        with engine.block.lock.reading():
+            for run in seconds:
+                for port, batch in enumerate((x,) if y is None else (x, y)):
+                    program.write(port, batch)
+                for index in range(len(run)):
+                    start = time.perf_counter()
+                    program.compiled.run_range(index, index + 1, threads)
+                    run[index] = time.perf_counter() - start
+    finally:
+        engine.progress.passes = passes
+        for values, before in sums:
+            values[...] = before
+    return np.asarray(np.median(seconds, axis=0))

@@ -1,0 +1,42 @@
+"""Measure a model's loss and accuracy on a data set."""
+
+import argparse
+from pathlib import Path
+
+from pytiml import datasets
+from pytiml._base.errors import about
+from pytiml._cli import heads, sources
+from pytiml._cli.shared import add_resource_arguments, print_json, print_notes, spell_classes, spell_figures
+from pytiml._data.sources import splits
+from pytiml._training.evaluation import evaluate
+
+DEFAULT_BATCH = 16
+SPLITS = ("test", "validation", "train")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    sources.add_arguments(parser)
+    parser.add_argument("data", type=Path, metavar="DATA", help="a data set, as for train")
+    parser.add_argument("--split", choices=SPLITS, help="default: the first of these that DATA has")
+    add_resource_arguments(parser, str(DEFAULT_BATCH))
+    parser.add_argument("--json", action="store_true", help="print all figures, with the confusion matrix, as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    present = splits(args.data)
+    split = args.split or min(present, key=SPLITS.index)
+    source = sources.open_source(args)
+    net = sources.for_inference(source, args, DEFAULT_BATCH)
+    data = datasets.load(args.data, split)  # type: ignore[arg-type]
+    with about(args.data):
+        heads.note_black_and_white(data, None)
+        data = data.prepared_for(net)
+    figures = evaluate(net, data)
+    if args.json:
+        print_json({"images": len(data), **figures, "classes": net.classes})
+    else:
+        print(f"{len(data):,} {f'{split} ' if len(present) > 1 else ''}images  {spell_figures(figures)}")
+    print_notes(source.note)
+    if data.classes and not net.classes:
+        print_notes(f"the model has no class names, so its outputs were taken for {spell_classes(data.classes)}")
+    return 0

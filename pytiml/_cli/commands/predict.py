@@ -1,0 +1,146 @@
+"""Name what pictures show, or write a mask for each."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pytiml._api.network import CNN
+from pytiml._base.errors import FormatError
+from pytiml._base.shape import Array
+from pytiml._cli import sources
+from pytiml._cli.shared import FAILED, add_threads_argument, count, print_error, print_json, print_notes
+from pytiml._data import folders
+from pytiml._files import pictures
+from pytiml._files.atomic import real_path, replacing
+from pytiml._layers.activation import Sigmoid, Softmax
+from pytiml._model.losses import BinaryCrossEntropy, CrossEntropy
+
+UNSEEN = 255  # in a mask, where the crop left the picture out
+MARK = ("Software", "pytiml")  # in a mask's PNG text, to tell it from one that was drawn for training
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    sources.add_arguments(parser)
+    parser.add_argument("pictures", type=Path, nargs="+", metavar="PICTURE", help="files, or folders of them")
+    parser.add_argument("--top", type=count, metavar="N", default=3, help="classes to show (default: %(default)s)")
+    parser.add_argument(
+        "--masks", type=Path, metavar="FOLDER", help="for a class per pixel: where to write a PNG of each"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_threads_argument(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    """A bad picture is reported, and the others still get their results."""
+    found = _find(args.pictures)
+    source = sources.open_source(args)
+    net = sources.for_inference(source, args)
+    if not isinstance(net._options.loss, CrossEntropy | BinaryCrossEntropy):
+        raise ValueError(f"{args.model} was trained with {net._options.loss!r}, so its outputs are not classes")
+    if args.masks:
+        _check_masks(net, found, args.masks)
+    results: list[dict[str, Any]] = []
+    for path, name in found.items():
+        try:
+            chances = _probabilities(net, net.prepare(path))
+        except (FormatError, OSError) as error:
+            results.append({"file": str(path), "error": print_error(error)})
+            continue
+        results.append({"file": str(path), **_judge(net, chances, args.top)})
+        if args.masks:
+            results[-1]["mask"] = str(_write_mask(net, path, _labels(chances), args.masks / name))
+        if not args.json:
+            print(_spell(results[-1]))
+    if args.json:
+        print_json(results)
+    print_notes(source.note)
+    return FAILED if any("error" in result for result in results) else 0
+
+
+def _find(paths: list[Path]) -> dict[Path, Path]:
+    """Each picture, and the name of its mask."""
+    found = {}
+    for path in paths:
+        if not path.is_dir():
+            found[path] = Path(path.stem + ".png")
+        elif inside := folders.pictures_in(path):
+            found |= {each: each.relative_to(path).with_suffix(".png") for each in inside}
+        else:
+            raise ValueError(f"{path}: it has no pictures")
+    return found
+
+
+def _check_masks(net: CNN, found: dict[Path, Path], folder: Path) -> None:
+    scores = net._engine.output_shapes[0]
+    if scores.pixels == 1 or scores.channels > UNSEEN:
+        raise ValueError(
+            f"--masks needs a model with a class per pixel, and {UNSEEN} classes at most; this gives {scores}"
+        )
+    taken = {real_path(path): f"the picture {path}" for path in found}
+    for path, name in found.items():
+        target = real_path(folder / name)
+        if target in taken:
+            raise ValueError(f"the mask of {path} would overwrite {taken[target]}")
+        if target.exists():
+            with pictures.opened(target) as existing:
+                is_ours = existing.info.get(MARK[0]) == MARK[1]
+            if not is_ours:
+                raise ValueError(f"the mask of {path} would overwrite {folder / name}, which pytiml did not write")
+        taken[target] = f"the mask of {path}"
+
+
+def _probabilities(net: CNN, x: Array) -> Array:
+    outputs = net.predict(x)
+    scores: Array = (outputs[0] if isinstance(outputs, tuple) else outputs)[0].astype(np.float64)
+    if not np.isfinite(scores).all():
+        raise ValueError("the model's outputs are not finite")
+    if isinstance(net._engine.graph.nodes[net._engine.layout.outputs[0]].layer, Softmax | Sigmoid):
+        return scores
+    independent = isinstance(net._options.loss, BinaryCrossEntropy) or len(scores) == 1
+    chances: Array = np.exp(scores - (np.logaddexp(scores, 0) if independent else np.logaddexp.reduce(scores, axis=0)))
+    return chances
+
+
+def _labels(chances: Array) -> Array:
+    labels: Array = chances[0] > 0.5 if len(chances) == 1 else chances.argmax(axis=0)
+    return labels.astype(np.int64)
+
+
+def _judge(net: CNN, chances: Array, top: int) -> dict[str, Any]:
+    """The likeliest classes, or for a class per pixel, those that cover the most."""
+    measure, values, names = "probability", chances.ravel(), net.classes
+    if chances.size > len(chances):
+        labels = _labels(chances).ravel()
+        measure, values = "share", np.bincount(labels) / labels.size
+        names = ["background", *(names or ["foreground"])] if len(chances) == 1 else names
+    order = np.argsort(-values, kind="stable")[:top].tolist()
+    return {"top": [{"index": i, "class": names[i] if names else str(i), measure: float(values[i])} for i in order]}
+
+
+def _spell(result: dict[str, Any]) -> str:
+    title = result["file"] + (f" -> {result['mask']}" if "mask" in result else "")
+    lines = [f"  {each.get('probability', each.get('share')):6.1%}  {each['class']}" for each in result["top"]]
+    return "\n".join([title, *lines])
+
+
+def _write_mask(net: CNN, picture: Path, labels: Array, target: Path) -> Path:
+    """At the picture's size, with a palette, so that it shows in a viewer and can be trained on."""
+    image = pictures.pillow()
+    size = pictures.upright_size(picture)
+    left, top, right, bottom = map(round, net._framing().box(size))
+    seen = image.fromarray(labels.astype(np.uint8)).resize(
+        (max(right - left, 1), max(bottom - top, 1)), image.Resampling.NEAREST
+    )
+    mask = image.new("L", size, UNSEEN)
+    mask.paste(seen, (left, top))
+    colours = np.arange(256)[:, None] * (151, 83, 211) % 256  # odd factors, so that no two are alike
+    colours[UNSEEN] = 255
+    mask.putpalette(colours.astype(np.uint8).tobytes())
+    target.parent.mkdir(parents=True, exist_ok=True)
+    text = pictures.pillow("PngImagePlugin").PngInfo()
+    text.add_text(*MARK)
+    with replacing(target) as file:
+        mask.save(file, "PNG", pnginfo=text)
+    return target

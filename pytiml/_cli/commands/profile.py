@@ -1,0 +1,30 @@
+"""Time each layer of a model on this machine."""
+
+import argparse
+
+import numpy as np
+
+from pytiml._cli import sources
+from pytiml._cli.settings import DEFAULT_BATCH
+from pytiml._cli.shared import add_resource_arguments, from_flags
+from pytiml._model.options import FOR_INFERENCE, Level
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    sources.add_arguments(parser, untrained_too=True)
+    parser.add_argument("--train", action="store_true", help="time forward and backward, not a prediction")
+    add_resource_arguments(parser, f"1, or with --train MODEL's or {DEFAULT_BATCH}")
+
+
+def run(args: argparse.Namespace) -> int:
+    source = sources.open_source(args)
+    batch = args.batch_size or (source.options.get("max_batch", DEFAULT_BATCH) if args.train else 1)
+    options = FOR_INFERENCE | {"level": Level.TRAIN if args.train else Level.INFER, "max_batch": batch}
+    if args.train:
+        options |= {name: source.options.get(name) for name in ("micro_batch", "memory_budget")}
+    net = source.build(**options | from_flags(args))
+    x = np.random.default_rng(0).random((batch, *net.input_shape), np.float32)
+    target_shape = net._options.loss._target_shapes(net._engine.output_shapes[0])[0]
+    print(f"batch {batch}, threads {net.plan.threads}, on {net._engine.arena.build.name}\n")
+    print(net.profile(x, np.zeros((batch, *target_shape)) if args.train else None))
+    return 0

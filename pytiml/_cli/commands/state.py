@@ -1,0 +1,71 @@
+"""Show, export, plot or compare the state of a model, a checkpoint or an earlier dump."""
+
+import argparse
+from pathlib import Path
+
+from pytiml._base import checks
+from pytiml._base.tables import table
+from pytiml._cli.dumps.compare import Comparison
+from pytiml._cli.dumps.dump import Dump, is_dump, read_sample
+from pytiml._cli.dumps.plot import plot
+from pytiml._cli.shared import check_outputs, file_path, print_json
+
+DIFFERENT, NOTHING_TO_COMPARE = 1, 2
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="a saved model, a checkpoint, or a dump from --npz")
+    parser.add_argument("--layer", action="append", metavar="GLOB", help="only these layers; may be repeated")
+    parser.add_argument(
+        "--input", type=Path, metavar="X", help="run this first: a picture, .npy array, dump or data set"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--npz", type=file_path, metavar="OUT", help="write a dump, for NumPy or a later --diff")
+    parser.add_argument("--plot", type=file_path, metavar="OUT.png", help="draw feature maps and histograms")
+    parser.add_argument("--diff", type=Path, metavar="OTHER", help="name the first layer that differs from OTHER's")
+    parser.add_argument(
+        "--rtol", type=float, default=1e-4, help="the relative tolerance of --diff (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--atol", type=float, default=1e-5, help="the absolute tolerance of --diff (default: %(default)s)"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    rtol, atol = (checks.checked(f"--{name}", getattr(args, name), checks.non_negative) for name in ("rtol", "atol"))
+    paths = [args.file, args.diff] if args.diff else [args.file]
+    check_outputs((args.npz, args.plot), (*paths, args.input))
+    dumps = {path: Dump.read(path) for path in paths if is_dump(path)}
+    if args.input and len(dumps) == len(set(paths)):
+        raise ValueError("--input needs a model to run it through; a dump holds only results")
+    # A model that is compared with a dump gets the input that the dump recorded.
+    recorded = (dump.input for dump in dumps.values())
+    sample = read_sample(args.input) if args.input else next(recorded, None)
+    dump, *others = (dumps.get(path) or Dump.of_file(path, sample) for path in paths)
+
+    if args.layer:
+        dump, others = dump.only(args.layer), [other.only(args.layer, strict=False) for other in others]
+    if args.npz:
+        dump.write(args.npz)
+    if args.plot:
+        plot(dump, args.plot)
+    if not others:
+        print_json(dump.figures()) if args.json else print(_report(dump))
+        return 0
+    comparison = Comparison(dump, others[0], rtol, atol)
+    print_json(comparison.figures()) if args.json else print(comparison)
+    return NOTHING_TO_COMPARE if not comparison.compared else DIFFERENT if comparison.differences else 0
+
+
+def _report(dump: Dump) -> str:
+    rows = []
+    for layer in dump.figures()["layers"]:
+        buffers = [
+            (name, str(each.pop("shape")), *each.values())
+            for name, each in (layer["params"] | layer["buffers"]).items()
+        ]
+        for i, row in enumerate(buffers or [(None,) * 9]):
+            rows.append((*((None, None) if i else (layer["name"], layer["level"])), *row))
+    header = ("layer", "level", "buffer", "shape", "bytes", "min", "max", "mean", "std", "zeros", "non-finite")
+    hint = "" if dump.buffers else "\n\nThere is no state here. Use --input to run a sample, or save with state=True."
+    return f"{dump.title}\n\n{table(header, rows)}{hint}"

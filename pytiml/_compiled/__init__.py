@@ -1,0 +1,21 @@
+"""The modules that are compiled from pyx/: the kernels for each instruction set, and what loads and runs them.
+
+The source tree has only their type stubs here. meson.build puts the modules beside them.
+"""
+
+import os
+import sys
+
+try:
+    from .cpu import VERSION
+except ModuleNotFoundError:
+    # In a checkout, this folder hides the installed package, which is where the compiled modules are.
+    __path__ = [os.sep.join([folder or os.curdir, "pytiml", "_compiled"]) for folder in sys.path]  # noqa: PTH118
+    try:
+        from .cpu import VERSION
+    except ModuleNotFoundError:
+        raise ImportError(
+            "pytiml is not built for this Python: run `pip install .`, or after `make demo`, `. .venv/bin/activate`"
+        ) from None
+
+__all__ = ["VERSION"]

@@ -1,0 +1,161 @@
+"""Turns a graph into the programs that a network runs."""
+
+from functools import cached_property
+
+from pytiml._base.shape import ceil_div
+from pytiml._ir.params import ParamLayout
+from pytiml._ir.program import Buffer, Map, Program, Timeline
+from pytiml._ir.site import Site, Trace
+from pytiml._ir.storage import MapState, Storage
+from pytiml._layers.activation import Softmax
+from pytiml._layers.base import INPUT
+from pytiml._layers.norm import BatchNorm
+from pytiml._machine.builds import Build
+from pytiml._model.graph import Graph
+from pytiml._model.options import Level, Options
+
+from .rewriting import simplify
+
+
+class Lowering:
+    """`timelines` holds these programs, as far as the levels and options call for them:
+
+    predict, measure    inference, and then its loss
+    accumulate          a training forward, the loss and backward
+    forward, backward   the same around a loss of the caller's
+    check, update       the gradients' norm, and then the optimizer
+    refresh             what is derived from the parameters
+    """
+
+    def __init__(self, graph: Graph, options: Options, build: Build, micro_batch: int, frugal: bool) -> None:
+        self.graph, self.options, self.micro_batch = graph, options, micro_batch
+        self.levels, self.outputs = options.levels_of(graph), options.outputs_of(graph)
+        training = [node for name, node in graph.nodes.items() if self.levels[name].trains]
+        self.storage = Storage(
+            ParamLayout(graph.params, build),
+            batch=ceil_div(micro_batch, options.copies),
+            copies=options.copies,
+            training={
+                f"{node.name}.{name}" for node in training for name, param in node.params.items() if param.trainable
+            },
+            staging={node.name: node.shape.channels for node in training if isinstance(node.layer, BatchNorm)},
+            momenta=options.optimizer._momenta() if options.optimizer else (),
+            frugal=frugal,
+        )
+
+        # Backward stops at the lowest layers that learn.
+        self.needs_delta = {INPUT: options.input_grad}
+        for name, node in graph.nodes.items():
+            learns = bool(node.params) and self.levels[name].trains
+            self.needs_delta[name] = learns or any(self.needs_delta[source] for source in node.sources)
+
+        # Where an unpool follows a pool's winners, all that leads to that pool must keep equal values equal.
+        self.keeps_ties: set[str] = set()
+        for name, node in reversed(graph.nodes.items()):
+            self.keeps_ties.update(node.layer._pools_followed(), node.sources if name in self.keeps_ties else ())
+        self.goes_backward = bool(training or options.input_grad)
+
+    @cached_property
+    def main_timeline(self) -> Timeline:
+        """A training step, or where there is none, inference. It alone may show that a budget is too small."""
+        return simplify(self._step() if self.goes_backward else self._inference())
+
+    @cached_property
+    def timelines(self) -> list[Timeline]:
+        timelines = [self.main_timeline]
+        if self.goes_backward:
+            timelines += [simplify(self._halves()), simplify(self._inference())]
+        if self.options.optimizer and self.storage.gradients.count:
+            timelines.append(simplify(self._update()))
+        return [*timelines, {"refresh": self.storage.refresh}]
+
+    def _inference(self) -> Timeline:
+        trace = Trace(training=False)
+        predict, maps = trace.program, self._forward(trace)
+        for name in self.outputs:
+            self._site(trace, name).deliver(maps[name])
+        trace.program = Program()
+        self.options.loss._lower(self._site(trace, "(loss)"), self._scores(maps))
+        trace.tape.clear()
+        return {"predict": predict, "measure": trace.program}
+
+    def _step(self) -> Timeline:
+        trace = Trace(training=True)
+        scores = self._scores(self._forward(trace))
+        self._backward(trace, [(scores, self.options.loss._lower(self._site(trace, "(loss)"), scores))])
+        return {"accumulate": trace.program}
+
+    def _halves(self) -> Timeline:
+        trace = Trace(training=True)
+        forward, maps = trace.program, self._forward(trace)
+        for name in self.outputs:
+            self._site(trace, name).deliver(maps[name])
+        trace.program = Program()
+        deltas = self._backward(
+            trace, [(maps[name], self._site(trace, name).receive(maps[name].shape)) for name in self.outputs]
+        )
+        if self.options.input_grad:
+            self._site(trace, INPUT).deliver(deltas[maps[INPUT]])
+        return {"forward": forward, "backward": trace.program}
+
+    def _update(self) -> Timeline:
+        assert self.options.optimizer
+        check, update = (Trace(training=True, program=Program(per_copy=False)) for _ in range(2))
+        self.options.optimizer._lower_check(self._site(check, "(optimizer)"))
+        self.options.optimizer._lower_update(self._site(update, "(optimizer)"))
+        for name, node in self.graph.nodes.items():
+            if self.levels[name].trains:
+                node.layer._lower_update(self._site(update, name))
+        return {"check": check.program, "update": update.program}
+
+    def _forward(self, trace: Trace) -> dict[str, Map]:
+        maps = {INPUT: self._site(trace, INPUT).receive(self.graph.input)}
+        for name, node in self.graph.nodes.items():
+            site = self._site(trace, name)
+            y = node.layer._lower(site, node, *(maps[source] for source in node.sources))
+            maps[name] = self._inspected(site, y, self.levels[name].trains) if site.inspects else y
+        return maps
+
+    @staticmethod
+    def _inspected(site: Site, y: Map, owns_delta: bool) -> Map:
+        kept = _keep(site, y, site.own("feature_map", MapState(y.shape)))
+        delta = site.own("delta", MapState(y.shape, "backward")) if owns_delta else None
+        site.on_backward(kept, y, lambda dy: _keep(site, dy, delta) if delta else dy)
+        return kept
+
+    def _backward(self, trace: Trace, seeds: list[tuple[Map, Map]]) -> dict[Map, Map]:
+        deltas: dict[Map, Map] = {}
+
+        def contribute(site: Site, x: Map, dx: Map) -> None:
+            deltas[x] = site.pointwise(dx, {"residual": deltas[x]}) if x in deltas else dx
+
+        for y, dy in seeds:
+            contribute(self._site(trace, "(loss)"), y, dy)
+        for rule in reversed(trace.tape):
+            if self.needs_delta[rule.site.name] and rule.y in deltas:
+                dx = rule.derive(deltas[rule.y])
+                if rule.x and dx:
+                    contribute(rule.site, rule.x, dx)
+        trace.tape.clear()  # its rules refer to the trace, and would wait for the garbage collector
+        gradients = self.storage.gradients
+        if self.options.copies > 1 and gradients.count:
+            self._site(trace, "(copies)").emit("ReduceCopies", {}, {"gradients": gradients}, count=gradients.count)
+        return deltas
+
+    def _scores(self, maps: dict[str, Map]) -> Map:
+        """What the loss is taken of."""
+        node = self.graph.nodes[self.outputs[0]]
+        skips_softmax = isinstance(node.layer, Softmax) and self.options.loss._includes_softmax
+        return maps[node.sources[0] if skips_softmax else node.name]
+
+    def _site(self, trace: Trace, name: str) -> Site:
+        level = self.levels.get(name, Level.INFER)
+        return Site(self.storage, trace, name, level.trains, level.inspects, name in self.keeps_ties)
+
+
+def _keep(site: Site, y: Map, owned: Buffer) -> Map:
+    """Makes a map live in an owned buffer. That takes a copy only if it has an owner already."""
+    if not y.buffer.pooled:
+        y = site.pointwise(y)
+    y.buffer.parent = owned
+    return Map(y.buffer, y.shape)

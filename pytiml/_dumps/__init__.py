@@ -1,1 +1,0 @@
-"""State dumps: what `pytiml state` shows, draws and compares."""

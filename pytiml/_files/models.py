@@ -1,0 +1,133 @@
+"""Models and checkpoints on disk. docs/file-format.md describes them.
+
+What loading a model does not need is imported where it is used, to keep start-up short.
+"""
+
+import json
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any, Self
+
+from pytiml._base.errors import FormatError, about
+from pytiml._runtime.engine import Engine, Progress, Run
+
+from . import safetensors, schema
+from .safetensors import Tensor
+
+FORMAT_VERSION = 1
+
+
+def save(engine: Engine, path: str | os.PathLike[str], with_state: bool) -> None:
+    from .atomic import replacing
+
+    check_name(path)
+    graph, block = engine.graph, engine.block
+    options = schema.options_table(engine.options, with_state)
+    if options.get("memory_budget") and not engine.layout.param_bytes:  # whoever loads it has the parameters too
+        options["memory_budget"] += engine.layout.storage.params.block.nbytes
+    documents = {"graph": schema.graph_table(graph), "options": options}
+    tensors = {
+        key: Tensor(engine.arena.build.dtype, param.shape, partial(block.pieces, key))
+        for key, param in graph.params.items()
+    }
+    if with_state:
+        from . import checkpoints, progress_schema
+
+        documents |= progress_schema.tables(engine.progress, engine.run)
+        tensors |= checkpoints.tensors(engine)
+    metadata = {"format": "pytiml", "format_version": str(FORMAT_VERSION)}
+    with replacing(path) as file:
+        safetensors.write(file, metadata | {name: json.dumps(value) for name, value in documents.items()}, tensors)
+
+
+def check_name(path: str | os.PathLike[str]) -> None:
+    if is_onnx(path):
+        raise ValueError(f"{path}: models and checkpoints are saved as safetensors; to_onnx writes ONNX")
+
+
+def is_onnx(path: str | os.PathLike[str]) -> bool:
+    return os.fsdecode(path).lower().endswith(".onnx")
+
+
+class SavedNetwork:
+    """A file that has passed its checksum. Use it in a `with` block.
+
+    Given the `stamp` of an earlier opening, it does not sum a file again that has not changed since.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], stamp: object = None) -> None:
+        self.path = os.fspath(path)
+        if is_onnx(path):
+            raise FormatError(f"{self.path}: ONNX is read by from_onnx, or `pytiml convert`")
+        self._file = open(self.path, "rb")  # noqa: PTH123, SIM115 (pathlib is slow to import)
+        try:
+            with self._parsing():
+                self.reader = safetensors.Reader(self._file)
+                self._check_version()
+                status = os.fstat(self._file.fileno())
+                self.stamp = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns, self.reader.metadata)
+                if self.stamp != stamp:
+                    self.reader.verify()
+                self._parse()
+        except BaseException:
+            self._file.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._file.close()
+
+    @contextmanager
+    def _parsing(self) -> Iterator[None]:
+        """Whatever is wrong with the contents, the file is at fault and not the caller."""
+        with about(self.path):
+            try:
+                yield
+            except FormatError:
+                raise
+            except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+                raise FormatError(f"not a valid pytiml model: {error}") from None
+
+    def _check_version(self) -> None:
+        if self.reader.metadata.get("format") != "pytiml":
+            raise FormatError("a safetensors file, but not a pytiml model: it has no graph")
+        version = int(self.reader.metadata["format_version"])
+        if version > FORMAT_VERSION:
+            raise FormatError(
+                f"its format version is {version}, and this pytiml reads up to {FORMAT_VERSION}: upgrade pytiml"
+            )
+
+    def _document(self, name: str) -> Any:
+        return json.loads(self.reader.metadata.get(name, "null"))
+
+    def _parse(self) -> None:
+        graph, options, progress, run = map(self._document, ("graph", "options", "progress", "run"))
+        self.graph, self.options = schema.graph_from(graph), schema.options_from(options)
+        self.options.levels_of(self.graph)
+        self.options.outputs_of(self.graph)
+        for key, param in self.graph.params.items():
+            if key not in self.reader.entries or self.reader.shape(key) != param.shape:
+                raise FormatError(f"it has no tensor {key} of the shape {param.shape}")
+        self.progress: Progress | None = None
+        self.run: Run | None = None
+        if progress is not None:
+            from .progress_schema import progress_from, run_from
+
+            self.progress, self.run = progress_from(progress), None if run is None else run_from(run)
+
+    def restore(self, engine: Engine, kept: Collection[str]) -> None:
+        """Reads the parameters in `kept`, and as much state as still applies under the engine's options."""
+        block = engine.block
+        for key in kept:
+            narrows = self.reader.dtype(key).itemsize > block.layout.build.dtype.itemsize
+            with block.converting(key) if narrows else nullcontext(), self._parsing():
+                self.reader.read_into(key, block.pieces(key))
+        if self.progress:
+            from . import checkpoints
+
+            with self._parsing():
+                checkpoints.restore(self, engine, kept)

@@ -1,0 +1,145 @@
+"""The buffers that outlive a pass: parameters, gradients, optimizer state, tables and layers' own state."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pytiml._base.records import record
+from pytiml._base.shape import Array, Shape, aligned
+from pytiml._machine.builds import Build
+
+from .params import Param, ParamLayout
+from .program import MOMENTS, Buffer, Kind, Program
+
+
+class StateBuffer:
+    """A named part of a layer's state, and how its stored form and its public one convert."""
+
+    follows: str | None = None  # "forward" or "backward" if it has a row per image of that pass's batch
+    buffer: Buffer
+
+    @property
+    def form(self) -> object:
+        """Equal for two buffers whose bytes mean the same."""
+        return {name: value for name, value in vars(self).items() if name != "buffer"}
+
+    def stored_as(self, build: Build, batch: int) -> tuple[np.dtype[Any], int]:
+        raise NotImplementedError
+
+    def to_public(self, stored: Array, build: Build) -> Array:
+        raise NotImplementedError
+
+    def from_public(self, values: Array, stored: Array, build: Build) -> None:
+        raise NotImplementedError
+
+
+@record()
+class MapState(StateBuffer):
+    shape: Shape
+    follows: str = "forward"
+    dtype: str | None = None
+
+    def stored_as(self, build: Build, batch: int) -> tuple[np.dtype[Any], int]:
+        return np.dtype(self.dtype or build.dtype), batch * self.shape.size
+
+    def to_public(self, stored: Array, build: Build) -> Array:
+        return self.shape.channels_first(stored).copy()
+
+    def from_public(self, values: Array, stored: Array, build: Build) -> None:
+        self.shape.channels_first(stored)[...] = values
+
+
+@record()
+class ParamState(StateBuffer):
+    """A gradient or a momentum, stored like its parameter."""
+
+    param: Param
+    buffer: Buffer
+
+    def to_public(self, stored: Array, build: Build) -> Array:
+        return self.param.unpack(stored, build)
+
+    def from_public(self, values: Array, stored: Array, build: Build) -> None:
+        self.param.pack(values, stored, build)
+
+
+@record()
+class StagedStatistics(StateBuffer):
+    """Per channel: the count, the mean and the sum of squared deviations since the last update."""
+
+    NAME: ClassVar[str] = "staged_statistics"
+    buffer: Buffer
+
+    def to_public(self, stored: Array, build: Build) -> Array:
+        return np.stack([stored[name] for name in MOMENTS.names or ()])
+
+    def from_public(self, values: Array, stored: Array, build: Build) -> None:
+        for name, row in zip(MOMENTS.names or (), values, strict=True):
+            stored[name] = row
+
+
+@record(frozen=True)
+class Stretch:
+    """Trainable parameters that are next to each other in the block."""
+
+    in_block: int
+    in_gradients: int
+    count: int
+
+
+class Storage:
+    """`training` holds the keys of the parameters that train, and `staging` the channels of each such batch norm."""
+
+    def __init__(
+        self,
+        params: ParamLayout,
+        batch: int,
+        copies: int,
+        training: set[str],
+        staging: Mapping[str, int],
+        momenta: Sequence[str],
+        frugal: bool = False,
+    ) -> None:
+        self.frugal = frugal  # whether layers should prefer the algorithm that needs the least memory
+        self.params, self.build, self.batch, self.copies = params, params.build, batch, copies
+        self.tables: dict[Hashable, Buffer] = {}
+        self.state: dict[str, dict[str, StateBuffer]] = {}
+        self.refresh = Program(per_copy=False)  # derives tables from the parameters whenever those change
+
+        self.gradients = Buffer(Kind.GRADIENTS, self.build.dtype, 0)
+        self.momenta = {name: Buffer(Kind.OPTIMIZER, self.build.dtype, 0) for name in momenta}
+        self.gradient_of: dict[str, Buffer] = {}
+        self.stretches: list[Stretch] = []
+        for key in params.buffers:
+            if key in training:
+                self._mirror(key)
+
+        self.staged = Buffer(Kind.GRADIENTS, MOMENTS, 0)
+        for layer, channels in staging.items():
+            self.state.setdefault(layer, {})[StagedStatistics.NAME] = StagedStatistics(
+                self.staged.part(self.staged.count, channels)
+            )
+            self.staged.count += channels
+
+    def _mirror(self, key: str) -> None:
+        """Gives a parameter its place in the gradients and in each of the optimizer's buffers."""
+        layer, _, name = key.rpartition(".")
+        stored, first = self.params.buffers[key], self.gradients.count
+        stretch = Stretch(stored.start // stored.dtype.itemsize, first, aligned(stored.nbytes) // stored.dtype.itemsize)
+        for suffix, flat in {"grad_accum": self.gradients, **self.momenta}.items():
+            state = ParamState(self.params.params[key], flat.part(first, stored.count))
+            self.state.setdefault(layer, {})[f"{name}_{suffix}"] = state
+            flat.count += stretch.count
+        self.gradient_of[key] = self.state[layer][f"{name}_grad_accum"].buffer
+        if self.stretches and self.stretches[-1].in_block + self.stretches[-1].count == stretch.in_block:
+            last = self.stretches.pop()
+            stretch = Stretch(last.in_block, last.in_gradients, last.count + stretch.count)
+        self.stretches.append(stretch)
+
+    def own(self, layer: str, name: str, state: StateBuffer) -> Buffer:
+        owned = self.state.setdefault(layer, {})
+        if name not in owned:
+            state.buffer = Buffer(Kind.OWNED, *state.stored_as(self.build, self.batch), layer)
+            owned[name] = state
+        return owned[name].buffer

@@ -1,0 +1,90 @@
+"""Which compiled kernels this machine runs, and on how many threads."""
+
+import os
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from pytiml._base.records import record
+from pytiml._base.shape import ceil_div
+from pytiml._compiled import cpu
+
+from .system import cgroup_quotas, inherited_openmp
+
+MAX_THREADS = 1024
+
+
+@record(frozen=True, eq=False)
+class Build:
+    """One compiled module of kernels."""
+
+    name: str
+    kernels: Any
+    dtype: np.dtype[Any]
+    lanes: int  # values per vector
+    panel: int  # values across the widest register tile
+
+    def whole_vectors(self, count: int) -> int:
+        return ceil_div(count, self.lanes) * self.lanes
+
+    def panel_for(self, count: int) -> int:
+        """The width of the fewest panels that hold so many values, as equal as can be: narrow tiles are slow."""
+        return self.whole_vectors(ceil_div(count, ceil_div(count, self.panel)))
+
+
+def _choose_isa() -> str:
+    wanted = os.environ.get("PYTIML_ISA") or cpu.INSTRUCTION_SETS[0]
+    if wanted not in cpu.INSTRUCTION_SETS:
+        raise ImportError(f"PYTIML_ISA is {wanted!r}, but this processor runs {', '.join(cpu.INSTRUCTION_SETS)}")
+    return wanted
+
+
+isa = _choose_isa()
+_forked = inherited_openmp()
+
+
+def _note_fork() -> None:
+    global _forked
+    _forked = True
+
+
+os.register_at_fork(after_in_child=_note_fork)
+
+
+def build_for(dtype: str) -> Build:
+    return _load("float64" if dtype == "float64" else isa)
+
+
+@cache
+def _load(name: str) -> Build:
+    kernels = import_module(f"pytiml._compiled.kernels_{name}")
+    dtype = np.dtype("float64" if name == "float64" else "float32")
+    return Build(name, kernels, dtype, kernels.VECTOR_LANES, kernels.PANEL_WIDTH)
+
+
+def usable_threads(threads: int) -> int:
+    """OpenMP's workers do not survive a fork, and a child that waited for them would hang."""
+    return threads if cpu.OPENMP and not _forked else 1
+
+
+def default_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limits = [cores, MAX_THREADS, *cgroup_quotas("")]
+    wanted = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if wanted.isdecimal() and int(wanted):
+        limits.append(int(wanted))
+    return usable_threads(min(limits))
+
+
+def build_info() -> dict[str, Any]:
+    """The version, the instruction set in use and those available, OpenMP, threads and the compiler."""
+    return {
+        "version": cpu.VERSION,
+        "isa": isa,
+        "available": list(cpu.INSTRUCTION_SETS),
+        "openmp": cpu.OPENMP,
+        "threads": default_threads(),
+        "compiler": cpu.COMPILER,
+    }

@@ -1,0 +1,140 @@
+"""Losses. Each is a mean over the whole batch, however that is split."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pytiml._base import checks
+from pytiml._base.description import Description
+from pytiml._base.shape import Array, Shape
+from pytiml._ir.program import Buffer, Kind, Map, Port
+from pytiml._ir.site import Operands, Site, row_tasks
+from pytiml._machine.builds import Build
+
+# Checks staged targets, given the number of their first image, and says how much they add to the divisor.
+Weigher = Callable[[Array, int], float]
+
+
+class Loss(Description, abstract=True):
+    """What training minimises."""
+
+    _includes_softmax: ClassVar[bool] = False
+
+    def _target_shapes(self, scores: Shape) -> list[tuple[int, ...]]:
+        """The shapes that one image's targets may have."""
+        return [scores.public]
+
+    def _check_scores(self, scores: Shape) -> None:
+        """Refuses an output that its settings do not fit."""
+
+    def _check_targets(self, targets: Array) -> None:
+        """Looks at the caller's array."""
+
+    def _weigher(self, scores: Shape, build: Build) -> Weigher:
+        return lambda staged, first_image: staged.size
+
+    def _lower(self, site: Site, scores: Map) -> Map:
+        """Emits the loss, and returns its gradient. The targets become the program's last input."""
+        raise NotImplementedError
+
+    @staticmethod
+    def _emit(site: Site, kernel: str, scores: Map, reads: Operands, scratch_bytes: int = 0, **settings: Any) -> Map:
+        tasks = row_tasks(scores.shape)
+        sums = site.buffer(site.chunks(tasks), "f8")
+        gradient = site.map(scores.shape)
+        op = site.emit(kernel, {"x": scores, **reads}, {"y": gradient, "sums": sums}, **tasks, **settings)
+        op.optional, op.overwrites, op.scratch_bytes = ("y",), ("x",), scratch_bytes
+        site.emit("Total", {"sums": sums}, {}, rows=tasks["rows"], chunk=tasks["chunk"])
+        return gradient
+
+
+class CrossEntropy(Loss):
+    """Softmax cross-entropy of logits against class numbers, per image or per pixel."""
+
+    ignore_index: int = -100
+    class_weights: Sequence[float] | None = None
+    label_smoothing: float = 0.0
+
+    _includes_softmax = True
+    _checks = {
+        "ignore_index": checks.integer(-(1 << 53), 1 << 53),
+        "class_weights": checks.optional(checks.several(checks.non_negative)),
+        "label_smoothing": checks.fraction,
+    }
+
+    def _target_shapes(self, scores: Shape) -> list[tuple[int, ...]]:
+        return [(), scores.extents] if scores.pixels == 1 else [scores.extents]
+
+    def _weigher(self, scores: Shape, build: Build) -> Weigher:
+        weights = np.resize(self.class_weights or 1, scores.channels).astype(build.dtype)
+
+        def weigh(staged: Array, first_image: int) -> float:
+            total, wrong = build.kernels.weigh_labels(staged.reshape(-1), self.ignore_index, weights)
+            if wrong >= 0:
+                raise ValueError(
+                    f"image {first_image + wrong // scores.pixels} has the label {staged.flat[wrong]:.15g}, but labels "
+                    f"are whole numbers from 0 to {scores.channels - 1}, or ignore_index ({self.ignore_index})"
+                )
+            return float(total)
+
+        return weigh
+
+    def _check_scores(self, scores: Shape) -> None:
+        classes = scores.channels
+        if self.class_weights is not None and len(self.class_weights) != classes:
+            raise ValueError(
+                f"class_weights has {len(self.class_weights)} values, but the network scores {classes} classes; "
+                "give it a loss= that fits"
+            )
+
+    def _lower(self, site: Site, scores: Map) -> Map:
+        classes = scores.shape.channels
+        # Doubles hold any wrong label well enough to refuse it. In training they have memory of their
+        # own, so that a refusal spoils no earlier forward.
+        kind = Kind.OWNED if site.trace.training else Kind.POOLED
+        labels = Buffer(kind, np.dtype("f8"), site.batch * scores.shape.pixels, site.name)
+        site.trace.program.inputs.append(Port(labels, scores.shape.extents))
+        weights = site.table(classes, site.build.dtype, np.resize, self.class_weights or 1, classes)
+        reads: Operands = {"labels": labels, "class_weights": weights}
+        return self._emit(
+            site,
+            "CrossEntropy",
+            scores,
+            reads,
+            site.column_bytes(scores.shape),
+            ignored=self.ignore_index,
+            smoothing=self.label_smoothing,
+        )
+
+
+class MSE(Loss):
+    """The mean squared difference from targets of the output's shape."""
+
+    def _lower(self, site: Site, scores: Map) -> Map:
+        return self._emit(site, "SquaredError", scores, {"targets": site.receive(scores.shape)})
+
+
+class BinaryCrossEntropy(Loss):
+    """Cross-entropy of each logit against a target from 0 to 1. `pos_weight` is a number or one per channel."""
+
+    pos_weight: float | Sequence[float] | None = None
+
+    _checks = {"pos_weight": checks.optional(checks.one_or_several(checks.non_negative))}
+
+    def _check_targets(self, targets: Array) -> None:
+        low, high = targets.min(), targets.max()
+        if low < 0 or high > 1:
+            raise ValueError(f"BinaryCrossEntropy takes targets from 0 to 1, got {low if low < 0 else high}")
+
+    def _check_scores(self, scores: Shape) -> None:
+        if (count := np.size(self.pos_weight or 1)) not in (1, scores.channels):
+            raise ValueError(f"pos_weight has {count} values, but the output has {scores.channels} channels")
+
+    def _lower(self, site: Site, scores: Map) -> Map:
+        weight = 1 if self.pos_weight is None else self.pos_weight
+        count = scores.shape.channels + site.build.lanes
+        weights = site.table(count, site.build.dtype, np.resize, weight, count)
+        return self._emit(
+            site, "BinaryCrossEntropy", scores, {"targets": site.receive(scores.shape), "pos_weights": weights}
+        )

@@ -1,0 +1,119 @@
+"""Optimizers. Weight decay applies to every parameter that trains."""
+
+from typing import Any, ClassVar
+
+from pytiml._base import checks
+from pytiml._base.description import Description
+from pytiml._base.records import field
+from pytiml._base.shape import ceil_div
+from pytiml._ir.site import Operands, Site
+
+from .schedules import Schedule, rate_or_schedule
+
+
+class Optimizer(Description, abstract=True):
+    """`lr` is a number or a schedule. `clip_norm` limits the norm of all gradients together."""
+
+    lr: float | Schedule
+    clip_norm: float | None = field(default=None, kw_only=True)
+
+    _kernel: ClassVar[str]
+    _checks = {
+        "lr": rate_or_schedule,
+        "clip_norm": checks.optional(checks.positive),
+        "weight_decay": checks.non_negative,
+    }
+
+    def _momenta(self) -> tuple[str, ...]:
+        """The buffers that it keeps for each parameter."""
+        raise NotImplementedError
+
+    def _settings(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _largest_value(self, rate: float, norm: float) -> float:
+        """About the largest that an update computes from its settings and gradients of that norm."""
+        raise NotImplementedError
+
+    def _lower_check(self, site: Site) -> None:
+        """Leaves the gradients' squared norm as the total. That is not finite if the update must not happen."""
+        gradients, staged = site.storage.gradients, site.storage.staged
+        sums = site.buffer(ceil_div(gradients.count, site.build.kernels.FLAT_CHUNK_SIZE), "f8")
+        site.emit("SquaredNorm", {"values": gradients}, {"sums": sums}, count=gradients.count)
+        site.emit("Total", {"sums": sums}, {})
+        if staged.count:
+            site.emit("CheckStatistics", {"staged": staged}, {})
+
+    def _lower_update(self, site: Site) -> None:
+        storage = site.storage
+        for stretch in storage.stretches:
+            mirrors = {"gradients": storage.gradients, **storage.momenta}
+            writes: Operands = {name: flat.part(stretch.in_gradients, stretch.count) for name, flat in mirrors.items()}
+            writes["params"] = storage.params.block.part(stretch.in_block, stretch.count)
+            site.emit(self._kernel, {}, writes, count=stretch.count, **self._settings())
+
+
+class SGD(Optimizer):
+    """Stochastic gradient descent."""
+
+    momentum: float = 0
+    weight_decay: float = 0
+    nesterov: bool = False
+
+    _kernel = "SGD"
+    _checks = {"momentum": checks.fraction, "nesterov": checks.flag}
+
+    def _validate(self) -> None:
+        if self.nesterov and not self.momentum:
+            raise ValueError("nesterov needs a momentum above 0")
+
+    def _momenta(self) -> tuple[str, ...]:
+        return ("inc",) if self.momentum else ()
+
+    def _settings(self) -> dict[str, Any]:
+        return {"momentum": self.momentum, "weight_decay": self.weight_decay, "nesterov": self.nesterov}
+
+    def _largest_value(self, rate: float, norm: float) -> float:
+        summed = norm * (1 + self.nesterov) / max(1 - self.momentum, 1e-3)
+        return max(rate, 1) * max(summed, self.weight_decay, 1)
+
+
+class Adam(Optimizer):
+    """Adam. Its weight decay is added to the gradient."""
+
+    lr: float | Schedule = 1e-3
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0
+
+    _kernel = "Adam"
+    _decoupled = False
+    _checks = {
+        "betas": checks.several(checks.below_one, 2),
+        "eps": checks.number("finite and at least 1e-30", lambda eps: 1e-30 <= eps < float("inf")),
+    }
+
+    def _momenta(self) -> tuple[str, ...]:
+        return ("inc", "sq_avg")
+
+    def _settings(self) -> dict[str, Any]:
+        beta1, beta2 = self.betas
+        return {
+            "beta1": beta1,
+            "beta2": beta2,
+            "eps": self.eps,
+            "weight_decay": self.weight_decay,
+            "decoupled": self._decoupled,
+        }
+
+    def _largest_value(self, rate: float, norm: float) -> float:
+        gradient = max(norm, self.weight_decay, 1)
+        return gradient * max(gradient * (1 - self.betas[1]), rate / (1 - self.betas[0]))
+
+
+class AdamW(Adam):
+    """Adam with weight decay that shrinks the parameters directly."""
+
+    weight_decay: float = 0.01
+
+    _decoupled = True

@@ -1,0 +1,197 @@
+"""The build options, which `CNN`, `plan`, `load` and `copy` share."""
+
+import math
+import re
+from collections.abc import Mapping
+from enum import IntEnum
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+
+from pytiml._base import checks
+from pytiml._base.errors import unknown
+from pytiml._base.records import field, record
+from pytiml._machine.builds import MAX_THREADS
+
+from .graph import Graph
+from .losses import CrossEntropy, Loss
+from .optimizers import Optimizer
+from .preprocess import Preprocess
+
+MAX_COPIES = 1024
+BYTE_UNITS = {"": 1, "b": 1} | {
+    f"{prefix}{unit}": base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for unit, base in (("b", 1000), ("ib", 1024))
+}
+
+
+class Level(IntEnum):
+    """A layer's allocator level: whether it trains, and whether it keeps its own maps for you to inspect."""
+
+    __module__ = "pytiml"
+
+    TRAIN_INSPECT = 1
+    INFER_INSPECT = 2
+    INFER = 3
+    TRAIN = 4
+
+    @property
+    def trains(self) -> bool:
+        return self in (Level.TRAIN_INSPECT, Level.TRAIN)
+
+    @property
+    def inspects(self) -> bool:
+        return self in (Level.TRAIN_INSPECT, Level.INFER_INSPECT)
+
+
+# Overrides whatever a checkpoint says about training.
+FOR_INFERENCE: dict[str, Any] = {
+    "optimizer": None,
+    "level": Level.INFER,
+    "levels": {},
+    "copies": 1,
+    "memory_budget": None,
+    "micro_batch": None,
+}
+
+
+def _level(value: Any) -> Level:
+    if isinstance(value, str) and value.upper() in Level.__members__:
+        return Level[value.upper()]
+    if isinstance(value, int | np.integer) and not isinstance(value, bool) and 1 <= value <= len(Level):
+        return Level(int(value))
+    raise ValueError(f"a Level: {', '.join(Level.__members__)}")
+
+
+def _levels(value: Any) -> dict[str, Level]:
+    if not isinstance(value, Mapping) or not all(isinstance(pattern, str) for pattern in value):
+        raise TypeError("a dict from layer names or globs to levels")
+    try:
+        return {pattern: _level(level) for pattern, level in value.items()}
+    except ValueError as error:
+        raise ValueError(f"a dict in which each value is {error}") from None
+
+
+def _dtype(value: Any) -> str:
+    for name in ("float32", "float64"):
+        if isinstance(value, str | type | np.dtype) and value in (name, np.dtype(name).type):
+            return name
+    raise ValueError("'float32' or 'float64'")
+
+
+def byte_count(value: Any) -> int:
+    wording = "a number of bytes above 0, or text such as '64MB' or '64MiB'"
+    if isinstance(value, str):
+        if re.fullmatch(r"\d{1,3}(,\d{3})+", value):  # as errors print bytes; before a unit, a comma is ambiguous
+            value = value.replace(",", "")
+        found = re.fullmatch(r"\s*(\d{1,30})(?:\.(\d{1,30}))?\s*([a-z]*)\s*", value.lower(), re.ASCII)
+        if not found or found[3] not in BYTE_UNITS:
+            raise ValueError(wording)
+        whole, decimals, unit = found.groups("")
+        count = int(whole + decimals) * BYTE_UNITS[unit] // 10 ** len(decimals)
+    elif isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool):
+        count = value
+    else:
+        raise TypeError(wording)
+    if not 1 <= count < math.inf:
+        raise ValueError(wording)
+    return int(count)
+
+
+_CHECKS: dict[str, checks.Check] = {
+    "max_batch": checks.size,
+    "optimizer": checks.instance(Optimizer, "an optimizer, such as SGD(0.01)"),
+    "loss": checks.instance(Loss, "a loss, such as CrossEntropy()"),
+    "level": _level,
+    "levels": _levels,
+    "threads": checks.integer(1, MAX_THREADS),
+    "copies": checks.integer(1, MAX_COPIES),
+    "memory_budget": byte_count,
+    "micro_batch": checks.size,
+    "outputs": checks.one_or_several(checks.text),
+    "input_grad": checks.flag,
+    "classes": checks.several(checks.text),
+    "preprocess": checks.instance(Preprocess, "a Preprocess"),
+    "dtype": _dtype,
+    "seed": checks.seed,
+}
+
+
+@record(frozen=True)
+class Options:
+    """None stands for a default that depends on the machine, the layers or another option."""
+
+    max_batch: int | None = None
+    optimizer: Optimizer | None = None
+    loss: Loss = field(default_factory=CrossEntropy)
+    level: Level | None = None
+    levels: Mapping[str, Level] = field(default_factory=dict)
+    threads: int | None = None
+    copies: int = 1
+    memory_budget: int | None = None
+    micro_batch: int | None = None
+    outputs: str | tuple[str, ...] | None = None
+    input_grad: bool = False
+    classes: tuple[str, ...] | None = None
+    preprocess: Preprocess | None = None
+    dtype: str = "float32"
+    seed: int = 0
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> "Options":
+        for name in given:
+            if name not in _CHECKS:
+                raise TypeError(unknown("option", name, _CHECKS))
+        options = cls(
+            **{name: checks.checked(name, value, _CHECKS[name]) for name, value in given.items() if value is not None}
+        )
+        if options.optimizer and options.max_batch is None:
+            raise ValueError("max_batch is required with an optimizer: the memory for a batch is taken in advance")
+        return options
+
+    def inherited(self, given: Mapping[str, Any], old: Graph, new: Graph) -> "Options":
+        """These options with the `given` ones on top, for a copy or a loaded network on the graph `new`."""
+        options = self.as_dict()
+        if self.optimizer:
+            options["level"] = self.base_level  # a copy without the optimizer still computes gradients
+        old_scores, new_scores = (
+            old.shapes[self.outputs_of(old)[0]],
+            new.shapes[Options.parse({"outputs": given.get("outputs", self.outputs)}).outputs_of(new)[0]],
+        )
+        if old_scores.channels != new_scores.channels:
+            options["classes"] = None
+        return Options.parse(options | dict(given))
+
+    def as_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    @property
+    def batch(self) -> int:
+        return self.max_batch or 1
+
+    @property
+    def base_level(self) -> Level:
+        return self.level or (Level.TRAIN if self.optimizer else Level.INFER)
+
+    def levels_of(self, graph: Graph) -> dict[str, Level]:
+        levels = dict.fromkeys(graph.nodes, self.base_level)
+        for pattern, level in self.levels.items():
+            matches = [pattern] if pattern in levels else [name for name in levels if fnmatchcase(name, pattern)]
+            if not matches:
+                raise ValueError(f"levels: {unknown('layer or glob', pattern, levels)}")
+            levels.update(dict.fromkeys(matches, level))
+        return levels
+
+    def outputs_of(self, graph: Graph) -> tuple[str, ...]:
+        names = self.outputs or next(reversed(graph.nodes))
+        names = (names,) if isinstance(names, str) else names
+        for name in names:
+            if name not in graph.nodes:
+                raise ValueError(f"outputs: {unknown('layer', name, graph.nodes)}")
+        first = graph.shapes[names[0]]
+        if self.classes and len(self.classes) != first.channels:
+            raise ValueError(f"classes has {len(self.classes)} names, but {names[0]} gives {first.channels} scores")
+        self.loss._check_scores(first)
+        return names

@@ -1,0 +1,172 @@
+"""Operators that move values without changing them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from pytiml._base.shape import Array
+from pytiml._layers.activation import LogSoftmax, Softmax
+from pytiml._layers.merge import Concat
+from pytiml._layers.resize import Upsample
+from pytiml._onnx.importer.call import ACROSS_BATCH, Call, Dims, Flow, Translator, UnsupportedError, View
+from pytiml._onnx.importer.draft import compact
+
+MAX_REPEATS = 1 << 14  # of one channel, each of which is an input of a Concat
+
+
+def _reshape(call: Call) -> Dims:
+    old, keeps_zeros = call.dims(), call.attribute("allowzero", 0)
+    new = [size if size or keeps_zeros else old[axis] for axis, size in enumerate(call.integers(1) or ())]
+    if new.count(-1) == 1:
+        new[new.index(-1)] = math.prod(old) // -math.prod(new)
+    if math.prod(new) != math.prod(old) or min(new, default=0) < 0:
+        raise ValueError(f"it cannot reshape {old} to {call.integers(1)}")
+    return tuple(new)
+
+
+def _flatten(call: Call) -> Dims:
+    dims, axis = call.dims(), call.attribute("axis", 1)
+    if axis == 0 and call.batch > 1 and isinstance(call.inputs[0], View):
+        raise UnsupportedError(ACROSS_BATCH)
+    return math.prod(dims[:axis]), math.prod(dims[axis:])
+
+
+def _squeeze(call: Call) -> Dims:
+    dims, listed = call.dims(), call.integers(1, "axes")
+    axes = {call.axis(axis, len(dims)) for axis in listed or ()}
+    if any(dims[axis] != 1 for axis in axes):
+        raise ValueError(f"it cannot squeeze the axes {listed} of {dims}")
+    return tuple(size for axis, size in enumerate(dims) if (axis not in axes if listed else size != 1))
+
+
+def _unsqueeze(call: Call) -> Dims:
+    dims, listed = list(call.dims()), call.integers(1, "axes") or []
+    for axis in sorted(call.axis(axis, len(dims) + len(listed)) for axis in listed):
+        dims.insert(axis, 1)
+    return tuple(dims)
+
+
+NEW_DIMS: dict[str, Callable[[Call], Dims]] = {
+    "Flatten": _flatten,
+    "Identity": Call.dims,
+    "Reshape": _reshape,
+    "Squeeze": _squeeze,
+    "Unsqueeze": _unsqueeze,
+}
+
+
+def _review(call: Call) -> Flow:
+    x, dims = call.inputs[0], NEW_DIMS[call.op](call)
+    if not isinstance(x, Flow) or isinstance(x, Transposed):
+        x = call.view()
+    return replace(x, dims=dims, origin=call.title if isinstance(x, View) and dims != x.dims else x.origin)
+
+
+def _shape(call: Call) -> Array:
+    return np.array(call.dims()[call.attribute("start", 0) : call.attribute("end")], np.int64)
+
+
+def slices(call: Call) -> tuple[slice, ...]:
+    """What a Slice takes along each axis."""
+    starts, ends, axes, steps = (call.integers(position) or [] for position in range(1, 5))
+    taken = [slice(None)] * len(call.dims())
+    for axis, *limits in zip(axes or range(len(starts)), starts, ends, steps or [1] * len(starts), strict=True):
+        taken[call.axis(axis, len(taken))] = slice(*limits)
+    return tuple(taken)
+
+
+def _slice(call: Call) -> View:
+    x = call.view()
+    for axis, (size, taken) in enumerate(zip(x.dims, slices(call), strict=True)):
+        if range(size)[taken] != range(size):
+            raise UnsupportedError("no layer takes a part of a map" if axis else ACROSS_BATCH)
+    return x
+
+
+@dataclass(frozen=True, eq=False)
+class Transposed(Flow):
+    """Before opset 13, a softmax over channels is one over the last axis, between two transposes."""
+
+    view: View
+    order: Dims
+
+    def refusal(self) -> ValueError:
+        reason = ACROSS_BATCH if self.order[0] else f"no layer puts the axes in the order {self.order}"
+        return UnsupportedError(reason, self.origin)
+
+
+def permutation(call: Call) -> Dims:
+    axes = range(len(call.dims()))
+    order: Dims = call.attribute("perm", tuple(reversed(axes)))
+    if sorted(order) != list(axes):
+        raise ValueError(f"perm={order} does not fit the shape {call.dims()}")
+    return order
+
+
+def _transpose(call: Call) -> Flow:
+    x, order = call.inputs[0], permutation(call)
+    view, order = (
+        (x.view, tuple(x.order[axis] for axis in order)) if isinstance(x, Transposed) else (call.view(), order)
+    )
+    dims = tuple(view.dims[axis] for axis in order)
+    long_axes = [axis for axis in order if view.dims[axis] > 1]
+    if list(order) == sorted(order):
+        return view
+    if order[0] == 0 and long_axes == sorted(long_axes) and len(long_axes) <= 1 + (call.batch > 1):
+        return replace(view, dims=dims, origin=call.title)
+    return Transposed(dims, view, order, origin=call.title)
+
+
+def _softmax(layer: Softmax | LogSoftmax, call: Call) -> Flow:
+    x, dims, flattens = call.inputs[0], call.dims(), call.context.model.opset < 13
+    axis = call.axis(call.attribute("axis", 1 if flattens else -1), len(dims))
+    if isinstance(x, Transposed) and axis == len(dims) - 1:
+        call.require_channel_axis(x.order[axis])
+        return replace(x, view=call.add(layer, call.context.layer_of(x.view)))
+    x = call.view()
+    whole_image = math.prod(dims[axis:] if flattens else [dims[axis]]) == math.prod(dims[1:])
+    if axis and whole_image and call.draft.shapes[x.layer].pixels == 1 and dims[0] == call.batch:
+        return call.pointwise(layer)
+    call.require_channel_axis(axis)
+    if flattens and math.prod(dims[2:]) > 1:
+        raise UnsupportedError("before opset 13 it works over channels and pixels together")
+    return call.add(layer)
+
+
+def _concat(call: Call) -> View:
+    call.require_channel_axis(call.axis(call.attribute("axis"), len(call.dims())))
+    sources = [call.source(position) for position in range(len(call.inputs))]
+    return call.add(Concat(), *sources) if len(sources) > 1 else call.view()
+
+
+def broadcast(call: Call, x: View, dims: Dims) -> View:
+    """Repeats a single channel, row or column."""
+    if len(x.dims) != len(dims) or x.dims[0] != dims[0]:
+        raise ValueError(f"it broadcasts {x.dims} to {dims}: {ACROSS_BATCH}")
+    if x.dims[1:2] != dims[1:2]:
+        if dims[1] > MAX_REPEATS:
+            raise ValueError(f"it repeats a channel {dims[1]:,} times, and the limit is {MAX_REPEATS:,}")
+        x = call.add(Concat(), *[call.context.layer_of(x)] * dims[1])
+    if x.dims != dims:
+        x = call.add(Upsample(size=compact(dims[2:])), call.context.layer_of(x))
+    return x
+
+
+def _expand(call: Call) -> View:
+    return broadcast(call, call.view(), np.broadcast_shapes(call.dims(), tuple(call.integers(1) or ())))
+
+
+OPERATORS: dict[str, Translator] = {
+    **dict.fromkeys(NEW_DIMS, _review),
+    "Concat": _concat,
+    "Expand": _expand,
+    "Shape": _shape,
+    "Size": lambda call: np.array(math.prod(call.dims()), np.int64),
+    "Slice": _slice,
+    "Softmax": partial(_softmax, Softmax()),
+    "LogSoftmax": partial(_softmax, LogSoftmax()),
+    "Transpose": _transpose,
+}

@@ -1,0 +1,152 @@
+"""Walks a graph at one batch size, turns its nodes into layers, and collects every refusal."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from pytiml._base.errors import FormatError
+from pytiml._layers.base import INPUT
+
+from .call import Call, Context, Flow, ShapeError, Translator, UnsupportedError, Value, View
+from .draft import UNCHANGED_INPUT, Draft, Imported
+from .folding import Folder
+from .operators import arithmetic, reshaping, resizing, windows
+from .patterns import unpooling
+from .patterns.interpolation import follow_cells, gather_cells
+from .patterns.lrn import follow_lrn
+from .reading import DEFAULT_DOMAINS, Model
+
+OPERATORS: dict[str, Translator] = (
+    arithmetic.OPERATORS | reshaping.OPERATORS | resizing.OPERATORS | unpooling.OPERATORS | windows.OPERATORS
+) | {"GatherND": gather_cells}
+_PATTERNS = (unpooling.follow_indices, follow_lrn, follow_cells)
+# Even when one of these is refused, the shape of its output is known.
+_KEEP_THE_SHAPE = frozenset(
+    {"Abs", "BatchNormalization", "Cast", "Celu", "Clip", "Dropout", "Elu", "Erf", "Exp", "Gelu", "GroupNormalization"}
+    | {"InstanceNormalization", "LRN", "LayerNormalization", "Log", "LogSoftmax", "Mish", "PRelu", "Selu", "Softmax"}
+    | {"Softplus", "Softsign", "Sqrt", "Swish"}
+)
+_MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
+
+
+@dataclass(frozen=True, eq=False)
+class Extra(Flow):
+    """A further output that no layer gives, such as a dropout's mask."""
+
+    def refusal(self) -> ValueError:
+        return UnsupportedError("only its first output is supported", self.origin)
+
+
+def translate(model: Model, input_shape: Sequence[int], batch: int) -> Imported:
+    with np.errstate(all="ignore"):  # the layers refuse what is not finite
+        return _Translation(model, input_shape, batch).run()
+
+
+class _Translation:
+    def __init__(self, model: Model, input_shape: Sequence[int], batch: int) -> None:
+        self.model, self.context = model, Context(model, Draft(input_shape), batch)
+        self.values: dict[str, Value] = {"": None, **model.constants, model.input: self.context.view(INPUT)}
+        self.folder = Folder(sum(each.size for each in model.constants.values()))
+        self.guessed: set[str] = set()  # values whose shape is in doubt
+        self.operators: dict[str, str] = {}  # by the node's title
+        self.refusals: dict[str, str] = {}  # likewise
+
+    def run(self) -> Imported:
+        self._walk(self.model.graph)
+        outputs = [self._output(each.name) for each in self.model.graph.output]
+        if self.refusals:
+            raise ValueError(self._report())
+        return self.context.draft.finish(outputs)
+
+    def _value(self, name: str) -> Value:
+        if name not in self.values:
+            raise FormatError(f"it uses {name!r} before any node gives it")
+        return self.values[name]
+
+    def _walk(self, graph: onnx.GraphProto) -> None:
+        for node in graph.node:
+            title = repr(node.name or next(iter(node.output), ""))
+            title += f" (node {len(self.operators)})" if title in self.operators else ""
+            known = node.domain in DEFAULT_DOMAINS
+            self.operators[title] = str(node.op_type) if known else f"{node.domain}.{node.op_type}"
+            inputs = [self._value(name) for name in node.input]
+            call = Call(node, title, inputs, self.context, not self.guessed.isdisjoint(node.input))
+            try:
+                results = self._translate(call, self.operators[title])
+            except FormatError:
+                raise
+            except _MALFORMED as error:
+                self._refuse(title, error, call.guessed)
+                results = (self._stand_in(call),)
+                call.guessed |= call.op not in _KEEP_THE_SHAPE or results[0] is None
+            dims = results[0].dims if results and isinstance(results[0], Flow) else ()
+            for position, name in enumerate(node.output):
+                if name:
+                    self.values[name] = results[position] if position < len(results) else Extra(dims, origin=title)
+                    self.guessed.update([name] if call.guessed else [])
+
+    def _translate(self, call: Call, op: str) -> tuple[Value, ...]:
+        operands = call.inputs[:1] if op == "CastLike" else call.inputs
+        result: Value | tuple[Value, ...]
+        if op == "If":
+            result = self._branch(call)
+        elif op in self.folder.operators and not any(isinstance(each, Flow) for each in operands):
+            result = np.asarray(self.folder.operators[op](call))
+        elif op not in OPERATORS:
+            folds = op in self.folder.operators
+            raise UnsupportedError("it is supported on constants only" if folds else "the operator is not supported")
+        else:
+            steps = (follow(call) for follow in _PATTERNS)
+            result = next((step for step in steps if step is not None), None)
+            result = OPERATORS[op](call) if result is None else result
+        if call.unread:
+            raise UnsupportedError(f"the attribute {', '.join(sorted(call.unread))} is not supported")
+        return result if isinstance(result, tuple) else (result,)
+
+    def _branch(self, call: Call) -> tuple[Value, ...]:
+        branches = call.attribute("else_branch"), call.attribute("then_branch")
+        taken = branches[bool(call.constant(0).item())]
+        self.values |= self.model.initializers(taken)
+        self._walk(taken)
+        call.guessed |= any(each.name in self.guessed for each in taken.output)
+        return tuple(self._value(each.name) for each in taken.output)
+
+    def _stand_in(self, call: Call) -> Value:
+        """Most operators keep the rank, which is enough to check the attributes of those that follow."""
+        x = next((each for each in call.inputs if isinstance(each, Flow)), None)
+        if x is None or not 2 <= len(x.dims) <= 4:
+            return None
+        return self.context.view(self.context.draft.stand_in(x.dims[1:]))
+
+    def _output(self, name: str) -> str:
+        value = self._value(name)
+        try:
+            if not isinstance(value, View):
+                raise value.refusal() if isinstance(value, Flow) else ValueError("it does not depend on the input")
+            if value.dims == (self.context.batch,):  # one number per image keeps its axis
+                value = View((*value.dims, 1), value.layer, origin=value.origin)
+            layer = self.context.layer_of(value)
+        except _MALFORMED as error:
+            self.operators[f"output {name!r}"] = "Output"
+            self._refuse(f"output {name!r}", error, name in self.guessed)
+            return ""
+        return UNCHANGED_INPUT if layer == INPUT else layer
+
+    def _refuse(self, title: str, error: Exception, guessed: bool) -> None:
+        """A complaint that may only follow from an earlier refusal is left out."""
+        if guessed and (isinstance(error, ShapeError) or not isinstance(error, UnsupportedError)):
+            return
+        reason = str(error) if isinstance(error, ValueError) else f"it is malformed ({type(error).__name__}: {error})"
+        self.refusals.setdefault(getattr(error, "culprit", "") or title, reason)
+
+    def _report(self) -> str:
+        titles = defaultdict(list)
+        for title, op in self.operators.items():
+            if title in self.refusals:
+                titles[op, self.refusals[title]].append(title)
+        count = len(self.refusals)
+        listing = "; ".join(f"{op} at {', '.join(nodes)}: {reason}" for (op, reason), nodes in titles.items())
+        return f"cannot import {count} node{'s' * (count > 1)}: {listing}"

@@ -1,0 +1,141 @@
+"""Binding: a layout gets its memory, and each operation becomes a kernel with views into that."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from pytiml._base.records import record
+from pytiml._base.shape import Array, ceil_div
+from pytiml._ir.program import Buffer, Kind, Op, Port, Program
+from pytiml._machine import builds, memory
+from pytiml._planning.plan import Layout
+
+from .param_block import ParamBlock
+
+PASSES = ("forward", "backward")
+
+
+@record(frozen=True, eq=False)
+class OpenForward:
+    """A forward whose maps are still in the pool."""
+
+    owner: object  # who may run its backward
+    version: int  # of the parameters
+    batch: int
+
+
+class Arena:
+    """All of a network's memory but its parameters, and a record of what that memory holds now."""
+
+    def __init__(self, layout: Layout, block: ParamBlock) -> None:
+        self.layout, self.block, self.build = layout, block, layout.storage.build
+        self.memory = memory.allocate(layout.plan.arena_bytes)
+        self.scratch = self.memory[layout.scratch_offset : layout.copies_offset].reshape(layout.plan.threads, -1)
+        self.lock = memory.new_lock()
+        # How many rows of each layer's owned maps are from the last pass: [pass][copy][layer].
+        self.filled = np.zeros((len(PASSES), layout.plan.copies, len(layout.graph.nodes)), np.int64)
+        self.refreshed_version = -1  # of the parameters that the tables were derived from
+        self.open_forwards: dict[int, OpenForward] = {}  # by layer copy
+        self.copies_lent = False  # whether the user can run the layer copies one by one
+        for buffer in layout.owned:
+            if buffer.fill:
+                values = buffer.fill()
+                self.view(buffer)[: len(values)] = values
+
+    def bytes(self, buffer: Buffer, copy: int = 0) -> Array:
+        memory = self.block.memory if buffer.kind is Kind.PARAMS else self.memory
+        offset = self.layout.offset(buffer, copy)
+        return memory[offset : offset + buffer.nbytes]
+
+    def view(self, buffer: Buffer, copy: int = 0) -> Array:
+        return self.bytes(buffer, copy).view(buffer.dtype)
+
+
+class Team:
+    """Some of an arena's layer copies, which share each batch."""
+
+    def __init__(self, arena: Arena, copies: range) -> None:
+        self.arena, self.copies = arena, copies
+        self.structs = [arena.build.kernels.CNNStruct(arena.memory, arena.block.memory) for _ in copies]
+        self.filled = arena.filled[:, copies.start : copies.stop]
+        self.shares: list[slice] = []
+        self._batch = (-1, 0)
+        self._inspects = any(level.inspects for level in arena.layout.levels.values())
+
+    def split(self, batch: int) -> list[slice]:
+        """Each copy's share of a batch. They differ by one image at most, and may be empty."""
+        bounds = [ceil_div(batch * i, len(self.copies)) for i in range(len(self.copies) + 1)]
+        return [slice(first, end) for first, end in pairwise(bounds)]
+
+    def set_batch(self, batch: int, first_sample: int = 0) -> None:
+        if self._batch != (batch, first_sample):
+            self._batch, self.shares = (-1, 0), self.split(batch)
+            for struct, share in zip(self.structs, self.shares, strict=True):
+                struct.set_batch(first_sample + share.start, share.stop - share.start)
+            self._sizes = np.array([[share.stop - share.start] for share in self.shares])
+            self._batch = (batch, first_sample)
+
+    def note_pass(self, which: str) -> None:
+        if self._inspects:
+            self.filled[PASSES.index(which)] = self._sizes
+
+
+class BoundProgram:
+    """A program as kernels, for every copy of a team."""
+
+    def __init__(self, team: Team, program: Program) -> None:
+        self.team, self.ops, arena = team, program.ops, team.arena
+        copies = list(zip(team.copies, team.structs, strict=True))[: None if program.per_copy else 1]
+        kernels = [[self._bind(op, copy, struct) for copy, struct in copies] for op in program.ops]
+        self.compiled = arena.build.kernels.Program(kernels, arena.scratch)
+        self.inputs = [self._views(port) for port in program.inputs]
+        self.outputs = [self._views(port) for port in program.outputs]
+        self._shares: list[slice] | None = None  # that the ports were cut for
+        self._threads = arena.layout.threads
+        self._structs = [struct for _, struct in copies]
+
+    def _bind(self, op: Op, copy: int, struct: Any) -> Any:
+        arena = self.team.arena
+        views = {name: buffer and arena.view(buffer, copy) for name, buffer in (op.reads | op.writes).items()}
+        return getattr(arena.build.kernels, op.kernel)(struct, **views, **op.settings)
+
+    def _views(self, port: Port) -> list[Array]:
+        return [self.team.arena.view(port.buffer, copy).reshape(-1, *port.shape) for copy in self.team.copies]
+
+    def write(self, port: int, batch: Array) -> None:
+        """Converts a batch into an input."""
+        if self._shares is not self.team.shares:
+            self._cut_ports()
+        for rows, share in self.input_rows[port]:
+            rows[...] = batch if share is None else batch[share]
+
+    def read(self, batches: Sequence[Array]) -> None:
+        """Copies the outputs to the first rows of the `batches`."""
+        if self._shares is not self.team.shares:
+            self._cut_ports()
+        for port, rows, share in self._output_rows:
+            batches[port][share] = rows
+
+    def _cut_ports(self) -> None:
+        """Once per batch size, since slicing at every call would take longer than a small network does."""
+        shares, sizes = self.team.shares, [share.stop - share.start for share in self.team.shares]
+        self.input_rows = [
+            [(view[: sizes[copy]], shares[copy] if len(views) > 1 else None) for copy, view in enumerate(views)]
+            for views in self.inputs
+        ]
+        self._output_rows = [
+            (port, view[: sizes[copy]], shares[copy])
+            for port, views in enumerate(self.outputs)
+            for copy, view in enumerate(views)
+        ]
+        self._shares = shares
+
+    def run(self) -> None:
+        self.compiled.run(builds.usable_threads(self._threads))
+
+    @property
+    def total(self) -> float:
+        """The loss or norm that the last run left, added up in copy order."""
+        return float(sum(struct.total for struct in self._structs))

@@ -1,0 +1,304 @@
+"""Runs a network's passes and updates. Its callers have checked the arrays, and hold the arena's lock."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import NoReturn
+
+import numpy as np
+
+from pytiml._base.errors import NonFiniteError
+from pytiml._base.records import field, record
+from pytiml._base.shape import Array
+from pytiml._machine.builds import usable_threads
+from pytiml._model.graph import Graph
+from pytiml._model.options import Options
+from pytiml._model.schedules import Schedule
+from pytiml._planning.budget import lay_out
+
+from .arena import Arena, BoundProgram, OpenForward, Team
+from .param_block import ParamBlock
+from .room import make_room
+
+
+@record()
+class Progress:
+    """How far training has come. With the buffers, it is all that a checkpoint needs."""
+
+    stream: int  # of random numbers
+    lr: float | Schedule | None
+    step: int = 0
+    optimizer_steps: int = 0  # since the momenta were dropped
+    passes: int = 0  # training forwards since the last update
+    fit_span: tuple[int, int] | None = None  # the first step and the length of the latest `fit`
+
+
+@record()
+class Run:
+    """Where a call of `fit` stands."""
+
+    epochs: int
+    first_step: int
+    samples: int  # in the data set
+    batch_size: int  # over all ranks
+    shuffle: bool
+    history: list[dict[str, float]] = field(default_factory=list)  # of the finished epochs
+    seen: int = 0  # samples of the current epoch
+    loss_sum: float = 0
+    seconds: float = 0
+
+
+class Engine:
+    def __init__(self, arena: Arena, copies: range, options: Options, stream: int) -> None:
+        self.arena, self.block, self.layout, self.options = arena, arena.block, arena.layout, options
+        self.graph, self.kernels = arena.layout.graph, arena.build.kernels
+        self.team = Team(arena, copies)
+        self.programs = {name: BoundProgram(self.team, program) for name, program in self.layout.programs.items()}
+        self.progress = Progress(stream, options.optimizer.lr if options.optimizer else None)
+        self.run: Run | None = None
+        self.resumes = False  # whether the next `fit` continues that run
+        self.output_shapes = [self.graph.shapes[name] for name in self.layout.outputs]
+        self._weigh = options.loss._weigher(self.output_shapes[0], arena.build)
+        self._dtype_limit = float(np.finfo(arena.build.dtype).max)
+        storage = self.layout.storage
+        self.micro_batch = min(self.layout.micro_batch, storage.batch * len(copies))  # the images of one pass
+        self.gradients = [arena.view(storage.gradients, copy) for copy in copies]
+        self.staged = [arena.view(storage.staged, copy) for copy in copies]
+        self.momenta = [arena.view(buffer) for buffer in storage.momenta.values()] if options.optimizer else []
+
+    def predict(self, x: Array, outputs: Sequence[Array]) -> None:
+        program, most = self.programs["predict"], self.micro_batch
+        with self.block.lock.reading():
+            if 0 < len(x) <= most:
+                self._run_forward(program, x)
+                program.read(outputs)
+                return
+            if any(np.may_share_memory(x, output) for output in outputs):
+                x = x.copy()
+            for first in range(0, len(x), most):
+                self._run_forward(program, x[first : first + most])
+                program.read([output[first:] for output in outputs])
+
+    def measure(self, x: Array, y: Array, outputs: Sequence[Array]) -> tuple[float, float]:
+        """Predicts one micro-batch. Returns its summed loss and its divisor."""
+        self.predict(x, outputs)
+        program = self.programs["measure"]
+        divisor = self._stage_targets(program, y)
+        program.run()
+        return program.total, divisor
+
+    def train_step(
+        self,
+        x: Array,
+        y: Array,
+        first_sample: int = 0,
+        over_ranks: Callable[[float], float] = float,
+        before_update: Callable[["Engine"], None] | None = None,
+    ) -> float:
+        self.require_rate()
+        try:
+            loss = self.accumulate(x, y, 1, first_sample, over_ranks)
+            if before_update:
+                before_update(self)
+            self.update()
+        except ValueError:
+            raise  # a refused batch has changed nothing
+        except BaseException:
+            self.zero_grad()  # after a Ctrl-C, half a step must not join the next one
+            raise
+        return loss
+
+    def accumulate(
+        self, x: Array, y: Array, scale: float, first_sample: int = 0, over_ranks: Callable[[float], float] = float
+    ) -> float:
+        """`over_ranks` sums a number over all who share the batch, in which x starts at `first_sample`."""
+        program = self.training_program("accumulate")
+        # All labels are checked before the first slice adds to the gradients.
+        starts = range(0, max(len(x), 1), self.micro_batch)
+        divisor = over_ranks(
+            sum(self._stage_targets(program, y[start : start + self.micro_batch], start) for start in starts)
+        )
+        for struct in self.team.structs:
+            struct.set_loss_scale(scale / divisor if divisor else 0)
+        self._draw_masks()
+        with self.block.lock.reading():
+            if len(starts) == 1:
+                self._run_forward(program, x, first_sample)
+                loss = program.total
+            else:
+                loss = self._run_slices(program, x, y, first_sample)
+        self.team.note_pass("backward")
+        loss = over_ranks(loss)
+        if not math.isfinite(loss):
+            self._refuse_step(f"the loss is {loss}")
+        self.progress.passes += 1
+        return loss / divisor if divisor else 0.0
+
+    def _run_slices(self, program: BoundProgram, x: Array, y: Array, first_sample: int) -> float:
+        """Like a single pass, it is never cut short by Ctrl-C. Returns the summed loss."""
+        from pytiml._machine.signals import deferred_signals  # here, to keep start-up short
+
+        loss = 0.0
+        with deferred_signals():
+            try:
+                for start in range(0, len(x), self.micro_batch):
+                    images = x[start : start + self.micro_batch]
+                    self.team.set_batch(len(images), first_sample + start)
+                    program.write(-1, y[start : start + self.micro_batch])
+                    self._run_forward(program, images, first_sample + start)
+                    loss += program.total
+            except BaseException:
+                self.zero_grad()  # part of a batch must not join the next step
+                raise
+        return loss
+
+    def forward(self, x: Array, outputs: Sequence[Array]) -> None:
+        program = self.programs.get("forward") or self.programs["predict"]
+        self._draw_masks()
+        with self.block.lock.reading():
+            self._run_forward(program, x)
+            opened = OpenForward(self.progress, self.block.version, len(x))
+            self.arena.open_forwards.update(dict.fromkeys(self.team.copies, opened))
+        program.read(outputs)
+        self.progress.passes += 1
+
+    def close_forward(self) -> None:
+        for copy in self.team.copies:
+            self.arena.open_forwards.pop(copy, None)
+
+    def open_batch(self) -> int:
+        """The size of the batch that `backward` would go back through."""
+        self.training_program("backward")
+        forward, *others = map(self.arena.open_forwards.get, self.team.copies)
+        if (
+            not forward
+            or any(other is not forward for other in others)
+            or forward.owner is not self.progress
+            or forward.version != self.block.version
+        ):
+            raise RuntimeError(
+                "backward needs a forward of its own, with no other pass, state read or parameter change in between"
+            )
+        return forward.batch
+
+    def backward(self, deltas: Sequence[Array], outputs: Sequence[Array]) -> None:
+        program = self.programs["backward"]
+        with self.block.lock.reading():
+            self.team.set_batch(self.open_batch())
+            self.close_forward()
+            for port, delta in enumerate(deltas):
+                program.write(port, delta)
+            program.run()
+        self.team.note_pass("backward")
+        program.read(outputs)
+
+    def update(self) -> None:
+        self.require_rate()
+        optimizer, rate, progress, check = self.options.optimizer, self.rate(), self.progress, self.programs["check"]
+        assert optimizer
+        self.close_forward()
+        self.collect()
+        check.run()
+        norm = math.sqrt(check.total)
+        progress.passes = 0
+        if not math.isfinite(norm):
+            self._refuse_step("a gradient or batch statistic is not finite")
+        clipping = min(1, optimizer.clip_norm / (norm + 1e-6)) if optimizer.clip_norm else 1
+        if optimizer._largest_value(rate, norm * clipping) > self._dtype_limit:
+            self._refuse_step(f"a rate of {rate:.3g} and gradients of {norm:.3g} would overflow {self.options.dtype}")
+        self.team.structs[0].set_update(rate, clipping, progress.optimizer_steps + 1)
+        run, threads = self.programs["update"].compiled.run, usable_threads(self.layout.threads)
+        with self.block.lock.writing():  # with no Python call in here, Ctrl-C cannot part the counts from the update
+            self.block.version += 1
+            progress.step += 1
+            progress.optimizer_steps += 1
+            run(threads)
+
+    def _refuse_step(self, cause: str) -> NoReturn:
+        self.zero_grad()
+        raise NonFiniteError(f"{cause} at step {self.progress.step}; the model is unchanged")
+
+    def require_rate(self) -> None:
+        lr = self.progress.lr
+        if isinstance(lr, Schedule) and lr._spans_fit and not self.progress.fit_span:
+            raise ValueError(f"{lr!r} spans a call of fit; outside of fit, give it steps=")
+        self.require_optimizer()
+
+    def require_optimizer(self) -> None:
+        if not self.options.optimizer:
+            raise ValueError("the network has no optimizer; build it with optimizer= and max_batch=")
+        if "update" not in self.programs:
+            raise ValueError("no parameter trains: put a layer that has some at Level.TRAIN")
+
+    def rate(self) -> float:
+        lr, step = self.progress.lr, self.progress.step
+        if not isinstance(lr, Schedule):
+            return lr or 0.0
+        first, length = self.progress.fit_span or (step, 1 << 30)
+        return lr._rate(max(step - first, 0) if lr._spans_fit else step, length)
+
+    def collect(self) -> None:
+        """Moves what layer copies have accumulated on their own into the first one. A joint pass does so itself."""
+        if self.arena.copies_lent:
+            for gradients, staged in zip(self.gradients[1:], self.staged[1:], strict=True):
+                self.kernels.move_gradients(self.gradients[0], gradients)
+                self.kernels.move_statistics(self.staged[0], staged)
+
+    def zero_grad(self) -> None:
+        for values in (*self.gradients, *self.staged):
+            values.fill(0)
+
+    def reset_optimizer(self) -> None:
+        for values in self.momenta:
+            values.fill(0)
+        self.progress.optimizer_steps = 0
+
+    def training_program(self, name: str) -> BoundProgram:
+        if name not in self.programs:
+            raise ValueError(
+                "no layer trains; build the network with an optimizer, level=Level.TRAIN or input_grad=True"
+            )
+        return self.programs[name]
+
+    def check_targets(self, y: Array) -> None:
+        """Raises if a label is wrong. Unlike a pass, it takes any number of them and touches no buffer."""
+        for first in range(0, len(y), self.micro_batch):
+            labels = y[first : first + self.micro_batch].astype("f8", order="C")
+            self._weigh(labels, first)
+
+    def _stage_targets(self, program: BoundProgram, y: Array, first_image: int = 0) -> float:
+        """Writes and checks them. Returns what they add to the loss's divisor."""
+        self.team.set_batch(len(y))
+        program.write(-1, y)
+        return sum(
+            self._weigh(rows, first_image + share.start)
+            for (rows, _), share in zip(program.input_rows[-1], self.team.shares, strict=True)
+        )
+
+    def _draw_masks(self) -> None:
+        mix, progress = self.kernels.mix_keys, self.progress
+        key = mix(mix(progress.stream, progress.step), progress.passes)
+        for struct in self.team.structs:
+            struct.set_random_key(key)
+
+    def _run_forward(self, program: BoundProgram, x: Array, first_sample: int = 0) -> None:
+        arena = self.arena
+        if arena.open_forwards:
+            self.close_forward()
+        if arena.refreshed_version != self.block.version:
+            self.programs["refresh"].run()
+            arena.refreshed_version = self.block.version
+        self.team.set_batch(len(x), first_sample)
+        program.write(0, x)
+        program.run()
+        self.team.note_pass("forward")
+
+
+def new_engine(graph: Graph, options: Options, shared: ParamBlock | None = None, unset: Collection[str] = ()) -> Engine:
+    """Plans, allocates and binds. The caller fills in the parameters whose keys are in `unset`."""
+    layout = lay_out(graph, options, shared.layout.build if shared else None)
+    make_room(layout)
+    block = shared or ParamBlock(layout.storage.params)
+    for key in () if shared else graph.params:
+        if key not in unset:
+            block.initialize(key, options.seed)
+    return Engine(Arena(layout, block), range(options.copies), options, options.seed)

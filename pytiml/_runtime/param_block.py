@@ -1,0 +1,66 @@
+"""The block of memory that holds a network's parameters."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from pytiml._base.shape import Array
+from pytiml._ir.params import PIECE_SIZE, ParamLayout
+from pytiml._machine.memory import allocate, new_lock
+
+
+class ParamBlock:
+    """The parameters of a network and of all copies that share them."""
+
+    def __init__(self, layout: ParamLayout) -> None:
+        self.layout = layout
+        self.memory = allocate(layout.block.nbytes)
+        self.lock = new_lock()
+        self.version = 0  # counts the changes, so that networks notice those made through a copy
+
+    def stored(self, key: str) -> Array:
+        buffer = self.layout.buffers[key]
+        return self.memory[buffer.start : buffer.start + buffer.nbytes].view(buffer.dtype)
+
+    def pieces(self, key: str) -> Iterator[Array]:
+        return self.layout.params[key].pieces(self.stored(key), self.layout.build)
+
+    def get(self, key: str) -> Array:
+        return self.layout.params[key].unpack(self.stored(key), self.layout.build)
+
+    def set(self, key: str, values: Array) -> None:
+        self.layout.params[key].pack(values, self.stored(key), self.layout.build)
+
+    def copy_from(self, other: "ParamBlock", key: str) -> None:
+        if other.layout.build is self.layout.build:
+            self.stored(key)[...] = other.stored(key)
+        else:
+            with self.converting(key):
+                self.set(key, other.get(key))
+
+    @contextmanager
+    def converting(self, key: str) -> Iterator[None]:
+        """Around the writing of values that may be too large for the dtype."""
+        with np.errstate(over="ignore"):
+            yield
+        values = self.stored(key)
+        if not (math.isfinite(values.min()) and math.isfinite(values.max())):
+            raise ValueError(f"{key} has values that are not finite in {values.dtype}")
+
+    def initialize(self, key: str, seed: int) -> None:
+        """Each parameter has its own random stream, so its values do not depend on the other layers."""
+        distribution, value = self.layout.params[key].start
+        if distribution == "constant":
+            for piece in self.pieces(key):
+                piece[...] = value
+            return
+        kernels, drawn = self.layout.build.kernels, 0
+        stream = kernels.mix_keys(seed, zlib.crc32(key.encode()))
+        values = np.empty(PIECE_SIZE, self.layout.build.dtype)
+        for piece in self.pieces(key):
+            kernels.draw_values(values[: piece.size], stream, drawn, distribution == "normal", value)
+            piece[...] = values[: piece.size].reshape(piece.shape)
+            drawn += piece.size

@@ -1,0 +1,284 @@
+"""What layers hold besides their parameters, and how it moves between copies and in and out of memory."""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from pytiml._base.errors import FormatError
+from pytiml._base.shape import Array
+from pytiml._ir.params import in_pieces
+from pytiml._ir.program import Kind
+from pytiml._ir.storage import ParamState, StateBuffer
+
+from .arena import PASSES
+from .engine import Engine
+from .vetting import check_counters, check_like
+
+MAGIC = b"pytimlS1"
+PREFIX = struct.Struct("<8sII")  # the magic, the layout's fingerprint, and the checksum of all that follows
+COUNTERS = ("step", "optimizer_steps", "passes")
+
+
+def holds(one: Engine, other: Engine) -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
+    """The arenas' locks in one order, so that two threads that need the same two cannot deadlock.
+
+    Enter them in a plain `with`: through a helper in Python, a KeyboardInterrupt could leave one held.
+    """
+    first, second = sorted((one.arena, other.arena), key=id)
+    return first.lock.writing(), nullcontext() if first is second else second.lock.writing()
+
+
+class LayerState:
+    """One layer's own buffers. With several layer copies, a map's rows are spread over them."""
+
+    def __init__(self, engine: Engine, name: str) -> None:
+        self.engine, self.node = engine, engine.graph.nodes[name]
+        self.buffers: dict[str, StateBuffer] = {
+            key: state
+            for key, state in engine.layout.storage.state.get(name, {}).items()
+            if engine.options.optimizer or state.buffer.kind is not Kind.OPTIMIZER
+        }
+        self._filled = engine.team.filled[:, :, list(engine.graph.nodes).index(name)]
+
+    def rows(self, which: str) -> int:
+        return int(self._filled[PASSES.index(which)].sum())
+
+    def set_rows(self, which: str, rows: int) -> None:
+        self._filled[PASSES.index(which)] = [share.stop - share.start for share in self.engine.team.split(rows)]
+
+    def pieces(self, key: str) -> list[Array]:
+        """The bytes that hold something, in order."""
+        arena, copies, state = self.engine.arena, self.engine.team.copies, self.buffers[key]
+        if not state.follows:  # a single image's buffer is in the copy that had the last one
+            has_last = max(np.flatnonzero(self._filled[0]), default=0) if state.buffer.kind is Kind.OWNED else 0
+            return [arena.bytes(state.buffer, copies[has_last])]
+        row_bytes = state.buffer.nbytes // arena.layout.storage.batch
+        filled = self._filled[PASSES.index(state.follows)]
+        return [arena.bytes(state.buffer, copy)[: rows * row_bytes] for copy, rows in zip(copies, filled, strict=True)]
+
+    def get(self, key: str) -> Array:
+        """A buffer in its public layout, with the rows of the last batch only."""
+        state, pieces = self.buffers[key], self.pieces(key)
+        stored = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        return state.to_public(stored.view(state.buffer.dtype), self.engine.arena.build)
+
+    def form(self, key: str) -> tuple[np.dtype[Any], tuple[int, ...]]:
+        """The dtype and shape of what `get` gives."""
+        state = self.buffers[key]
+        if isinstance(state, ParamState):
+            return state.buffer.dtype, state.param.shape
+        if not state.follows:
+            values = self.get(key)
+            return values.dtype, values.shape
+        image = self._public_row(state, self.engine.arena.bytes(state.buffer), 0)
+        return image.dtype, (self.rows(state.follows), *image.shape[1:])
+
+    def stream(self, key: str) -> Iterator[Array]:
+        """What `get` gives, a little at a time. For a gradient or a momentum, these are views that can be written."""
+        state, pieces = self.buffers[key], self.pieces(key)
+        if isinstance(state, ParamState):
+            yield from state.param.pieces(pieces[0].view(state.buffer.dtype), self.engine.arena.build)
+        elif not state.follows:
+            yield from in_pieces(self.get(key))
+        else:
+            for piece, rows in zip(pieces, self._filled[PASSES.index(state.follows)], strict=True):
+                yield from (self._public_row(state, piece, row) for row in range(rows))
+
+    def _public_row(self, state: StateBuffer, stored: Array, row: int) -> Array:
+        size = state.buffer.nbytes // self.engine.layout.storage.batch
+        return state.to_public(stored[row * size : (row + 1) * size].view(state.buffer.dtype), self.engine.arena.build)
+
+    def set(self, key: str, values: Array) -> None:
+        state, build = self.buffers[key], self.engine.arena.build
+        check_like(f"{self.node.name}.{key}", values, self.get(key), has_rows=bool(state.follows))
+        if state.follows:
+            self.set_rows(state.follows, len(values))
+        shares = self.engine.team.split(len(values)) if state.follows else [slice(None)]
+        for piece, share in zip(self.pieces(key), shares, strict=True):
+            state.from_public(values[share], piece.view(state.buffer.dtype), build)
+
+    def snapshot(self) -> dict[str, Array]:
+        self.engine.collect()
+        arrays = {key: self.get(key) for key in self.buffers}
+        for key, state in self.buffers.items():
+            if state.follows:
+                arrays[key] = arrays[key][: self.engine.options.batch]  # copies that ran alone may hold more
+                rest = np.zeros(
+                    (self.engine.options.batch - len(arrays[key]), *arrays[key].shape[1:]), arrays[key].dtype
+                )
+                arrays[key] = np.concatenate([arrays[key], rest])
+        return arrays
+
+    def check_source(self, source: "LayerState") -> None:
+        def traits(layer: LayerState) -> dict[str, object]:
+            return {
+                "kind": type(layer.node.layer).__name__,
+                "shape": layer.node.shape.public,
+                "input shape": [shape.public for shape in layer.node.inputs],
+                "parameter shapes": {name: param.shape for name, param in layer.node.params.items()},
+                "dtype": layer.engine.options.dtype,
+                "instruction set": layer.engine.arena.build.name,
+                "max_batch": layer.engine.options.batch,
+            }
+
+        ours, theirs = traits(self), traits(source)
+        for key in self.buffers.keys() & source.buffers.keys():
+            ours[f"layout of {key}"], theirs[f"layout of {key}"] = self.buffers[key].form, source.buffers[key].form
+            if self.buffers[key].follows:
+                ours["micro_batch"], theirs["micro_batch"] = self.engine.micro_batch, source.engine.micro_batch
+        for trait, value in ours.items():
+            if value != theirs[trait]:
+                raise ValueError(
+                    f"{self.node.name} cannot read the state of {source.node.name}, which differs in its {trait}: "
+                    f"{theirs[trait]}, expected {value}"
+                )
+
+    def read_from(self, source: "LayerState") -> list[str]:
+        self.engine.collect()
+        source.engine.collect()
+        keys = [key for key in self.buffers if key in source.buffers]
+        if not _momenta_suffice(self.engine, source.engine):
+            keys = [key for key in keys if self.buffers[key].buffer.kind is not Kind.OPTIMIZER]
+        sources = {key: source.pieces(key) for key in keys}
+        if self.engine.arena is source.engine.arena:  # a network and one of its own copies may overlap
+            sources = {key: [piece.copy() for piece in pieces] for key, pieces in sources.items()}
+        for which in {self.buffers[key].follows for key in keys} - {None}:
+            self.set_rows(str(which), source.rows(str(which)))
+        for key in keys:
+            _copy_pieces(self.engine, self.pieces(key), sources[key])
+        self.engine.close_forward()
+        return keys
+
+
+def _momenta_suffice(engine: Engine, source: Engine) -> bool:
+    """Given SGD's momentum alone, Adam would divide it by an average that is still zero."""
+    return len(source.momenta) >= len(engine.momenta)
+
+
+def _copy_pieces(engine: Engine, targets: list[Array], sources: list[Array]) -> None:
+    """One memcpy if both are in one piece, and one for each overlap otherwise."""
+    while targets and sources:
+        count = min(len(targets[0]), len(sources[0]))
+        engine.kernels.copy_bytes(targets[0][:count], sources[0][:count])
+        targets, sources = (
+            [each[0][count:], *each[1:]] if count < len(each[0]) else each[1:] for each in (targets, sources)
+        )
+
+
+def _require_same_layers(engine: Engine, other: Engine) -> None:
+    if list(engine.graph.nodes) != list(other.graph.nodes):
+        differing = [
+            name
+            for name in {**engine.graph.nodes, **other.graph.nodes}
+            if (name in engine.graph.nodes) != (name in other.graph.nodes)
+        ]
+        raise ValueError(f"the networks have different layers: {', '.join(differing) or 'the same in another order'}")
+
+
+def read_state_from(engine: Engine, source: Engine) -> list[str]:
+    _require_same_layers(engine, source)
+    pairs = {name: (LayerState(engine, name), LayerState(source, name)) for name in engine.graph.nodes}
+    for ours, theirs in pairs.values():
+        ours.check_source(theirs)
+    copied = [f"{name}.{key}" for name, (ours, theirs) in pairs.items() for key in ours.read_from(theirs)]
+    engine.progress.step, engine.progress.passes = source.progress.step, source.progress.passes
+    if engine.momenta and _momenta_suffice(engine, source):
+        engine.progress.optimizer_steps = source.progress.optimizer_steps
+    return copied
+
+
+def take_grads_from(engine: Engine, source: Engine) -> None:
+    if engine.arena is source.arena and engine.team.copies[0] == source.team.copies[0]:
+        if engine is source:
+            raise ValueError("a network cannot take its own gradients")
+        return  # a network's gradients are those of its first layer copy
+    _require_same_layers(engine, source)
+    ours, theirs = (
+        {"dtype and instruction set": each.arena.build.name}
+        | {key: each.graph.params[key] for key in each.layout.storage.gradient_of}
+        for each in (engine, source)
+    )
+    for key in ours | theirs:
+        if ours.get(key) != theirs.get(key):
+            cause = "does not train in both" if (key in ours) != (key in theirs) else "differs between them"
+            raise ValueError(f"the networks' gradients cannot be added: {key} {cause}")
+    source.collect()
+    engine.kernels.move_gradients(engine.gradients[0], source.gradients[0])
+    engine.kernels.move_statistics(engine.staged[0], source.staged[0])
+
+
+def _fingerprint(engine: Engine, layers: list[LayerState], sizes: list[int]) -> int:
+    """Of all that decides what a state's bytes mean. The text is a format: released buffers hold its checksum."""
+
+    def spelled(layer: LayerState) -> str:
+        shapes = [
+            f"Shape(channels={x.channels}, rows={x.rows}, cols={x.cols}, axes={x.axes})" for x in layer.node.inputs
+        ]
+        return f"({layer.node.layer!r}, ({', '.join(shapes)}{',' * (len(shapes) == 1)}), {list(layer.buffers)})"
+
+    options = f"'{engine.arena.build.name}', {engine.options.batch}, {len(engine.team.copies)}"
+    return zlib.crc32(f"([{', '.join(map(spelled, layers))}], {options}, {sizes})".encode())
+
+
+class StateImage:
+    """All state as bytes: the prefix, the counters, the rows filled, and every buffer as it is stored."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        layers = [LayerState(engine, name) for name in engine.graph.nodes]
+        self.pieces = [
+            engine.arena.bytes(state.buffer, copy)
+            for layer in layers
+            for state in layer.buffers.values()
+            for copy in engine.team.copies[: None if state.buffer.kind is Kind.OWNED else 1]
+        ]
+        sizes = [len(piece) for piece in self.pieces]  # a map has the rows of a micro-batch
+        self.fingerprint = _fingerprint(engine, layers, sizes)
+        self.counters = np.zeros(len(COUNTERS) + engine.team.filled.size, "<i8")
+        self.nbytes = PREFIX.size + self.counters.nbytes + sum(sizes)
+
+    def write(self, buffer: Any) -> None:
+        memory = self._bytes(buffer)
+        if not memory.flags.writeable:
+            raise ValueError("the state buffer is read-only")
+        if len(memory) < self.nbytes:
+            raise ValueError(f"the state buffer has {len(memory):,} bytes, but the state takes {self.nbytes:,}")
+        self.engine.collect()
+        self.counters[:] = [*(getattr(self.engine.progress, name) for name in COUNTERS), *self.engine.team.filled.flat]
+        body = memory[PREFIX.size : self.nbytes]
+        _copy_pieces(self.engine, [body], [self.counters.view("u1"), *self.pieces])
+        PREFIX.pack_into(memory.data, 0, MAGIC, self.fingerprint, zlib.crc32(body.data))
+
+    def read(self, buffer: Any) -> None:
+        memory = self._bytes(buffer)
+        if len(memory) < PREFIX.size or bytes(memory[: len(MAGIC)]) != MAGIC:
+            raise FormatError("the buffer does not hold a network's state")
+        _, fingerprint, checksum = PREFIX.unpack_from(memory.data)
+        if fingerprint != self.fingerprint:
+            raise FormatError("the state is that of another network, or of other options or another instruction set")
+        if len(memory) < self.nbytes:
+            raise FormatError(f"the state is cut short: it has {len(memory):,} of {self.nbytes:,} bytes")
+        body = memory[PREFIX.size : self.nbytes]
+        if zlib.crc32(body.data) != checksum:
+            raise FormatError("the state is damaged: its checksum does not match")
+        counters = np.frombuffer(body, self.counters.dtype, len(self.counters))
+        check_counters(counters[: len(COUNTERS)], counters[len(COUNTERS) :], self.engine.layout.storage.batch)
+        self.engine.close_forward()
+        self.engine.zero_grad()  # in every layer copy
+        _copy_pieces(self.engine, [self.counters.view("u1"), *self.pieces], [body])
+        for name, value in zip(COUNTERS, self.counters.tolist(), strict=False):
+            setattr(self.engine.progress, name, value)
+        self.engine.team.filled.flat[:] = self.counters[len(COUNTERS) :]
+
+    @staticmethod
+    def _bytes(buffer: Any) -> Array:
+        try:
+            if "O" in memoryview(buffer).format:
+                raise TypeError("this one holds Python objects")
+            return np.frombuffer(memoryview(buffer).cast("B"), np.uint8)
+        except TypeError as error:
+            raise TypeError(f"a state buffer must be contiguous memory, such as a bytearray: {error}") from None

@@ -1,0 +1,112 @@
+"""Batches from a pair of arrays or from a data set."""
+
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pytiml._api import arrays
+from pytiml._api.network import CNN
+from pytiml._base.errors import about
+from pytiml._base.shape import Array
+from pytiml._data.dataset import Arrays, Dataset, Pictures
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
+
+Batch = tuple[Array, Array]
+
+
+class Batches:
+    """Arrays are checked whole, here. A data set's shapes are checked as they are fetched, and its labels in use."""
+
+    def __init__(self, name: str, data: Any, net: CNN) -> None:
+        self.name, self.engine = name, net._engine
+        self.arrays: Batch | None = None
+        if isinstance(data, np.ndarray | str | bytes) or not (
+            hasattr(data, "__len__") and hasattr(data, "__getitem__")
+        ):
+            raise TypeError(
+                f"{name} must be a pair of arrays (x, y), or a data set of such pairs; got {type(data).__name__}"
+            )
+        if isinstance(data, Mapping) and 0 not in data:
+            raise TypeError(f"{name} must be a pair of arrays (x, y), not a dict of {', '.join(map(repr, data))}")
+        with about(name):
+            self.items = data = data.prepared_for(net) if isinstance(data, Dataset) else data
+            if isinstance(data, Arrays):
+                self.arrays = self._checked(data.x, data.y)
+            elif isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], tuple):
+                self.arrays = self._checked(*data)
+        if not len(self):
+            raise ValueError(f"{name} is empty")
+
+    def __len__(self) -> int:
+        return len(self.arrays[0] if self.arrays else self.items)
+
+    def stream(self, selections: Iterable[Array]) -> Generator[Batch, None, None]:
+        """A batch for each array of indices, in the data's own dtype. The caller may change its arrays."""
+        if self.arrays:
+            yield from ((self.arrays[0][indices], self.arrays[1][indices]) for indices in selections)
+        elif isinstance(self.items, Pictures):
+            yield from self._decode_ahead(selections)
+        else:  # the caller's own data set may not be safe on other threads
+            yield from (self._join([self._item(index) for index in indices.tolist()]) for indices in selections)
+
+    @contextmanager
+    def blamed(self, indices: Array) -> Iterator[None]:
+        """If a pass refuses a label of this batch, names the item that it came from."""
+        try:
+            yield
+        except ValueError:
+            for index in () if self.arrays else indices.tolist():
+                self._item(index, check_labels=True)
+            raise
+
+    def _decode_ahead(self, selections: Iterable[Array]) -> Generator[Batch, None, None]:
+        """Decodes one batch, and no more, while the one before it is in use."""
+        from concurrent.futures import ThreadPoolExecutor  # here, as it brings `logging` with it
+
+        workers = ThreadPoolExecutor(self.engine.layout.plan.threads, "pytiml-decode")
+        try:
+            started = (self._start_decoding(workers, indices) for indices in selections)
+            current = next(started, None)
+            while current is not None:
+                images, decoded = current
+                targets = [each.result() for each in decoded]
+                current = next(started, None)
+                yield (images, np.concatenate(targets)) if targets else self._join([])
+        finally:
+            workers.shutdown(cancel_futures=True)
+
+    def _start_decoding(self, workers: "Executor", indices: Array) -> tuple[Array, list["Future[Array]"]]:
+        """Each picture goes straight to its row, so that a batch is never held twice. The futures give the targets."""
+        images = np.empty((len(indices), *self.engine.graph.input.public), np.uint8)
+
+        def decode(row: int, index: int) -> Array:
+            images[row : row + 1], target = self._item(index)
+            return target
+
+        try:
+            return images, [workers.submit(decode, *each) for each in enumerate(indices.tolist())]
+        except RuntimeError as error:
+            raise MemoryError(f"no room for the threads that decode pictures ({error}); use fewer threads") from None
+
+    def _join(self, items: list[Batch]) -> Batch:
+        x, y = zip(*(items or [self._item(0)]), strict=True)  # a rank's share may be empty, but needs its shapes
+        return np.concatenate(x)[: len(items)], np.concatenate(y)[: len(items)]
+
+    def _item(self, index: int, check_labels: bool = False) -> Batch:
+        item = self.items[index]
+        with about((isinstance(self.items, Pictures) and self.items._name(index)) or f"{self.name}[{index}]"):
+            if not isinstance(item, tuple | list) or len(item) != 2:
+                raise TypeError(f"expected a pair (x, y), got {type(item).__name__}")
+            return self._checked(np.asarray(item[0])[None], np.asarray(item[1])[None], check_labels)
+
+    def _checked(self, x: Any, y: Any, check_labels: bool = True) -> Batch:
+        engine = self.engine
+        images = arrays.batch_of("x", x, engine.graph.input.public)
+        targets = arrays.targets_of(y, len(images), engine.options.loss, engine.output_shapes[0])
+        if check_labels:
+            engine.check_targets(targets)
+        return images, targets

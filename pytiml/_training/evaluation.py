@@ -1,0 +1,67 @@
+"""How well a network does on labelled data."""
+
+from typing import Any
+
+import numpy as np
+
+from pytiml._api.network import CNN
+from pytiml._base import checks
+from pytiml._base.shape import Array
+from pytiml._model.losses import BinaryCrossEntropy, CrossEntropy, Loss
+from pytiml._runtime.engine import Engine
+
+from .batches import Batches
+
+MOST_CONFUSED = 1 << 13  # classes for which there is a confusion matrix, which then takes 537 MB
+
+
+def evaluate(net: CNN, data: Any) -> dict[str, Any]:
+    """The mean `loss` at inference, and for classes also `accuracy` and the `confusion` matrix [truth, guess].
+
+    Where there is a class per pixel, those count pixels, and `mean_iou` averages over the classes
+    that occur in the labels or the guesses. Ignored labels count nowhere.
+    """
+    engine = checks.checked("net", net, checks.instance(CNN, "a CNN"))._engine
+    return measure(engine, Batches("data", data, net), with_confusion=True)
+
+
+def measure(engine: Engine, batches: Batches, with_confusion: bool) -> dict[str, Any]:
+    loss, scores, most = engine.options.loss, engine.output_shapes[0], engine.micro_batch
+    classes = scores.channels if isinstance(loss, CrossEntropy) else 2 if isinstance(loss, BinaryCrossEntropy) else 0
+    confusion = np.zeros((classes, classes) if with_confusion and classes <= MOST_CONFUSED else 0, np.int64)
+    counts = truths, guesses, hits = np.zeros((3, classes), np.int64)
+    outputs = [np.empty((most, *shape.public), engine.arena.build.dtype) for shape in engine.output_shapes]
+    sums = np.zeros(2)
+    starts = range(0, len(batches), most)
+
+    def selection(first: int) -> Array:
+        return np.arange(first, min(first + most, len(batches)))
+
+    for first, (x, y) in zip(starts, batches.stream(map(selection, starts)), strict=True):
+        with batches.blamed(selection(first)), engine.arena.lock.writing():
+            sums += engine.measure(x, y, outputs)
+        if classes:
+            truth, guess = _decisions(loss, outputs[0][: len(x)], y)
+            counts += [np.bincount(each, minlength=classes) for each in (truth, guess, truth[truth == guess])]
+            if confusion.size:
+                np.add.at(confusion.reshape(-1), truth * classes + guess, 1)
+
+    figures: dict[str, Any] = {"loss": float(sums[0] / sums[1]) if sums[1] else 0.0}
+    if classes:
+        counted = 0 if np.isnan(sums[0]) else truths.sum()  # a NaN is no guess
+        figures["accuracy"] = float(hits.sum() / counted) if counted else float("nan")
+        if confusion.size:
+            figures["confusion"] = confusion
+        if scores.pixels > 1:
+            unions = truths + guesses - hits
+            figures["mean_iou"] = float(np.mean(hits[unions > 0] / unions[unions > 0])) if counted else float("nan")
+    return figures
+
+
+def _decisions(loss: Loss, scores: Array, targets: Array) -> tuple[Array, Array]:
+    """The true and the guessed class of everything that counts."""
+    if isinstance(loss, CrossEntropy):
+        labels = targets.astype(np.int64)
+        counts = labels != loss.ignore_index
+        return labels[counts], scores.argmax(axis=1)[counts]
+    return (targets >= 0.5).ravel().astype(np.int64), (scores > 0).ravel().astype(np.int64)

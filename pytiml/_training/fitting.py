@@ -1,0 +1,217 @@
+"""The training loop."""
+
+import math
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from itertools import tee
+from typing import Any
+
+import numpy as np
+
+from pytiml._api.network import CNN
+from pytiml._base import checks
+from pytiml._base.shape import Array
+from pytiml._data.augment import Augment
+from pytiml._data.dataset import Dataset
+from pytiml._files.atomic import check_writable
+from pytiml._files.models import check_name
+from pytiml._machine.signals import deferred_signals
+from pytiml._runtime.engine import Engine, Run
+
+from .batches import Batch, Batches
+from .evaluation import measure
+from .ranks import Alone, Ranks
+
+CHECKPOINT_SECONDS = 60  # between checkpoints within an epoch
+
+Figures = dict[str, float]
+Augmenter = Callable[[Array, Array, "np.random.Generator"], tuple[Array, Array]]
+
+
+def fit(
+    net: CNN,
+    data: Any,
+    epochs: int,
+    *,
+    batch_size: int | None = None,
+    validation: Any = None,
+    shuffle: bool = True,
+    augment: Augmenter | None = None,
+    on_epoch: Callable[[Figures], object] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    comm: Any = None,
+) -> list[Figures]:
+    """Trains on a pair of arrays or a data set, and returns each epoch's figures.
+
+    Those are `epoch`, `loss`, `lr` and `seconds`, and with `validation` also `val_loss`,
+    `val_accuracy` and `val_mean_iou`, as they apply. `batch_size` defaults to `max_batch`.
+    `augment` is an `Augment`, or any `function(x, y, rng)` that returns a changed batch.
+    A true result of `on_epoch(figures)` ends the run.
+
+    The file `checkpoint` is written after every epoch, every minute, and on Ctrl-C or SIGTERM. A
+    network loaded from it continues its run, up to `epochs` in all. With an mpi4py communicator as
+    `comm`, each rank takes `batch_size` samples of every step.
+    """
+    ranks = Alone() if comm is None else Ranks(comm)
+    deferring = nullcontext(list[int]()) if checkpoint is None else deferred_signals(fatal_too=True)
+    with deferring as signals, ranks.together():
+        engine = checks.checked("net", net, checks.instance(CNN, "a CNN"))._engine
+        engine.require_optimizer()
+        checks.checked("epochs", epochs, checks.integer(0))
+        checks.checked("shuffle", shuffle, checks.flag)
+        for name, function in (("augment", augment), ("on_epoch", on_epoch)):
+            if function is not None and not callable(function):
+                raise TypeError(f"{name} must be a function, got {type(function).__name__}")
+        if batch_size is not None and checks.checked("batch_size", batch_size, checks.size) > engine.options.batch:
+            raise ValueError(
+                f"batch_size is {batch_size}, but the network was built for max_batch={engine.options.batch}"
+            )
+        if checkpoint is not None and ranks.rank == 0:
+            check_name(checkpoint)
+            check_writable(checkpoint, _least_checkpoint_bytes(engine))
+        batches = Batches("data", data, net)
+        net._name_classes(data.classes if isinstance(data, Dataset) else None)  # validation goes by these
+        held_out = None if validation is None else Batches("validation", validation, net)
+
+        ranks.start(engine, (len(batches), batch_size or engine.options.batch, epochs))
+        run = _begin(engine, int(epochs), len(batches), batch_size and int(batch_size), bool(shuffle), ranks.size)
+        _Loop(net, run, ranks, batches, held_out, augment, on_epoch, checkpoint, signals).finish()
+        engine.resumes = engine.resumes and bool(signals)  # after a failure or a signal, another call goes on
+    return [dict(figures) for figures in run.history]
+
+
+def _least_checkpoint_bytes(engine: Engine) -> int:
+    params, trained = engine.graph.params, engine.layout.storage.gradient_of
+    values = sum(param.size * (2 + len(engine.momenta) if key in trained else 1) for key, param in params.items())
+    return values * engine.arena.build.dtype.itemsize
+
+
+def _begin(engine: Engine, epochs: int, samples: int, batch_size: int | None, shuffle: bool, ranks: int) -> Run:
+    """A new run, or the one that a checkpoint brought. Tells the schedule how long it is."""
+    step, run = engine.progress.step, engine.run if engine.resumes else None
+    most = engine.options.batch * ranks
+    joined = batch_size * ranks if batch_size else min(run.batch_size, most) if run else most
+    if run is None:
+        run = Run(epochs, step, samples, joined, shuffle)
+    elif run.seen and (run.samples, run.batch_size, run.shuffle) != (samples, joined, shuffle):
+        raise ValueError(
+            f"the checkpoint stopped within an epoch of {run.samples} samples in batches of {run.batch_size} with "
+            f"shuffle={run.shuffle}, so it cannot go on with {samples} in batches of {joined} with shuffle={shuffle}"
+        )
+    run.epochs, run.samples, run.batch_size, run.shuffle = epochs, samples, joined, shuffle
+    steps_left = (epochs - len(run.history)) * math.ceil(samples / joined) - math.ceil(run.seen / joined)
+    if steps_left > 0:
+        first = min(run.first_step, step)  # a read of state may have set the count back
+        engine.progress.fit_span = (first, step - first + steps_left)
+    engine.run = run
+    return run
+
+
+@dataclass
+class _Loop:
+    net: CNN
+    run: Run
+    ranks: Alone
+    batches: Batches
+    held_out: Batches | None
+    augment: Augmenter | None
+    on_epoch: Callable[[Figures], object] | None
+    checkpoint: str | os.PathLike[str] | None
+    signals: list[int]
+
+    def finish(self) -> None:
+        self.engine, self.saved_at = self.net._engine, time.monotonic()
+        while len(self.run.history) < self.run.epochs:
+            if not self._train_epoch():
+                self._save_and_wait()
+                return
+            figures = self._close_epoch()
+            self._save()
+            saved = (self.engine.block.version, replace(self.engine.progress))
+            stops = bool(self.on_epoch and self.on_epoch(figures))
+            if saved != (self.engine.block.version, self.engine.progress):  # a resume does not call it again
+                self._save()
+            if self.ranks.anyone(stops):
+                return
+
+    def _train_epoch(self) -> bool:
+        """Trains on the rest of the current epoch. Returns False if a signal cut it short."""
+        run, epoch = self.run, len(self.run.history)
+        seed = (self.engine.progress.stream, run.first_step, epoch)
+        order = np.random.default_rng(seed).permutation(run.samples) if run.shuffle else np.arange(run.samples)
+        steps, ahead = tee(
+            order[first : first + run.batch_size] for first in range(run.seen, run.samples, run.batch_size)
+        )
+        batches = self.batches.stream(indices[self.ranks.share(len(indices))] for indices in ahead)
+        with closing(batches), _progress_bar(run, visible=self.ranks.rank == 0) as advance:
+            for indices in steps:
+                if self.ranks.anyone(bool(self.signals)):
+                    self.signals[:] = self.signals or [signal.SIGTERM]  # it was another rank that got one
+                    return False
+                started = time.monotonic()
+                run.loss_sum += self._train_step(next(batches), indices, seed) * len(indices)
+                run.seen += len(indices)
+                run.seconds += time.monotonic() - started
+                advance(len(indices))
+                if time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
+                    self._save()
+        return True
+
+    def _train_step(self, batch: Batch, indices: Array, seed: tuple[int, ...]) -> float:
+        """`batch` is this rank's share of the step's `indices`."""
+        (x, y), share = batch, self.ranks.share(len(indices))
+        if self.augment and len(x):
+            x, y = self.augment(x, y, np.random.default_rng((*seed, 1, self.run.seen + share.start)))
+            if type(self.augment) is not Augment:  # which keeps shapes and values
+                x, y = self.net._labelled_batch(x, y)
+        with self.batches.blamed(indices[share]), self.engine.arena.lock.writing():
+            return self.ranks.train_step(self.engine, x, y, share.start)
+
+    def _close_epoch(self) -> Figures:
+        run = self.run
+        figures = {
+            "epoch": len(run.history) + 1,
+            "loss": run.loss_sum / run.samples,
+            "lr": self.engine.rate(),
+            "seconds": run.seconds,
+        }
+        if self.held_out:
+            try:
+                measured = measure(self.engine, self.held_out, with_confusion=False)
+            except Exception:
+                self._save_and_wait()  # a bad picture there must not cost the epoch
+                raise
+            figures |= {f"val_{name}": value for name, value in measured.items()}
+        run.history.append(figures)
+        run.seen, run.loss_sum, run.seconds = 0, 0, 0
+        return dict(figures)
+
+    def _save_and_wait(self) -> None:
+        self._save()
+        self.ranks.anyone(True)  # a rank that ended now would take the one that is saving with it
+
+    def _save(self) -> None:
+        if self.checkpoint is not None and self.ranks.rank == 0:
+            self.net.save(self.checkpoint, state=True)
+        self.saved_at = time.monotonic()
+
+
+@contextmanager
+def _progress_bar(run: Run, visible: bool) -> Iterator[Callable[[int], object]]:
+    if not (visible and sys.stderr and sys.stderr.isatty()):
+        yield lambda count: None
+        return
+    from tqdm import tqdm  # here, since importing it takes as long as all of pytiml
+
+    def advance(count: int) -> None:
+        bar.set_postfix_str(f"loss {run.loss_sum / run.seen:.4f}", refresh=False)
+        bar.update(count)
+
+    title = f"epoch {len(run.history) + 1}/{run.epochs}"
+    with tqdm(desc=title, total=run.samples, initial=run.seen, unit=" samples", leave=False) as bar:
+        yield advance

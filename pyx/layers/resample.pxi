@@ -1,0 +1,112 @@
+# Kernels whose output pixels gather from input pixels that two tables list, one table per axis.
+# pytiml/_ir/links.py makes the tables. Reversing them gives the gradient, so nothing ever scatters.
+
+from libc.stdint cimport int32_t
+
+
+cdef struct Link:
+    int32_t source  # the input row or column
+    int32_t tap  # a row's and a column's add up to the cell's number within a window
+    real weight
+
+
+cdef struct Line:
+    # One stretch of an output row, and the links of that row.
+    Py_ssize_t first_col, end_col, channels
+    Py_ssize_t target  # the offset of the row's column 0
+    Py_ssize_t source  # the offset of the input image
+    Py_ssize_t source_pitch  # from one input row to the next
+    const Link* row_links
+    Py_ssize_t row_count
+    const Link* col_links
+    const int32_t* col_starts
+
+
+cdef inline Py_ssize_t linked(const Line* line, Py_ssize_t r, Py_ssize_t k, Py_ssize_t channels) noexcept nogil:
+    """The offset of the input pixel that row link r and column link k meet at."""
+    return line.source + line.row_links[r].source * line.source_pitch + line.col_links[k].source * channels
+
+
+cdef inline int32_t linked_tap(const Line* line, Py_ssize_t r, Py_ssize_t k) noexcept nogil:
+    return line.row_links[r].tap + line.col_links[k].tap
+
+
+cdef class Gather(MapKernel):
+    """Hands each stretch of an output row to `gather`. Cell i owns links[starts[i]:starts[i + 1]]."""
+
+    cdef public Link[::1] row_links, col_links
+    cdef public int32_t[::1] row_starts, col_starts
+    cdef public Py_ssize_t source_rows, source_cols, source_channels
+
+    cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
+        cdef Py_ssize_t cols = self.col_starts.shape[0] - 1, row
+        cdef Line line
+        line.channels, line.source_pitch = self.width, self.source_cols * self.source_channels
+        line.col_links, line.col_starts = &self.col_links[0], &self.col_starts[0]
+        while first < end:
+            row = first % self.rows // cols
+            line.first_col = first % cols
+            line.end_col = min(cols, line.first_col + end - first)
+            line.target = (first - line.first_col) * self.width
+            line.source = first // self.rows * self.source_rows * line.source_pitch
+            line.row_links = &self.row_links[0] + self.row_starts[row]
+            line.row_count = self.row_starts[row + 1] - self.row_starts[row]
+            self.gather(line)
+            first += line.end_col - line.first_col
+
+    cdef void gather(self, Line line) noexcept nogil:
+        pass
+
+
+cdef enum:
+    LONGEST_RUN = 256  # of links that are added one after the other; a longer one would drift
+
+
+cdef struct Patch:
+    # Some of the links of one output pixel, for one vector of channels.
+    const real* x
+    Py_ssize_t lanes, first_row, end_row, first_col, end_col
+
+
+cdef inline vec sum_patch(const Line* line, Patch p) noexcept nogil:
+    cdef vec total = vzero(), across
+    cdef Py_ssize_t r, k
+    for r in range(p.first_row, p.end_row):
+        across = vzero()
+        for k in range(p.first_col, p.end_col):
+            across += line.col_links[k].weight * vload_part(p.x + linked(line, r, k, line.channels), p.lanes)
+        total += line.row_links[r].weight * across
+    return total
+
+
+cdef vec sum_by_halves(const Line* line, Patch p) noexcept nogil:
+    cdef Patch rest = p
+    if p.end_row - p.first_row > LONGEST_RUN:
+        p.end_row = rest.first_row = (p.first_row + p.end_row) // 2
+    elif p.end_col - p.first_col > LONGEST_RUN:
+        p.end_col = rest.first_col = (p.first_col + p.end_col) // 2
+    else:
+        return sum_patch(line, p)
+    return sum_by_halves(line, p) + sum_by_halves(line, rest)
+
+
+cdef class Resample(Gather):
+    """A weighted sum of the linked pixels, or `fill` where there are none: averages, upsampling, padding."""
+
+    cdef public real fill
+
+    cdef void gather(self, Line line) noexcept nogil:
+        cdef const real* x = &self.x[0]
+        cdef Py_ssize_t col, c, channels = line.channels
+        cdef Patch patch
+        cdef vec total
+        for col in range(line.first_col, line.end_col):
+            for c from 0 <= c < channels by LANES:
+                patch = Patch(x + c, channels - c, 0, line.row_count, line.col_starts[col], line.col_starts[col + 1])
+                if line.row_count == 0 or patch.first_col == patch.end_col:
+                    total = vsplat(self.fill)
+                elif max(line.row_count, patch.end_col - patch.first_col) <= LONGEST_RUN:
+                    total = sum_patch(&line, patch)
+                else:
+                    total = sum_by_halves(&line, patch)
+                finish_one(&self.epilogue, total, line.target + col * channels, c, channels)

@@ -1,0 +1,232 @@
+#!/usr/bin/env python3
+"""Times pytiml beside its peers. Run nothing else meanwhile. docs/performance.md gives the method."""
+
+import argparse
+import os
+import statistics
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import footprint
+import jobs
+import predictors
+import races
+from networks import ALL_NETWORKS, NETWORKS
+from startup import lenet_seconds
+from turns import Timing, WithVariables, best_seconds, median_seconds, new_process, timings
+
+import pytiml as tm
+from pytiml._files.atomic import check_writable
+from pytiml._files.figures import check_plot
+from pytiml._machine.builds import build_for
+from pytiml._model.graph import Graph
+
+Rows = Iterator[tuple[str, ...]]
+
+MEAN = "geometric mean"
+PEERS = {"PyTorch": "torch", "ONNX Runtime": "onnxruntime", "OpenVINO": "openvino", "ncnn": "ncnn"}
+
+
+def fma_peak(threads: int) -> float:
+    """FLOP/s of multiply-adds on registers alone: the best of several tries."""
+    rates = []
+    for _ in range(10):
+        start = time.perf_counter()
+        operations, _ = build_for("float32").kernels.spin_multiply_adds(10_000_000, threads)
+        rates.append(operations / (time.perf_counter() - start))
+    return max(rates)
+
+
+def product_flops(name: str) -> list[int]:
+    """Of each convolution and Linear, for one image."""
+    nodes = Graph(ALL_NETWORKS[name].layers(), ALL_NETWORKS[name].input_shape).nodes.values()
+    return [node.layer._flops(node) for node in nodes if isinstance(node.layer, tm.Conv | tm.ConvTranspose | tm.Linear)]
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{1e3 * seconds:.3g}" if seconds < 0.1 else f"{1e3 * seconds:.0f}"
+
+
+def mean_row(header: tuple[str, ...], speed_ups: dict[str, float]) -> tuple[str, ...]:
+    """Adds the mean to `speed_ups` too, for the chart."""
+    speed_ups[MEAN] = statistics.geometric_mean(speed_ups.values())
+    return MEAN, *(f"{speed_ups[MEAN]:.2f}" if column == "speed-up" else "" for column in header[1:])
+
+
+def training(args: argparse.Namespace) -> Rows:
+    """A training step"""
+    copies = sorted({1, args.threads})
+    runtimes = (*(f"pytiml, copies={count}" for count in copies), "PyTorch eager", "torch.compile")
+    yield (header := ("network", "batch", *(f"{each}, ms" for each in runtimes), "speed-up", "share of FMA peak"))
+    speed_ups = args.speed_ups[training.__doc__] = {}
+    for name in args.networks:
+        *ours, eager, compiled = seconds = args.time(
+            *(partial(jobs.pytiml_step, name, args.threads, count) for count in copies),
+            *(partial(jobs.torch_step, name, args.threads, compiled) for compiled in (False, True)),
+        )
+        speed_ups[name], batch = min(eager, compiled) / min(ours), ALL_NETWORKS[name].batch
+        first, *others = product_flops(name)  # the first layer needs no input gradient
+        share = batch * (2 * first + 3 * sum(others)) / min(ours) / args.peak
+        yield name, str(batch), *map(milliseconds, seconds), f"{speed_ups[name]:.2f}", f"{share:.0%}"
+    yield mean_row(header, speed_ups)
+
+
+def inference(args: argparse.Namespace) -> Rows:
+    """One image"""
+    runtimes = ("pytiml", *PEERS)
+    yield (header := ("network", *(f"{each}, ms" for each in runtimes), "speed-up", "share of FMA peak"))
+    speed_ups = args.speed_ups[inference.__doc__] = {}
+    for name in args.networks:
+        seconds = best_seconds(predictors.runtimes(name, args.threads), args.turns)
+        cells = {runtime: milliseconds(each) for runtime, each in seconds.items()}
+        cells |= {runtime: f"– ({reason})" for runtime, reason in predictors.obstacles(name).items()}
+        ours = seconds.pop("pytiml")
+        speed_ups[name], share = min(seconds.values()) / ours, sum(product_flops(name)) / ours / args.peak
+        yield name, *(cells[runtime] for runtime in runtimes), f"{speed_ups[name]:.2f}", f"{share:.0%}"
+    yield mean_row(header, speed_ups)
+
+
+def isa(args: argparse.Namespace) -> Rows:
+    """Each build that this processor runs, and its share of the widest one's speed"""
+    widest, *narrower = builds = tm.build_info()["available"]
+    yield "network", "work", f"{widest}, ms", *(cell for build in narrower for cell in (f"{build}, ms", "share"))
+    for name in args.networks:
+        for work, job in (("training step", jobs.pytiml_step), ("one image", jobs.pytiml_image)):
+            rivals = (WithVariables(partial(job, name, args.threads), {"PYTIML_ISA": build}) for build in builds)
+            first, *others = args.time(*rivals)
+            cells = (cell for each in others for cell in (milliseconds(each), f"{first / each:.0%}"))
+            yield name, work, milliseconds(first), *cells
+
+
+def startup(args: argparse.Namespace) -> Rows:
+    """From the start of a process"""
+    yield "until", "median, ms", "beyond NumPy", "fastest, ms", "beyond NumPy"
+    starts = lenet_seconds(3 * args.turns)  # a start is short and noisy
+    floor = next(iter(starts.values()))
+    for name, seconds in starts.items():
+        cells = [
+            (f"{1e3 * pick(seconds):.0f}", "" if seconds is floor else f"{1e3 * (pick(seconds) - pick(floor)):.0f}")
+            for pick in (statistics.median, min)
+        ]
+        yield name, *cells[0], *cells[1]
+
+
+def copies(args: argparse.Namespace) -> Rows:
+    """A training step on one thread and on several"""
+    n = args.threads
+    yield "network", "step", "1 thread, ms", f"{n} threads, ms", "speed-up", f"{n} threads and copies, ms", "speed-up"
+    for name in args.networks:
+        rivals = (partial(jobs.pytiml_step, name, *each) for each in ((1, 1), (n, 1), (n, n)))
+        by_statistic = zip(*timings(*rivals, turns=args.turns), strict=True)
+        for statistic, (alone, *several) in zip(Timing._fields, by_statistic, strict=True):
+            cells = (cell for each in several for cell in (milliseconds(each), f"{alone / each:.2f}"))
+            yield name, statistic, milliseconds(alone), *cells
+
+
+def unpool(args: argparse.Namespace) -> Rows:
+    """Unpooling to twice the size"""
+    yield "input", "pytiml, ms", "PyTorch, ms", "speed-up"
+    rivals = (partial(jobs.torch_unpool, args.threads, channels_last) for channels_last in (False, True))
+    ours, *theirs = args.time(jobs.pytiml_unpool, *rivals)
+    yield str(jobs.UNPOOL_SHAPE), milliseconds(ours), milliseconds(min(theirs)), f"{min(theirs) / ours:.2f}"
+
+
+def race(name: str, args: argparse.Namespace) -> Rows:
+    yield "runtime", "median seconds", "mean result", "result of each seed"
+    results: dict[str, list[tuple[float, float]]] = {"pytiml": [], "PyTorch": []}
+    for seed in range(args.seeds):
+        for runtime, runs in results.items():
+            with new_process() as process:
+                runs.append(process.submit(races.run, name, runtime, args.data.resolve(), seed).result())
+    for runtime, runs in results.items():
+        seconds, figures = zip(*runs, strict=True)
+        each = ", ".join(f"{figure:.2%}" for figure in figures)
+        yield runtime, f"{statistics.median(seconds):.1f}", f"{statistics.mean(figures):.2%}", each
+
+
+def fashion(args: argparse.Namespace) -> Rows:
+    """Test accuracy of examples/fashion.toml"""
+    return race("fashion", args)
+
+
+def segmentation(args: argparse.Namespace) -> Rows:
+    """Mean IoU of examples/segment.py"""
+    return race("segmentation", args)
+
+
+def fine_tuning(args: argparse.Namespace) -> Rows:
+    """Test accuracy of pretrained ResNet-18, fine-tuned on 500 pictures"""
+    return race("fine_tuning", args)
+
+
+DEFAULT_TABLES = (training, inference, startup, copies, unpool)
+TABLES = {
+    table.__name__: table for table in (*DEFAULT_TABLES, isa, fashion, segmentation, fine_tuning, *footprint.TABLES)
+}
+
+
+def print_markdown(rows: Iterable[tuple[str, ...]]) -> None:
+    for number, row in enumerate(rows):
+        print(f"| {' | '.join(row)} |", flush=True)
+        if number == 0:
+            print("| --- |" + " ---: |" * (len(row) - 1))
+
+
+def installed_peers() -> Iterator[str]:
+    for peer, package in PEERS.items():
+        with suppress(PackageNotFoundError):  # most tables need no peer, or only PyTorch
+            yield f"{peer} {version(package)}"
+
+
+def parse_arguments() -> argparse.Namespace:
+    defaults = [table.__name__ for table in DEFAULT_TABLES]
+    parser = argparse.ArgumentParser(description=__doc__)
+    tables_help = f"of {', '.join(TABLES)} (default: {', '.join(defaults)})"
+    parser.add_argument("tables", nargs="*", default=defaults, metavar="TABLE", help=tables_help)
+    networks_help = f"of {', '.join(ALL_NETWORKS)} (default: all but the odd ones)"
+    parser.add_argument(
+        "--networks", nargs="+", choices=ALL_NETWORKS, default=list(NETWORKS), metavar="NAME", help=networks_help
+    )
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--turns", type=int, default=9, help="how often each runtime is timed")
+    parser.add_argument("--seeds", type=int, default=3, help="runs of each runtime in the tables of whole runs")
+    parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist", help="for fashion")
+    parser.add_argument("--chart", type=Path, metavar="PATH", help="draws the speed-ups of training and inference")
+    args = parser.parse_args()
+    if unknown := set(args.tables) - set(TABLES):
+        parser.error(f"unknown table: {', '.join(unknown)}")
+    if min(args.threads, args.turns, args.seeds) < 1:
+        parser.error("--threads, --turns and --seeds must be at least 1")
+    if args.chart:
+        if not {"training", "inference"} & set(args.tables):
+            parser.error("--chart needs the table training or inference")
+        try:
+            check_plot(args.chart)  # now, and not after minutes of timing
+            check_writable(args.chart)
+        except (ImportError, OSError, ValueError) as error:
+            parser.error(str(error))
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    os.environ["OMP_NUM_THREADS"] = str(args.threads)
+    args.time, args.peak, args.speed_ups = partial(median_seconds, turns=args.turns), fma_peak(args.threads), {}
+    setting = f"{tm.build_info()['isa']}, float32, {args.threads} thread{'s' * (args.threads > 1)}"
+    print(f"pytiml {tm.__version__} on {setting}", *installed_peers(), sep="; ")
+    print(f"FMA peak: {args.peak / 1e9:.0f} GFLOP/s")
+    for name in args.tables:
+        print(f"\n{TABLES[name].__doc__}\n")
+        print_markdown(TABLES[name](args))
+    if args.chart:
+        import chart  # here, because only the chart needs matplotlib
+
+        chart.draw(args.speed_ups, f"pytiml's speed-up ({setting})", args.chart)
+
+
+if __name__ == "__main__":
+    main()

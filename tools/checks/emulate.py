@@ -1,0 +1,145 @@
+"""Tests pytiml on processors that this machine is not: aarch64, and an x86-64 without AVX.
+
+It runs on x86-64 Debian or Ubuntu, after `apt-get install gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user`.
+Python for arm64 is unpacked under build/, and nothing is installed. Emulation says nothing about speed.
+"""
+
+import argparse
+import shlex
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import tile_loops
+from building import BUILDS, KERNEL_TESTS, ROOT, build, importing, run
+
+ARM = BUILDS / "aarch64"
+DEBIAN_PACKAGES = ("python3", "libpython3-dev", "libgomp1", "libstdc++6")
+WHEELS = ("numpy", "tqdm", "pytest", "pytest-xdist", "safetensors")
+# Emulation is slow, so the usual run has the tests of the NEON kernels, one of float64, and some of `fit`.
+TESTS = [*KERNEL_TESTS, "tests/training/test_training.py"]
+CHOSEN = "(baseline and not pytiml_isa) or every_build_trains or it_learns or last_batch_of_one"
+CROSS_FILE = """
+[binaries]
+c = 'aarch64-linux-gnu-gcc'
+strip = 'aarch64-linux-gnu-strip'
+cython = 'cython'
+python = '{python}'
+
+[built-in options]
+c_args = ['-idirafter', '{system}/usr/include']
+
+[host_machine]
+system = 'linux'
+cpu_family = 'aarch64'
+cpu = 'aarch64'
+endian = 'little'
+"""
+SAVE = """
+import numpy as np, platform, sys
+from samples import batch, every_layer, trained
+net = trained(every_layer, threads=2)
+net.save("checkpoint", state=True)
+net.update()
+np.save("scores.npy", net.predict(batch()[0]))
+print("saved on", platform.machine())
+"""
+LOAD = """
+import numpy as np, platform, pytiml as tm
+from samples import assert_close, batch
+net = tm.load("checkpoint")
+net.update()
+assert_close(net.predict(batch()[0]), np.load("scores.npy"), tolerance=1e-6)
+print("resumed on", platform.machine(), "with the", tm.build_info()["isa"], "kernels")
+"""
+
+
+def launcher(path: Path, emulator: list[str], python: list[str], **env: str) -> Path:
+    """A script that is an emulated Python. As its own `sys.executable`, it also emulates the tests' subprocesses."""
+    settings = [f"{name}={value}" for name, value in env.items()]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f'#!/bin/sh\nexec {shlex.join(["env", *settings, *emulator, "-0", str(path), *python])} "$@"\n')
+    path.chmod(0o755)
+    return path
+
+
+def unpack_arm_system(system: Path) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        folder, unpacked = Path(name), system.with_suffix(".partial")
+        for each in (folder / "lists/partial", folder / "archives/partial", unpacked / "usr/lib"):
+            each.mkdir(parents=True, exist_ok=True)
+        (folder / "status").touch()
+        settings = {"APT::Architecture": "arm64", "APT::Architectures": "arm64", "Debug::NoLocking": 1}
+        settings |= {"Dir::State": folder, "Dir::State::status": folder / "status", "Dir::Cache": folder}
+        apt = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in settings.items())]
+        folder.chmod(0o755)  # apt downloads as a user of its own
+        run(*apt, "update")
+        run(*apt, "install", "--download-only", "--no-install-recommends", *DEBIAN_PACKAGES)
+        run("find", folder / "archives", "-name", "*.deb", "-exec", "dpkg-deb", "--extract", "{}", unpacked, ";")
+    if not (unpacked / "lib").exists():
+        (unpacked / "lib").symlink_to("usr/lib")
+    version = (unpacked / "usr/bin/python3").resolve().name.removeprefix("python")
+    platforms = [f"--platform=manylinux{tag}_aarch64" for tag in ("2014", "_2_28")]
+    target = ["--target", str(unpacked / "usr/lib/python3/dist-packages"), "--python-version", version, *platforms]
+    run(sys.executable, "-m", "pip", "install", "--quiet", "--only-binary=:all:", *target, *WHEELS)
+    unpacked.rename(system)
+
+
+def check_arm(tests: list[str]) -> None:
+    system = ARM / "system"
+    if not system.exists():
+        unpack_arm_system(system)
+    python = launcher(
+        ARM / "python",
+        ["qemu-aarch64", "-L", str(system), "-cpu", "cortex-a72"],
+        [str(system / "usr/bin/python3")],
+        PYTHONHOME=str(system / "usr"),
+        PYTHONDONTWRITEBYTECODE="",  # compiling the standard library at every start would take most of the time
+    )
+    (ARM / "cross.ini").write_text(CROSS_FILE.format(python=python, system=system))
+    modules = build("aarch64", f"--cross-file={ARM / 'cross.ini'}")
+    if not tile_loops.is_clean(next(modules.glob("kernels_baseline*.so"))):
+        sys.exit("the tile is not NEON multiply-adds in registers")
+    exchange_files(python, importing(modules)["PYTHONPATH"])
+    run(python, "-m", "pytest", *tests, env=importing(modules))
+
+
+def check_nehalem(tests: list[str]) -> None:
+    path = ":".join([str(ROOT), *sys.path[1:]])  # started by another name, Python would not find its environment
+    python = launcher(
+        BUILDS / "nehalem/python",
+        ["qemu-x86_64", "-cpu", "Nehalem"],
+        [sys.executable, "-S"],
+        PYTHONHOME=sys.base_prefix,
+        PYTHONPATH=path,
+    )
+    run(python, "-c", "import pytiml; assert pytiml.build_info()['available'] == ['baseline'], pytiml.build_info()")
+    run(python, "-m", "pytest", *tests)
+
+
+def exchange_files(python: Path, path: str) -> None:
+    """A checkpoint goes from this machine to the emulated one, and another comes back."""
+    here, there = (sys.executable, ":".join(sys.path)), (python, path)
+    with tempfile.TemporaryDirectory() as folder:
+        for (interpreter, modules), script in ((here, SAVE), (there, LOAD + SAVE), (here, LOAD)):
+            Path(folder, "step.py").write_text(script)
+            run(interpreter, "step.py", env={"PYTHONPATH": f"{modules}:{ROOT / 'tests/support'}"}, cwd=Path(folder))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--only", choices=["aarch64", "nehalem"])
+    parser.epilog = "Other arguments go to pytest, in place of the usual choice of tests."
+    args, for_pytest = parser.parse_known_args()
+    for program in ("aarch64-linux-gnu-gcc", "qemu-aarch64", "qemu-x86_64"):
+        if not shutil.which(program):
+            parser.error(f"{program} is missing; --help says how to install it")
+    if args.only != "aarch64":
+        check_nehalem(for_pytest or ["tests/promises/test_saved_files.py"])
+    if args.only != "nehalem":
+        check_arm(for_pytest or ["--numprocesses=logical", "-k", CHOSEN, *TESTS])
+
+
+if __name__ == "__main__":
+    main()
