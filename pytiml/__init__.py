@@ -42,7 +42,7 @@ from ._model.options import Level
 from ._model.preprocess import Preprocess
 from ._model.schedules import Cosine, OneCycle, StepLR
 from ._planning.budget import plan
-from ._planning.plan import Plan
+from ._planning.layout import Plan
 
 # What a program that only predicts does not need is imported on first use.
 _LAZY_MODULES = ("datasets", "models", "ops")

@@ -7,8 +7,8 @@ Loops that step by a C constant are spelled `for i from a <= i < b by LANES`, as
 
 include "core/cnn.pxi"
 include "core/layout.pxi"
-include "fusion/prologue.pxi"
-include "fusion/tally.pxi"
+include "fusion/input_transform.pxi"
+include "fusion/partial_sums.pxi"
 include "fusion/epilogue.pxi"
 include "conv/lookahead.pxi"
 include "conv/tile.pxi"

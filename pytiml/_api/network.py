@@ -22,7 +22,7 @@ from pytiml._model.graph import Graph
 from pytiml._model.options import Options
 from pytiml._model.preprocess import Preprocess
 from pytiml._model.schedules import Schedule, rate_or_schedule
-from pytiml._planning.plan import Plan
+from pytiml._planning.layout import Plan
 from pytiml._runtime.engine import Engine, new_engine
 
 from . import arrays
@@ -159,7 +159,7 @@ class CNN:
             engine.collect()
             return {
                 key: engine.graph.params[key].unpack(
-                    engine.arena.view(buffer, engine.team.copies[0]), engine.arena.build
+                    engine.arena.view(buffer, engine.group.copies[0]), engine.arena.build
                 )
                 for key, buffer in engine.layout.storage.gradient_of.items()
             }
@@ -292,7 +292,7 @@ class CNN:
         )
         return tuple(
             CNN._of(Engine(engine.arena, range(copy, copy + 1), options, self._branch_stream(-1 - copy)))
-            for copy in engine.team.copies
+            for copy in engine.group.copies
         )
 
     def read_state_from(self, other: CNN) -> list[str]:

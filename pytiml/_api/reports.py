@@ -9,13 +9,13 @@ from pytiml._base.shape import Array
 from pytiml._base.tables import Row, table
 from pytiml._ir.program import Kind
 from pytiml._machine.builds import usable_threads
-from pytiml._planning.plan import Layout, Plan
+from pytiml._planning.layout import ArenaLayout, Plan
 from pytiml._runtime.engine import Engine
 
 PROFILE_RUNS = 5
 
 
-def summary(layout: Layout) -> str:
+def summary(layout: ArenaLayout) -> str:
     """A layer's own bytes are those of its parameters and state. Pooled memory belongs to no layer."""
     storage, totals = layout.storage, np.zeros(3, object)
     rows: list[Row] = [("input", "", str(layout.graph.input), "", None, None, None)]
@@ -33,7 +33,7 @@ def summary(layout: Layout) -> str:
     return f"{table(header, rows, total=('total', '', '', '', *totals.tolist()))}\n\n{layout.plan}"
 
 
-def memory_report(layout: Layout) -> str:
+def memory_report(layout: ArenaLayout) -> str:
     """Bytes by layer and kind. The pooled ones are those in use when a pass is at its fullest."""
     storage, plan, pool = layout.storage, layout.plan, layout.main_pool
     held = [(key.rpartition(".")[0], buffer) for key, buffer in storage.params.buffers.items()]
@@ -120,7 +120,7 @@ def _time_pass(engine: Engine, x: Array, y: Array | None) -> Array:
                     program.write(port, batch)
                 for index in range(len(run)):
                     start = time.perf_counter()
-                    program.compiled.run_range(index, index + 1, threads)
+                    program.executor.run_range(index, index + 1, threads)
                     run[index] = time.perf_counter() - start
     finally:
         engine.progress.passes = passes

@@ -10,7 +10,7 @@ def fuse(timeline: Timeline) -> None:
     for program in timeline.values():
         _fuse_epilogues(program, readers)
         _absorb_producers(program, readers)
-        _fuse_tallies(program)
+        _fuse_partial_sums(program)
     _derive_maps(timeline)
 
 
@@ -58,7 +58,7 @@ def _can_follow(op: Op, producer: Op) -> bool:
 
 def _join(producer: Op, op: Op) -> Op:
     producer.reads.update((stage, op.reads[stage]) for stage in STAGES if stage in op.reads)
-    producer.settings.update((key, op.settings[key]) for key in ("clamp", "gate_clamp") if key in op.settings)
+    producer.settings.update((key, op.settings[key]) for key in ("clamp", "clamp_mask_clamp") if key in op.settings)
     producer.writes["y"] = op.writes["y"]
     return producer
 
@@ -73,20 +73,20 @@ def _absorb_producers(program: Program, readers: Counter[Buffer]) -> None:
     program.ops = [op for op in program.ops if op not in absorbed]
 
 
-def _fuse_tallies(program: Program) -> None:
+def _fuse_partial_sums(program: Program) -> None:
     """Has the operation that writes a map take its partial sums too, while each region is in the cache."""
     producers: dict[Buffer | None, Op] = {}
     written: dict[Buffer | None, int] = {}  # the position of each buffer's writer
     reducers = {op.reads["sums"]: op for op in program.ops if "chunk_parts" in op.settings}
     kept = []
     for position, op in enumerate(program.ops):
-        producer = producers.get(op.reads["x"]) if op.kernel == "TakeTally" else None
+        producer = producers.get(op.reads["x"]) if op.kernel == "TakePartialSums" else None
         if (
             producer
             and all(producer.settings[key] == op.settings[key] for key in ("rows", "width"))
             and all(written.get(buffer, -1) <= written[op.reads["x"]] for buffer in op.reads.values())
         ):
-            _take_tally(producers.pop(op.reads["x"]), op, reducers)
+            _take_partial_sums(producers.pop(op.reads["x"]), op, reducers)
             continue
         kept.append(op)
         written.update((buffer, position) for buffer in op.writes.values() if buffer)
@@ -95,14 +95,14 @@ def _fuse_tallies(program: Program) -> None:
     program.ops = kept
 
 
-def _take_tally(producer: Op, tally: Op, reducers: dict[Buffer | None, Op]) -> None:
-    ((name, sums),) = tally.writes.items()
-    y, chunks = producer.writes["y"], Parts(tally.settings["rows"], tally.settings["chunk"])
+def _take_partial_sums(producer: Op, partial_sums: Op, reducers: dict[Buffer | None, Op]) -> None:
+    ((name, sums),) = partial_sums.writes.items()
+    y, chunks = producer.writes["y"], Parts(partial_sums.settings["rows"], partial_sums.settings["chunk"])
     assert sums and y
-    parts, batch = producer.boxes or chunks, y.count // (chunks.rows * tally.settings["width"])
+    parts, batch = producer.boxes or chunks, y.count // (chunks.rows * partial_sums.settings["width"])
     sums.count = sums.count // chunks.count(batch) * parts.count(batch)
     reducers[sums].settings.update(vars(parts))
-    producer.reads.update((key, buffer) for key, buffer in tally.reads.items() if key != "x")
+    producer.reads.update((key, buffer) for key, buffer in partial_sums.reads.items() if key != "x")
     producer.writes[name], producer.settings["chunk"] = sums, chunks.chunk
     producer.optional += (name,)
 
@@ -131,5 +131,5 @@ def _derive_maps(timeline: Timeline) -> None:
 
 
 def _can_derive(reader: Op, name: str, producer: Op) -> bool:
-    widths = {"x": reader.prologue_width, "gate": reader.settings.get("width")}
+    widths = {"x": reader.transform_width, "clamp_mask": reader.settings.get("width")}
     return bool(widths.get(name) == producer.settings["width"])

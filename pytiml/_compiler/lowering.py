@@ -3,9 +3,9 @@
 from functools import cached_property
 
 from pytiml._base.shape import ceil_div
+from pytiml._ir.builder import OpBuilder, Trace
 from pytiml._ir.params import ParamLayout
 from pytiml._ir.program import Buffer, Map, Program, Timeline
-from pytiml._ir.site import Site, Trace
 from pytiml._ir.storage import MapState, Storage
 from pytiml._layers.activation import Softmax
 from pytiml._layers.base import INPUT
@@ -73,73 +73,73 @@ class Lowering:
         trace = Trace(training=False)
         predict, maps = trace.program, self._forward(trace)
         for name in self.outputs:
-            self._site(trace, name).deliver(maps[name])
+            self._builder(trace, name).deliver(maps[name])
         trace.program = Program()
-        self.options.loss._lower(self._site(trace, "(loss)"), self._scores(maps))
+        self.options.loss._lower(self._builder(trace, "(loss)"), self._scores(maps))
         trace.tape.clear()
         return {"predict": predict, "measure": trace.program}
 
     def _step(self) -> Timeline:
         trace = Trace(training=True)
         scores = self._scores(self._forward(trace))
-        self._backward(trace, [(scores, self.options.loss._lower(self._site(trace, "(loss)"), scores))])
+        self._backward(trace, [(scores, self.options.loss._lower(self._builder(trace, "(loss)"), scores))])
         return {"accumulate": trace.program}
 
     def _halves(self) -> Timeline:
         trace = Trace(training=True)
         forward, maps = trace.program, self._forward(trace)
         for name in self.outputs:
-            self._site(trace, name).deliver(maps[name])
+            self._builder(trace, name).deliver(maps[name])
         trace.program = Program()
         deltas = self._backward(
-            trace, [(maps[name], self._site(trace, name).receive(maps[name].shape)) for name in self.outputs]
+            trace, [(maps[name], self._builder(trace, name).receive(maps[name].shape)) for name in self.outputs]
         )
         if self.options.input_grad:
-            self._site(trace, INPUT).deliver(deltas[maps[INPUT]])
+            self._builder(trace, INPUT).deliver(deltas[maps[INPUT]])
         return {"forward": forward, "backward": trace.program}
 
     def _update(self) -> Timeline:
         assert self.options.optimizer
         check, update = (Trace(training=True, program=Program(per_copy=False)) for _ in range(2))
-        self.options.optimizer._lower_check(self._site(check, "(optimizer)"))
-        self.options.optimizer._lower_update(self._site(update, "(optimizer)"))
+        self.options.optimizer._lower_check(self._builder(check, "(optimizer)"))
+        self.options.optimizer._lower_update(self._builder(update, "(optimizer)"))
         for name, node in self.graph.nodes.items():
             if self.levels[name].trains:
-                node.layer._lower_update(self._site(update, name))
+                node.layer._lower_update(self._builder(update, name))
         return {"check": check.program, "update": update.program}
 
     def _forward(self, trace: Trace) -> dict[str, Map]:
-        maps = {INPUT: self._site(trace, INPUT).receive(self.graph.input)}
+        maps = {INPUT: self._builder(trace, INPUT).receive(self.graph.input)}
         for name, node in self.graph.nodes.items():
-            site = self._site(trace, name)
-            y = node.layer._lower(site, node, *(maps[source] for source in node.sources))
-            maps[name] = self._inspected(site, y, self.levels[name].trains) if site.inspects else y
+            builder = self._builder(trace, name)
+            y = node.layer._lower(builder, node, *(maps[source] for source in node.sources))
+            maps[name] = self._inspected(builder, y, self.levels[name].trains) if builder.inspects else y
         return maps
 
     @staticmethod
-    def _inspected(site: Site, y: Map, owns_delta: bool) -> Map:
-        kept = _keep(site, y, site.own("feature_map", MapState(y.shape)))
-        delta = site.own("delta", MapState(y.shape, "backward")) if owns_delta else None
-        site.on_backward(kept, y, lambda dy: _keep(site, dy, delta) if delta else dy)
+    def _inspected(builder: OpBuilder, y: Map, owns_delta: bool) -> Map:
+        kept = _keep(builder, y, builder.own("feature_map", MapState(y.shape)))
+        delta = builder.own("delta", MapState(y.shape, "backward")) if owns_delta else None
+        builder.on_backward(kept, y, lambda dy: _keep(builder, dy, delta) if delta else dy)
         return kept
 
     def _backward(self, trace: Trace, seeds: list[tuple[Map, Map]]) -> dict[Map, Map]:
         deltas: dict[Map, Map] = {}
 
-        def contribute(site: Site, x: Map, dx: Map) -> None:
-            deltas[x] = site.pointwise(dx, {"residual": deltas[x]}) if x in deltas else dx
+        def contribute(builder: OpBuilder, x: Map, dx: Map) -> None:
+            deltas[x] = builder.pointwise(dx, {"residual": deltas[x]}) if x in deltas else dx
 
         for y, dy in seeds:
-            contribute(self._site(trace, "(loss)"), y, dy)
+            contribute(self._builder(trace, "(loss)"), y, dy)
         for rule in reversed(trace.tape):
-            if self.needs_delta[rule.site.name] and rule.y in deltas:
+            if self.needs_delta[rule.builder.name] and rule.y in deltas:
                 dx = rule.derive(deltas[rule.y])
                 if rule.x and dx:
-                    contribute(rule.site, rule.x, dx)
+                    contribute(rule.builder, rule.x, dx)
         trace.tape.clear()  # its rules refer to the trace, and would wait for the garbage collector
         gradients = self.storage.gradients
         if self.options.copies > 1 and gradients.count:
-            self._site(trace, "(copies)").emit("ReduceCopies", {}, {"gradients": gradients}, count=gradients.count)
+            self._builder(trace, "(copies)").emit("ReduceCopies", {}, {"gradients": gradients}, count=gradients.count)
         return deltas
 
     def _scores(self, maps: dict[str, Map]) -> Map:
@@ -148,14 +148,14 @@ class Lowering:
         skips_softmax = isinstance(node.layer, Softmax) and self.options.loss._includes_softmax
         return maps[node.sources[0] if skips_softmax else node.name]
 
-    def _site(self, trace: Trace, name: str) -> Site:
+    def _builder(self, trace: Trace, name: str) -> OpBuilder:
         level = self.levels.get(name, Level.INFER)
-        return Site(self.storage, trace, name, level.trains, level.inspects, name in self.keeps_ties)
+        return OpBuilder(self.storage, trace, name, level.trains, level.inspects, name in self.keeps_ties)
 
 
-def _keep(site: Site, y: Map, owned: Buffer) -> Map:
+def _keep(builder: OpBuilder, y: Map, owned: Buffer) -> Map:
     """Makes a map live in an owned buffer. That takes a copy only if it has an owner already."""
     if not y.buffer.pooled:
-        y = site.pointwise(y)
+        y = builder.pointwise(y)
     y.buffer.parent = owned
     return Map(y.buffer, y.shape)

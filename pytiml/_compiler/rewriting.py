@@ -44,4 +44,4 @@ def work_in_place(timeline: Timeline) -> None:
 
 def _also_read(op: Op, buffer: Buffer) -> bool:
     """At other places than the one being written, or after that."""
-    return any(other is buffer and name not in (*op.overwrites, "gate") for name, other in op.reads.items())
+    return any(other is buffer and name not in (*op.overwrites, "clamp_mask") for name, other in op.reads.items())

@@ -2,7 +2,7 @@
 
 from pytiml._base.records import record, replace
 from pytiml._base.shape import ceil_div
-from pytiml._ir.links import Window
+from pytiml._ir.axis_taps import Window
 
 
 @record(frozen=True)

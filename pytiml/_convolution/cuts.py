@@ -5,7 +5,7 @@ from functools import lru_cache
 from pytiml._base.records import replace
 from pytiml._base.shape import ceil_div
 
-from .sweep import Sweep
+from .schedule import ConvSchedule
 
 BLOCK_DEPTH = 512  # (source, tap) pairs per product, so that a panel of weights stays in L2
 GRADIENT_DEPTH = 256  # and per piece of a weight gradient
@@ -20,46 +20,48 @@ FEW_TASKS = 8  # an odd number below this leaves one of two cores waiting too lo
 
 
 @lru_cache(256)
-def for_convolving(whole: Sweep) -> Sweep:
+def for_convolving(whole: ConvSchedule) -> ConvSchedule:
     """With enough tasks, and otherwise as many panels per task as fit, since they share a box's input."""
     taps, itemsize = whole.geometry.taps, whole.build.dtype.itemsize
     if whole.geometry.depthwise:  # whole pixels, so that a task reads and writes memory in one stream
         return _with_enough_boxes(_fitted(whole.spanning(DEPTHWISE_SPAN)))
-    sweep = whole.blocked(ceil_div(BLOCK_DEPTH * min(whole.phase_count, 2), taps))
-    position_bytes = sweep.phase_count * itemsize  # of one target
-    if sweep.sources * taps * sweep.targets * itemsize <= STREAMING_BYTES and not sweep.heavy_weights:
-        positions = STREAMED_BYTES // (position_bytes * sweep.targets)
-        return _with_enough_boxes(_fitted(sweep, max(positions, LEAST_BOX_POSITIONS)))
-    sweep = _with_enough_boxes(_fitted(sweep.spanning(1)))
-    return sweep.spanning(
-        min(BOX_BYTES // (position_bytes * sweep.capacity), sweep.tasks // sweep.wanted_tasks * sweep.panel)
+    schedule = whole.blocked(ceil_div(BLOCK_DEPTH * min(whole.phase_count, 2), taps))
+    position_bytes = schedule.phase_count * itemsize  # of one target
+    if schedule.sources * taps * schedule.targets * itemsize <= STREAMING_BYTES and not schedule.heavy_weights:
+        positions = STREAMED_BYTES // (position_bytes * schedule.targets)
+        return _with_enough_boxes(_fitted(schedule, max(positions, LEAST_BOX_POSITIONS)))
+    schedule = _with_enough_boxes(_fitted(schedule.spanning(1)))
+    return schedule.spanning(
+        min(BOX_BYTES // (position_bytes * schedule.capacity), schedule.tasks // schedule.wanted_tasks * schedule.panel)
     )
 
 
 @lru_cache(256)
-def for_weight_gradient(whole: Sweep) -> Sweep:
+def for_weight_gradient(whole: ConvSchedule) -> ConvSchedule:
     """A piece of the gradient, a box of the input and one of the delta each take up to BOX_BYTES."""
     if whole.geometry.depthwise:
         return _fitted(whole.spanning(DEPTHWISE_SPAN))
     taps, values = whole.geometry.taps, BOX_BYTES // whole.build.dtype.itemsize
-    sweep = whole.blocked(ceil_div(GRADIENT_DEPTH, taps))
-    sweep = replace(sweep, copied=sweep.copied or sweep.channels[0] >= CROWDED_CHANNELS)
-    sweep = _fitted(sweep.spanning(values // (sweep.block * taps)))
-    return sweep.boxed(min(sweep.capacity, max(values // sweep.span, 1)))
+    schedule = whole.blocked(ceil_div(GRADIENT_DEPTH, taps))
+    schedule = replace(schedule, copied=schedule.copied or schedule.channels[0] >= CROWDED_CHANNELS)
+    schedule = _fitted(schedule.spanning(values // (schedule.block * taps)))
+    return schedule.boxed(min(schedule.capacity, max(values // schedule.span, 1)))
 
 
-def _fitted(sweep: Sweep, most: int = BOX_POSITIONS) -> Sweep:
+def _fitted(schedule: ConvSchedule, most: int = BOX_POSITIONS) -> ConvSchedule:
     """With the largest boxes whose input fits the cache."""
-    if sweep.staged:
-        sweep = replace(sweep, rows=sweep.rows.thinned(), cols=sweep.cols.thinned(), copied=True)
-    sweep = sweep.boxed(min(most, BOX_POSITIONS))
-    while sweep.input_bytes > BOX_BYTES and sweep.capacity >= 2 * LEAST_BOX_POSITIONS:
-        sweep = sweep.boxed(sweep.capacity // 2)
-    return sweep
+    if schedule.staged:
+        schedule = replace(schedule, rows=schedule.rows.thinned(), cols=schedule.cols.thinned(), copied=True)
+    schedule = schedule.boxed(min(most, BOX_POSITIONS))
+    while schedule.input_bytes > BOX_BYTES and schedule.capacity >= 2 * LEAST_BOX_POSITIONS:
+        schedule = schedule.boxed(schedule.capacity // 2)
+    return schedule
 
 
-def _with_enough_boxes(sweep: Sweep) -> Sweep:
-    while sweep.tasks < sweep.wanted_tasks and sweep.capacity >= 2 * LEAST_BOX_POSITIONS:
-        sweep = sweep.boxed(ceil_div(sweep.capacity, 2))
-    uneven = sweep.tasks % 2 and sweep.tasks < min(sweep.wanted_tasks, FEW_TASKS)
-    return sweep.boxed(sweep.capacity * 2 // 3) if uneven and sweep.capacity >= LEAST_BOX_POSITIONS else sweep
+def _with_enough_boxes(schedule: ConvSchedule) -> ConvSchedule:
+    while schedule.tasks < schedule.wanted_tasks and schedule.capacity >= 2 * LEAST_BOX_POSITIONS:
+        schedule = schedule.boxed(ceil_div(schedule.capacity, 2))
+    uneven = schedule.tasks % 2 and schedule.tasks < min(schedule.wanted_tasks, FEW_TASKS)
+    return (
+        schedule.boxed(schedule.capacity * 2 // 3) if uneven and schedule.capacity >= LEAST_BOX_POSITIONS else schedule
+    )

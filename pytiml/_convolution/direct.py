@@ -3,37 +3,44 @@
 from functools import partial
 
 from pytiml._base.records import replace
+from pytiml._ir.builder import OpBuilder, Operands
 from pytiml._ir.program import Buffer, Map
-from pytiml._ir.site import Operands, Site
 
 from . import cuts, expansion
-from .emitting import emit_adjoint, emit_gradient, emit_sweep
-from .sweep import OFFSET, PHASE, Sweep
+from .emitting import emit_adjoint, emit_convolution, emit_gradient
+from .schedule import OFFSET, PHASE, ConvSchedule
 
 FEW_USES = 32  # of each value of dy in a weight gradient: too few to pay for packing it
 
 
-def apply(site: Site, x: Map, weights: Buffer, sweep: Sweep) -> Map:
-    sweep = cuts.for_convolving(replace(sweep, copied=x.derivable))
-    phases = site.table(sweep.phase_count, PHASE, Sweep.phase_table, sweep)
-    if sweep.adjoint:
-        tap_order = site.table(sweep.geometry.taps, OFFSET, Sweep.tap_order, sweep)
-        weights = emit_adjoint(site, weights, sweep, phases, tap_order)
-    reads: Operands = {"weights": weights, "phases": phases, "patch": sweep.patch_table(site)}
-    y = emit_sweep(site, "Convolve", x, sweep, reads, sweep.scratch_bytes, heavy_weights=sweep.heavy_weights)
-    if sweep.geometry.depthwise and not sweep.adjoint:
-        site.last_op.absorb = partial(expansion.absorb, site, site.last_op, sweep)
+def apply(builder: OpBuilder, x: Map, weights: Buffer, schedule: ConvSchedule) -> Map:
+    schedule = cuts.for_convolving(replace(schedule, copied=x.derivable))
+    phases = builder.table(schedule.phase_count, PHASE, ConvSchedule.phase_table, schedule)
+    if schedule.adjoint:
+        tap_order = builder.table(schedule.geometry.taps, OFFSET, ConvSchedule.tap_order, schedule)
+        weights = emit_adjoint(builder, weights, schedule, phases, tap_order)
+    reads: Operands = {"weights": weights, "phases": phases, "patch": schedule.patch_table(builder)}
+    y = emit_convolution(
+        builder, "Convolve", x, schedule, reads, schedule.scratch_bytes, heavy_weights=schedule.heavy_weights
+    )
+    if schedule.geometry.depthwise and not schedule.adjoint:
+        builder.last_op.absorb = partial(expansion.absorb, builder, builder.last_op, schedule)
     return y
 
 
-def weight_gradient(site: Site, x: Map, dy: Map, gradient: Buffer, sweep: Sweep) -> None:
-    sweep = cuts.for_weight_gradient(replace(sweep, copied=x.derivable))
-    rows, span = sweep.block * sweep.geometry.taps, min(sweep.span, site.build.whole_vectors(sweep.targets))
-    packs = bool(sweep.targets % site.build.lanes) or (rows > FEW_USES and sweep.channels[1] > site.build.panel)
-    op = emit_gradient(site, "WeightGradient", x, dy, gradient, sweep, packs=packs)
-    op.reads["patch"] = sweep.patch_table(site)
+def weight_gradient(builder: OpBuilder, x: Map, dy: Map, gradient: Buffer, schedule: ConvSchedule) -> None:
+    schedule = cuts.for_weight_gradient(replace(schedule, copied=x.derivable))
+    rows, span = (
+        schedule.block * schedule.geometry.taps,
+        min(schedule.span, builder.build.whole_vectors(schedule.targets)),
+    )
+    packs = bool(schedule.targets % builder.build.lanes) or (
+        rows > FEW_USES and schedule.channels[1] > builder.build.panel
+    )
+    op = emit_gradient(builder, "WeightGradient", x, dy, gradient, schedule, packs=packs)
+    op.reads["patch"] = schedule.patch_table(builder)
     op.scratch_bytes = (
-        sweep.stage_bytes
-        + packs * sweep.capacity * span * site.build.dtype.itemsize
-        + (sweep.capacity + 2 * rows) * OFFSET.itemsize
+        schedule.stage_bytes
+        + packs * schedule.capacity * span * builder.build.dtype.itemsize
+        + (schedule.capacity + 2 * rows) * OFFSET.itemsize
     )

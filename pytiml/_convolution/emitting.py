@@ -2,56 +2,71 @@
 
 from typing import Any
 
+from pytiml._ir.builder import OpBuilder, Operands
 from pytiml._ir.program import Buffer, Map, Op
-from pytiml._ir.site import Operands, Site
 
-from .sweep import Sweep
+from .schedule import ConvSchedule
 
 
-def emit_adjoint(site: Site, weights: Buffer, sweep: Sweep, phases: Buffer, tap_order: Buffer) -> Buffer:
-    geometry = sweep.geometry
-    repacked = site.buffer(
-        geometry.packed_groups * site.build.whole_vectors(sweep.targets) * sweep.sources * geometry.taps
+def emit_adjoint(
+    builder: OpBuilder, weights: Buffer, schedule: ConvSchedule, phases: Buffer, tap_order: Buffer
+) -> Buffer:
+    geometry = schedule.geometry
+    repacked = builder.buffer(
+        geometry.packed_groups * builder.build.whole_vectors(schedule.targets) * schedule.sources * geometry.taps
     )
     reads: Operands = {"weights": weights, "phases": phases, "tap_order": tap_order}
-    old_panel = site.build.panel_for(sweep.sources)
-    site.emit(
-        "AdjointWeights", reads, {"adjoint": repacked}, sweep=sweep.struct, taps=geometry.taps, old_panel=old_panel
+    old_panel = builder.build.panel_for(schedule.sources)
+    builder.emit(
+        "AdjointWeights",
+        reads,
+        {"adjoint": repacked},
+        schedule=schedule.struct,
+        taps=geometry.taps,
+        old_panel=old_panel,
     )
     return repacked
 
 
-def emit_sweep(
-    site: Site, kernel: str, x: Map, sweep: Sweep, reads: Operands, scratch_bytes: int, **settings: Any
+def emit_convolution(
+    builder: OpBuilder,
+    kernel: str,
+    x: Map,
+    schedule: ConvSchedule,
+    reads: Operands,
+    scratch_bytes: int,
+    **settings: Any,
 ) -> Map:
-    y = site.compute(
+    y = builder.compute(
         kernel,
-        sweep.geometry.input if sweep.adjoint else sweep.geometry.output,
+        schedule.geometry.input if schedule.adjoint else schedule.geometry.output,
         {"x": x, **reads},
-        prologue_width=sweep.staged * x.shape.channels,
+        transform_width=schedule.staged * x.shape.channels,
         epilogue=True,
-        overwrites=("residual",) if kernel == "Winograd" or sweep.blocks == 1 else (),  # else y holds partial sums
+        overwrites=("residual",) if kernel == "Winograd" or schedule.blocks == 1 else (),  # else y holds partial sums
         scratch_bytes=scratch_bytes,
-        sweep=sweep.struct,
+        schedule=schedule.struct,
         **settings,
     )
-    site.last_op.boxes = sweep.parts
+    builder.last_op.boxes = schedule.parts
     return y
 
 
-def emit_gradient(site: Site, kernel: str, x: Map, dy: Map, gradient: Buffer, sweep: Sweep, **settings: Any) -> Op:
-    parts = sweep.gradient_parts
-    target = site.buffer(parts * gradient.count) if parts > 1 else gradient
-    op = site.emit(
+def emit_gradient(
+    builder: OpBuilder, kernel: str, x: Map, dy: Map, gradient: Buffer, schedule: ConvSchedule, **settings: Any
+) -> Op:
+    parts = schedule.gradient_parts
+    target = builder.buffer(parts * gradient.count) if parts > 1 else gradient
+    op = builder.emit(
         kernel,
         {"x": x, "dy": dy},
         {"gradient": target},
-        sweep=sweep.struct,
-        taps=sweep.geometry.taps,
+        schedule=schedule.struct,
+        taps=schedule.geometry.taps,
         parts=parts,
         **settings,
     )
-    op.prologue_width = sweep.staged * x.shape.channels
+    op.transform_width = schedule.staged * x.shape.channels
     if parts > 1:
-        site.emit("AddParts", {"parts": target}, {"total": gradient}, count=gradient.count)
+        builder.emit("AddParts", {"parts": target}, {"total": gradient}, count=gradient.count)
     return op

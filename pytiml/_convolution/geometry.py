@@ -2,7 +2,7 @@
 
 from pytiml._base.records import record
 from pytiml._base.shape import Shape
-from pytiml._ir.links import Window
+from pytiml._ir.axis_taps import Window
 
 MOST_CELLS = {"kernel": 1 << 20, "stride": 1 << 16}  # a build does some work for each
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from pytiml._base.records import record
 from pytiml._base.shape import Array, Shape
-from pytiml._ir.links import gather
+from pytiml._ir.axis_taps import gather
+from pytiml._ir.builder import OpBuilder
 from pytiml._ir.program import Map
-from pytiml._ir.site import Site
 from pytiml._ir.storage import StateBuffer
 from pytiml._machine.builds import Build
 
@@ -38,23 +38,23 @@ def product_of(geometry: Geometry) -> Geometry:
     return Geometry.pointwise(columns, geometry.outputs, geometry.groups)
 
 
-def convolve(site: Site, x: Map, geometry: Geometry, weight: str, adjoint: bool = False) -> Map:
+def convolve(builder: OpBuilder, x: Map, geometry: Geometry, weight: str, adjoint: bool = False) -> Map:
     def unfold(image: Map) -> Map:
-        return gather(site, "Unfold", image, axes, channels=product.inputs, epilogue=False)
+        return gather(builder, "Unfold", image, axes, channels=product.inputs, epilogue=False)
 
     def fold(matrix: Map) -> Map:
-        return gather(site, "Fold", matrix, axes, reverse=True, channels=geometry.inputs, epilogue=False)
+        return gather(builder, "Fold", matrix, axes, reverse=True, channels=geometry.inputs, epilogue=False)
 
     axes, product = (geometry.rows, geometry.cols), product_of(geometry)
     if adjoint:
-        columns = passes.convolve(site, x, product, weight, adjoint=True)
+        columns = passes.convolve(builder, x, product, weight, adjoint=True)
         y = fold(columns)
-        site.on_backward(y, columns, unfold)
+        builder.on_backward(y, columns, unfold)
     else:
         columns = unfold(x)
-        site.on_backward(columns, x, fold)
-        y = passes.convolve(site, columns, product, weight)
-    if site.inspects:
-        kept = site.own("prev_feature_map_reshape" + weight.removeprefix("weight"), Columns(columns.shape))
-        site.emit("KeepLastImage", {"x": columns}, {"y": kept})
+        builder.on_backward(columns, x, fold)
+        y = passes.convolve(builder, columns, product, weight)
+    if builder.inspects:
+        kept = builder.own("prev_feature_map_reshape" + weight.removeprefix("weight"), Columns(columns.shape))
+        builder.emit("KeepLastImage", {"x": columns}, {"y": kept})
     return y

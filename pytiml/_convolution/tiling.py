@@ -13,7 +13,7 @@ from pytiml._base.shape import ALIGNMENT, ceil_div
 
 from .cuts import for_convolving
 from .geometry import Geometry
-from .sweep import Sweep
+from .schedule import ConvSchedule
 
 TILE_SIZES = {3: (4, 2), 5: (4,)}  # outputs along a tile's side, by the kernel's size
 BOX_TILES = (32, 16, 8)
@@ -36,7 +36,7 @@ Filters = Literal["task", "pass", "change", "gradient"]
 
 @record(frozen=True)
 class Tiling:
-    sweep: Sweep  # whose positions are tiles
+    schedule: ConvSchedule  # whose positions are tiles
     filters: Filters
 
     @property
@@ -45,14 +45,14 @@ class Tiling:
 
     @property
     def points(self) -> int:
-        return self.sweep.rows.reach**2
+        return self.schedule.rows.reach**2
 
     @cached_property
     def pitches(self) -> dict[str, int]:
         """An odd number of cache lines from one point to the next spreads them over the cache's sets."""
-        sweep, build = self.sweep, self.sweep.build
-        width, rounding = sweep.panel, build.kernels.DENSE_ROWS
-        tiles, sources = (ceil_div(rows, rounding) * rounding for rows in (sweep.capacity, sweep.block))
+        schedule, build = self.schedule, self.schedule.build
+        width, rounding = schedule.panel, build.kernels.DENSE_ROWS
+        tiles, sources = (ceil_div(rows, rounding) * rounding for rows in (schedule.capacity, schedule.block))
         sizes = {"patches": tiles * build.kernels.DENSE_BLOCK, "filters": sources * width, "tiles": tiles * width}
         line = ALIGNMENT // build.dtype.itemsize
         return {name: (ceil_div(size, line) | 1) * line for name, size in sizes.items()}
@@ -60,15 +60,15 @@ class Tiling:
     @cached_property
     def starts(self) -> dict[str, int]:
         """Of the three blocks in scratch, and of what is free after them."""
-        sweep = self.sweep
+        schedule = self.schedule
         patches, filters, tiles = (self.points * pitch for pitch in self.pitches.values())
-        panels = sweep.span // sweep.panel
+        panels = schedule.span // schedule.panel
         filters *= panels if self.filters == "gradient" else not self.transformed
-        if self.filters != "gradient" and sweep.blocks == panels == 1:
+        if self.filters != "gradient" and schedule.blocks == panels == 1:
             tiles = self.pitches["patches"]  # each point's product takes the place of the patches before it
-        elif self.filters != "gradient" and sweep.blocks > 1:
+        elif self.filters != "gradient" and schedule.blocks > 1:
             tiles *= panels
-        first = sweep.stage_bytes // sweep.build.dtype.itemsize + filters
+        first = schedule.stage_bytes // schedule.build.dtype.itemsize + filters
         return {
             "filters_at": first - filters,
             "tiles_at": first,
@@ -78,44 +78,51 @@ class Tiling:
 
     @property
     def scratch_bytes(self) -> int:
-        return self.starts["end"] * self.sweep.build.dtype.itemsize
+        return self.starts["end"] * self.schedule.build.dtype.itemsize
 
     @property
     def filter_count(self) -> int:
         """Of all the transformed weights."""
-        sweep = self.sweep
-        return sweep.geometry.groups * sweep.panels * sweep.blocks * self.points * self.pitches["filters"]
+        schedule = self.schedule
+        return schedule.geometry.groups * schedule.panels * schedule.blocks * self.points * self.pitches["filters"]
 
     @property
     def nbytes(self) -> int:
         """With one worker."""
-        return self.scratch_bytes + self.transformed * self.filter_count * self.sweep.build.dtype.itemsize
+        return self.scratch_bytes + self.transformed * self.filter_count * self.schedule.build.dtype.itemsize
 
     @property
     def struct(self) -> dict[str, int]:
-        return {"points": self.sweep.rows.reach, "taps": self.sweep.geometry.rows.kernel, **self.pitches, **self.starts}
+        return {
+            "points": self.schedule.rows.reach,
+            "taps": self.schedule.geometry.rows.kernel,
+            **self.pitches,
+            **self.starts,
+        }
 
     @cached_property
     def cost(self) -> float:
-        sweep, build, groups = self.sweep, self.sweep.build, self.sweep.geometry.groups
-        tiles = sweep.batch * sweep.rows.positions * sweep.cols.positions
-        source_vecs, target_vecs = (ceil_div(count, build.lanes) for count in (sweep.sources, sweep.targets))
-        filters = groups * self.points * sweep.sources * target_vecs
+        schedule, build, groups = self.schedule, self.schedule.build, self.schedule.geometry.groups
+        tiles = schedule.batch * schedule.rows.positions * schedule.cols.positions
+        source_vecs, target_vecs = (ceil_div(count, build.lanes) for count in (schedule.sources, schedule.targets))
+        filters = groups * self.points * schedule.sources * target_vecs
         products = tiles * filters * PRODUCT_COST
-        patches = self.points * tiles * source_vecs * sweep.spans
+        patches = self.points * tiles * source_vecs * schedule.spans
         outputs = self.points * tiles * target_vecs * groups
         if self.filters == "gradient":
-            transforms = (patches + outputs * sweep.blocks) * TRANSFORM_COST
+            transforms = (patches + outputs * schedule.blocks) * TRANSFORM_COST
             return (
-                products + transforms + filters * (sweep.boxes * REFETCH_COST / 2 + sweep.gradient_parts * FILTER_COST)
+                products
+                + transforms
+                + filters * (schedule.boxes * REFETCH_COST / 2 + schedule.gradient_parts * FILTER_COST)
             )
         cached = filters * build.lanes * build.dtype.itemsize <= CACHED_BYTES
         per_filter = {
-            "task": sweep.boxes * FILTER_COST,
-            "pass": sweep.boxes * REFETCH_COST / (2 if cached else 1) + FILTER_COST + MEMORY_COST,
-            "change": sweep.boxes * REFETCH_COST / (2 if cached else 1) + MEMORY_COST * (not cached),
+            "task": schedule.boxes * FILTER_COST,
+            "pass": schedule.boxes * REFETCH_COST / (2 if cached else 1) + FILTER_COST + MEMORY_COST,
+            "change": schedule.boxes * REFETCH_COST / (2 if cached else 1) + MEMORY_COST * (not cached),
         }[self.filters]
-        return (products + (patches + outputs) * TRANSFORM_COST + filters * per_filter) * _waiting(sweep)
+        return (products + (patches + outputs) * TRANSFORM_COST + filters * per_filter) * _waiting(schedule)
 
 
 def applies(geometry: Geometry) -> bool:
@@ -125,55 +132,59 @@ def applies(geometry: Geometry) -> bool:
 
 
 @lru_cache(256)
-def cheapest(sweep: Sweep, choices: tuple[Filters, ...], forced: bool) -> Tiling | None:
+def cheapest(schedule: ConvSchedule, choices: tuple[Filters, ...], forced: bool) -> Tiling | None:
     """None if the direct convolution costs less."""
-    return _best(_tilings(sweep, choices), sweep, forced)
+    return _best(_tilings(schedule, choices), schedule, forced)
 
 
 @lru_cache(256)
-def cheapest_for_inference(sweep: Sweep, choices: tuple[Filters, ...], forced: bool) -> Tiling | None:
+def cheapest_for_inference(schedule: ConvSchedule, choices: tuple[Filters, ...], forced: bool) -> Tiling | None:
     """Whatever decides the rounding is chosen for one image, so that only a tight budget changes a prediction."""
-    if single := cheapest(replace(sweep, batch=1, copies=1), ("task", "change"), forced):
-        tiled = replace(single.sweep, batch=sweep.batch, copies=sweep.copies)
+    if single := cheapest(replace(schedule, batch=1, copies=1), ("task", "change"), forced):
+        tiled = replace(single.schedule, batch=schedule.batch, copies=schedule.copies)
         return min((each for filters in choices for each in _cuts(tiled, filters)), key=lambda tiling: tiling.cost)
     return None
 
 
 @lru_cache(256)
-def cheapest_in_little_memory(sweep: Sweep, choices: tuple[Filters, ...], forced: bool) -> Tiling | None:
+def cheapest_in_little_memory(schedule: ConvSchedule, choices: tuple[Filters, ...], forced: bool) -> Tiling | None:
     """Of those whose blocks are small beside the layer's own maps."""
-    maps = sweep.batch * (sweep.geometry.input.size + sweep.geometry.output.size) * sweep.build.dtype.itemsize
-    tilings = list(_tilings(sweep, choices))
+    maps = (
+        schedule.batch * (schedule.geometry.input.size + schedule.geometry.output.size) * schedule.build.dtype.itemsize
+    )
+    tilings = list(_tilings(schedule, choices))
     small = [tiling for tiling in tilings if tiling.nbytes <= FRUGAL_SHARE * maps]
-    return _best(small or [min(tilings, key=lambda tiling: tiling.nbytes)], sweep, forced) if small or forced else None
+    return (
+        _best(small or [min(tilings, key=lambda tiling: tiling.nbytes)], schedule, forced) if small or forced else None
+    )
 
 
-def _best(tilings: Iterable[Tiling], whole: Sweep, forced: bool) -> Tiling | None:
+def _best(tilings: Iterable[Tiling], whole: ConvSchedule, forced: bool) -> Tiling | None:
     best = min(tilings, key=lambda tiling: tiling.cost)
     return best if forced or best.cost < _direct_cost(whole, best.filters == "gradient") else None
 
 
-def _tilings(whole: Sweep, choices: tuple[Filters, ...]) -> Iterator[Tiling]:
+def _tilings(whole: ConvSchedule, choices: tuple[Filters, ...]) -> Iterator[Tiling]:
     block = whole.build.kernels.DENSE_BLOCK
     for size, filters in product(TILE_SIZES[whole.geometry.rows.kernel], choices):
         tiled = replace(whole, rows=whole.rows.tiled(size), cols=whole.cols.tiled(size), copied=True)
         yield from _cuts(tiled.blocked(block // 2 if filters == "task" else block), filters)
 
 
-def _cuts(tiled: Sweep, filters: Filters) -> Iterator[Tiling]:
+def _cuts(tiled: ConvSchedule, filters: Filters) -> Iterator[Tiling]:
     for span in SPANS[:1] if filters == "gradient" or tiled.targets <= SPANS[0] else SPANS:
         spanned = tiled.spanning(span)
         yield from (Tiling(spanned.boxed(tiles), filters) for tiles in BOX_TILES)
 
 
-def _direct_cost(sweep: Sweep, for_gradient: bool) -> float:
-    vecs = ceil_div(sweep.targets, sweep.build.lanes)
-    weights = sweep.geometry.groups * sweep.geometry.taps * sweep.sources * vecs
-    cost = sweep.batch * sweep.rows.positions * sweep.cols.positions * weights * DIRECT_COSTS[min(vecs, 3) - 1]
-    return cost if for_gradient else cost * _waiting(for_convolving(sweep))
+def _direct_cost(schedule: ConvSchedule, for_gradient: bool) -> float:
+    vecs = ceil_div(schedule.targets, schedule.build.lanes)
+    weights = schedule.geometry.groups * schedule.geometry.taps * schedule.sources * vecs
+    cost = schedule.batch * schedule.rows.positions * schedule.cols.positions * weights * DIRECT_COSTS[min(vecs, 3) - 1]
+    return cost if for_gradient else cost * _waiting(for_convolving(schedule))
 
 
-def _waiting(sweep: Sweep) -> float:
+def _waiting(schedule: ConvSchedule) -> float:
     """By how much a pass is drawn out because its tasks do not divide among the cores."""
-    tasks = sweep.tasks * sweep.copies
+    tasks = schedule.tasks * schedule.copies
     return sum(weight * ceil_div(tasks, cores) * cores / tasks for cores, weight in CORES.items())

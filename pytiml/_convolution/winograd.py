@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 
 from pytiml._base.shape import Array
+from pytiml._ir.builder import OpBuilder, Operands
 from pytiml._ir.program import Buffer, Map
-from pytiml._ir.site import Operands, Site
 
-from .emitting import emit_adjoint, emit_gradient, emit_sweep
+from .emitting import emit_adjoint, emit_convolution, emit_gradient
 from .geometry import Geometry
-from .sweep import OFFSET, PHASE, Sweep
+from .schedule import OFFSET, PHASE, ConvSchedule
 from .tiling import Filters, Tiling, applies, cheapest, cheapest_for_inference, cheapest_in_little_memory
 
 
@@ -21,50 +21,50 @@ def check(geometry: Geometry) -> None:
         )
 
 
-def choose(site: Site, sweep: Sweep, algorithm: str, for_gradient: bool = False) -> Tiling | None:
+def choose(builder: OpBuilder, schedule: ConvSchedule, algorithm: str, for_gradient: bool = False) -> Tiling | None:
     """None stands for the direct algorithm. The precise build keeps to that unless it is told otherwise."""
-    automatic = algorithm == "auto" and site.build.dtype == np.float32 and applies(sweep.geometry)
+    automatic = algorithm == "auto" and builder.build.dtype == np.float32 and applies(schedule.geometry)
     if algorithm != "winograd" and not automatic:
         return None
     # Kept filters would be stale after every step of training, and would add up over the layers. An adjoint's
     # are made by way of the pool, which `refresh` may not touch: a pass's targets are waiting there.
-    keeps = not (site.storage.gradients.count or site.storage.frugal or sweep.adjoint)
+    keeps = not (builder.storage.gradients.count or builder.storage.frugal or schedule.adjoint)
     kept: Filters = "change" if keeps else "pass"
-    search = cheapest if site.trace.training else cheapest_for_inference
-    if site.storage.frugal:
+    search = cheapest if builder.trace.training else cheapest_for_inference
+    if builder.storage.frugal:
         search = cheapest_in_little_memory
-    return search(sweep, ("gradient",) if for_gradient else ("task", kept), not automatic)
+    return search(schedule, ("gradient",) if for_gradient else ("task", kept), not automatic)
 
 
-def apply(site: Site, x: Map, weights: Buffer, tiling: Tiling) -> Map:
-    sweep = tiling.sweep
+def apply(builder: OpBuilder, x: Map, weights: Buffer, tiling: Tiling) -> Map:
+    schedule = tiling.schedule
     if tiling.filters == "change":
-        filters = site.refreshed((weights, tiling), tiling.filter_count, partial(_transform, weights, tiling))
+        filters = builder.refreshed((weights, tiling), tiling.filter_count, partial(_transform, weights, tiling))
     elif tiling.filters == "pass":
-        _transform(weights, tiling, site, filters := site.buffer(tiling.filter_count))
+        _transform(weights, tiling, builder, filters := builder.buffer(tiling.filter_count))
     else:
-        filters = _oriented(site, weights, sweep)
+        filters = _oriented(builder, weights, schedule)
     settings = {"blocks": tiling.struct, "transformed": tiling.transformed}
-    return emit_sweep(site, "Winograd", x, sweep, {"weights": filters}, tiling.scratch_bytes, **settings)
+    return emit_convolution(builder, "Winograd", x, schedule, {"weights": filters}, tiling.scratch_bytes, **settings)
 
 
-def weight_gradient(site: Site, x: Map, dy: Map, gradient: Buffer, tiling: Tiling) -> None:
-    op = emit_gradient(site, "WinogradGradient", x, dy, gradient, tiling.sweep, blocks=tiling.struct)
+def weight_gradient(builder: OpBuilder, x: Map, dy: Map, gradient: Buffer, tiling: Tiling) -> None:
+    op = emit_gradient(builder, "WinogradGradient", x, dy, gradient, tiling.schedule, blocks=tiling.struct)
     op.scratch_bytes = tiling.scratch_bytes
 
 
-def _transform(weights: Buffer, tiling: Tiling, site: Site, filters: Buffer) -> None:
-    reads: Operands = {"weights": _oriented(site, weights, tiling.sweep)}
-    site.emit("WinogradWeights", reads, {"filters": filters}, sweep=tiling.sweep.struct, blocks=tiling.struct)
+def _transform(weights: Buffer, tiling: Tiling, builder: OpBuilder, filters: Buffer) -> None:
+    reads: Operands = {"weights": _oriented(builder, weights, tiling.schedule)}
+    builder.emit("WinogradWeights", reads, {"filters": filters}, schedule=tiling.schedule.struct, blocks=tiling.struct)
 
 
-def _oriented(site: Site, weights: Buffer, sweep: Sweep) -> Buffer:
+def _oriented(builder: OpBuilder, weights: Buffer, schedule: ConvSchedule) -> Buffer:
     """The adjoint is a convolution with the channels' roles swapped and the taps reversed."""
-    if not sweep.adjoint:
+    if not schedule.adjoint:
         return weights
-    taps = sweep.geometry.taps
-    phases, order = site.table(1, PHASE, _one_phase, taps), site.table(taps, OFFSET, np.arange, taps - 1, -1, -1)
-    return emit_adjoint(site, weights, sweep, phases, order)
+    taps = schedule.geometry.taps
+    phases, order = builder.table(1, PHASE, _one_phase, taps), builder.table(taps, OFFSET, np.arange, taps - 1, -1, -1)
+    return emit_adjoint(builder, weights, schedule, phases, order)
 
 
 def _one_phase(taps: int) -> Array:

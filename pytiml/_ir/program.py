@@ -12,7 +12,7 @@ from pytiml._base.shape import Array, Shape, ceil_div
 Clamp = tuple[float, float | None]
 
 PER_CHANNEL = ("bias", "scale", "shift")
-STAGES = (*PER_CHANNEL, "residual", "clamp", "gate")  # as `finish` in epilogue.pxi applies them
+STAGES = (*PER_CHANNEL, "residual", "clamp", "clamp_mask")  # as `finish` in epilogue.pxi applies them
 MOMENTS = np.dtype([("count", "f8"), ("mean", "f8"), ("squares", "f8")])  # the C struct in batchnorm.pxi
 
 
@@ -61,12 +61,12 @@ class Map:
     shape: Shape
     clamp: Clamp | None = None  # the range that it was clamped to last
     derivable: bool = False  # from a training batch norm's input, so that it need not be stored
-    gated_by: Buffer | None = None  # a delta that is already zero wherever that map was clamped
+    masked_by: Buffer | None = None  # a delta that is already zero wherever that map was clamped
 
 
 @record(frozen=True)
 class Parts:
-    """How a tally is cut: each `chunk` of a batch's `rows` per image leaves `chunk_parts` parts."""
+    """How partial sums are cut: each `chunk` of a batch's `rows` per image leaves `chunk_parts` parts."""
 
     rows: int
     chunk: int
@@ -86,9 +86,9 @@ class Op:
     writes: dict[str, Buffer | None]
     settings: dict[str, Any]
     scratch_bytes: int = 0  # per worker
-    prologue_width: int = 0  # the channels of its `x`, if it can derive that from a batch norm's input
-    has_epilogue: bool = False  # and so it can take a tally of its `y`
-    boxes: Parts | None = None  # the parts of that tally, if its tasks are not chunks of rows
+    transform_width: int = 0  # the channels of its `x`, if it can derive that from a batch norm's input
+    has_epilogue: bool = False  # and so it can take partial sums of its `y`
+    boxes: Parts | None = None  # the parts of partial sums, if its tasks are not chunks of rows
     absorb: "Callable[[Op], bool] | None" = None  # takes over the work of the operation that writes its `x`, if it can
     overwrites: tuple[str, ...] = ()  # reads whose memory `y` may take, if nothing needs them later
     optional: tuple[str, ...] = ()  # writes that the kernel can skip

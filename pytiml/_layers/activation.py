@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 from pytiml._base import checks
 from pytiml._base.records import replace
+from pytiml._ir.builder import OpBuilder, Operands
 from pytiml._ir.program import Clamp, Map
-from pytiml._ir.site import Operands, Site
 
 from .base import Layer, Node
 
@@ -16,15 +16,17 @@ class _Clamp(Layer, abstract=True):
 
     _range: ClassVar[Clamp]
 
-    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
-        y = replace(site.pointwise(x, clamp=self._range), clamp=self._range, derivable=x.derivable and not x.clamp)
-        site.on_backward(y, x, lambda dy: dy if dy.gated_by is y.buffer else gate(site, dy, y, self._range))
+    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
+        y = replace(builder.pointwise(x, clamp=self._range), clamp=self._range, derivable=x.derivable and not x.clamp)
+        builder.on_backward(
+            y, x, lambda dy: dy if dy.masked_by is y.buffer else clamp_mask(builder, dy, y, self._range)
+        )
         return y
 
 
-def gate(site: Site, dy: Map, y: Map, clamp: Clamp) -> Map:
+def clamp_mask(builder: OpBuilder, dy: Map, y: Map, clamp: Clamp) -> Map:
     """The delta, with zeros where y is at an end of the range."""
-    return site.pointwise(dy, {"gate": y}, gate_clamp=clamp)
+    return builder.pointwise(dy, {"clamp_mask": y}, clamp_mask_clamp=clamp)
 
 
 class ReLU(_Clamp):
@@ -45,15 +47,15 @@ class _Curve(Layer, abstract=True):
     def _settings(self) -> dict[str, Any]:
         return {}
 
-    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
+    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
         def run(dy: Map | None) -> Map:
-            curve = site.build.kernels.Curve[self._curve]
-            return site.compute(
+            curve = builder.build.kernels.Curve[self._curve]
+            return builder.compute(
                 "Activate", x.shape, {"x": x, "dy": dy}, overwrites=("dy", "x"), curve=curve, **self._settings()
             )
 
         y = run(None)
-        site.on_backward(y, x, run)
+        builder.on_backward(y, x, run)
         return y
 
 
@@ -124,14 +126,14 @@ class Clip(_Curve):
 class _OverChannels(Layer, abstract=True):
     _logarithm: ClassVar[bool]
 
-    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
+    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
         def derive(dy: Map) -> Map:
             reads: Operands = {"output": y, "dy": dy}
-            return site.compute("SoftmaxGradient", x.shape, reads, overwrites=("dy",), logarithm=self._logarithm)
+            return builder.compute("SoftmaxGradient", x.shape, reads, overwrites=("dy",), logarithm=self._logarithm)
 
         kernel = "LogSoftmax" if self._logarithm else "Softmax"
-        y = site.compute(kernel, x.shape, {"x": x}, overwrites=("x",), scratch_bytes=site.column_bytes(x.shape))
-        site.on_backward(y, x, derive)
+        y = builder.compute(kernel, x.shape, {"x": x}, overwrites=("x",), scratch_bytes=builder.column_bytes(x.shape))
+        builder.on_backward(y, x, derive)
         return y
 
 

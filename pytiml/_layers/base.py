@@ -8,9 +8,9 @@ from pytiml._base.description import Description
 from pytiml._base.errors import unknown
 from pytiml._base.records import field, replace
 from pytiml._base.shape import Shape
+from pytiml._ir.builder import OpBuilder
 from pytiml._ir.params import Param
 from pytiml._ir.program import Map
-from pytiml._ir.site import Site
 
 INPUT = "input"
 MAX_MAP_SIZE = 1 << 31  # values in one image's feature map
@@ -63,15 +63,15 @@ class Layer(Description, abstract=True):
         """Per image at inference."""
         return node.shape.size
 
-    def _lower(self, site: Site, node: "Node", x: Map, *others: Any) -> Map:
-        """Emits the forward operations, and records their gradient rules with `site.on_backward`."""
+    def _lower(self, builder: OpBuilder, node: "Node", x: Map, *others: Any) -> Map:
+        """Emits the forward operations, and records their gradient rules with `builder.on_backward`."""
         raise NotImplementedError
 
     def _pools_followed(self) -> tuple[str, ...]:
         """The pools whose winners decide where this layer's values go."""
         return ()
 
-    def _lower_update(self, site: Site) -> None:
+    def _lower_update(self, builder: OpBuilder) -> None:
         """Emits what an update does to the layer besides the optimizer's step."""
 
 

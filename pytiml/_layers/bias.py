@@ -3,12 +3,12 @@
 import math
 
 from pytiml._base.shape import Shape
+from pytiml._ir.builder import OpBuilder, Operands, row_tasks
 from pytiml._ir.params import Start
 from pytiml._ir.program import Buffer, Map
-from pytiml._ir.site import Operands, Site, row_tasks
 
 SUM_ROWS = 128  # per partial sum, at least: fewer would make the partial sums nearly as large as the map
-TALLY_ROWS = {"moments": 4, "sums": 2}
+PART_ROWS = {"moments": 4, "sums": 2}
 
 
 def weight_start(init: str, fan_in: int) -> Start:
@@ -19,24 +19,26 @@ def bias_start(init: str, fan_in: int) -> Start:
     return ("constant", 0) if init == "he" else weight_start(init, fan_in)
 
 
-def add_bias(site: Site, x: Map, unshared: bool = False) -> Map:
+def add_bias(builder: OpBuilder, x: Map, unshared: bool = False) -> Map:
     if unshared:  # as one long pixel, whose every channel has its own bias
-        return site.reshape(add_bias(site, site.reshape(x, Shape(x.shape.size))), x.shape)
+        return builder.reshape(add_bias(builder, builder.reshape(x, Shape(x.shape.size))), x.shape)
 
     def derive(dy: Map) -> Map:
-        if gradient := site.gradient("bias"):
-            sums, tasks = tally(site, dy, "sums")
-            site.emit("BiasGradient", {"sums": sums}, {"gradient": gradient}, **tasks)
+        if gradient := builder.gradient("bias"):
+            sums, tasks = partial_sums(builder, dy, "sums")
+            builder.emit("BiasGradient", {"sums": sums}, {"gradient": gradient}, **tasks)
         return dy
 
-    y = site.pointwise(x, {"bias": site.param("bias")})
-    site.on_backward(y, x, derive)
+    y = builder.pointwise(x, {"bias": builder.param("bias")})
+    builder.on_backward(y, x, derive)
     return y
 
 
-def tally(site: Site, x: Map, kind: str, operands: Operands | None = None) -> tuple[Buffer, dict[str, int]]:
-    """The parts of one kind of `Tally` (see tally.pxi), and the settings for the kernel that reduces them."""
+def partial_sums(
+    builder: OpBuilder, x: Map, kind: str, operands: Operands | None = None
+) -> tuple[Buffer, dict[str, int]]:
+    """One kind of partial sums (see partial_sums.pxi), and the settings for the kernel that reduces them."""
     tasks = row_tasks(x.shape, SUM_ROWS)
-    parts = site.buffer(site.chunks(tasks) * TALLY_ROWS[kind] * x.shape.channels)
-    site.emit("TakeTally", {"x": x, **(operands or {})}, {kind: parts}, **tasks)
+    parts = builder.buffer(builder.chunks(tasks) * PART_ROWS[kind] * x.shape.channels)
+    builder.emit("TakePartialSums", {"x": x, **(operands or {})}, {kind: parts}, **tasks)
     return parts, {**tasks, "chunk_parts": 1}

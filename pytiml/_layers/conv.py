@@ -10,10 +10,10 @@ from pytiml._base.records import replace
 from pytiml._base.shape import Shape, Sizes, ceil_div
 from pytiml._convolution import im2col, passes, winograd
 from pytiml._convolution.geometry import Geometry
-from pytiml._ir.links import Window, reach
+from pytiml._ir.axis_taps import Window, reach
+from pytiml._ir.builder import OpBuilder
 from pytiml._ir.params import MapParam, Param, Weights
 from pytiml._ir.program import Map
-from pytiml._ir.site import Site
 
 from .base import Layer, Node
 from .bias import add_bias, bias_start, weight_start
@@ -79,10 +79,10 @@ class _Convolution(Layer, abstract=True):
         product = im2col.product_of(geometry) if self.algorithm == "im2col" else geometry
         return Weights(geometry.weight_shape, weight_start(self.init, self._fan_in(x)), groups=product.packed_groups)
 
-    def _convolve(self, site: Site, x: Map, weight: str) -> Map:
+    def _convolve(self, builder: OpBuilder, x: Map, weight: str) -> Map:
         if self.algorithm == "im2col":
-            return im2col.convolve(site, x, self._geometry(x.shape), weight, self._adjoint)
-        return passes.convolve(site, x, self._geometry(x.shape), weight, self._adjoint, self.algorithm)
+            return im2col.convolve(builder, x, self._geometry(x.shape), weight, self._adjoint)
+        return passes.convolve(builder, x, self._geometry(x.shape), weight, self._adjoint, self.algorithm)
 
     def _shape(self, node: Node) -> Shape:
         return self._output(node.x)
@@ -93,9 +93,9 @@ class _Convolution(Layer, abstract=True):
     def _flops(self, node: Node) -> int:
         return 2 * self._geometry(node.x).multiplications
 
-    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
-        y = self._convolve(site, x, "weight")
-        return add_bias(site, y, self.bias == "unshared") if self.bias else y
+    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
+        y = self._convolve(builder, x, "weight")
+        return add_bias(builder, y, self.bias == "unshared") if self.bias else y
 
 
 class Conv(_Convolution):
@@ -176,10 +176,10 @@ class ConvSum(Layer):
     def _flops(self, node: Node) -> int:
         return sum(2 * term._geometry(x).multiplications for term, x in zip(self.terms, node.inputs, strict=True))
 
-    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
+    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
         pairs = enumerate(zip(self.terms, (x, *others), strict=True))
-        y = reduce(site.add, (term._convolve(site, source, f"weight{i}") for i, (term, source) in pairs))
-        return add_bias(site, y, self.bias == "unshared") if self.bias else y
+        y = reduce(builder.add, (term._convolve(builder, source, f"weight{i}") for i, (term, source) in pairs))
+        return add_bias(builder, y, self.bias == "unshared") if self.bias else y
 
 
 def _bias(kind: Bias, y: Shape, init: str, fan_in: int) -> dict[str, Param]:

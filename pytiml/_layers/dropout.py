@@ -4,8 +4,8 @@ import zlib
 from typing import Any
 
 from pytiml._base import checks
+from pytiml._ir.builder import OpBuilder
 from pytiml._ir.program import Buffer, Map
-from pytiml._ir.site import Site
 from pytiml._ir.storage import MapState
 
 from .base import Layer, Node
@@ -21,16 +21,16 @@ class Dropout(Layer):
     def _flops(self, node: Node) -> int:
         return 0
 
-    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
+    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
         def drop(values: Map, mask: Buffer | None = None) -> Map:
-            layer = zlib.crc32(site.name.encode())
-            return site.compute(
+            layer = zlib.crc32(builder.name.encode())
+            return builder.compute(
                 "Dropout", x.shape, {"x": values}, also_writes={"kept": mask}, overwrites=("x",), p=p, layer=layer
             )
 
-        p = self.p if site.training else 0
-        if not p and not site.inspects:
+        p = self.p if builder.training else 0
+        if not p and not builder.inspects:
             return x
-        y = drop(x, site.own("mask", MapState(x.shape, dtype="u1")) if site.inspects else None)
-        site.on_backward(y, x, drop)
+        y = drop(x, builder.own("mask", MapState(x.shape, dtype="u1")) if builder.inspects else None)
+        builder.on_backward(y, x, drop)
         return y

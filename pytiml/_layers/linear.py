@@ -6,9 +6,9 @@ from pytiml._base import checks
 from pytiml._base.shape import Shape
 from pytiml._convolution import passes
 from pytiml._convolution.geometry import Geometry
+from pytiml._ir.builder import OpBuilder
 from pytiml._ir.params import Param, Weights
 from pytiml._ir.program import Map
-from pytiml._ir.site import Site
 
 from .base import Layer, Node
 from .bias import add_bias, bias_start, weight_start
@@ -23,8 +23,8 @@ class Flatten(Layer):
     def _flops(self, node: Node) -> int:
         return 0
 
-    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
-        return _flatten(site, x)
+    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
+        return _flatten(builder, x)
 
 
 class Linear(Layer):
@@ -50,13 +50,13 @@ class Linear(Layer):
     def _flops(self, node: Node) -> int:
         return 2 * self.features * node.x.size
 
-    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
-        flat = _flatten(site, x)
-        y = passes.convolve(site, flat, Geometry.pointwise(flat.shape, self.features), "weight")
-        return add_bias(site, y) if self.bias else y
+    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
+        flat = _flatten(builder, x)
+        y = passes.convolve(builder, flat, Geometry.pointwise(flat.shape, self.features), "weight")
+        return add_bias(builder, y) if self.bias else y
 
 
-def _flatten(site: Site, x: Map) -> Map:
-    y = Map(site.relayout(x.buffer, x.shape, to_channels_last=False), Shape(x.shape.size))
-    site.on_backward(y, x, lambda dy: Map(site.relayout(dy.buffer, x.shape, to_channels_last=True), x.shape))
+def _flatten(builder: OpBuilder, x: Map) -> Map:
+    y = Map(builder.relayout(x.buffer, x.shape, to_channels_last=False), Shape(x.shape.size))
+    builder.on_backward(y, x, lambda dy: Map(builder.relayout(dy.buffer, x.shape, to_channels_last=True), x.shape))
     return y

@@ -4,9 +4,9 @@ from functools import partial, reduce
 from typing import Any
 
 from pytiml._base.shape import Shape
-from pytiml._ir.links import Window, gather
+from pytiml._ir.axis_taps import Window, gather
+from pytiml._ir.builder import OpBuilder, row_tasks
 from pytiml._ir.program import Map
-from pytiml._ir.site import Site, row_tasks
 
 from .base import Layer, Node
 
@@ -31,46 +31,46 @@ class _Elementwise(_Merge, abstract=True):
             raise self._mismatch(node, "the inputs must have the same shape, or one pixel of the same channels")
         return largest
 
-    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
-        return reduce(partial(self._combine, site), sorted((x, *others), key=lambda each: -each.shape.pixels))
+    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
+        return reduce(partial(self._combine, builder), sorted((x, *others), key=lambda each: -each.shape.pixels))
 
-    def _combine(self, site: Site, a: Map, b: Map) -> Map:
+    def _combine(self, builder: OpBuilder, a: Map, b: Map) -> Map:
         """`b` has the shape of `a`, or one pixel."""
         raise NotImplementedError
 
 
 def _whole(shape: Shape) -> tuple[Window, Window]:
-    """Links from all pixels to one."""
+    """Taps from all pixels to one."""
     return Window(shape.rows, 1, kernel=shape.rows), Window(shape.cols, 1, kernel=shape.cols)
 
 
 class Add(_Elementwise):
     """The sum of its `inputs`. One with a single pixel is added to every pixel."""
 
-    def _combine(self, site: Site, a: Map, b: Map) -> Map:
+    def _combine(self, builder: OpBuilder, a: Map, b: Map) -> Map:
         if b.shape == a.shape:
-            return site.add(a, b)
-        spread = gather(site, "Resample", b, _whole(a.shape), reverse=True)
-        site.on_backward(spread, b, lambda dy: gather(site, "Resample", dy, _whole(a.shape)))
-        return site.add(a, spread)
+            return builder.add(a, b)
+        spread = gather(builder, "Resample", b, _whole(a.shape), reverse=True)
+        builder.on_backward(spread, b, lambda dy: gather(builder, "Resample", dy, _whole(a.shape)))
+        return builder.add(a, spread)
 
 
 class Mul(_Elementwise):
     """The product of its `inputs`. One with a single pixel multiplies every pixel."""
 
-    def _combine(self, site: Site, a: Map, b: Map) -> Map:
+    def _combine(self, builder: OpBuilder, a: Map, b: Map) -> Map:
         def times(x: Map, factor: Map) -> Map:
             reads = {"x": x, "factor": factor}
-            return site.compute(
+            return builder.compute(
                 "Multiply", x.shape, {**reads}, epilogue=True, overwrites=("x",), per_image=factor.shape != x.shape
             )
 
         def derive_b(dy: Map) -> Map:
-            return times(dy, a) if b.shape == a.shape else gather(site, "Resample", times(dy, a), _whole(a.shape))
+            return times(dy, a) if b.shape == a.shape else gather(builder, "Resample", times(dy, a), _whole(a.shape))
 
         y = times(a, b)
-        site.on_backward(y, a, lambda dy: times(dy, b))
-        site.on_backward(y, b, derive_b)
+        builder.on_backward(y, a, lambda dy: times(dy, b))
+        builder.on_backward(y, b, derive_b)
         return y
 
 
@@ -85,18 +85,18 @@ class Concat(_Merge):
     def _flops(self, node: Node) -> int:
         return 0
 
-    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
+    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
         def copy(source: Map, target: Map, part: Shape, **first: int) -> Map:
             channels = {"x_channels": source.shape.channels, "y_channels": target.shape.channels}
-            site.emit("CopyChannels", {"x": source}, {"y": target}, **channels, **first, **row_tasks(part))
+            builder.emit("CopyChannels", {"x": source}, {"y": target}, **channels, **first, **row_tasks(part))
             return target
 
         def cut(part: Shape, first: int, dy: Map) -> Map:
-            return copy(dy, site.map(part), part, x_first=first)
+            return copy(dy, builder.map(part), part, x_first=first)
 
-        y, first = site.map(node.shape), 0
+        y, first = builder.map(node.shape), 0
         for part in (x, *others):
             copy(part, y, part.shape, y_first=first)
-            site.on_backward(y, part, partial(cut, part.shape, first))
+            builder.on_backward(y, part, partial(cut, part.shape, first))
             first += part.shape.channels
         return y

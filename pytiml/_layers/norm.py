@@ -8,13 +8,13 @@ import numpy as np
 from pytiml._base import checks
 from pytiml._base.records import replace
 from pytiml._base.shape import Array, Shape
+from pytiml._ir.builder import OpBuilder, Operands
 from pytiml._ir.params import Param
 from pytiml._ir.program import Buffer, Map
-from pytiml._ir.site import Operands, Site
 from pytiml._ir.storage import StagedStatistics
 
 from .base import Layer, Node
-from .bias import tally
+from .bias import partial_sums
 
 PerChannel = float | Sequence[float]
 
@@ -46,23 +46,23 @@ class Normalize(Layer):
                 )
         return node.x
 
-    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
+    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
         # An image has few channels. Taking a run of pixels as one fills the vectors.
-        run = np.gcd(node.x.pixels, site.build.lanes).item() if node.x.channels < site.build.lanes else 1
-        wide = site.reshape(x, Shape(node.x.channels * run, 1, node.x.pixels // run))
-        count, dtype = wide.shape.channels, site.build.dtype
-        scale = site.table(count, dtype, _quotients, self.scale, self.std, 1, count)
-        shift = site.table(count, dtype, _quotients, self.mean, self.std, -1, count)
-        return site.reshape(_affine(site, wide, scale, shift), node.x)
+        run = np.gcd(node.x.pixels, builder.build.lanes).item() if node.x.channels < builder.build.lanes else 1
+        wide = builder.reshape(x, Shape(node.x.channels * run, 1, node.x.pixels // run))
+        count, dtype = wide.shape.channels, builder.build.dtype
+        scale = builder.table(count, dtype, _quotients, self.scale, self.std, 1, count)
+        shift = builder.table(count, dtype, _quotients, self.mean, self.std, -1, count)
+        return builder.reshape(_affine(builder, wide, scale, shift), node.x)
 
 
 def _quotients(top: PerChannel, bottom: PerChannel, sign: int, count: int) -> Array:
     return np.resize(sign * np.divide(top, bottom), count)
 
 
-def _affine(site: Site, x: Map, scale: Buffer, shift: Buffer) -> Map:
-    y = site.pointwise(x, {"scale": scale, "shift": shift})
-    site.on_backward(y, x, lambda dy: site.pointwise(dy, {"scale": scale}))
+def _affine(builder: OpBuilder, x: Map, scale: Buffer, shift: Buffer) -> Map:
+    y = builder.pointwise(x, {"scale": scale, "shift": shift})
+    builder.on_backward(y, x, lambda dy: builder.pointwise(dy, {"scale": scale}))
     return y
 
 
@@ -91,57 +91,59 @@ class BatchNorm(Layer):
     def _flops(self, node: Node) -> int:
         return 2 * node.shape.size
 
-    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
-        return self._by_batch(site, x) if site.training else _affine(site, x, *self._frozen(site, node))
+    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
+        return self._by_batch(builder, x) if builder.training else _affine(builder, x, *self._frozen(builder, node))
 
-    def _frozen(self, site: Site, node: Node) -> tuple[Buffer, Buffer]:
+    def _frozen(self, builder: OpBuilder, node: Node) -> tuple[Buffer, Buffer]:
         """The scale and shift, which are derived again only when the parameters change."""
         channels = node.x.channels
 
         def halves(table: Buffer) -> tuple[Buffer, Buffer]:
             return table.part(0, channels), table.part(channels, channels)
 
-        def freeze(site: Site, table: Buffer) -> None:
+        def freeze(builder: OpBuilder, table: Buffer) -> None:
             scale, shift = halves(table)
-            reads: Operands = {name: site.param(name) for name in node.params}
-            site.emit("FreezeBatchNorm", reads, {"scale": scale, "shift": shift}, eps=self.eps)
+            reads: Operands = {name: builder.param(name) for name in node.params}
+            builder.emit("FreezeBatchNorm", reads, {"scale": scale, "shift": shift}, eps=self.eps)
 
-        return halves(site.refreshed((site.name, "frozen"), 2 * channels, freeze))
+        return halves(builder.refreshed((builder.name, "frozen"), 2 * channels, freeze))
 
-    def _by_batch(self, site: Site, x: Map) -> Map:
+    def _by_batch(self, builder: OpBuilder, x: Map) -> Map:
         channels = x.shape.channels
-        moments, tasks = tally(site, x, "moments")
-        minus_mean, inverse_std, scale = (site.buffer(channels) for _ in range(3))
+        moments, tasks = partial_sums(builder, x, "moments")
+        minus_mean, inverse_std, scale = (builder.buffer(channels) for _ in range(3))
         writes: Operands = {
             "minus_mean": minus_mean,
             "inverse_std": inverse_std,
             "scale": scale,
-            "staged": _staged(site),
+            "staged": _staged(builder),
         }
-        site.emit("BatchStatistics", {"sums": moments, "weight": site.param("weight")}, writes, eps=self.eps, **tasks)
+        builder.emit(
+            "BatchStatistics", {"sums": moments, "weight": builder.param("weight")}, writes, eps=self.eps, **tasks
+        )
         y = replace(
-            site.pointwise(x, {"bias": minus_mean, "scale": scale, "shift": site.param("bias")}), derivable=True
+            builder.pointwise(x, {"bias": minus_mean, "scale": scale, "shift": builder.param("bias")}), derivable=True
         )
 
         def derive(dy: Map) -> Map:
-            sums, tasks = tally(site, dy, "sums", {"partner": x, "offset": minus_mean})
-            terms: Operands = {"mean_dy": site.buffer(channels), "slope": site.buffer(channels)}
-            gradients = {f"{name}_gradient": site.gradient(name) for name in ("weight", "bias")}
+            sums, tasks = partial_sums(builder, dy, "sums", {"partner": x, "offset": minus_mean})
+            terms: Operands = {"mean_dy": builder.buffer(channels), "slope": builder.buffer(channels)}
+            gradients = {f"{name}_gradient": builder.gradient(name) for name in ("weight", "bias")}
             reads: Operands = {"sums": sums, "inverse_std": inverse_std}
-            site.emit("BatchNormSums", reads, {**terms, **gradients}, pixels=x.shape.pixels, **tasks)
+            builder.emit("BatchNormSums", reads, {**terms, **gradients}, pixels=x.shape.pixels, **tasks)
             reads = {"x": x, "dy": dy, "minus_mean": minus_mean, "gain": scale, **terms}
-            return site.compute("BatchNormGradient", x.shape, reads, epilogue=True, overwrites=("dy", "x"))
+            return builder.compute("BatchNormGradient", x.shape, reads, epilogue=True, overwrites=("dy", "x"))
 
-        site.on_backward(y, x, derive)
+        builder.on_backward(y, x, derive)
         return y
 
-    def _lower_update(self, site: Site) -> None:
-        writes: Operands = {name: site.param(name) for name in ("running_mean", "running_var")}
-        site.emit("CommitStatistics", {}, {**writes, "staged": _staged(site)}, momentum=self.momentum)
+    def _lower_update(self, builder: OpBuilder) -> None:
+        writes: Operands = {name: builder.param(name) for name in ("running_mean", "running_var")}
+        builder.emit("CommitStatistics", {}, {**writes, "staged": _staged(builder)}, momentum=self.momentum)
 
 
-def _staged(site: Site) -> Buffer:
-    return site.storage.state[site.name][StagedStatistics.NAME].buffer
+def _staged(builder: OpBuilder) -> Buffer:
+    return builder.storage.state[builder.name][StagedStatistics.NAME].buffer
 
 
 class LRN(Layer):
@@ -157,12 +159,12 @@ class LRN(Layer):
     def _flops(self, node: Node) -> int:
         return node.shape.size * (self.size + 4)
 
-    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
+    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
         def run(dy: Map | None) -> Map:
-            scratch_bytes = 3 * (x.shape.channels + self.size + site.build.lanes) * site.build.dtype.itemsize
+            scratch_bytes = 3 * (x.shape.channels + self.size + builder.build.lanes) * builder.build.dtype.itemsize
             settings: dict[str, Any] = {"size": self.size, "alpha": self.alpha, "beta": self.beta, "k": self.k}
-            return site.compute("LRN", x.shape, {"x": x, "dy": dy}, scratch_bytes=scratch_bytes, **settings)
+            return builder.compute("LRN", x.shape, {"x": x, "dy": dy}, scratch_bytes=scratch_bytes, **settings)
 
         y = run(None)
-        site.on_backward(y, x, run)
+        builder.on_backward(y, x, run)
         return y

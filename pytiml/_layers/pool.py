@@ -8,13 +8,13 @@ from pytiml._base import checks
 from pytiml._base.errors import unknown
 from pytiml._base.records import record, replace
 from pytiml._base.shape import Array, Shape, Sizes
-from pytiml._ir.links import Window, gather, reach, resample
+from pytiml._ir.axis_taps import Window, gather, reach, resample
+from pytiml._ir.builder import OpBuilder
 from pytiml._ir.program import Buffer, Map
-from pytiml._ir.site import Site
 from pytiml._ir.storage import MapState
 from pytiml._machine.builds import Build
 
-from .activation import gate
+from .activation import clamp_mask
 from .base import Layer, Node
 from .conv import AXIS_NAMES
 
@@ -93,25 +93,25 @@ class MaxPool(_Pool):
     def _windows(self, x: Shape) -> Windows:
         return self._slide(x, 0, self.dilation, self.ceil_mode), self._slide(x, 1, self.dilation, self.ceil_mode)
 
-    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
+    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
         windows = self._windows(node.x)
         state = Winners(node.shape, windows=windows)
         winners = (
-            site.own("max_index", state)
-            if site.inspects
-            else site.buffer(state.stored_as(site.build, site.batch)[1], "u1")
+            builder.own("max_index", state)
+            if builder.inspects
+            else builder.buffer(state.stored_as(builder.build, builder.batch)[1], "u1")
         )
-        site.trace.winners[site.name] = winners
-        settings: dict[str, Any] = {"prologue_width": x.shape.channels, "wide": _is_wide(windows)}
-        y = gather(site, "MaxPool", x, windows, also_writes={"winners": winners}, **settings)
+        builder.trace.winners[builder.name] = winners
+        settings: dict[str, Any] = {"transform_width": x.shape.channels, "wide": _is_wide(windows)}
+        y = gather(builder, "MaxPool", x, windows, also_writes={"winners": winners}, **settings)
 
         def derive(dy: Map) -> Map:
             if x.clamp:  # only winners get a delta, and y holds their values in less memory
-                dy = gate(site, dy, y, x.clamp)
-            dx = _by_winners(site, "MaxPoolGradient", dy, windows, winners, reverse=True)
-            return replace(dx, gated_by=x.buffer if x.clamp else None)
+                dy = clamp_mask(builder, dy, y, x.clamp)
+            dx = _by_winners(builder, "MaxPoolGradient", dy, windows, winners, reverse=True)
+            return replace(dx, masked_by=x.buffer if x.clamp else None)
 
-        site.on_backward(y, x, derive)
+        builder.on_backward(y, x, derive)
         return y
 
 
@@ -138,11 +138,11 @@ class MaxUnpool(Layer):
             raise ValueError(f"its input has the shape {node.x}, but {self.pool} gives {tied.shape}")
         return tied.x
 
-    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
+    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
         pool, tied = self._tied(node)
-        windows, winners = pool._windows(tied.x), site.trace.winners[self.pool]
-        y = _by_winners(site, "Unpool", x, windows, winners, reverse=True)
-        site.on_backward(y, x, lambda dy: _by_winners(site, "PickWinners", dy, windows, winners))
+        windows, winners = pool._windows(tied.x), builder.trace.winners[self.pool]
+        y = _by_winners(builder, "Unpool", x, windows, winners, reverse=True)
+        builder.on_backward(y, x, lambda dy: _by_winners(builder, "PickWinners", dy, windows, winners))
         return y
 
 
@@ -163,8 +163,8 @@ class AvgPool(_Pool):
 
         return average(0), average(1)
 
-    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
-        return resample(site, x, self._windows(node.x))
+    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
+        return resample(builder, x, self._windows(node.x))
 
 
 class GlobalAvgPool(Layer):
@@ -177,9 +177,9 @@ class GlobalAvgPool(Layer):
     def _flops(self, node: Node) -> int:
         return node.x.size
 
-    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
+    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
         rows, cols = (Average(size, 1, kernel=size, end=size) for size in (node.x.rows, node.x.cols))
-        return resample(site, x, (rows, cols))
+        return resample(builder, x, (rows, cols))
 
 
 @record()
@@ -216,5 +216,5 @@ def _is_wide(windows: tuple[Window, ...]) -> bool:
     return windows[0].kernel * windows[1].kernel > 256
 
 
-def _by_winners(site: Site, kernel: str, x: Map, windows: Windows, winners: Buffer, **arguments: Any) -> Map:
-    return gather(site, kernel, x, windows, reads={"winners": winners}, wide=_is_wide(windows), **arguments)
+def _by_winners(builder: OpBuilder, kernel: str, x: Map, windows: Windows, winners: Buffer, **arguments: Any) -> Map:
+    return gather(builder, kernel, x, windows, reads={"winners": winners}, wide=_is_wide(windows), **arguments)

@@ -8,16 +8,16 @@ import numpy as np
 from pytiml._base import checks
 from pytiml._base.records import record
 from pytiml._base.shape import Array, Shape, Sizes
-from pytiml._ir.links import Links, resample
+from pytiml._ir.axis_taps import AxisTaps, resample
+from pytiml._ir.builder import OpBuilder
 from pytiml._ir.program import Map
-from pytiml._ir.site import Site
 
 from .base import Layer, Node
 from .conv import AXIS_NAMES
 
 
 @record(frozen=True)
-class Nearest(Links):
+class Nearest(AxisTaps):
     step: float  # input cells per output cell
 
     def sources(self) -> Array:
@@ -27,7 +27,7 @@ class Nearest(Links):
 
 
 @record(frozen=True)
-class Interpolation(Links):
+class Interpolation(AxisTaps):
     step: float
     align_corners: bool
 
@@ -51,7 +51,7 @@ class Interpolation(Links):
 
 
 @record(frozen=True)
-class Margins(Links):
+class Margins(AxisTaps):
     before: int
     mode: str
 
@@ -65,14 +65,14 @@ class Margins(Links):
 
 
 class _Resize(Layer, abstract=True):
-    def _links(self, x: Shape, axis: int) -> Links:
+    def _axis_taps(self, x: Shape, axis: int) -> AxisTaps:
         raise NotImplementedError
 
     def _shape(self, node: Node) -> Shape:
-        return node.x._replace(rows=self._links(node.x, 0).count, cols=self._links(node.x, 1).count)
+        return node.x._replace(rows=self._axis_taps(node.x, 0).count, cols=self._axis_taps(node.x, 1).count)
 
-    def _lower(self, site: Site, node: Node, x: Map, *others: Any) -> Map:
-        return resample(site, x, (self._links(node.x, 0), self._links(node.x, 1)), getattr(self, "value", 0))
+    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
+        return resample(builder, x, (self._axis_taps(node.x, 0), self._axis_taps(node.x, 1)), getattr(self, "value", 0))
 
 
 class Upsample(_Resize):
@@ -96,7 +96,7 @@ class Upsample(_Resize):
         if self.align_corners and self.mode == "nearest":
             raise ValueError("align_corners applies to mode='bilinear' only")
 
-    def _links(self, x: Shape, axis: int) -> Links:
+    def _axis_taps(self, x: Shape, axis: int) -> AxisTaps:
         size = (x.rows, x.cols)[axis]
         if self.scale is None:
             count = x.per_axis("size", self.size)[axis]
@@ -133,7 +133,7 @@ class Pad(_Resize):
         if self.value and self.mode != "constant":
             raise ValueError("value applies to mode='constant' only")
 
-    def _links(self, x: Shape, axis: int) -> Links:
+    def _axis_taps(self, x: Shape, axis: int) -> AxisTaps:
         size, (before, after) = (x.rows, x.cols)[axis], x.margins(self.padding)[axis]
         widest = {"reflect": size - 1, "circular": size}.get(self.mode, checks.MAX_SIZE)
         if max(before, after) > widest:

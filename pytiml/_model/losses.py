@@ -8,8 +8,8 @@ import numpy as np
 from pytiml._base import checks
 from pytiml._base.description import Description
 from pytiml._base.shape import Array, Shape
+from pytiml._ir.builder import OpBuilder, Operands, row_tasks
 from pytiml._ir.program import Buffer, Kind, Map, Port
-from pytiml._ir.site import Operands, Site, row_tasks
 from pytiml._machine.builds import Build
 
 # Checks staged targets, given the number of their first image, and says how much they add to the divisor.
@@ -34,18 +34,20 @@ class Loss(Description, abstract=True):
     def _weigher(self, scores: Shape, build: Build) -> Weigher:
         return lambda staged, first_image: staged.size
 
-    def _lower(self, site: Site, scores: Map) -> Map:
+    def _lower(self, builder: OpBuilder, scores: Map) -> Map:
         """Emits the loss, and returns its gradient. The targets become the program's last input."""
         raise NotImplementedError
 
     @staticmethod
-    def _emit(site: Site, kernel: str, scores: Map, reads: Operands, scratch_bytes: int = 0, **settings: Any) -> Map:
+    def _emit(
+        builder: OpBuilder, kernel: str, scores: Map, reads: Operands, scratch_bytes: int = 0, **settings: Any
+    ) -> Map:
         tasks = row_tasks(scores.shape)
-        sums = site.buffer(site.chunks(tasks), "f8")
-        gradient = site.map(scores.shape)
-        op = site.emit(kernel, {"x": scores, **reads}, {"y": gradient, "sums": sums}, **tasks, **settings)
+        sums = builder.buffer(builder.chunks(tasks), "f8")
+        gradient = builder.map(scores.shape)
+        op = builder.emit(kernel, {"x": scores, **reads}, {"y": gradient, "sums": sums}, **tasks, **settings)
         op.optional, op.overwrites, op.scratch_bytes = ("y",), ("x",), scratch_bytes
-        site.emit("Total", {"sums": sums}, {}, rows=tasks["rows"], chunk=tasks["chunk"])
+        builder.emit("Total", {"sums": sums}, {}, rows=tasks["rows"], chunk=tasks["chunk"])
         return gradient
 
 
@@ -88,21 +90,21 @@ class CrossEntropy(Loss):
                 "give it a loss= that fits"
             )
 
-    def _lower(self, site: Site, scores: Map) -> Map:
+    def _lower(self, builder: OpBuilder, scores: Map) -> Map:
         classes = scores.shape.channels
         # Doubles hold any wrong label well enough to refuse it. In training they have memory of their
         # own, so that a refusal spoils no earlier forward.
-        kind = Kind.OWNED if site.trace.training else Kind.POOLED
-        labels = Buffer(kind, np.dtype("f8"), site.batch * scores.shape.pixels, site.name)
-        site.trace.program.inputs.append(Port(labels, scores.shape.extents))
-        weights = site.table(classes, site.build.dtype, np.resize, self.class_weights or 1, classes)
+        kind = Kind.OWNED if builder.trace.training else Kind.POOLED
+        labels = Buffer(kind, np.dtype("f8"), builder.batch * scores.shape.pixels, builder.name)
+        builder.trace.program.inputs.append(Port(labels, scores.shape.extents))
+        weights = builder.table(classes, builder.build.dtype, np.resize, self.class_weights or 1, classes)
         reads: Operands = {"labels": labels, "class_weights": weights}
         return self._emit(
-            site,
+            builder,
             "CrossEntropy",
             scores,
             reads,
-            site.column_bytes(scores.shape),
+            builder.column_bytes(scores.shape),
             ignored=self.ignore_index,
             smoothing=self.label_smoothing,
         )
@@ -111,8 +113,8 @@ class CrossEntropy(Loss):
 class MSE(Loss):
     """The mean squared difference from targets of the output's shape."""
 
-    def _lower(self, site: Site, scores: Map) -> Map:
-        return self._emit(site, "SquaredError", scores, {"targets": site.receive(scores.shape)})
+    def _lower(self, builder: OpBuilder, scores: Map) -> Map:
+        return self._emit(builder, "SquaredError", scores, {"targets": builder.receive(scores.shape)})
 
 
 class BinaryCrossEntropy(Loss):
@@ -131,10 +133,10 @@ class BinaryCrossEntropy(Loss):
         if (count := np.size(self.pos_weight or 1)) not in (1, scores.channels):
             raise ValueError(f"pos_weight has {count} values, but the output has {scores.channels} channels")
 
-    def _lower(self, site: Site, scores: Map) -> Map:
+    def _lower(self, builder: OpBuilder, scores: Map) -> Map:
         weight = 1 if self.pos_weight is None else self.pos_weight
-        count = scores.shape.channels + site.build.lanes
-        weights = site.table(count, site.build.dtype, np.resize, weight, count)
+        count = scores.shape.channels + builder.build.lanes
+        weights = builder.table(count, builder.build.dtype, np.resize, weight, count)
         return self._emit(
-            site, "BinaryCrossEntropy", scores, {"targets": site.receive(scores.shape), "pos_weights": weights}
+            builder, "BinaryCrossEntropy", scores, {"targets": builder.receive(scores.shape), "pos_weights": weights}
         )

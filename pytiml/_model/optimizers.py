@@ -6,7 +6,7 @@ from pytiml._base import checks
 from pytiml._base.description import Description
 from pytiml._base.records import field
 from pytiml._base.shape import ceil_div
-from pytiml._ir.site import Operands, Site
+from pytiml._ir.builder import OpBuilder, Operands
 
 from .schedules import Schedule, rate_or_schedule
 
@@ -35,22 +35,22 @@ class Optimizer(Description, abstract=True):
         """About the largest that an update computes from its settings and gradients of that norm."""
         raise NotImplementedError
 
-    def _lower_check(self, site: Site) -> None:
+    def _lower_check(self, builder: OpBuilder) -> None:
         """Leaves the gradients' squared norm as the total. That is not finite if the update must not happen."""
-        gradients, staged = site.storage.gradients, site.storage.staged
-        sums = site.buffer(ceil_div(gradients.count, site.build.kernels.FLAT_CHUNK_SIZE), "f8")
-        site.emit("SquaredNorm", {"values": gradients}, {"sums": sums}, count=gradients.count)
-        site.emit("Total", {"sums": sums}, {})
+        gradients, staged = builder.storage.gradients, builder.storage.staged
+        sums = builder.buffer(ceil_div(gradients.count, builder.build.kernels.FLAT_CHUNK_SIZE), "f8")
+        builder.emit("SquaredNorm", {"values": gradients}, {"sums": sums}, count=gradients.count)
+        builder.emit("Total", {"sums": sums}, {})
         if staged.count:
-            site.emit("CheckStatistics", {"staged": staged}, {})
+            builder.emit("CheckStatistics", {"staged": staged}, {})
 
-    def _lower_update(self, site: Site) -> None:
-        storage = site.storage
+    def _lower_update(self, builder: OpBuilder) -> None:
+        storage = builder.storage
         for stretch in storage.stretches:
             mirrors = {"gradients": storage.gradients, **storage.momenta}
             writes: Operands = {name: flat.part(stretch.in_gradients, stretch.count) for name, flat in mirrors.items()}
             writes["params"] = storage.params.block.part(stretch.in_block, stretch.count)
-            site.emit(self._kernel, {}, writes, count=stretch.count, **self._settings())
+            builder.emit(self._kernel, {}, writes, count=stretch.count, **self._settings())
 
 
 class SGD(Optimizer):

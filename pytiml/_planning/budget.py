@@ -17,7 +17,7 @@ from pytiml._machine.builds import Build, build_for, default_threads, usable_thr
 from pytiml._model.graph import Graph
 from pytiml._model.options import Options
 
-from .plan import Layout, Plan, at_least, pool_of
+from .layout import ArenaLayout, Plan, at_least, pool_of
 from .pool import Pool
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def plan(layers: Sequence[Layer], input_shape: Sequence[int], **options: Any) ->
     return lay_out(Graph(layers, input_shape), Options.parse(options)).plan
 
 
-def lay_out(graph: Graph, options: Options, shared: Build | None = None) -> Layout:
+def lay_out(graph: Graph, options: Options, shared: Build | None = None) -> ArenaLayout:
     """`shared` is the build that packed the parameters, if they are another network's."""
     threads = usable_threads(options.threads) if options.threads else default_threads()
     search = _Search(graph, options, shared, threads)
@@ -50,10 +50,10 @@ class _Search:
     def lowered(self, micro_batch: int, frugal: bool) -> Lowering:
         return Lowering(self.graph, self.options, self.build, micro_batch, frugal)
 
-    def layout(self, lowering: Lowering) -> Layout:
-        return Layout(lowering, self.shares_params)
+    def layout(self, lowering: Lowering) -> ArenaLayout:
+        return ArenaLayout(lowering, self.shares_params)
 
-    def within(self, budget: int) -> Layout:
+    def within(self, budget: int) -> ArenaLayout:
         if found := self._fastest(budget):
             return found
         whole = self._draft(self.batch)
@@ -69,14 +69,14 @@ class _Search:
             smallest = _smaller(smallest, self.layout(self.lowered(self.batch, frugal=False)))
         raise _refusal(budget, smallest.plan, whole.lowering)
 
-    def _fastest(self, budget: int) -> Layout | None:
+    def _fastest(self, budget: int) -> ArenaLayout | None:
         lowering = self.lowered(self.batch, frugal=False)
         self.fastest_at_least = at_least(lowering, self.shares_params)
         if self.fastest_at_least <= budget and (layout := self.layout(lowering)).fits(budget):
             return layout.on_threads(self.threads, budget)
         return None
 
-    def _sliced(self, budget: int, whole: Layout, thinnest: Layout) -> Layout | None:
+    def _sliced(self, budget: int, whole: ArenaLayout, thinnest: ArenaLayout) -> ArenaLayout | None:
         """Between those two, and without recomputation, which costs more than further slices do."""
         if not thinnest.fits(budget):
             return None
@@ -91,7 +91,7 @@ class _Search:
         return _Draft(self.lowered(micro_batch, frugal=True), self.shares_params)
 
 
-def _smaller(first: Layout, second: Layout) -> Layout:
+def _smaller(first: ArenaLayout, second: ArenaLayout) -> ArenaLayout:
     return second if second.fits(first.plan.total_bytes - 1) else first
 
 
@@ -100,7 +100,7 @@ class _Draft:
 
     def __init__(self, lowering: Lowering, shares_params: bool) -> None:
         self.lowering = lowering
-        self.plain = Layout(lowering, shares_params)
+        self.plain = ArenaLayout(lowering, shares_params)
         self._lowest_ceiling = 0  # that of `leanest`
 
     @cached_property
@@ -117,7 +117,7 @@ class _Draft:
         }
 
     @cached_property
-    def leanest(self) -> Layout:
+    def leanest(self) -> ArenaLayout:
         """It does not depend on the budget, which is what makes `needed_bytes` exact."""
         pools = list(self.plain.pools)
         for number, recomputer in self._recomputers.items():
@@ -127,7 +127,7 @@ class _Draft:
                 pools[number] = pool
         return self.plain.with_pools(pools)
 
-    def fitted(self, budget: int, threads: int) -> Layout | None:
+    def fitted(self, budget: int, threads: int) -> ArenaLayout | None:
         """With the least recomputation that fits. Since that changes no bit, it makes room for all threads."""
         if self.plain.fits(budget):
             return self.plain.on_threads(threads, budget)

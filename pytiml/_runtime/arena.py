@@ -10,7 +10,7 @@ from pytiml._base.records import record
 from pytiml._base.shape import Array, ceil_div
 from pytiml._ir.program import Buffer, Kind, Op, Port, Program
 from pytiml._machine import builds, memory
-from pytiml._planning.plan import Layout
+from pytiml._planning.layout import ArenaLayout
 
 from .param_block import ParamBlock
 
@@ -29,7 +29,7 @@ class OpenForward:
 class Arena:
     """All of a network's memory but its parameters, and a record of what that memory holds now."""
 
-    def __init__(self, layout: Layout, block: ParamBlock) -> None:
+    def __init__(self, layout: ArenaLayout, block: ParamBlock) -> None:
         self.layout, self.block, self.build = layout, block, layout.storage.build
         self.memory = memory.allocate(layout.plan.arena_bytes)
         self.scratch = self.memory[layout.scratch_offset : layout.copies_offset].reshape(layout.plan.threads, -1)
@@ -53,7 +53,7 @@ class Arena:
         return self.bytes(buffer, copy).view(buffer.dtype)
 
 
-class Team:
+class CopyGroup:
     """Some of an arena's layer copies, which share each batch."""
 
     def __init__(self, arena: Arena, copies: range) -> None:
@@ -83,13 +83,13 @@ class Team:
 
 
 class BoundProgram:
-    """A program as kernels, for every copy of a team."""
+    """A program as kernels, for every copy of a group."""
 
-    def __init__(self, team: Team, program: Program) -> None:
-        self.team, self.ops, arena = team, program.ops, team.arena
-        copies = list(zip(team.copies, team.structs, strict=True))[: None if program.per_copy else 1]
+    def __init__(self, group: CopyGroup, program: Program) -> None:
+        self.group, self.ops, arena = group, program.ops, group.arena
+        copies = list(zip(group.copies, group.structs, strict=True))[: None if program.per_copy else 1]
         kernels = [[self._bind(op, copy, struct) for copy, struct in copies] for op in program.ops]
-        self.compiled = arena.build.kernels.Program(kernels, arena.scratch)
+        self.executor = arena.build.kernels.Executor(kernels, arena.scratch)
         self.inputs = [self._views(port) for port in program.inputs]
         self.outputs = [self._views(port) for port in program.outputs]
         self._shares: list[slice] | None = None  # that the ports were cut for
@@ -97,30 +97,30 @@ class BoundProgram:
         self._structs = [struct for _, struct in copies]
 
     def _bind(self, op: Op, copy: int, struct: Any) -> Any:
-        arena = self.team.arena
+        arena = self.group.arena
         views = {name: buffer and arena.view(buffer, copy) for name, buffer in (op.reads | op.writes).items()}
         return getattr(arena.build.kernels, op.kernel)(struct, **views, **op.settings)
 
     def _views(self, port: Port) -> list[Array]:
-        return [self.team.arena.view(port.buffer, copy).reshape(-1, *port.shape) for copy in self.team.copies]
+        return [self.group.arena.view(port.buffer, copy).reshape(-1, *port.shape) for copy in self.group.copies]
 
     def write(self, port: int, batch: Array) -> None:
         """Converts a batch into an input."""
-        if self._shares is not self.team.shares:
+        if self._shares is not self.group.shares:
             self._cut_ports()
         for rows, share in self.input_rows[port]:
             rows[...] = batch if share is None else batch[share]
 
     def read(self, batches: Sequence[Array]) -> None:
         """Copies the outputs to the first rows of the `batches`."""
-        if self._shares is not self.team.shares:
+        if self._shares is not self.group.shares:
             self._cut_ports()
         for port, rows, share in self._output_rows:
             batches[port][share] = rows
 
     def _cut_ports(self) -> None:
         """Once per batch size, since slicing at every call would take longer than a small network does."""
-        shares, sizes = self.team.shares, [share.stop - share.start for share in self.team.shares]
+        shares, sizes = self.group.shares, [share.stop - share.start for share in self.group.shares]
         self.input_rows = [
             [(view[: sizes[copy]], shares[copy] if len(views) > 1 else None) for copy, view in enumerate(views)]
             for views in self.inputs
@@ -133,7 +133,7 @@ class BoundProgram:
         self._shares = shares
 
     def run(self) -> None:
-        self.compiled.run(builds.usable_threads(self._threads))
+        self.executor.run(builds.usable_threads(self._threads))
 
     @property
     def total(self) -> float:

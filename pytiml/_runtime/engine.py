@@ -15,7 +15,7 @@ from pytiml._model.options import Options
 from pytiml._model.schedules import Schedule
 from pytiml._planning.budget import lay_out
 
-from .arena import Arena, BoundProgram, OpenForward, Team
+from .arena import Arena, BoundProgram, CopyGroup, OpenForward
 from .param_block import ParamBlock
 from .room import make_room
 
@@ -51,8 +51,8 @@ class Engine:
     def __init__(self, arena: Arena, copies: range, options: Options, stream: int) -> None:
         self.arena, self.block, self.layout, self.options = arena, arena.block, arena.layout, options
         self.graph, self.kernels = arena.layout.graph, arena.build.kernels
-        self.team = Team(arena, copies)
-        self.programs = {name: BoundProgram(self.team, program) for name, program in self.layout.programs.items()}
+        self.group = CopyGroup(arena, copies)
+        self.programs = {name: BoundProgram(self.group, program) for name, program in self.layout.programs.items()}
         self.progress = Progress(stream, options.optimizer.lr if options.optimizer else None)
         self.run: Run | None = None
         self.resumes = False  # whether the next `fit` continues that run
@@ -117,7 +117,7 @@ class Engine:
         divisor = over_ranks(
             sum(self._stage_targets(program, y[start : start + self.micro_batch], start) for start in starts)
         )
-        for struct in self.team.structs:
+        for struct in self.group.structs:
             struct.set_loss_scale(scale / divisor if divisor else 0)
         self._draw_masks()
         with self.block.lock.reading():
@@ -126,7 +126,7 @@ class Engine:
                 loss = program.total
             else:
                 loss = self._run_slices(program, x, y, first_sample)
-        self.team.note_pass("backward")
+        self.group.note_pass("backward")
         loss = over_ranks(loss)
         if not math.isfinite(loss):
             self._refuse_step(f"the loss is {loss}")
@@ -142,7 +142,7 @@ class Engine:
             try:
                 for start in range(0, len(x), self.micro_batch):
                     images = x[start : start + self.micro_batch]
-                    self.team.set_batch(len(images), first_sample + start)
+                    self.group.set_batch(len(images), first_sample + start)
                     program.write(-1, y[start : start + self.micro_batch])
                     self._run_forward(program, images, first_sample + start)
                     loss += program.total
@@ -157,18 +157,18 @@ class Engine:
         with self.block.lock.reading():
             self._run_forward(program, x)
             opened = OpenForward(self.progress, self.block.version, len(x))
-            self.arena.open_forwards.update(dict.fromkeys(self.team.copies, opened))
+            self.arena.open_forwards.update(dict.fromkeys(self.group.copies, opened))
         program.read(outputs)
         self.progress.passes += 1
 
     def close_forward(self) -> None:
-        for copy in self.team.copies:
+        for copy in self.group.copies:
             self.arena.open_forwards.pop(copy, None)
 
     def open_batch(self) -> int:
         """The size of the batch that `backward` would go back through."""
         self.training_program("backward")
-        forward, *others = map(self.arena.open_forwards.get, self.team.copies)
+        forward, *others = map(self.arena.open_forwards.get, self.group.copies)
         if (
             not forward
             or any(other is not forward for other in others)
@@ -183,12 +183,12 @@ class Engine:
     def backward(self, deltas: Sequence[Array], outputs: Sequence[Array]) -> None:
         program = self.programs["backward"]
         with self.block.lock.reading():
-            self.team.set_batch(self.open_batch())
+            self.group.set_batch(self.open_batch())
             self.close_forward()
             for port, delta in enumerate(deltas):
                 program.write(port, delta)
             program.run()
-        self.team.note_pass("backward")
+        self.group.note_pass("backward")
         program.read(outputs)
 
     def update(self) -> None:
@@ -205,8 +205,8 @@ class Engine:
         clipping = min(1, optimizer.clip_norm / (norm + 1e-6)) if optimizer.clip_norm else 1
         if optimizer._largest_value(rate, norm * clipping) > self._dtype_limit:
             self._refuse_step(f"a rate of {rate:.3g} and gradients of {norm:.3g} would overflow {self.options.dtype}")
-        self.team.structs[0].set_update(rate, clipping, progress.optimizer_steps + 1)
-        run, threads = self.programs["update"].compiled.run, usable_threads(self.layout.threads)
+        self.group.structs[0].set_update(rate, clipping, progress.optimizer_steps + 1)
+        run, threads = self.programs["update"].executor.run, usable_threads(self.layout.threads)
         with self.block.lock.writing():  # with no Python call in here, Ctrl-C cannot part the counts from the update
             self.block.version += 1
             progress.step += 1
@@ -267,17 +267,17 @@ class Engine:
 
     def _stage_targets(self, program: BoundProgram, y: Array, first_image: int = 0) -> float:
         """Writes and checks them. Returns what they add to the loss's divisor."""
-        self.team.set_batch(len(y))
+        self.group.set_batch(len(y))
         program.write(-1, y)
         return sum(
             self._weigh(rows, first_image + share.start)
-            for (rows, _), share in zip(program.input_rows[-1], self.team.shares, strict=True)
+            for (rows, _), share in zip(program.input_rows[-1], self.group.shares, strict=True)
         )
 
     def _draw_masks(self) -> None:
         mix, progress = self.kernels.mix_keys, self.progress
         key = mix(mix(progress.stream, progress.step), progress.passes)
-        for struct in self.team.structs:
+        for struct in self.group.structs:
             struct.set_random_key(key)
 
     def _run_forward(self, program: BoundProgram, x: Array, first_sample: int = 0) -> None:
@@ -287,10 +287,10 @@ class Engine:
         if arena.refreshed_version != self.block.version:
             self.programs["refresh"].run()
             arena.refreshed_version = self.block.version
-        self.team.set_batch(len(x), first_sample)
+        self.group.set_batch(len(x), first_sample)
         program.write(0, x)
         program.run()
-        self.team.note_pass("forward")
+        self.group.note_pass("forward")
 
 
 def new_engine(graph: Graph, options: Options, shared: ParamBlock | None = None, unset: Collection[str] = ()) -> Engine:

@@ -2,7 +2,7 @@
 
 from pytiml._machine.memory import HUGE_PAGE, compare, require
 from pytiml._machine.system import thread_stack_bytes, ulimit_rooms
-from pytiml._planning.plan import Layout
+from pytiml._planning.layout import ArenaLayout
 
 KERNEL_BYTES = 2048  # about, of the objects that bind an operation to one layer copy
 TABLE_WORK = 8  # working out a table takes up to that many times its size, for a moment
@@ -10,7 +10,7 @@ TABLE_WORK = 8  # working out a table takes up to that many times its size, for 
 _threads_started = 1
 
 
-def make_room(layout: Layout) -> None:
+def make_room(layout: ArenaLayout) -> None:
     """Refuses a plan as a whole, with what it takes besides its blocks, before either of those is taken."""
     plan = layout.plan
     needed = plan.total_bytes
@@ -25,7 +25,7 @@ def make_room(layout: Layout) -> None:
     _start_threads(layout, needed)
 
 
-def _start_threads(layout: Layout, needed: int) -> None:
+def _start_threads(layout: ArenaLayout, needed: int) -> None:
     """Only a ulimit counts their stacks, and OpenMP would end the process at the first pass that had no room."""
     global _threads_started
     threads = layout.threads

@@ -42,17 +42,17 @@ class LayerState:
             for key, state in engine.layout.storage.state.get(name, {}).items()
             if engine.options.optimizer or state.buffer.kind is not Kind.OPTIMIZER
         }
-        self._filled = engine.team.filled[:, :, list(engine.graph.nodes).index(name)]
+        self._filled = engine.group.filled[:, :, list(engine.graph.nodes).index(name)]
 
     def rows(self, which: str) -> int:
         return int(self._filled[PASSES.index(which)].sum())
 
     def set_rows(self, which: str, rows: int) -> None:
-        self._filled[PASSES.index(which)] = [share.stop - share.start for share in self.engine.team.split(rows)]
+        self._filled[PASSES.index(which)] = [share.stop - share.start for share in self.engine.group.split(rows)]
 
     def pieces(self, key: str) -> list[Array]:
         """The bytes that hold something, in order."""
-        arena, copies, state = self.engine.arena, self.engine.team.copies, self.buffers[key]
+        arena, copies, state = self.engine.arena, self.engine.group.copies, self.buffers[key]
         if not state.follows:  # a single image's buffer is in the copy that had the last one
             has_last = max(np.flatnonzero(self._filled[0]), default=0) if state.buffer.kind is Kind.OWNED else 0
             return [arena.bytes(state.buffer, copies[has_last])]
@@ -97,7 +97,7 @@ class LayerState:
         check_like(f"{self.node.name}.{key}", values, self.get(key), has_rows=bool(state.follows))
         if state.follows:
             self.set_rows(state.follows, len(values))
-        shares = self.engine.team.split(len(values)) if state.follows else [slice(None)]
+        shares = self.engine.group.split(len(values)) if state.follows else [slice(None)]
         for piece, share in zip(self.pieces(key), shares, strict=True):
             state.from_public(values[share], piece.view(state.buffer.dtype), build)
 
@@ -192,7 +192,7 @@ def read_state_from(engine: Engine, source: Engine) -> list[str]:
 
 
 def take_grads_from(engine: Engine, source: Engine) -> None:
-    if engine.arena is source.arena and engine.team.copies[0] == source.team.copies[0]:
+    if engine.arena is source.arena and engine.group.copies[0] == source.group.copies[0]:
         if engine is source:
             raise ValueError("a network cannot take its own gradients")
         return  # a network's gradients are those of its first layer copy
@@ -220,7 +220,7 @@ def _fingerprint(engine: Engine, layers: list[LayerState], sizes: list[int]) -> 
         ]
         return f"({layer.node.layer!r}, ({', '.join(shapes)}{',' * (len(shapes) == 1)}), {list(layer.buffers)})"
 
-    options = f"'{engine.arena.build.name}', {engine.options.batch}, {len(engine.team.copies)}"
+    options = f"'{engine.arena.build.name}', {engine.options.batch}, {len(engine.group.copies)}"
     return zlib.crc32(f"([{', '.join(map(spelled, layers))}], {options}, {sizes})".encode())
 
 
@@ -234,11 +234,11 @@ class StateImage:
             engine.arena.bytes(state.buffer, copy)
             for layer in layers
             for state in layer.buffers.values()
-            for copy in engine.team.copies[: None if state.buffer.kind is Kind.OWNED else 1]
+            for copy in engine.group.copies[: None if state.buffer.kind is Kind.OWNED else 1]
         ]
         sizes = [len(piece) for piece in self.pieces]  # a map has the rows of a micro-batch
         self.fingerprint = _fingerprint(engine, layers, sizes)
-        self.counters = np.zeros(len(COUNTERS) + engine.team.filled.size, "<i8")
+        self.counters = np.zeros(len(COUNTERS) + engine.group.filled.size, "<i8")
         self.nbytes = PREFIX.size + self.counters.nbytes + sum(sizes)
 
     def write(self, buffer: Any) -> None:
@@ -248,7 +248,7 @@ class StateImage:
         if len(memory) < self.nbytes:
             raise ValueError(f"the state buffer has {len(memory):,} bytes, but the state takes {self.nbytes:,}")
         self.engine.collect()
-        self.counters[:] = [*(getattr(self.engine.progress, name) for name in COUNTERS), *self.engine.team.filled.flat]
+        self.counters[:] = [*(getattr(self.engine.progress, name) for name in COUNTERS), *self.engine.group.filled.flat]
         body = memory[PREFIX.size : self.nbytes]
         _copy_pieces(self.engine, [body], [self.counters.view("u1"), *self.pieces])
         PREFIX.pack_into(memory.data, 0, MAGIC, self.fingerprint, zlib.crc32(body.data))
@@ -272,7 +272,7 @@ class StateImage:
         _copy_pieces(self.engine, [self.counters.view("u1"), *self.pieces], [body])
         for name, value in zip(COUNTERS, self.counters.tolist(), strict=False):
             setattr(self.engine.progress, name, value)
-        self.engine.team.filled.flat[:] = self.counters[len(COUNTERS) :]
+        self.engine.group.filled.flat[:] = self.counters[len(COUNTERS) :]
 
     @staticmethod
     def _bytes(buffer: Any) -> Array:

@@ -12,7 +12,7 @@ cdef struct Axis:
     Py_ssize_t spread  # target cells from one position to the next
 
 
-cdef struct Sweep:
+cdef struct ConvSchedule:
     Axis rows, cols
     Py_ssize_t box_images
     Py_ssize_t groups
@@ -36,38 +36,38 @@ cdef struct Piece:
     Py_ssize_t group, source, sources, target, end
 
 
-cdef inline Py_ssize_t count_spans(const Sweep* s) noexcept nogil:
+cdef inline Py_ssize_t count_spans(const ConvSchedule* s) noexcept nogil:
     return s.groups * ceil_div(s.targets, s.span)
 
 
-cdef inline Py_ssize_t count_pieces(const Sweep* s) noexcept nogil:
+cdef inline Py_ssize_t count_pieces(const ConvSchedule* s) noexcept nogil:
     return count_spans(s) * ceil_div(s.sources, s.block)
 
 
-cdef Piece find_span(const Sweep* s, Py_ssize_t index, Py_ssize_t block) noexcept nogil:
+cdef Piece find_span(const ConvSchedule* s, Py_ssize_t index, Py_ssize_t block) noexcept nogil:
     cdef Py_ssize_t per_group = ceil_div(s.targets, s.span)
     cdef Py_ssize_t target = index % per_group * s.span, source = block * s.block
     return Piece(index // per_group, source, min(s.block, s.sources - source), target, min(target + s.span, s.targets))
 
 
-cdef inline Piece find_piece(const Sweep* s, Py_ssize_t index) noexcept nogil:
+cdef inline Piece find_piece(const ConvSchedule* s, Py_ssize_t index) noexcept nogil:
     return find_span(s, index % count_spans(s), index // count_spans(s))
 
 
-cdef inline Py_ssize_t panel_width(const Sweep* s, Piece piece, Py_ssize_t target) noexcept nogil:
+cdef inline Py_ssize_t panel_width(const ConvSchedule* s, Piece piece, Py_ssize_t target) noexcept nogil:
     return min(s.panel, piece.end - target)
 
 
-cdef inline Py_ssize_t count_boxes(const Sweep* s, Py_ssize_t batch) noexcept nogil:
+cdef inline Py_ssize_t count_boxes(const ConvSchedule* s, Py_ssize_t batch) noexcept nogil:
     cdef Py_ssize_t per_image = ceil_div(s.rows.positions, s.rows.box) * ceil_div(s.cols.positions, s.cols.box)
     return ceil_div(batch, s.box_images) * per_image
 
 
-cdef inline Py_ssize_t box_capacity(const Sweep* s) noexcept nogil:
+cdef inline Py_ssize_t box_capacity(const ConvSchedule* s) noexcept nogil:
     return s.box_images * s.rows.box * s.cols.box
 
 
-cdef Box find_box(const Sweep* s, Py_ssize_t batch, Py_ssize_t index) noexcept nogil:
+cdef Box find_box(const ConvSchedule* s, Py_ssize_t batch, Py_ssize_t index) noexcept nogil:
     cdef Py_ssize_t across = ceil_div(s.cols.positions, s.cols.box), down = ceil_div(s.rows.positions, s.rows.box)
     cdef Box box
     box.image = index // (across * down) * s.box_images
@@ -94,13 +94,13 @@ cdef Py_ssize_t list_offsets(
     return count
 
 
-cdef inline Py_ssize_t list_sources(const Sweep* s, Box box, Py_ssize_t* offsets) noexcept nogil:
+cdef inline Py_ssize_t list_sources(const ConvSchedule* s, Box box, Py_ssize_t* offsets) noexcept nogil:
     """Where each position's patch starts, from the pointer that `box_input` gives."""
     return list_offsets(offsets, box, 0, s.image_pitch, s.rows.stride * s.row_pitch, s.cols.stride * s.col_pitch)
 
 
 cdef inline Py_ssize_t list_targets(
-    const Sweep* s, Box box, Py_ssize_t row, Py_ssize_t col, Py_ssize_t* offsets
+    const ConvSchedule* s, Box box, Py_ssize_t row, Py_ssize_t col, Py_ssize_t* offsets
 ) noexcept nogil:
     """Where each position is in the target map, if the first one is at (row, col)."""
     cdef Py_ssize_t pixel = s.target_channels, line = s.cols.target * pixel, image = s.rows.target * line
@@ -109,7 +109,7 @@ cdef inline Py_ssize_t list_targets(
     )
 
 
-cdef Region box_region(const Sweep* s, Box box, Piece piece) noexcept nogil:
+cdef Region box_region(const ConvSchedule* s, Box box, Piece piece) noexcept nogil:
     """The box's part of the target map. A box is whole images, whole rows, or a part of one row."""
     cdef Py_ssize_t row = box.row * s.rows.spread, rows = min(box.rows * s.rows.spread, s.rows.target - row)
     cdef Py_ssize_t col = box.col * s.cols.spread, cols = min(box.cols * s.cols.spread, s.cols.target - col)
@@ -131,15 +131,15 @@ cdef inline Cells box_cells(const Axis* axis, Py_ssize_t position, Py_ssize_t po
     return Cells(count, before, max(min(count, axis.source - start) - before, 0), start + before)
 
 
-cdef inline Py_ssize_t source_pixel(const Sweep* s, Py_ssize_t image, Cells rows, Cells cols) noexcept nogil:
+cdef inline Py_ssize_t source_pixel(const ConvSchedule* s, Py_ssize_t image, Cells rows, Cells cols) noexcept nogil:
     return (image * s.rows.source + rows.first) * s.cols.source + cols.first
 
 
-cdef inline Py_ssize_t past_padding(const Sweep* s, Cells rows, Cells cols) noexcept nogil:
+cdef inline Py_ssize_t past_padding(const ConvSchedule* s, Cells rows, Cells cols) noexcept nogil:
     return rows.before * s.row_pitch + cols.before * s.col_pitch
 
 
-cdef void clear_padding(const Sweep* s, Py_ssize_t images, Cells rows, Cells cols, real* stage) noexcept nogil:
+cdef void clear_padding(const ConvSchedule* s, Py_ssize_t images, Cells rows, Cells cols, real* stage) noexcept nogil:
     cdef Py_ssize_t image, row, after = cols.before + cols.inside
     cdef real* line
     for image in range(images):
@@ -152,7 +152,7 @@ cdef void clear_padding(const Sweep* s, Py_ssize_t images, Cells rows, Cells col
                 clear(line, cols.count * s.col_pitch)
 
 
-cdef const real* box_input(MapReader kernel, const Sweep* s, Box box, Piece piece, real* stage) noexcept nogil:
+cdef const real* box_input(MapReader kernel, const ConvSchedule* s, Box box, Piece piece, real* stage) noexcept nogil:
     """The corner of the box's input, in the channels that the piece reads."""
     cdef Py_ssize_t channel = piece.target if s.depthwise else piece.group * s.sources + piece.source
     cdef Py_ssize_t channels = piece.end - piece.target if s.depthwise else piece.sources
@@ -171,13 +171,13 @@ cdef const real* box_input(MapReader kernel, const Sweep* s, Box box, Piece piec
                 Matrix(inside + image * s.image_pitch + row * s.row_pitch, s.col_pitch),
                 cols.inside,
                 channels,
-                &kernel.prologue,
+                &kernel.transform,
                 channel,
             )
     return stage
 
 
-cdef Range input_range(const Sweep* s, Box box, const real* x) noexcept nogil:
+cdef Range input_range(const ConvSchedule* s, Box box, const real* x) noexcept nogil:
     """All the rows of x that the box reads from, if they are not too many to wait in the cache."""
     cdef Cells rows = box_cells(&s.rows, box.row, box.rows), cols = box_cells(&s.cols, box.col, box.cols)
     cdef Py_ssize_t lines = (box.images - 1) * s.rows.source + (rows.inside - 1) * s.rows.step
@@ -193,5 +193,5 @@ cdef void expect_outputs(Lookahead* ahead, const Epilogue* e, Region region) noe
         expect(ahead, fitting_range(e.y + region.first, region.pixels * region.width))
         if e.residual and e.residual != e.y:
             expect(ahead, fitting_range(e.residual + region.first, region.pixels * region.width))
-        if e.gate:
-            expect(ahead, fitting_range(e.gate + region.first, region.pixels * region.width))
+        if e.clamp_mask:
+            expect(ahead, fitting_range(e.clamp_mask + region.first, region.pixels * region.width))

@@ -14,7 +14,7 @@ cdef inline Phase all_taps(Py_ssize_t taps) noexcept nogil:
 
 
 cdef inline Py_ssize_t weight_offset(
-    const Sweep* s, Phase phase, Py_ssize_t group, Py_ssize_t target, Py_ssize_t source
+    const ConvSchedule* s, Phase phase, Py_ssize_t group, Py_ssize_t target, Py_ssize_t source
 ) noexcept nogil:
     """Where a source's taps start, in the panel that starts at `target`. Phases follow each other."""
     cdef Py_ssize_t padded = whole_vectors(s.targets), width = min(s.panel, padded - target)
@@ -25,7 +25,7 @@ cdef inline Py_ssize_t weight_offset(
 
 
 cdef Range next_weights(
-    const Sweep* s, const real* weights, Phase phase, Piece piece, Py_ssize_t target
+    const ConvSchedule* s, const real* weights, Phase phase, Piece piece, Py_ssize_t target
 ) noexcept nogil:
     """The panel after this one: in the same span, then in its next block, and then in the next span."""
     cdef Py_ssize_t source = piece.source
@@ -50,14 +50,14 @@ cdef class Convolve(MapKernel):
     cdef public real[::1] weights
     cdef public Py_ssize_t[::1] patch  # per phase, the offset of each (source, tap) of a block
     cdef public Phase[::1] phases
-    cdef public Sweep sweep
+    cdef public ConvSchedule schedule
     cdef public bint heavy_weights
 
     cdef Py_ssize_t tasks(self) noexcept nogil:
-        return count_boxes(&self.sweep, self.now.batch) * count_spans(&self.sweep)
+        return count_boxes(&self.schedule, self.now.batch) * count_spans(&self.schedule)
 
     cdef void run(self, Py_ssize_t task, void* scratch) noexcept nogil:
-        cdef const Sweep* s = &self.sweep
+        cdef const ConvSchedule* s = &self.schedule
         cdef Py_ssize_t boxes = count_boxes(s, self.now.batch), spans = count_spans(s)
         cdef Py_ssize_t number = task % boxes if self.heavy_weights else task // spans
         cdef Py_ssize_t span = task // boxes if self.heavy_weights else task % spans
@@ -100,13 +100,13 @@ cdef class Convolve(MapKernel):
                         expect(&ahead, next_weights(s, &self.weights[0], phase, piece, target))
                         spread_over(&ahead, p.rows * p.depth * p.b_pitch // LANES)
                     multiply(&p)
-        take_tally(&self.tally, self.epilogue.y, box_region(s, box, piece), number)
+        take_partial_sums(&self.partial_sums, self.epilogue.y, box_region(s, box, piece), number)
 
     cdef const real* input(self, Box box, Piece piece, real* stage) noexcept nogil:
-        return box_input(self, &self.sweep, box, piece, stage)
+        return box_input(self, &self.schedule, box, piece, stage)
 
     cdef void expect_box(self, Lookahead* ahead, Box box) noexcept nogil:
-        cdef const Sweep* s = &self.sweep
+        cdef const ConvSchedule* s = &self.schedule
         cdef Py_ssize_t per_position = self.patch.shape[0] // s.block * s.sources * ceil_div(s.targets, LANES)
         expect_outputs(ahead, &self.epilogue, box_region(s, box, find_span(s, 0, 0)))
         expect(ahead, input_range(s, box, &self.x[0]))
@@ -116,20 +116,20 @@ cdef class Convolve(MapKernel):
 cdef class ExpandDepthwise(Convolve):
     """A depthwise convolution that computes its input, a 1×1 convolution of x, straight into the stage.
 
-    The prologue's operands are the epilogue of that `expansion`. Each of them may be missing.
+    The input transform's operands are the epilogue of that `expansion`. Each of them may be missing.
     """
 
     cdef public real[::1] expansion
     cdef public Py_ssize_t[::1] expansion_patch
 
     cdef const real* input(self, Box box, Piece piece, real* stage) noexcept nogil:
-        cdef const Sweep* s = &self.sweep
+        cdef const ConvSchedule* s = &self.schedule
         cdef Cells rows = box_cells(&s.rows, box.row, box.rows), cols = box_cells(&s.cols, box.col, box.cols)
         cdef Box inside = Box(0, box.images, 0, rows.inside, 0, cols.inside)
         cdef Py_ssize_t target, depth = self.expansion_patch.shape[0], line = s.cols.source * depth
         cdef Py_ssize_t* sources = <Py_ssize_t*>(stage + s.stage_size) + 2 * box_capacity(s)
         cdef Py_ssize_t* targets = sources + box.images * rows.count * cols.count
-        cdef Epilogue out = as_epilogue(self.prologue, stage - piece.target)
+        cdef Epilogue out = as_epilogue(self.transform, stage - piece.target)
         cdef Lookahead ahead
         cdef Product p = Product(
             a=&self.x[0], row_offsets=sources, depth_offsets=&self.expansion_patch[0], b=NULL, b_pitch=0, out=&out,
@@ -150,7 +150,7 @@ cdef class ExpandDepthwise(Convolve):
 
 
 cdef Py_ssize_t list_phase(
-    const Sweep* s, Box box, Phase phase, Py_ssize_t* sources, Py_ssize_t* targets
+    const ConvSchedule* s, Box box, Phase phase, Py_ssize_t* sources, Py_ssize_t* targets
 ) noexcept nogil:
     """Lists the positions of the box at which the phase is inside the target map."""
     cdef Py_ssize_t row = box.row * s.rows.spread + phase.row, col = box.col * s.cols.spread + phase.col
@@ -161,27 +161,27 @@ cdef Py_ssize_t list_phase(
 
 
 cdef class AdjointWeights(Kernel):
-    """Repacks a convolution's weights for its adjoint `sweep`: channels swap roles, taps go by phase."""
+    """Repacks a convolution's weights for its adjoint `schedule`: channels swap roles, taps go by phase."""
 
     cdef public real[::1] weights, adjoint
     cdef public Phase[::1] phases
     cdef public Py_ssize_t[::1] tap_order
-    cdef public Sweep sweep
+    cdef public ConvSchedule schedule
     cdef public Py_ssize_t taps, old_panel
 
     cdef Py_ssize_t tasks(self) noexcept nogil:
-        cdef const Sweep* s = &self.sweep
+        cdef const ConvSchedule* s = &self.schedule
         return s.groups * ceil_div(s.targets, s.panel) * ceil_div(s.sources, self.old_panel)
 
     cdef void run(self, Py_ssize_t task, void* scratch) noexcept nogil:
-        cdef const Sweep* s = &self.sweep
+        cdef const ConvSchedule* s = &self.schedule
         cdef Py_ssize_t across = ceil_div(s.sources, self.old_panel), down = ceil_div(s.targets, s.panel)
         cdef Py_ssize_t source = task % across * self.old_panel, sources = min(self.old_panel, s.sources - source)
         cdef Py_ssize_t target = task // across % down * s.panel, targets = min(s.panel, s.targets - target)
         cdef Py_ssize_t group = task // (across * down)
         cdef Py_ssize_t old_width = whole_vectors(sources), new_width = whole_vectors(targets)
         cdef Py_ssize_t i, slot, tap
-        cdef Sweep forward = s[0]
+        cdef ConvSchedule forward = s[0]
         cdef Phase phase, whole = all_taps(self.taps)
         cdef real* new
 

@@ -8,14 +8,14 @@ cdef class GradientKernel(MapReader):
     """
 
     cdef public real[::1] dy, gradient
-    cdef public Sweep sweep
+    cdef public ConvSchedule schedule
     cdef public Py_ssize_t taps, parts
 
     cdef Py_ssize_t tasks(self) noexcept nogil:
-        return self.parts * count_pieces(&self.sweep)
+        return self.parts * count_pieces(&self.schedule)
 
     cdef void run(self, Py_ssize_t task, void* scratch) noexcept nogil:
-        cdef const Sweep* s = &self.sweep
+        cdef const ConvSchedule* s = &self.schedule
         cdef Py_ssize_t target, part = task // count_pieces(s), boxes = count_boxes(s, self.now.batch)
         cdef Piece piece = find_piece(s, task % count_pieces(s))
         cdef real* gradient = &self.gradient[part * (self.gradient.shape[0] // self.parts)]
@@ -34,7 +34,7 @@ cdef class GradientKernel(MapReader):
 
     cdef void expect_box(self, Lookahead* ahead, Piece piece, Py_ssize_t number, Py_ssize_t end) noexcept nogil:
         """Of x and dy, where the piece reads at least half of each pixel."""
-        cdef const Sweep* s = &self.sweep
+        cdef const ConvSchedule* s = &self.schedule
         reset_lookahead(ahead)
         if number == end:
             return
@@ -55,7 +55,7 @@ cdef class WeightGradient(GradientKernel):
     cdef void add_boxes(
         self, Piece piece, Py_ssize_t first, Py_ssize_t end, real* gradient, void* scratch
     ) noexcept nogil:
-        cdef const Sweep* s = &self.sweep
+        cdef const ConvSchedule* s = &self.schedule
         cdef Py_ssize_t padded = whole_vectors(piece.end - piece.target), rows = piece.sources * self.taps
         cdef real* stage = <real*>scratch
         cdef real* panels = stage + s.stage_size
@@ -101,7 +101,7 @@ cdef class WeightGradient(GradientKernel):
                 lines[tap * sources + source] = (source * taps + tap) * width
 
 
-cdef void pack_panels(const Sweep* s, Matrix dy, Py_ssize_t rows, Piece piece, real* panels) noexcept nogil:
+cdef void pack_panels(const ConvSchedule* s, Matrix dy, Py_ssize_t rows, Piece piece, real* panels) noexcept nogil:
     """Pixel by pixel, so that dy is read in one stream."""
     cdef Py_ssize_t i, target, j, width
     cdef real* line

@@ -13,13 +13,13 @@ cdef class Unfold(Gather):
             clear(patch, line.channels)
             for r in range(line.row_count):
                 for k in range(line.col_starts[col], line.col_starts[col + 1]):
-                    pixel = &self.x[linked(&line, r, k, channels)]
+                    pixel = &self.x[tapped(&line, r, k, channels)]
                     for c in range(channels):
-                        patch[c * taps + linked_tap(&line, r, k)] = pixel[c]
+                        patch[c * taps + tap_number(&line, r, k)] = pixel[c]
 
 
 cdef class Fold(Gather):
-    """col2im, the adjoint of `Unfold`, along reversed links."""
+    """col2im, the adjoint of `Unfold`, along reversed taps."""
 
     cdef void gather(self, Line line) noexcept nogil:
         cdef Py_ssize_t col, c, r, k, taps = self.source_channels // line.channels
@@ -30,7 +30,7 @@ cdef class Fold(Gather):
             clear(pixel, line.channels)
             for r in range(line.row_count):
                 for k in range(line.col_starts[col], line.col_starts[col + 1]):
-                    patch = &self.x[linked(&line, r, k, self.source_channels) + linked_tap(&line, r, k)]
+                    patch = &self.x[tapped(&line, r, k, self.source_channels) + tap_number(&line, r, k)]
                     for c in range(line.channels):
                         pixel[c] += patch[c * taps]
 

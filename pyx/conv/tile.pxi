@@ -74,7 +74,7 @@ cdef inline void tile(
     if tall and first + 2 * rows <= p.rows:  # a shallow product would wait for what its epilogue touches
         expect_rows(p.out.y, p.target_offsets + first + rows, block)
         expect_rows(p.out.residual, p.target_offsets + first + rows, block)
-        expect_rows(p.out.gate, p.target_offsets + first + rows, block)
+        expect_rows(p.out.clamp_mask, p.target_offsets + first + rows, block)
     for i in range(rows):
         a_rows[i] = stepped(<real*>p.a, p.row_offsets[min(first + i, p.rows - 1)])  # past the end, repeat the last row
         for j in range(vecs):

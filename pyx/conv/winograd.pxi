@@ -1,4 +1,4 @@
-# Winograd convolution and its weight gradient. A sweep's positions are tiles of outputs here.
+# Winograd convolution and its weight gradient. A schedule's positions are tiles of outputs here.
 #
 # A task works on three blocks in scratch, each with a matrix per point:
 #   patches  tiles by sources     the input
@@ -21,7 +21,7 @@ cdef inline Py_ssize_t all_points(const Blocks* b, Py_ssize_t pitch) noexcept no
 
 
 cdef Py_ssize_t split_patches(
-    const Sweep* s, const Blocks* b, Box box, const real* stage, Py_ssize_t channels, real* patches
+    const ConvSchedule* s, const Blocks* b, Box box, const real* stage, Py_ssize_t channels, real* patches
 ) noexcept nogil:
     """Returns the number of tiles."""
     cdef Py_ssize_t image, row, col, c, tiles = 0
@@ -79,8 +79,8 @@ cdef void add_filters(
 
 
 cdef inline void exchange_tile(
-    const Sweep* s, const Epilogue* out, const real* dy, Box one, Grid points_of, Py_ssize_t channel, Py_ssize_t width,
-    Py_ssize_t size, Py_ssize_t points,
+    const ConvSchedule* s, const Epilogue* out, const real* dy, Box one, Grid points_of, Py_ssize_t channel,
+    Py_ssize_t width, Py_ssize_t size, Py_ssize_t points,
 ) noexcept nogil:
     """Finishes one tile of outputs, or without `out`, takes one of deltas to the points."""
     cdef vec values[16]
@@ -110,7 +110,7 @@ cdef inline void exchange_tile(
 
 
 cdef void exchange_tiles(
-    const Sweep* s, const Blocks* b, const Epilogue* out, const real* dy, Box box, real* tiles,
+    const ConvSchedule* s, const Blocks* b, const Epilogue* out, const real* dy, Box box, real* tiles,
     Py_ssize_t channel, Py_ssize_t width,
 ) noexcept nogil:
     cdef Grid points_of = at_points(b, tiles, b.tiles)
@@ -129,24 +129,26 @@ cdef void exchange_tiles(
                 points_of.values += whole_vectors(width)
 
 
-cdef inline Py_ssize_t filters_offset(const Sweep* s, const Blocks* b, Piece piece, Py_ssize_t target) noexcept nogil:
+cdef inline Py_ssize_t filters_offset(
+    const ConvSchedule* s, const Blocks* b, Piece piece, Py_ssize_t target
+) noexcept nogil:
     """Of one panel of one block, among all the transformed weights: [group][panel][block]."""
     cdef Py_ssize_t panel = piece.group * ceil_div(s.targets, s.panel) + target // s.panel
     return (panel * ceil_div(s.sources, s.block) + piece.source // s.block) * all_points(b, b.filters)
 
 
 cdef class WinogradWeights(Kernel):
-    """Transforms all the weights at once, for a sweep with many boxes."""
+    """Transforms all the weights at once, for a schedule with many boxes."""
 
     cdef public real[::1] weights, filters
-    cdef public Sweep sweep
+    cdef public ConvSchedule schedule
     cdef public Blocks blocks
 
     cdef Py_ssize_t tasks(self) noexcept nogil:
-        return count_pieces(&self.sweep)
+        return count_pieces(&self.schedule)
 
     cdef void run(self, Py_ssize_t task, void* scratch) noexcept nogil:
-        cdef const Sweep* s = &self.sweep
+        cdef const ConvSchedule* s = &self.schedule
         cdef const Blocks* b = &self.blocks
         cdef Piece piece = find_piece(s, task)
         cdef Py_ssize_t target
@@ -164,15 +166,15 @@ cdef class Winograd(MapKernel):
     """A task computes a span of targets in one box. It transforms the weights too, unless they come `transformed`."""
 
     cdef public real[::1] weights
-    cdef public Sweep sweep
+    cdef public ConvSchedule schedule
     cdef public Blocks blocks
     cdef public bint transformed
 
     cdef Py_ssize_t tasks(self) noexcept nogil:
-        return count_boxes(&self.sweep, self.now.batch) * count_spans(&self.sweep)
+        return count_boxes(&self.schedule, self.now.batch) * count_spans(&self.schedule)
 
     cdef void run(self, Py_ssize_t task, void* scratch) noexcept nogil:
-        cdef const Sweep* s = &self.sweep
+        cdef const ConvSchedule* s = &self.schedule
         cdef const Blocks* b = &self.blocks
         cdef Py_ssize_t number = task // count_spans(s), block, target, point, width
         cdef Box box = find_box(s, self.now.batch, number)
@@ -207,10 +209,10 @@ cdef class Winograd(MapKernel):
                     exchange_tiles(s, b, &self.epilogue, NULL, box, tiles, piece.group * s.targets + target, width)
                 if s.block < s.sources:
                     tiles += all_points(b, b.tiles)
-        take_tally(&self.tally, self.epilogue.y, box_region(s, box, piece), number)
+        take_partial_sums(&self.partial_sums, self.epilogue.y, box_region(s, box, piece), number)
 
     cdef real* panel_filters(self, Piece piece, Py_ssize_t target, real* own, Lookahead* ahead) noexcept nogil:
-        cdef const Sweep* s = &self.sweep
+        cdef const ConvSchedule* s = &self.schedule
         cdef const Blocks* b = &self.blocks
         cdef Phase taps = all_taps(b.taps * b.taps)
         cdef real* filters
@@ -230,7 +232,7 @@ cdef class WinogradGradient(GradientKernel):
     cdef void add_boxes(
         self, Piece piece, Py_ssize_t first, Py_ssize_t end, real* gradient, void* scratch
     ) noexcept nogil:
-        cdef const Sweep* s = &self.sweep
+        cdef const ConvSchedule* s = &self.schedule
         cdef const Blocks* b = &self.blocks
         cdef real* stage = <real*>scratch
         cdef real* patches = stage + b.patches_at

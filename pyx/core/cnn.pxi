@@ -122,7 +122,7 @@ cdef void wait_until(Py_ssize_t* counter, Py_ssize_t count) noexcept nogil:
 
 
 @cython.final
-cdef class Program:
+cdef class Executor:
     """A list of operations, each with one kernel per layer copy. The copies run side by side.
 
     A worker goes on to the next operation once all tasks of this one are done. Unlike a barrier,

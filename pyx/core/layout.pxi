@@ -3,7 +3,7 @@
 from libc.string cimport memcpy
 
 cdef enum:
-    STRIP = 4  # rows that share one trip through the operands and branches of a prologue or an epilogue
+    STRIP = 4  # rows that share one trip through the operands and branches of an input transform or an epilogue
 
 
 cdef struct Matrix:

@@ -1,48 +1,49 @@
 # What happens to a result between the registers and memory. Fusion adds stages to it.
 
 cdef struct Epilogue:
-    # y = clamp((value + bias) * scale + shift + residual), then zero where `gate` was clamped.
+    # y = clamp((value + bias) * scale + shift + residual), then zero where `clamp_mask` was clamped.
     # A stage whose pointer is NULL is left out.
     const real* bias  # per channel
     const real* scale  # per channel
     const real* shift  # per channel
     const real* residual  # shaped like y
-    const real* gate  # shaped like y
-    Prologue gate_prologue  # its range is the one that was clamped to, with NaN for an open side
+    const real* clamp_mask  # shaped like y
+    InputTransform clamp_mask_transform  # its range is the one that was clamped to, with NaN for an open side
     real low, high
     bint clamps
     real* y
 
 
-cdef class MapKernel(TallyKernel):
-    """A kernel that writes its result `y` through an epilogue, and may take a tally of it."""
+cdef class MapKernel(SummingKernel):
+    """A kernel that writes its result `y` through an epilogue, and may take partial sums of it."""
 
     cdef public real[::1] y
     cdef Epilogue epilogue
 
     def __init__(
         self, cnn, bias=None, scale=None, shift=None, residual=None, clamp=None,
-        gate=None, gate_bias=None, gate_scale=None, gate_shift=None, gate_clamp=(None, None), **attributes
+        clamp_mask=None, clamp_mask_bias=None, clamp_mask_scale=None, clamp_mask_shift=None,
+        clamp_mask_clamp=(None, None), **attributes
     ):
         super().__init__(cnn, **attributes)
-        cdef Prologue own = new_prologue(bias, scale, shift, clamp)
-        gate_clamp = [NAN if side is None else side for side in gate_clamp]  # not even infinity compares with NaN
+        cdef InputTransform own = new_transform(bias, scale, shift, clamp)
+        limits = [NAN if side is None else side for side in clamp_mask_clamp]  # not even infinity compares with NaN
         self.epilogue = as_epilogue(own, address(self.y))
-        self.epilogue.residual, self.epilogue.gate = address(residual), address(gate)
-        self.epilogue.gate_prologue = new_prologue(gate_bias, gate_scale, gate_shift, gate_clamp)
+        self.epilogue.residual, self.epilogue.clamp_mask = address(residual), address(clamp_mask)
+        self.epilogue.clamp_mask_transform = new_transform(clamp_mask_bias, clamp_mask_scale, clamp_mask_shift, limits)
 
     cdef void run(self, Py_ssize_t task, void* scratch) noexcept nogil:
         cdef Py_ssize_t first = task * self.chunk, end = min(first + self.chunk, self.now.batch * self.rows)
         self.run_rows(first, end, scratch)
-        take_tally(&self.tally, self.epilogue.y, whole_rows(first, end, self.width), task)
+        take_partial_sums(&self.partial_sums, self.epilogue.y, whole_rows(first, end, self.width), task)
 
 
-cdef inline Epilogue as_epilogue(Prologue p, real* y) noexcept nogil:
+cdef inline Epilogue as_epilogue(InputTransform p, real* y) noexcept nogil:
     return Epilogue(p.bias, p.scale, p.shift, NULL, NULL, p, p.low, p.high, p.low > -INFINITY or p.high < INFINITY, y)
 
 
 cdef inline Epilogue plain_store(real* y) noexcept nogil:
-    return as_epilogue(Prologue(NULL, NULL, NULL, -INFINITY, INFINITY), y)
+    return as_epilogue(InputTransform(NULL, NULL, NULL, -INFINITY, INFINITY), y)
 
 
 cdef struct Block:
@@ -66,7 +67,7 @@ cdef inline void finish(const Epilogue* e, vec* values, Block block) noexcept no
     """Applies the epilogue to `values` and stores them. All loads come first, so it works in place."""
     cdef Py_ssize_t i, j, rows = block.rows, vecs = block.vecs
     cdef vec operand
-    cdef const Prologue* gate = &e.gate_prologue
+    cdef const InputTransform* clamp_mask = &e.clamp_mask_transform
     cdef Terms terms
     cdef mask closed
     if e.bias:
@@ -92,12 +93,12 @@ cdef inline void finish(const Epilogue* e, vec* values, Block block) noexcept no
         for j in range(vecs):
             for i in range(rows):
                 values[i * vecs + j] = clamped(values[i * vecs + j], e.low, e.high)
-    if e.gate:
+    if e.clamp_mask:
         for j in range(vecs):
-            terms = load_terms(gate, block.channel + j * LANES, lanes_of(block, j))
+            terms = load_terms(clamp_mask, block.channel + j * LANES, lanes_of(block, j))
             for i in range(rows):
-                operand = normalized(load_channels(e.gate + block.pixels[i], block, j), terms)
-                closed = vat_most(operand, vsplat(gate.low)) | vat_most(vsplat(gate.high), operand)
+                operand = normalized(load_channels(e.clamp_mask + block.pixels[i], block, j), terms)
+                closed = vat_most(operand, vsplat(clamp_mask.low)) | vat_most(vsplat(clamp_mask.high), operand)
                 values[i * vecs + j] = vselect(closed, vzero(), values[i * vecs + j])
     for i in range(rows):
         for j in range(vecs):

@@ -34,7 +34,7 @@ cdef struct Pool:
     # A kernel's operands, on the stack, where no store can be taken to change them.
     const real* x
     Winners winners
-    Prologue prologue
+    InputTransform transform
     Epilogue epilogue
 
 
@@ -48,29 +48,29 @@ cdef enum Pooling:
 cdef inline void pool_block(
     const Line* line, Py_ssize_t col, Block block, const Pool* pool, Pooling kind
 ) noexcept nogil:
-    """Some vectors of one output pixel. They share the walk along its links."""
+    """Some vectors of one output pixel. They share the walk along its taps."""
     cdef vec results[4]
     cdef vec taps[4]
     cdef Terms terms[4]
-    cdef const Prologue* prologue = &pool.prologue
+    cdef const InputTransform* transform = &pool.transform
     cdef Py_ssize_t r, k, j, at, own = block.pixels[0] + block.channel
     cdef vec value, tap
     cdef mask wins
     for j in range(block.vecs):
         results[j] = vsplat(-INFINITY if kind == LARGEST else 0)
         if kind == LARGEST:
-            taps[j] = vsplat(linked_tap(line, 0, line.col_starts[col]))
-            terms[j] = load_terms(prologue, block.channel + j * LANES, lanes_of(block, j))
+            taps[j] = vsplat(tap_number(line, 0, line.col_starts[col]))
+            terms[j] = load_terms(transform, block.channel + j * LANES, lanes_of(block, j))
         elif kind == PICKED:
             taps[j] = load_winners(pool.winners, own + j * LANES, lanes_of(block, j))
     for r in range(line.row_count):
         for k in range(line.col_starts[col], line.col_starts[col + 1]):
-            at, tap = linked(line, r, k, line.channels) + block.channel, vsplat(linked_tap(line, r, k))
+            at, tap = tapped(line, r, k, line.channels) + block.channel, vsplat(tap_number(line, r, k))
             for j in range(block.vecs):
                 value = vload_part(pool.x + at + j * LANES, lanes_of(block, j))
                 if kind == LARGEST:
-                    if prologue.bias:
-                        value = clamped(normalized(value, terms[j]), prologue.low, prologue.high)
+                    if transform.bias:
+                        value = clamped(normalized(value, terms[j]), transform.low, transform.high)
                     wins = vless(results[j], value) | visnan(value)
                     taps[j] = vselect(wins, tap, taps[j])
                 elif kind == PICKED:
@@ -87,7 +87,7 @@ cdef inline void pool_block(
 
 
 cdef inline void pool_line(PoolKernel kernel, Line line, Pooling kind) noexcept nogil:
-    cdef Pool pool = Pool(&kernel.x[0], kernel.winners, kernel.prologue, kernel.epilogue)
+    cdef Pool pool = Pool(&kernel.x[0], kernel.winners, kernel.transform, kernel.epilogue)
     cdef Py_ssize_t col, c, pixel, channels = line.channels
     for col in range(line.first_col, line.end_col):
         pixel, c = line.target + col * channels, 0
@@ -116,7 +116,7 @@ cdef class PickWinners(PoolKernel):
 
 
 cdef class Unpool(PoolKernel):
-    """Returns each window's value to its winner, along reversed links. Of windows that share one, the last stays."""
+    """Returns each window's value to its winner, along reversed taps. Of windows that share one, the last stays."""
 
     cdef void gather(self, Line line) noexcept nogil:
         pool_line(self, line, RETURNED)

@@ -1,40 +1,40 @@
 # Kernels whose output pixels gather from input pixels that two tables list, one table per axis.
-# pytiml/_ir/links.py makes the tables. Reversing them gives the gradient, so nothing ever scatters.
+# pytiml/_ir/axis_taps.py makes the tables. Reversing them gives the gradient, so nothing ever scatters.
 
 from libc.stdint cimport int32_t
 
 
-cdef struct Link:
+cdef struct Tap:
     int32_t source  # the input row or column
-    int32_t tap  # a row's and a column's add up to the cell's number within a window
+    int32_t number  # a row's and a column's add up to the cell's number within a window
     real weight
 
 
 cdef struct Line:
-    # One stretch of an output row, and the links of that row.
+    # One stretch of an output row, and the taps of that row.
     Py_ssize_t first_col, end_col, channels
     Py_ssize_t target  # the offset of the row's column 0
     Py_ssize_t source  # the offset of the input image
     Py_ssize_t source_pitch  # from one input row to the next
-    const Link* row_links
+    const Tap* row_taps
     Py_ssize_t row_count
-    const Link* col_links
+    const Tap* col_taps
     const int32_t* col_starts
 
 
-cdef inline Py_ssize_t linked(const Line* line, Py_ssize_t r, Py_ssize_t k, Py_ssize_t channels) noexcept nogil:
-    """The offset of the input pixel that row link r and column link k meet at."""
-    return line.source + line.row_links[r].source * line.source_pitch + line.col_links[k].source * channels
+cdef inline Py_ssize_t tapped(const Line* line, Py_ssize_t r, Py_ssize_t k, Py_ssize_t channels) noexcept nogil:
+    """The offset of the input pixel that row tap r and column tap k meet at."""
+    return line.source + line.row_taps[r].source * line.source_pitch + line.col_taps[k].source * channels
 
 
-cdef inline int32_t linked_tap(const Line* line, Py_ssize_t r, Py_ssize_t k) noexcept nogil:
-    return line.row_links[r].tap + line.col_links[k].tap
+cdef inline int32_t tap_number(const Line* line, Py_ssize_t r, Py_ssize_t k) noexcept nogil:
+    return line.row_taps[r].number + line.col_taps[k].number
 
 
 cdef class Gather(MapKernel):
-    """Hands each stretch of an output row to `gather`. Cell i owns links[starts[i]:starts[i + 1]]."""
+    """Hands each stretch of an output row to `gather`. Cell i owns taps[starts[i]:starts[i + 1]]."""
 
-    cdef public Link[::1] row_links, col_links
+    cdef public Tap[::1] row_taps, col_taps
     cdef public int32_t[::1] row_starts, col_starts
     cdef public Py_ssize_t source_rows, source_cols, source_channels
 
@@ -42,14 +42,14 @@ cdef class Gather(MapKernel):
         cdef Py_ssize_t cols = self.col_starts.shape[0] - 1, row
         cdef Line line
         line.channels, line.source_pitch = self.width, self.source_cols * self.source_channels
-        line.col_links, line.col_starts = &self.col_links[0], &self.col_starts[0]
+        line.col_taps, line.col_starts = &self.col_taps[0], &self.col_starts[0]
         while first < end:
             row = first % self.rows // cols
             line.first_col = first % cols
             line.end_col = min(cols, line.first_col + end - first)
             line.target = (first - line.first_col) * self.width
             line.source = first // self.rows * self.source_rows * line.source_pitch
-            line.row_links = &self.row_links[0] + self.row_starts[row]
+            line.row_taps = &self.row_taps[0] + self.row_starts[row]
             line.row_count = self.row_starts[row + 1] - self.row_starts[row]
             self.gather(line)
             first += line.end_col - line.first_col
@@ -59,11 +59,11 @@ cdef class Gather(MapKernel):
 
 
 cdef enum:
-    LONGEST_RUN = 256  # of links that are added one after the other; a longer one would drift
+    LONGEST_RUN = 256  # of taps that are added one after the other; a longer one would drift
 
 
 cdef struct Patch:
-    # Some of the links of one output pixel, for one vector of channels.
+    # Some of the taps of one output pixel, for one vector of channels.
     const real* x
     Py_ssize_t lanes, first_row, end_row, first_col, end_col
 
@@ -74,8 +74,8 @@ cdef inline vec sum_patch(const Line* line, Patch p) noexcept nogil:
     for r in range(p.first_row, p.end_row):
         across = vzero()
         for k in range(p.first_col, p.end_col):
-            across += line.col_links[k].weight * vload_part(p.x + linked(line, r, k, line.channels), p.lanes)
-        total += line.row_links[r].weight * across
+            across += line.col_taps[k].weight * vload_part(p.x + tapped(line, r, k, line.channels), p.lanes)
+        total += line.row_taps[r].weight * across
     return total
 
 
@@ -91,7 +91,7 @@ cdef vec sum_by_halves(const Line* line, Patch p) noexcept nogil:
 
 
 cdef class Resample(Gather):
-    """A weighted sum of the linked pixels, or `fill` where there are none: averages, upsampling, padding."""
+    """A weighted sum of the tapped pixels, or `fill` where there are none: averages, upsampling, padding."""
 
     cdef public real fill
 

@@ -41,7 +41,7 @@ cdef inline void add_values(real* total, const real* values, Py_ssize_t count) n
 
 
 cdef class ChannelKernel(RowKernel):
-    """Reduces the parts of a tally. Each `chunk` of a batch's `rows` per image has left `chunk_parts` of them."""
+    """Reduces the parts of partial sums. Each `chunk` of a batch's `rows` per image has left `chunk_parts` of them."""
 
     cdef public real[::1] sums
     cdef public Py_ssize_t chunk_parts
@@ -63,7 +63,7 @@ cdef class ChannelKernel(RowKernel):
 cdef void add_column_sums(
     ChannelKernel kernel, Py_ssize_t which, Py_ssize_t first, Py_ssize_t count, double* totals
 ) noexcept nogil:
-    """Adds up the plain sums (`which` = 0) or the products (1) of a tally."""
+    """Adds up the plain sums (`which` = 0) or the products (1) of partial sums."""
     cdef Py_ssize_t part, c
     cdef const real* sums
     for part in range(kernel.parts()):

@@ -38,9 +38,9 @@ def agreeing(layers, shape, dtype, **options):
 def test_a_training_batch_norm_and_its_clamp_take_no_pass_of_their_own(readers, dtype):
     layers = [Conv(22, 1, bias=False), BatchNorm(), ReLU6(name="clamp"), *readers]
     net = agreeing(layers, (3, 21, 23), dtype, batch=2, max_batch=3)
-    assert layers_running("Pointwise", net, "forward") == layers_running("TakeTally", net, "forward") == []
+    assert layers_running("Pointwise", net, "forward") == layers_running("TakePartialSums", net, "forward") == []
     assert layers_running("BatchNormSums", net, "backward") == ["batchnorm1"]
-    assert "batchnorm1" not in layers_running("TakeTally", net, "backward")
+    assert "batchnorm1" not in layers_running("TakePartialSums", net, "backward")
 
 
 def test_a_map_that_someone_needs_whole_is_stored():
@@ -50,7 +50,7 @@ def test_a_map_that_someone_needs_whole_is_stored():
         assert "Pointwise" in kernels_of(net, "forward")
 
 
-TALLIERS = {
+SUMMERS = {
     "several spans": (Conv(530, 1), (300, 3, 3), 5),
     "groups that share a vector": (Conv(15, 3, groups=3), (6, 30, 30), 2),
     "boxes within a row": (Conv(5, 3, padding=1), (2, 3, 811), 2),
@@ -61,10 +61,12 @@ TALLIERS = {
 }
 
 
-@pytest.mark.parametrize(("layer", "shape", "batch"), TALLIERS.values(), ids=TALLIERS)
+@pytest.mark.parametrize(("layer", "shape", "batch"), SUMMERS.values(), ids=SUMMERS)
 def test_statistics_are_taken_by_whoever_writes_the_map(layer, shape, batch, dtype):
     net = agreeing([BatchNorm(), layer, BatchNorm()], shape, dtype, batch=batch, max_batch=batch + 3, threads=2)
-    assert kernels_of(net, "forward").count("TakeTally") == kernels_of(net, "backward").count("TakeTally") == 1
+    assert (
+        kernels_of(net, "forward").count("TakePartialSums") == kernels_of(net, "backward").count("TakePartialSums") == 1
+    )
 
 
 def test_fused_statistics_lose_nothing_to_a_large_mean(dtype):
@@ -115,9 +117,10 @@ def test_other_layers_before_a_depthwise_convolution(first, stride):
 @pytest.mark.parametrize("other_reader", [[], [Conv(3, 3, 2, 1, inputs="relu1"), tm.Add(inputs=["maxpool1", "conv2"])]])
 def test_a_clamp_before_a_pool_gates_the_pooled_delta(other_reader, dtype):
     net = agreeing([Conv(3, 1), ReLU(), tm.MaxPool(3, 2, 1), *other_reader], (2, 9, 9), dtype)
-    gates = [op.reads["gate"] for op in net._engine.programs["backward"].ops if op.reads.get("gate")]
+    masks = [op.reads["clamp_mask"] for op in net._engine.programs["backward"].ops if op.reads.get("clamp_mask")]
     assert (
-        sorted(gate.count // net.plan.max_batch for gate in gates) == [3 * 5 * 5, 3 * 9 * 9][: 1 + bool(other_reader)]
+        sorted(clamp_mask.count // net.plan.max_batch for clamp_mask in masks)
+        == [3 * 5 * 5, 3 * 9 * 9][: 1 + bool(other_reader)]
     )
 
 

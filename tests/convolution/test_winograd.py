@@ -41,9 +41,9 @@ def test_random_geometries_keep_the_promised_precision(kind, dtype):
 @pytest.mark.parametrize("filters", ["task", "pass", "change"])
 @pytest.mark.parametrize("shape", [(70, 133, 9, 10), (20, 17, 3, 141)], ids=["deep", "wide"])
 def test_every_tiling_that_the_cost_model_could_choose(shape, filters, kernel, size, dtype, monkeypatch):
-    def choose(site, sweep, algorithm, for_gradient=False):
-        tilings = tiling._tilings(sweep, ("gradient" if for_gradient else filters,))
-        return rng.pick(*(each for each in tilings if each.sweep.rows.stride == size))
+    def choose(builder, schedule, algorithm, for_gradient=False):
+        tilings = tiling._tilings(schedule, ("gradient" if for_gradient else filters,))
+        return rng.pick(*(each for each in tilings if each.schedule.rows.stride == size))
 
     rng, (inputs, outputs, *extents) = Random(shape, filters, size), shape
     monkeypatch.setattr(winograd, "choose", choose)

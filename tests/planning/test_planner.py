@@ -13,7 +13,7 @@ from pytiml._base.shape import ALIGNMENT
 from pytiml._ir.program import Kind
 from pytiml._model.graph import Graph
 from pytiml._model.options import Options
-from pytiml._planning import plan
+from pytiml._planning import layout as layouts
 from pytiml._planning.budget import lay_out
 from pytiml._planning.planner import Request, peak, place
 
@@ -60,7 +60,7 @@ def test_another_order_is_tried_where_largest_first_wastes_memory():
 
 
 def test_gaps_follow_every_buffer_and_every_workers_scratch(monkeypatch):
-    monkeypatch.setattr(plan, "GAP", 100)
+    monkeypatch.setattr(layouts, "GAP", 100)
     layout = lay_out(Graph(every_layer(), SHAPE), Options.parse({"max_batch": 4, "optimizer": tm.Adam(), "threads": 2}))
     pool = layout.main_pool
     spans = {buffer: range(1 << 30) for buffer in layout.owned}

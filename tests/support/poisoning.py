@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from pytiml._planning import plan
+from pytiml._planning import layout as layouts
 from pytiml._runtime import arena
 
 GAP = 64  # bytes after each buffer, so that an overrun cannot hide in a neighbour that the operation uses too
@@ -25,12 +25,12 @@ def _region(memory):
     return memory.ctypes.data, memory.nbytes
 
 
-class PoisoningProgram:
-    """Stands in for a compiled program."""
+class PoisoningExecutor:
+    """Stands in for an executor."""
 
     def __init__(self, bound, per_copy):
-        self.compiled, self.ops, self.arena = bound.compiled, bound.ops, bound.team.arena
-        self.copies = bound.team.copies[: None if per_copy else 1]
+        self.executor, self.ops, self.arena = bound.executor, bound.ops, bound.group.arena
+        self.copies = bound.group.copies[: None if per_copy else 1]
         self.poison, self.unpoison = _marker("poison"), _marker("unpoison")
         self.allowed = {}
 
@@ -49,7 +49,7 @@ class PoisoningProgram:
                     self.poison(*block)
                 for region in self.allowed[index]:
                     self.unpoison(*region)
-                self.compiled.run_range(index, index + 1, threads)
+                self.executor.run_range(index, index + 1, threads)
             finally:
                 for block in blocks:
                     self.unpoison(*block)
@@ -63,12 +63,12 @@ def install(patch=None):
     """Unlike an assignment, a patch fails if what it replaces is not there."""
     patch, bind = patch or pytest.MonkeyPatch(), arena.BoundProgram.__init__
 
-    def bind_with_poison(self, team, program):
-        bind(self, team, program)
-        self.compiled = PoisoningProgram(self, program.per_copy)
+    def bind_with_poison(self, group, program):
+        bind(self, group, program)
+        self.executor = PoisoningExecutor(self, program.per_copy)
 
     patch.setattr(arena.BoundProgram, "__init__", bind_with_poison)
-    patch.setattr(plan, "GAP", GAP)
+    patch.setattr(layouts, "GAP", GAP)
 
 
 def pytest_configure():

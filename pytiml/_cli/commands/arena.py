@@ -4,12 +4,12 @@ from pathlib import Path
 
 from pytiml._files.figures import drawing
 from pytiml._ir.program import Kind
-from pytiml._planning.plan import Layout
+from pytiml._planning.layout import ArenaLayout
 
 LASTING_COLOURS = ("0.45", "0.55", "0.65", "0.75", "0.85")
 
 
-def plot(layout: Layout, path: Path) -> None:
+def plot(layout: ArenaLayout, path: Path) -> None:
     """What lasts is stacked by kind, with each layer copy's pool above it."""
     pool, plan, in_use = layout.main_pool, layout.plan, layout.main_pool.in_use()
     lasting = {

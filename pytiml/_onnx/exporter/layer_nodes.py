@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pytiml._base.shape import Shape
-from pytiml._ir.links import Links, Window
+from pytiml._ir.axis_taps import AxisTaps, Window
 from pytiml._layers import activation
 from pytiml._layers.base import Layer
 from pytiml._layers.conv import Conv, ConvSum, ConvTranspose
@@ -138,11 +138,11 @@ def _pad(out: Writer, layer: Pad, x: str) -> None:
 
 def _upsample(out: Writer, layer: Upsample, x: str) -> None:
     shape = out.node.x
-    links = _seen(shape, [layer._links(shape, axis) for axis in (0, 1)])
+    taps = _seen(shape, [layer._axis_taps(shape, axis) for axis in (0, 1)])
     given = _seen(shape, shape.per_axis("scale", layer.scale))
-    scales = [_single_scale(each, scale) for each, scale in zip(links, given, strict=True)]
-    if layer.mode == "nearest" and not all(map(_picks_alike, links, scales)):
-        for axis, each in enumerate(links, 2):
+    scales = [_single_scale(each, scale) for each, scale in zip(taps, given, strict=True)]
+    if layer.mode == "nearest" and not all(map(_picks_alike, taps, scales)):
+        for axis, each in enumerate(taps, 2):
             x = out.step("Gather", x, out.constant("cells", each.sources()[:, 0], np.int64), axis=axis)
         return
     if layer.scale is None or (layer.align_corners and any(scale % 1 for scale in scales)):
@@ -157,22 +157,22 @@ def _upsample(out: Writer, layer: Upsample, x: str) -> None:
         out.step("Resize", x, "", *extent, coordinate_transformation_mode=coordinates, mode="linear")
 
 
-def _single_scale(links: Links, scale: float | None) -> np.float32:
+def _single_scale(taps: AxisTaps, scale: float | None) -> np.float32:
     """The scale in single precision, such that it still gives the layer's output size."""
-    single = np.float32(links.count / links.size if scale is None or links.count == links.size else scale)
-    while scale and float(single) * links.size < links.count:
+    single = np.float32(taps.count / taps.size if scale is None or taps.count == taps.size else scale)
+    while scale and float(single) * taps.size < taps.count:
         single = np.nextafter(single, np.float32(math.inf))
-    while scale and single * np.float32(links.size) >= links.count + 1:
+    while scale and single * np.float32(taps.size) >= taps.count + 1:
         single = np.nextafter(single, np.float32(0))
     return single
 
 
-def _picks_alike(links: Links, scale: np.float32) -> bool:
+def _picks_alike(taps: AxisTaps, scale: np.float32) -> bool:
     """Resize divides by the scale and the layer multiplies by its inverse: on a cell's edge, the two can differ."""
-    places = np.arange(links.count, dtype=np.float32) / scale
-    in_runtime = np.minimum(places.astype(np.int64), links.size - 1)[:, None]
-    read_back = Nearest(links.size, links.count, 1 / simplest(scale)).sources()
-    return np.array_equal(in_runtime, links.sources()) and np.array_equal(read_back, links.sources())
+    places = np.arange(taps.count, dtype=np.float32) / scale
+    in_runtime = np.minimum(places.astype(np.int64), taps.size - 1)[:, None]
+    read_back = Nearest(taps.size, taps.count, 1 / simplest(scale)).sources()
+    return np.array_equal(in_runtime, taps.sources()) and np.array_equal(read_back, taps.sources())
 
 
 # Normalisation and activations

@@ -73,8 +73,8 @@ class Axis(NamedTuple):
         """Where an Upsample with these arguments samples, or None if it gives another length."""
         if "scale" in arguments and math.floor(self.size * arguments["scale"]) != self.length:
             return None
-        links = Upsample(**arguments)._links(Shape.of((1, self.size)), 1)
-        places: Array = (links.sources() * links.weights()).sum(axis=1)
+        taps = Upsample(**arguments)._axis_taps(Shape.of((1, self.size)), 1)
+        places: Array = (taps.sources() * taps.weights()).sum(axis=1)
         return places
 
     def is_sampled_at(self, places: Array, **arguments: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pytiml._base.shape import Array
-from pytiml._ir.links import reach
+from pytiml._ir.axis_taps import reach
 from pytiml._layers.conv import Conv, ConvTranspose
 from pytiml._layers.linear import Linear
 from pytiml._layers.pool import AvgPool, GlobalAvgPool, MaxPool

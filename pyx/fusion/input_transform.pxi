@@ -3,7 +3,7 @@
 from libc.math cimport INFINITY, NAN
 
 
-cdef struct Prologue:
+cdef struct InputTransform:
     # clamp((value + bias) * scale + shift), or just the value if the pointers are NULL.
     const real* bias  # per channel, like the next two
     const real* scale
@@ -12,13 +12,13 @@ cdef struct Prologue:
 
 
 cdef struct Terms:
-    # A prologue's operands for one vector of channels.
+    # An input transform's operands for one vector of channels.
     vec bias, scale, shift
 
 
-cdef Prologue new_prologue(real[::1] bias, real[::1] scale, real[::1] shift, clamp):
+cdef InputTransform new_transform(real[::1] bias, real[::1] scale, real[::1] shift, clamp):
     low, high = clamp or (None, None)
-    return Prologue(
+    return InputTransform(
         address(bias),
         address(scale),
         address(shift),
@@ -33,7 +33,7 @@ cdef real* address(real[::1] view) noexcept:
     return &view[0]
 
 
-cdef inline Terms load_terms(const Prologue* p, Py_ssize_t channel, Py_ssize_t lanes) noexcept nogil:
+cdef inline Terms load_terms(const InputTransform* p, Py_ssize_t channel, Py_ssize_t lanes) noexcept nogil:
     if not p.bias:
         return Terms(vzero(), vsplat(1), vzero())
     return Terms(
@@ -50,24 +50,24 @@ cdef inline vec clamped(vec value, real low, real high) noexcept nogil:
 
 
 cdef class MapReader(RowKernel):
-    """A kernel with an input `x`. Some read it through a prologue, and their operations say so."""
+    """A kernel with an input `x`. Some read it through an input transform, and their operations say so."""
 
     cdef public real[::1] x
-    cdef Prologue prologue
+    cdef InputTransform transform
 
     def __init__(self, cnn, x_bias=None, x_scale=None, x_shift=None, x_clamp=None, **attributes):
         super().__init__(cnn, **attributes)
-        self.prologue = new_prologue(x_bias, x_scale, x_shift, x_clamp)
+        self.transform = new_transform(x_bias, x_scale, x_shift, x_clamp)
 
 
 cdef void fetch_rows(
-    Matrix source, Matrix target, Py_ssize_t rows, Py_ssize_t cols, const Prologue* prologue, Py_ssize_t channel
+    Matrix source, Matrix target, Py_ssize_t rows, Py_ssize_t cols, const InputTransform* transform, Py_ssize_t channel
 ) noexcept nogil:
-    """Copies through a prologue. The columns are the channels from `channel` on."""
-    if not prologue.bias:
+    """Copies through an input transform. The columns are the channels from `channel` on."""
+    if not transform.bias:
         copy_rows(source, target, rows, cols)
         return
-    cdef Prologue p = prologue[0]
+    cdef InputTransform p = transform[0]
     cdef Py_ssize_t row, c, i
     cdef Terms terms
     cdef vec value

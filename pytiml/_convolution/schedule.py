@@ -11,8 +11,8 @@ import numpy as np
 
 from pytiml._base.records import record, replace
 from pytiml._base.shape import ALIGNMENT, Array, aligned, ceil_div
+from pytiml._ir.builder import OpBuilder
 from pytiml._ir.program import Buffer, Parts
-from pytiml._ir.site import Site
 from pytiml._machine.builds import Build
 
 from .axis import Axis, Phase
@@ -26,7 +26,7 @@ PHASE = np.dtype([(name, OFFSET) for name in ("row", "col", "first_tap", "taps")
 
 
 @record(frozen=True)
-class Sweep:
+class ConvSchedule:
     """A pass over a convolution's positions: from its input to its output, or as the `adjoint`, back."""
 
     geometry: Geometry
@@ -44,25 +44,25 @@ class Sweep:
     copied: bool = False  # staged even if it could be read in place
 
     @classmethod
-    def whole(cls, geometry: Geometry, adjoint: bool, site: Site) -> "Sweep":
+    def whole(cls, geometry: Geometry, adjoint: bool, builder: OpBuilder) -> "ConvSchedule":
         """With one block, one span, and boxes of one position."""
-        build, batch, copies = site.build, site.batch, site.storage.copies
+        build, batch, copies = builder.build, builder.batch, builder.storage.copies
         sources, targets = (geometry.outputs, geometry.inputs) if adjoint else (geometry.inputs, geometry.outputs)
         sources, targets = sources // geometry.groups, targets // geometry.packed_groups
         rows, cols = Axis.of(geometry.rows, adjoint), Axis.of(geometry.cols, adjoint)
         span = ceil_div(targets, build.panel) * build.panel_for(targets)
         return cls(geometry, adjoint, build, batch, copies, rows, cols, sources, targets, sources, span)
 
-    def blocked(self, most: int) -> "Sweep":
+    def blocked(self, most: int) -> "ConvSchedule":
         """With blocks of about that many sources at most, as equal as whole vectors let them be."""
         block = self.build.whole_vectors(even_share(self.sources, self.build.whole_vectors(most)))
         return replace(self, block=min(block, self.sources))
 
-    def spanning(self, most: int) -> "Sweep":
+    def spanning(self, most: int) -> "ConvSchedule":
         """With spans of at most that many targets, but a panel at least."""
         return replace(self, span=even_share(self.panels, max(most // self.panel, 1)) * self.panel)
 
-    def boxed(self, most: int) -> "Sweep":
+    def boxed(self, most: int) -> "ConvSchedule":
         """With boxes of at most that many positions, as equal as can be: whole rows and images if they fit."""
         cols = even_share(self.cols.positions, most)
         rows = even_share(self.rows.positions, most // cols)
@@ -114,7 +114,7 @@ class Sweep:
 
     @property
     def parts(self) -> Parts:
-        """A tally has a part per box."""
+        """Partial sums have a part per box."""
         down, across = (ceil_div(axis.positions, axis.box) for axis in (self.rows, self.cols))
         return Parts(1, self.box_images, down * across)
 
@@ -200,8 +200,8 @@ class Sweep:
         across = self.geometry.cols.kernel
         return np.array([i * across + j for row, col in self._phases() for i, j in product(row.taps, col.taps)], OFFSET)
 
-    def patch_table(self, site: Site) -> Buffer:
-        return site.table(self.block * self.geometry.taps, OFFSET, Sweep.patch, self)
+    def patch_table(self, builder: OpBuilder) -> Buffer:
+        return builder.table(self.block * self.geometry.taps, OFFSET, ConvSchedule.patch, self)
 
     def patch(self) -> Array:
         _, row_pitch, col_pitch = self.pitches

@@ -11,7 +11,7 @@ cdef struct Region:
     Py_ssize_t channel, channels, width
 
 
-cdef struct Tally:
+cdef struct PartialSums:
     # Either may be NULL. Each region has its own part of them, with a row of the map's width per figure.
     real* moments  # [part][pivot, sum of (value - pivot), sum of its square, count]
     real* sums  # [part][sum of the values, sum of value * (partner + offset)]
@@ -23,11 +23,13 @@ cdef inline Region whole_rows(Py_ssize_t first, Py_ssize_t end, Py_ssize_t width
     return Region(first * width, 1, 0, end - first, 0, width, width)
 
 
-cdef void take_tally(const Tally* tally, const real* values, Region region, Py_ssize_t part) noexcept nogil:
-    if tally.moments:
-        take_moments(values, region, tally.moments + 4 * part * region.width + region.channel)
-    if tally.sums:
-        take_sums(tally, values, region, tally.sums + 2 * part * region.width + region.channel)
+cdef void take_partial_sums(
+    const PartialSums* wanted, const real* values, Region region, Py_ssize_t part
+) noexcept nogil:
+    if wanted.moments:
+        take_moments(values, region, wanted.moments + 4 * part * region.width + region.channel)
+    if wanted.sums:
+        take_sums(wanted, values, region, wanted.sums + 2 * part * region.width + region.channel)
 
 
 cdef void take_moments(const real* values, Region region, real* pivots) noexcept nogil:
@@ -45,14 +47,14 @@ cdef void take_moments(const real* values, Region region, real* pivots) noexcept
     sum_region(values, values, region, pivots, pivots + region.width, True)
 
 
-cdef void take_sums(const Tally* tally, const real* values, Region region, real* sums) noexcept nogil:
-    sum_region(values, tally.partner, region, tally.offset + region.channel if tally.partner else NULL, sums, False)
+cdef void take_sums(const PartialSums* wanted, const real* values, Region region, real* sums) noexcept nogil:
+    sum_region(values, wanted.partner, region, wanted.offset + region.channel if wanted.partner else NULL, sums, False)
 
 
 cdef inline void sum_region(
     const real* values, const real* partner, Region region, const real* offsets, real* sums, bint deviations
 ) noexcept nogil:
-    """Writes two rows of sums: of the `deviations` from the offsets and their squares, or as `Tally.sums` says."""
+    """Writes two rows of sums: of the `deviations` from the offsets and their squares, or those of `sums` above."""
     cdef Py_ssize_t run, pixel, c, i, at, lanes, width = region.width
     cdef vec offset = vzero(), value, total, product
     clear(sums, region.channels)
@@ -77,16 +79,16 @@ cdef inline void sum_region(
                 vstore_part(sums + width + c, vload_part(sums + width + c, lanes) + product, lanes)
 
 
-cdef class TallyKernel(MapReader):
-    cdef Tally tally
+cdef class SummingKernel(MapReader):
+    cdef PartialSums partial_sums
 
     def __init__(self, cnn, moments=None, sums=None, partner=None, offset=None, **attributes):
         super().__init__(cnn, **attributes)
-        self.tally = Tally(address(moments), address(sums), address(partner), address(offset))
+        self.partial_sums = PartialSums(address(moments), address(sums), address(partner), address(offset))
 
 
-cdef class TakeTally(TallyKernel):
-    """A tally on its own, with a part per chunk of x."""
+cdef class TakePartialSums(SummingKernel):
+    """Partial sums on their own, with a part per chunk of x."""
 
     cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
-        take_tally(&self.tally, &self.x[0], whole_rows(first, end, self.width), first // self.chunk)
+        take_partial_sums(&self.partial_sums, &self.x[0], whole_rows(first, end, self.width), first // self.chunk)

@@ -20,7 +20,7 @@ Operands = dict[str, Map | Buffer | None]
 class Rule:
     """How the delta of `y` is passed on: `derive` gives its share of the delta of `x`, if there is an x."""
 
-    site: "Site"
+    builder: "OpBuilder"
     y: Map
     x: Map | None
     derive: Callable[[Map], Map | None]
@@ -45,7 +45,7 @@ def row_tasks(shape: Shape, least_rows: int = 16) -> dict[str, int]:
     }
 
 
-class Site:
+class OpBuilder:
     def __init__(
         self,
         storage: Storage,
@@ -101,7 +101,7 @@ class Site:
         reads: Operands,
         *,
         also_writes: Operands | None = None,
-        prologue_width: int = 0,
+        transform_width: int = 0,
         epilogue: bool = False,
         overwrites: tuple[str, ...] = (),
         scratch_bytes: int = 0,
@@ -111,24 +111,24 @@ class Site:
         y = self.map(shape)
         op = self.emit(kernel, reads, {"y": y, **(also_writes or {})}, **row_tasks(shape), **settings)
         op.has_epilogue, op.overwrites, op.scratch_bytes = epilogue, overwrites, scratch_bytes
-        op.prologue_width, op.optional = prologue_width, tuple(also_writes or ())
+        op.transform_width, op.optional = transform_width, tuple(also_writes or ())
         return y
 
     @property
     def last_op(self) -> Op:
         return self.trace.program.ops[-1]
 
-    def refreshed(self, key: Hashable, count: int, renew: Callable[["Site", Buffer], object]) -> Buffer:
+    def refreshed(self, key: Hashable, count: int, renew: Callable[["OpBuilder", Buffer], object]) -> Buffer:
         """A table that follows the parameters. `renew` emits what writes it, which may use no pooled buffer."""
         if key not in self.storage.tables:
             self.storage.tables[key] = table = Buffer(Kind.TABLES, self.build.dtype, count, self.name)
-            renew(Site(self.storage, Trace(training=False, program=self.storage.refresh), self.name), table)
+            renew(OpBuilder(self.storage, Trace(training=False, program=self.storage.refresh), self.name), table)
         return self.storage.tables[key]
 
     def pointwise(self, x: Map, reads: Operands | None = None, **settings: Any) -> Map:
-        """The epilogue alone: (x + bias) * scale + shift + residual, then a `clamp`, then a `gate`.
+        """The epilogue alone: (x + bias) * scale + shift + residual, then a `clamp`, then a `clamp_mask`.
 
-        `reads` has any of the first three, with a value per channel, and the maps `residual` and `gate`.
+        `reads` has any of the first three, with a value per channel, and the maps `residual` and `clamp_mask`.
         """
         operands = {"x": x, **(reads or {})}
         return self.compute("Pointwise", x.shape, operands, epilogue=True, overwrites=("x", "residual"), **settings)

@@ -53,7 +53,7 @@ def at_least(lowering: Lowering, shares_params: bool) -> int:
     return once + storage.copies * (storage.gradients.nbytes + pool_of(lowering.main_timeline).lower_bound)
 
 
-class Layout:
+class ArenaLayout:
     """The arena is [optimizer state and tables | scratch per worker | copy | copy | ...].
 
     A copy is [gradients and owned maps | pool]. Only one timeline is under way at a time, so all
