@@ -49,6 +49,7 @@ lint: .venv/with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint $(shell find pyx -name '*.pyx' -o -name '*.px[id]')
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 examples: .venv/installed .venv/with-plot
