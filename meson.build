@@ -9,31 +9,18 @@ project(
 
 py = import('python').find_installation(pure: false)
 cc = meson.get_compiler('c')
-libraries = [dependency('openmp', required: get_option('openmp')), cc.find_library('m', required: false)]
-
-checked = get_option('bounds_checks') ? 'True' : 'False'
-directives = [
-  '-X', 'language_level=3,wraparound=False,cdivision=True,auto_pickle=False,binding=False,show_performance_hints=False',
-  '-X', 'boundscheck=@0@,initializedcheck=@0@'.format(checked),
-]
 
 # The tile is written once for every size. It relies on being inlined and unrolled completely.
-add_project_arguments(
-  '-DCYTHON_INLINE=inline __attribute__((always_inline, unused))',
-  '-ffp-contract=fast',
-  '-fno-math-errno',
-  language: 'c',
-)
+kernel_flags = ['-DCYTHON_INLINE=inline __attribute__((always_inline, unused))', '-ffp-contract=fast', '-fno-math-errno']
 if cc.get_id() == 'gcc'
-  add_project_arguments(
+  kernel_flags += [
     '--param=max-completely-peeled-insns=20000',
     '--param=max-completely-peel-times=32',
     '--param=max-peel-branches=1000',
-    language: 'c',
-  )
+  ]
   if host_machine.cpu_family() == 'aarch64'
     # Scheduling before registers are given out would load all of a step's operands at once, and spill sums.
-    add_project_arguments('-fno-schedule-insns', '-frename-registers', language: 'c')
+    kernel_flags += ['-fno-schedule-insns', '-frename-registers']
   endif
 endif
 
@@ -49,37 +36,51 @@ endforeach
 # One C file serves every build. Python finds a module by the name of its entry point, which is all that differs.
 kernels = custom_target(
   input: 'pyx/kernels.pyx',
-  output: 'kernels.c',
+  output: ['kernels.c', 'kernels.h'],
   depfile: 'kernels.c.dep',
   command: [
-    meson.get_compiler('cython').cmd_array(), directives, '--depfile', '--module-name', 'pytiml._compiled.kernels', '-I', meson.current_source_dir() / 'pyx/core',
-   
-    '@INPUT@', '-o', '@OUTPUT@',
+    meson.get_compiler('cython').cmd_array(), '--depfile', '--module-name', 'pytiml._compiled.kernels',
+    '-I', meson.current_source_dir() / 'pyx/core', '@INPUT@', '-o', '@OUTPUT0@',
   ],
+)
+# It includes kernels.c, so it is the one file to compile.
+catalogue = custom_target(
+  input: ['pyx/write_catalogue.py', 'pyx/kernels.pyx', kernels[0]],
+  output: 'catalogue.c',
+  command: [py, '@INPUT0@', '@INPUT1@', '@OUTPUT@'],
 )
 
 foreach name, flags : builds
   py.extension_module(
     'kernels_' + name,
-    kernels,
-    c_args: [flags, '-DPyInit_kernels=PyInit_kernels_' + name],
+    catalogue,
+    c_args: [kernel_flags, flags, '-DPyInit_kernels=PyInit_kernels_' + name],
     include_directories: 'pyx/core',
-    dependencies: libraries,
+    dependencies: cc.find_library('m', required: false),
     subdir: 'pytiml/_compiled',
     install: true,
   )
 endforeach
 
-foreach name : ['cpu', 'locks']
+checked = get_option('bounds_checks') ? 'True' : 'False'
+directives = [
+  '-X', 'language_level=3,wraparound=False,auto_pickle=False,binding=False,show_performance_hints=False',
+  '-X', 'boundscheck=@0@,initializedcheck=@0@'.format(checked),
+]
+# These modules do no arithmetic, and take twice as long to compile with more optimisation.
+glue_options = get_option('optimization') in ['2', '3'] ? ['optimization=1'] : []
+foreach name, folder : {'executor': 'pyx', 'cpu': 'pyx/standalone', 'locks': 'pyx/standalone'}
   py.extension_module(
     name,
-    'pyx/standalone' / name + '.pyx',
-    cython_args: [directives, '--module-name', 'pytiml._compiled.' + name],
+    folder / name + '.pyx',
+    cython_args: [directives, '--module-name', 'pytiml._compiled.' + name, '-I', meson.current_source_dir() / 'pyx/core'],
     c_args: [
       '-DPYTIML_VERSION="@0@"'.format(meson.project_version()),
       '-DPYTIML_BUILDS="@0@"'.format(' '.join(builds.keys())),
     ],
-    dependencies: libraries,
+    include_directories: 'pyx/core',
+    dependencies: dependency('openmp', required: get_option('openmp')),
+    override_options: glue_options,
     subdir: 'pytiml/_compiled',
     install: true,
   )

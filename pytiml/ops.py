@@ -4,8 +4,6 @@ An index is row * W + column within one plane of the larger array. float64 value
 results, and all others float32.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -19,7 +17,7 @@ from ._model.options import Level
 
 __all__ = ["max_pool2d", "max_unpool2d", "max_unpool2d_grad"]
 
-_VALUES_PER_THREAD = 1 << 15  # fewer are not worth waking one for
+_VALUES_PER_TASK = 1 << 15  # fewer are not worth waking a thread for
 
 
 def max_pool2d(
@@ -46,7 +44,7 @@ def max_unpool2d(x: ArrayLike, indices: ArrayLike, output_size: Sizes) -> Array:
     size = size if isinstance(size, tuple) else (size, size)
     if size[:-2] not in ((), values.shape[:2]):
         raise ValueError(f"output_size is {size}, but x has {values.shape[:2]} planes")
-    return _move("scatter_planes", values, places, (*values.shape[:2], *size[-2:]), size[-2:])
+    return _move(values, places, size[-2:], scatters=True)
 
 
 def max_unpool2d_grad(dy: ArrayLike, indices: ArrayLike) -> Array:
@@ -54,7 +52,7 @@ def max_unpool2d_grad(dy: ArrayLike, indices: ArrayLike) -> Array:
     values, places = _values("dy", dy), _indices(indices)
     if places.ndim != 4 or places.shape[:2] != values.shape[:2]:
         raise ValueError(f"indices has the shape {places.shape}, but dy has {values.shape}: N and C must agree")
-    return _move("gather_planes", values, places, places.shape, values.shape[2:])
+    return _move(values, places, values.shape[2:], scatters=False)
 
 
 def _values(name: str, value: ArrayLike) -> Array:
@@ -75,21 +73,27 @@ def _dtype(values: Array) -> str:
     return "float64" if values.dtype.kind == "f" and values.itemsize >= 8 else "float32"
 
 
-def _move(kernel: str, values: Array, indices: Array, shape: tuple[int, ...], plane: tuple[int, ...]) -> Array:
+def _move(values: Array, indices: Array, plane: tuple[int, ...], scatters: bool) -> Array:
     """`plane` is what the indices point into. A result is returned only if every one of them did."""
-
-    def planes(array: Array, dtype: Any) -> Array:
-        return np.require(array, dtype, ["C", "A"]).reshape(shape[0] * shape[1], array.shape[2] * array.shape[3])
-
-    build = build_for(_dtype(values))
-    result = np.empty(shape, build.dtype)
-    work = max(result.size, values.size)
-    threads = default_threads() if work >= 2 * _VALUES_PER_THREAD else 1
-    index_type = np.int32 if indices.dtype == np.int32 else np.int64
-    if getattr(build.kernels, kernel)(
-        planes(values, build.dtype), planes(indices, index_type), planes(result, build.dtype), threads
-    ):
-        cells = plane[0] * plane[1]
+    build, cells, count = build_for(_dtype(values)), plane[0] * plane[1], indices.shape[2] * indices.shape[3]
+    result, bad = np.empty((*values.shape[:2], *plane) if scatters else indices.shape, build.dtype), np.zeros(1, "u1")
+    is_narrow = indices.dtype == np.int32
+    places = np.require(indices, np.int32 if is_narrow else np.int64, ["C", "A"])
+    build.run(
+        "MovePlanes",
+        default_threads() if max(result.size, values.size) >= 2 * _VALUES_PER_TASK else 1,
+        x=np.require(values, build.dtype, ["C", "A"]),
+        y=result,
+        narrow_indices=places if is_narrow else None,
+        wide_indices=None if is_narrow else places,
+        bad=bad,
+        planes=values.shape[0] * values.shape[1],
+        chunk=max(_VALUES_PER_TASK // max(cells, count, 1), 1),
+        count=count,
+        cells=cells,
+        scatters=scatters,
+    )
+    if bad[0]:
         place = tuple(np.argwhere((indices < 0) | (indices >= cells))[0].tolist())
         raise ValueError(
             f"indices{list(place)} is {indices[place]}, but a plane of {plane[0]}×{plane[1]} has 0 to {cells - 1}"

@@ -1,15 +1,28 @@
-"""The CNN struct and every kernel, compiled once per instruction set and precision.
+# cython: language_level=3, cdivision=True
+"""Every kernel, compiled once per instruction set and precision. core/kernel.pxi says what a kernel is.
 
-It is one module so that the helpers inline everywhere and memoryview support is compiled once.
+It is one module so that the helpers inline everywhere. Only its last lines touch a Python object.
 Maps are channels-last: (image, row, column, channel). Kernels trust their arguments.
 Loops that step by a C constant are spelled `for i from a <= i < b by LANES`, as `range` would need the GIL.
 """
 
-include "core/cnn.pxi"
+from cpython.pycapsule cimport PyCapsule_New
+from libc.math cimport INFINITY, M_PI, NAN, cos, isfinite, log, pow, sqrt
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
+
+from simd cimport *
+
+include "core/kernel.pxi"
+include "core/tasks.pxi"
 include "core/layout.pxi"
+include "core/random.pxi"
+include "core/sums.pxi"
+
 include "fusion/input_transform.pxi"
 include "fusion/partial_sums.pxi"
 include "fusion/epilogue.pxi"
+
 include "conv/lookahead.pxi"
 include "conv/tile.pxi"
 include "conv/dense.pxi"
@@ -18,19 +31,31 @@ include "conv/conv.pxi"
 include "conv/conv_gradient.pxi"
 include "conv/transforms.pxi"
 include "conv/winograd.pxi"
+
 include "layers/pointwise.pxi"
 include "layers/activation.pxi"
-include "core/random.pxi"
 include "layers/dropout.pxi"
 include "layers/resample.pxi"
 include "layers/pool.pxi"
-include "conv/im2col.pxi"
-include "training/sums.pxi"
 include "layers/batchnorm.pxi"
 include "layers/lrn.pxi"
 include "layers/softmax.pxi"
+include "conv/im2col.pxi"
+
 include "training/loss.pxi"
 include "training/optimizer.pxi"
 include "training/copies.pxi"
+
+include "standalone/drawing.pxi"
 include "standalone/planes.pxi"
 include "standalone/peak.pxi"
+
+
+cdef extern const CType* catalogue[]  # write_catalogue.py makes it
+
+CATALOGUE = PyCapsule_New(<void*>catalogue, NULL, NULL)
+VECTOR_LANES = LANES
+PANEL_WIDTH = PANEL
+DENSE_BLOCK = DENSE_PITCH
+DENSE_ROWS = DENSE_ROUNDING
+FLAT_CHUNK_SIZE = FLAT_CHUNK

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from pytiml import _compiled
 from pytiml._base import checks
 from pytiml._base.errors import unknown
 from pytiml._base.records import replace as with_fields
@@ -345,8 +346,9 @@ class CNN:
             self._options = self._engine.options = Options.parse(self._options.as_dict() | {"classes": names})
 
     def _branch_stream(self, number: int) -> int:
-        mix = self._engine.kernels.mix_keys
-        return int(mix(mix(self._engine.progress.stream, (1 << 64) - 2), number % (1 << 63)))
+        return _compiled.executor.next_key(
+            _compiled.executor.next_key(self._engine.progress.stream, (1 << 64) - 2), number % (1 << 63)
+        )
 
     def _batch(self, x: ArrayLike) -> Array:
         images = arrays.batch_of("x", x, self._input_shape)

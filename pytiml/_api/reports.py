@@ -7,7 +7,7 @@ import numpy as np
 
 from pytiml._base.shape import Array
 from pytiml._base.tables import Row, table
-from pytiml._ir.program import Kind
+from pytiml._ir.buffers import Kind
 from pytiml._machine.builds import usable_threads
 from pytiml._planning.layout import ArenaLayout, Plan
 from pytiml._runtime.engine import Engine
@@ -25,7 +25,7 @@ def summary(layout: ArenaLayout) -> str:
         figures = (
             sum(param.size for param in node.params.values() if param.trainable),
             sum(buffer.nbytes * layout.instances(buffer) for buffer in buffers),
-            node.layer._flops(node),
+            node.flops,
         )
         rows.append((name, type(node.layer).__name__, str(node.shape), layout.levels[name].name, *figures))
         totals += figures

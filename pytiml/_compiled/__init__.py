@@ -5,6 +5,8 @@ The source tree has only their type stubs here. meson.build puts the modules bes
 
 import os
 import sys
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 try:
     from .cpu import VERSION
@@ -18,4 +20,15 @@ except ModuleNotFoundError:
             "pytiml is not built for this Python: run `pip install .`, or after `make demo`, `. .venv/bin/activate`"
         ) from None
 
-__all__ = ["VERSION"]
+# The executor brings OpenMP with it, which reads its settings as it loads. So that waits for the first network.
+if TYPE_CHECKING:
+    from . import executor
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "executor":
+            return import_module(f"{__name__}.executor")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+__all__ = ["VERSION", "executor"]

@@ -3,9 +3,10 @@
 from functools import cached_property
 
 from pytiml._base.shape import ceil_div
+from pytiml._ir.buffers import Buffer, Map
 from pytiml._ir.builder import OpBuilder, Trace
 from pytiml._ir.params import ParamLayout
-from pytiml._ir.program import Buffer, Map, Program, Timeline
+from pytiml._ir.program import Op, Program, Timeline
 from pytiml._ir.storage import MapState, Storage
 from pytiml._layers.activation import Softmax
 from pytiml._layers.base import INPUT
@@ -127,7 +128,7 @@ class Lowering:
         deltas: dict[Map, Map] = {}
 
         def contribute(builder: OpBuilder, x: Map, dx: Map) -> None:
-            deltas[x] = builder.pointwise(dx, {"residual": deltas[x]}) if x in deltas else dx
+            deltas[x] = builder.pointwise(dx, residual=deltas[x]) if x in deltas else dx
 
         for y, dy in seeds:
             contribute(self._builder(trace, "(loss)"), y, dy)
@@ -139,7 +140,8 @@ class Lowering:
         trace.tape.clear()  # its rules refer to the trace, and would wait for the garbage collector
         gradients = self.storage.gradients
         if self.options.copies > 1 and gradients.count:
-            self._builder(trace, "(copies)").emit("ReduceCopies", {}, {"gradients": gradients}, count=gradients.count)
+            reduction = Op("ReduceCopies", writes={"gradients": gradients}, settings={"count": gradients.count})
+            self._builder(trace, "(copies)").emit(reduction)
         return deltas
 
     def _scores(self, maps: dict[str, Map]) -> Map:
@@ -149,8 +151,9 @@ class Lowering:
         return maps[node.sources[0] if skips_softmax else node.name]
 
     def _builder(self, trace: Trace, name: str) -> OpBuilder:
-        level = self.levels.get(name, Level.INFER)
-        return OpBuilder(self.storage, trace, name, level.trains, level.inspects, name in self.keeps_ties)
+        level, node = self.levels.get(name, Level.INFER), self.graph.nodes.get(name)
+        flops = node.flops if node else 0
+        return OpBuilder(self.storage, trace, name, level.trains, level.inspects, name in self.keeps_ties, flops)
 
 
 def _keep(builder: OpBuilder, y: Map, owned: Buffer) -> Map:

@@ -22,8 +22,8 @@ FEW_TASKS = 8  # an odd number below this leaves one of two cores waiting too lo
 @lru_cache(256)
 def for_convolving(whole: ConvSchedule) -> ConvSchedule:
     """With enough tasks, and otherwise as many panels per task as fit, since they share a box's input."""
-    taps, itemsize = whole.geometry.taps, whole.build.dtype.itemsize
-    if whole.geometry.depthwise:  # whole pixels, so that a task reads and writes memory in one stream
+    taps, itemsize = whole.taps, whole.build.dtype.itemsize
+    if whole.depthwise:  # whole pixels, so that a task reads and writes memory in one stream
         return _with_enough_boxes(_fitted(whole.spanning(DEPTHWISE_SPAN)))
     schedule = whole.blocked(ceil_div(BLOCK_DEPTH * min(whole.phase_count, 2), taps))
     position_bytes = schedule.phase_count * itemsize  # of one target
@@ -39,11 +39,11 @@ def for_convolving(whole: ConvSchedule) -> ConvSchedule:
 @lru_cache(256)
 def for_weight_gradient(whole: ConvSchedule) -> ConvSchedule:
     """A piece of the gradient, a box of the input and one of the delta each take up to BOX_BYTES."""
-    if whole.geometry.depthwise:
+    if whole.depthwise:
         return _fitted(whole.spanning(DEPTHWISE_SPAN))
-    taps, values = whole.geometry.taps, BOX_BYTES // whole.build.dtype.itemsize
+    taps, values = whole.taps, BOX_BYTES // whole.build.dtype.itemsize
     schedule = whole.blocked(ceil_div(GRADIENT_DEPTH, taps))
-    schedule = replace(schedule, copied=schedule.copied or schedule.channels[0] >= CROWDED_CHANNELS)
+    schedule = replace(schedule, copied=schedule.copied or schedule.source_channels >= CROWDED_CHANNELS)
     schedule = _fitted(schedule.spanning(values // (schedule.block * taps)))
     return schedule.boxed(min(schedule.capacity, max(values // schedule.span, 1)))
 

@@ -3,44 +3,46 @@
 from functools import partial
 
 from pytiml._base.records import replace
-from pytiml._ir.builder import OpBuilder, Operands
-from pytiml._ir.program import Buffer, Map
+from pytiml._ir.buffers import Buffer, Map
+from pytiml._ir.builder import OpBuilder
 
 from . import cuts, expansion
-from .emitting import emit_adjoint, emit_convolution, emit_gradient
-from .schedule import OFFSET, PHASE, ConvSchedule
+from .emitting import ConvOp, DirectOp, emit_adjoint, emit_convolution, emit_gradient
+from .schedule import OFFSET, ConvSchedule
 
 FEW_USES = 32  # of each value of dy in a weight gradient: too few to pay for packing it
 
 
-def apply(builder: OpBuilder, x: Map, weights: Buffer, schedule: ConvSchedule) -> Map:
-    schedule = cuts.for_convolving(replace(schedule, copied=x.derivable))
-    phases = builder.table(schedule.phase_count, PHASE, ConvSchedule.phase_table, schedule)
+def apply(builder: OpBuilder, x: Map, weights: Buffer, whole: ConvSchedule) -> Map:
+    schedule = cuts.for_convolving(replace(whole, copied=x.derivable))
+    phase = builder.build.catalogue.dtype("Phase")
+    phases = builder.table(schedule.phase_count, phase, ConvSchedule.phase_table, schedule)
     if schedule.adjoint:
-        tap_order = builder.table(schedule.geometry.taps, OFFSET, ConvSchedule.tap_order, schedule)
+        tap_order = builder.table(schedule.taps, OFFSET, ConvSchedule.tap_order, schedule)
         weights = emit_adjoint(builder, weights, schedule, phases, tap_order)
-    reads: Operands = {"weights": weights, "phases": phases, "patch": schedule.patch_table(builder)}
-    y = emit_convolution(
-        builder, "Convolve", x, schedule, reads, schedule.scratch_bytes, heavy_weights=schedule.heavy_weights
+    op = DirectOp(
+        "Convolve",
+        weights=weights,
+        schedule=schedule,
+        reads={"phases": phases, "patch": schedule.patch_table(builder)},
+        settings={"phase_count": schedule.phase_count, "heavy_weights": schedule.heavy_weights},
+        scratch_bytes=schedule.scratch_bytes,
+        overwrites=("residual",) if schedule.blocks == 1 else (),  # otherwise y holds unfinished sums meanwhile
+        absorb=partial(expansion.absorb, builder) if schedule.depthwise and not schedule.adjoint else None,
     )
-    if schedule.geometry.depthwise and not schedule.adjoint:
-        builder.last_op.absorb = partial(expansion.absorb, builder, builder.last_op, schedule)
-    return y
+    return emit_convolution(builder, op, x)
 
 
-def weight_gradient(builder: OpBuilder, x: Map, dy: Map, gradient: Buffer, schedule: ConvSchedule) -> None:
-    schedule = cuts.for_weight_gradient(replace(schedule, copied=x.derivable))
-    rows, span = (
-        schedule.block * schedule.geometry.taps,
-        min(schedule.span, builder.build.whole_vectors(schedule.targets)),
+def weight_gradient(builder: OpBuilder, x: Map, dy: Map, gradient: Buffer, whole: ConvSchedule) -> None:
+    schedule, build = cuts.for_weight_gradient(replace(whole, copied=x.derivable)), builder.build
+    rows, span = schedule.block * schedule.taps, min(schedule.span, build.whole_vectors(schedule.targets))
+    packs = bool(schedule.targets % build.lanes) or (rows > FEW_USES and schedule.target_channels > build.panel)
+    panel_bytes = packs * schedule.capacity * span * build.dtype.itemsize
+    op = ConvOp(
+        "WeightGradient",
+        schedule=schedule,
+        reads={"patch": schedule.patch_table(builder)},
+        settings={"packs": packs},
+        scratch_bytes=schedule.stage_bytes + panel_bytes + (schedule.capacity + 2 * rows) * OFFSET.itemsize,
     )
-    packs = bool(schedule.targets % builder.build.lanes) or (
-        rows > FEW_USES and schedule.channels[1] > builder.build.panel
-    )
-    op = emit_gradient(builder, "WeightGradient", x, dy, gradient, schedule, packs=packs)
-    op.reads["patch"] = schedule.patch_table(builder)
-    op.scratch_bytes = (
-        schedule.stage_bytes
-        + packs * schedule.capacity * span * builder.build.dtype.itemsize
-        + (schedule.capacity + 2 * rows) * OFFSET.itemsize
-    )
+    emit_gradient(builder, op, x, dy, gradient)

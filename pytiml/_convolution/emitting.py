@@ -1,72 +1,66 @@
 """The operations that the direct and Winograd's algorithm emit alike."""
 
-from typing import Any
+from typing import ClassVar
 
-from pytiml._ir.builder import OpBuilder, Operands
-from pytiml._ir.program import Buffer, Map, Op
+from pytiml._base.records import field, record
+from pytiml._ir.buffers import Buffer, Map
+from pytiml._ir.builder import OpBuilder
+from pytiml._ir.program import PLAIN_STORE, Op
 
 from .schedule import ConvSchedule
+
+
+@record(eq=False)
+class ConvOp(Op):
+    """An operation whose tasks are those of a schedule."""
+
+    TYPED_ARGUMENTS: ClassVar[tuple[str, ...]] = (*Op.TYPED_ARGUMENTS, "schedule")
+
+    schedule: ConvSchedule = field(kw_only=True)
+
+
+class DirectOp(ConvOp):
+    """A convolution by the direct algorithm."""
 
 
 def emit_adjoint(
     builder: OpBuilder, weights: Buffer, schedule: ConvSchedule, phases: Buffer, tap_order: Buffer
 ) -> Buffer:
-    geometry = schedule.geometry
+    """Repacks the weights for the adjoint's schedule."""
+    build = builder.build
     repacked = builder.buffer(
-        geometry.packed_groups * builder.build.whole_vectors(schedule.targets) * schedule.sources * geometry.taps
+        schedule.groups * build.whole_vectors(schedule.targets) * schedule.sources * schedule.taps
     )
-    reads: Operands = {"weights": weights, "phases": phases, "tap_order": tap_order}
-    old_panel = builder.build.panel_for(schedule.sources)
-    builder.emit(
+    op = ConvOp(
         "AdjointWeights",
-        reads,
-        {"adjoint": repacked},
-        schedule=schedule.struct,
-        taps=geometry.taps,
-        old_panel=old_panel,
+        weights=weights,
+        schedule=schedule,
+        reads={"phases": phases, "tap_order": tap_order},
+        writes={"adjoint": repacked},
+        settings={"phase_count": phases.count, "old_panel": build.panel_for(schedule.sources)},
     )
+    builder.emit(op)
     return repacked
 
 
-def emit_convolution(
-    builder: OpBuilder,
-    kernel: str,
-    x: Map,
-    schedule: ConvSchedule,
-    reads: Operands,
-    scratch_bytes: int,
-    **settings: Any,
-) -> Map:
-    y = builder.compute(
-        kernel,
-        schedule.geometry.input if schedule.adjoint else schedule.geometry.output,
-        {"x": x, **reads},
-        transform_width=schedule.staged * x.shape.channels,
-        epilogue=True,
-        overwrites=("residual",) if kernel == "Winograd" or schedule.blocks == 1 else (),  # else y holds partial sums
-        scratch_bytes=scratch_bytes,
-        schedule=schedule.struct,
-        **settings,
-    )
-    builder.last_op.boxes = schedule.parts
+def emit_convolution(builder: OpBuilder, op: ConvOp, x: Map) -> Map:
+    """Gives `op`, which has its algorithm's own arguments, its input and a new output."""
+    schedule = op.schedule
+    y = builder.map(schedule.geometry.input if schedule.adjoint else schedule.geometry.output)
+    op.x, op.transform_width = x.buffer, schedule.staged * x.shape.channels
+    op.y, op.shape, op.epilogue, op.boxes = y.buffer, y.shape, PLAIN_STORE, schedule.parts
+    builder.emit(op)
     return y
 
 
-def emit_gradient(
-    builder: OpBuilder, kernel: str, x: Map, dy: Map, gradient: Buffer, schedule: ConvSchedule, **settings: Any
-) -> Op:
-    parts = schedule.gradient_parts
+def emit_gradient(builder: OpBuilder, op: ConvOp, x: Map, dy: Map, gradient: Buffer) -> None:
+    """The same for a weight gradient. One that is computed in parts takes a second operation to add those."""
+    parts = op.schedule.gradient_parts
     target = builder.buffer(parts * gradient.count) if parts > 1 else gradient
-    op = builder.emit(
-        kernel,
-        {"x": x, "dy": dy},
-        {"gradient": target},
-        schedule=schedule.struct,
-        taps=schedule.geometry.taps,
-        parts=parts,
-        **settings,
-    )
-    op.transform_width = schedule.staged * x.shape.channels
+    op.x, op.dy, op.transform_width = x.buffer, dy.buffer, op.schedule.staged * x.shape.channels
+    op.writes = {"gradient": target}
+    op.settings.update(part_count=parts, part_size=gradient.count)
+    builder.emit(op)
     if parts > 1:
-        builder.emit("AddParts", {"parts": target}, {"total": gradient}, count=gradient.count)
-    return op
+        sizes = {"count": gradient.count, "part_count": parts}
+        builder.emit(Op("AddParts", reads={"values": target}, writes={"total": gradient}, settings=sizes))

@@ -3,47 +3,43 @@
 import numpy as np
 
 from pytiml._ir.builder import OpBuilder
-from pytiml._ir.program import PER_CHANNEL, Op
+from pytiml._ir.program import Op
 
+from .emitting import DirectOp
 from .schedule import OFFSET, ConvSchedule
 
 SPAN = 64  # channels per task
 STAGE_BYTES = 192 * 1024
 
 
-def absorb(builder: OpBuilder, op: Op, schedule: ConvSchedule, producer: Op) -> bool:
+def absorb(builder: OpBuilder, op: Op, producer: Op) -> bool:
     """Turns the depthwise `op` into an `ExpandDepthwise`, if `producer` is a plain 1×1 convolution."""
-    if not _is_expansion(producer, schedule):
+    assert isinstance(op, DirectOp) and producer.epilogue
+    transform = producer.epilogue.as_input_transform()
+    if not (transform and isinstance(producer, DirectOp) and _is_expansion(producer.schedule, op.schedule)):
         return False
-    schedule, depth = _with_tall_boxes(schedule), producer.settings["schedule"]["sources"]
-    op.kernel, op.boxes = "ExpandDepthwise", schedule.parts
-    op.transform_width = 0  # the input transform's operands are the expansion's epilogue now
+    schedule, depth = _with_tall_boxes(op.schedule), producer.schedule.sources
+    op.kernel, op.schedule, op.boxes = "ExpandDepthwise", schedule, schedule.parts
+    op.x, op.input_transform, op.transform_width = producer.x, transform, 0  # it can take no second transform
     op.reads.update(
-        {f"x_{stage}": producer.reads.get(stage) for stage in PER_CHANNEL},
-        x=producer.reads["x"],
-        expansion=producer.reads["weights"],
+        expansion=producer.weights,
         expansion_patch=builder.table(depth, OFFSET, np.arange, depth),
         patch=schedule.patch_table(builder),
     )
-    op.settings.update(schedule=schedule.struct, x_clamp=producer.settings.get("clamp"), heavy_weights=False)
+    op.settings.update(depth=depth, heavy_weights=False)
     op.scratch_bytes = schedule.scratch_bytes + 2 * schedule.input_cells * OFFSET.itemsize
     return True
 
 
-def _is_expansion(producer: Op, depthwise: ConvSchedule) -> bool:
-    if producer.kernel != "Convolve" or "residual" in producer.reads or "clamp_mask" in producer.reads:
-        return False
-    schedule = producer.settings["schedule"]
+def _is_expansion(schedule: ConvSchedule, depthwise: ConvSchedule) -> bool:
     return (
-        schedule["groups"] == 1
-        and not schedule["depthwise"]
-        and schedule["block"] == schedule["sources"]
-        and schedule["targets"] == depthwise.targets
+        schedule.geometry.groups == schedule.blocks == 1
+        and schedule.targets == depthwise.targets
         and all(
-            axis["reach"] == axis["stride"] == axis["step"] == axis["spread"] == theirs.step == 1
-            and axis["origin"] == 0
-            and axis["source"] == axis["target"] == theirs.source
-            for axis, theirs in ((schedule["rows"], depthwise.rows), (schedule["cols"], depthwise.cols))
+            axis.reach == axis.stride == axis.step == axis.spread == theirs.step == 1
+            and axis.origin == 0
+            and axis.source == axis.target == theirs.source
+            for axis, theirs in ((schedule.rows, depthwise.rows), (schedule.cols, depthwise.cols))
         )
     )
 

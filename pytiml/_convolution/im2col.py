@@ -7,8 +7,9 @@ import numpy as np
 from pytiml._base.records import record
 from pytiml._base.shape import Array, Shape
 from pytiml._ir.axis_taps import gather
+from pytiml._ir.buffers import Map
 from pytiml._ir.builder import OpBuilder
-from pytiml._ir.program import Map
+from pytiml._ir.program import Op
 from pytiml._ir.storage import StateBuffer
 from pytiml._machine.builds import Build
 
@@ -56,5 +57,5 @@ def convolve(builder: OpBuilder, x: Map, geometry: Geometry, weight: str, adjoin
         y = passes.convolve(builder, columns, product, weight)
     if builder.inspects:
         kept = builder.own("prev_feature_map_reshape" + weight.removeprefix("weight"), Columns(columns.shape))
-        builder.emit("KeepLastImage", {"x": columns}, {"y": kept})
+        builder.emit(Op("KeepLastImage", columns.buffer, y=kept, settings={"size": kept.count}))
     return y

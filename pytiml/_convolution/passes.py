@@ -1,7 +1,7 @@
 """The three passes of a convolution, each by the algorithm that suits it."""
 
+from pytiml._ir.buffers import Buffer, Map
 from pytiml._ir.builder import OpBuilder
-from pytiml._ir.program import Buffer, Map
 
 from . import direct, winograd
 from .geometry import Geometry

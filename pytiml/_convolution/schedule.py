@@ -5,14 +5,14 @@ Every choice depends on shapes and the build alone, never on the number of threa
 
 from functools import cached_property
 from itertools import product
-from typing import Any
 
 import numpy as np
 
 from pytiml._base.records import record, replace
 from pytiml._base.shape import ALIGNMENT, Array, aligned, ceil_div
+from pytiml._ir.buffers import Buffer
 from pytiml._ir.builder import OpBuilder
-from pytiml._ir.program import Buffer, Parts
+from pytiml._ir.program import Parts
 from pytiml._machine.builds import Build
 
 from .axis import Axis, Phase
@@ -22,12 +22,14 @@ TASKS = 16  # enough to keep a many-core board busy
 LEAST_TASK_WORK = 200_000  # multiplications
 
 OFFSET = np.dtype(np.intp)
-PHASE = np.dtype([(name, OFFSET) for name in ("row", "col", "first_tap", "taps")])
 
 
 @record(frozen=True)
 class ConvSchedule:
-    """A pass over a convolution's positions: from its input to its output, or as the `adjoint`, back."""
+    """A pass over a convolution's positions: from its input to its output, or as the `adjoint`, back.
+
+    The C struct of the same name is bound to its fields and properties.
+    """
 
     geometry: Geometry
     adjoint: bool
@@ -84,7 +86,7 @@ class ConvSchedule:
 
     @property
     def spans(self) -> int:
-        return self.geometry.packed_groups * ceil_div(self.targets, self.span)
+        return self.groups * ceil_div(self.targets, self.span)
 
     @property
     def blocks(self) -> int:
@@ -102,7 +104,7 @@ class ConvSchedule:
     @property
     def heavy_weights(self) -> bool:
         """Whether the weights are more to fetch than the input."""
-        return self.targets * self.geometry.taps > self.batch * self.rows.source * self.cols.source
+        return self.targets * self.taps > self.batch * self.rows.source * self.cols.source
 
     @property
     def phase_count(self) -> int:
@@ -115,30 +117,49 @@ class ConvSchedule:
     @property
     def parts(self) -> Parts:
         """Partial sums have a part per box."""
-        down, across = (ceil_div(axis.positions, axis.box) for axis in (self.rows, self.cols))
-        return Parts(1, self.box_images, down * across)
+        return Parts(1, self.box_images, self.boxes_per_image, self.target_channels)
+
+    @property
+    def boxes_per_image(self) -> int:
+        return ceil_div(self.rows.positions, self.rows.box) * ceil_div(self.cols.positions, self.cols.box)
 
     @property
     def boxes(self) -> int:
-        return self.parts.count(self.batch)
+        return ceil_div(self.batch, self.box_images) * self.boxes_per_image
 
     @property
-    def channels(self) -> tuple[int, int]:
-        """Of the whole source and target maps."""
-        return self.sources * self.geometry.groups, self.targets * self.geometry.packed_groups
+    def groups(self) -> int:
+        return self.geometry.packed_groups
 
     @property
+    def taps(self) -> int:
+        return self.geometry.taps
+
+    @property
+    def depthwise(self) -> bool:
+        return self.geometry.depthwise
+
+    @property
+    def source_channels(self) -> int:
+        """Of the whole map."""
+        return self.sources * self.geometry.groups
+
+    @property
+    def target_channels(self) -> int:
+        return self.targets * self.groups
+
+    @cached_property
     def staged(self) -> bool:
         # A block of a deep map is read many times, and in place its cells would crowd into few cache sets.
-        scattered = self.geometry.taps > 1 and self.block < self.channels[0]
-        return self.copied or self.rows.needs_padding or self.cols.needs_padding or scattered or self.geometry.depthwise
+        scattered = self.taps > 1 and self.block < self.source_channels
+        return self.copied or self.rows.needs_padding or self.cols.needs_padding or scattered or self.depthwise
 
     @property
     def box_channels(self) -> int:
         """Per staged pixel. An odd number of cache lines spreads the pixels over all of the cache's sets."""
-        channels = min(self.span, self.build.whole_vectors(self.targets)) if self.geometry.depthwise else self.block
+        channels = min(self.span, self.build.whole_vectors(self.targets)) if self.depthwise else self.block
         line = ALIGNMENT // self.build.dtype.itemsize
-        return channels + line * (channels % (2 * line) == 0 and not self.geometry.depthwise)
+        return channels + line * (channels % (2 * line) == 0 and not self.depthwise)
 
     @property
     def input_cells(self) -> int:
@@ -148,39 +169,32 @@ class ConvSchedule:
     def input_bytes(self) -> int:
         return self.input_cells * self.box_channels * self.build.dtype.itemsize
 
-    @property
-    def pitches(self) -> tuple[int, int, int]:
-        """Between images, rows and columns of the input, as the tile reads it."""
-        if self.staged:
-            rows, cols, channels = self.rows.cells(self.rows.box), self.cols.cells(self.cols.box), self.box_channels
-        else:
-            rows, cols, channels = self.rows.source, self.cols.source, self.channels[0]
-        return rows * cols * channels, cols * channels, channels
+    # The pitches are those of the input as the tile reads it.
+
+    @cached_property
+    def col_pitch(self) -> int:
+        return self.box_channels if self.staged else self.source_channels
+
+    @cached_property
+    def row_pitch(self) -> int:
+        return self.col_pitch * (self.cols.cells(self.cols.box) if self.staged else self.cols.source)
+
+    @cached_property
+    def image_pitch(self) -> int:
+        return self.row_pitch * (self.rows.cells(self.rows.box) if self.staged else self.rows.source)
 
     @property
     def stage_bytes(self) -> int:
         return self.staged * aligned(self.input_bytes)
 
+    @cached_property
+    def stage_size(self) -> int:
+        return self.stage_bytes // self.build.dtype.itemsize
+
     @property
     def scratch_bytes(self) -> int:
         """Of `Convolve`: the stage, and two offsets per position."""
         return self.stage_bytes + 2 * self.capacity * OFFSET.itemsize
-
-    @cached_property
-    def struct(self) -> dict[str, Any]:
-        return {
-            "rows": vars(self.rows),
-            "cols": vars(self.cols),
-            "groups": self.geometry.packed_groups,
-            "depthwise": self.geometry.depthwise,
-            **{
-                name: getattr(self, name)
-                for name in ("box_images", "sources", "targets", "block", "panel", "span", "staged")
-            },
-            "stage_size": self.stage_bytes // self.build.dtype.itemsize,
-            **dict(zip(("source_channels", "target_channels"), self.channels, strict=True)),
-            **dict(zip(("image_pitch", "row_pitch", "col_pitch"), self.pitches, strict=True)),
-        }
 
     def _phases(self) -> list[tuple[Phase, Phase]]:
         rows, cols = (
@@ -194,17 +208,17 @@ class ConvSchedule:
         for row, col in self._phases():
             entries.append((row.cell, col.cell, first, len(row.taps) * len(col.taps)))
             first += entries[-1][-1]
-        return np.array(entries, PHASE)
+        return np.array(entries, self.build.catalogue.dtype("Phase"))
 
     def tap_order(self) -> Array:
         across = self.geometry.cols.kernel
         return np.array([i * across + j for row, col in self._phases() for i, j in product(row.taps, col.taps)], OFFSET)
 
     def patch_table(self, builder: OpBuilder) -> Buffer:
-        return builder.table(self.block * self.geometry.taps, OFFSET, ConvSchedule.patch, self)
+        return builder.table(self.block * self.taps, OFFSET, ConvSchedule.patch, self)
 
     def patch(self) -> Array:
-        _, row_pitch, col_pitch = self.pitches
+        row_pitch, col_pitch = self.row_pitch, self.col_pitch
         phases = [
             np.array([i * row_pitch + j * col_pitch for i, j in product(row.offsets, col.offsets)], OFFSET)
             for row, col in self._phases()

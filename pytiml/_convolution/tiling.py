@@ -59,9 +59,9 @@ class Tiling:
 
     @cached_property
     def starts(self) -> dict[str, int]:
-        """Of the three blocks in scratch, and of what is free after them."""
+        """Of the three blocks in scratch. The patches come last."""
         schedule = self.schedule
-        patches, filters, tiles = (self.points * pitch for pitch in self.pitches.values())
+        _, filters, tiles = (self.points * pitch for pitch in self.pitches.values())
         panels = schedule.span // schedule.panel
         filters *= panels if self.filters == "gradient" else not self.transformed
         if self.filters != "gradient" and schedule.blocks == panels == 1:
@@ -69,16 +69,12 @@ class Tiling:
         elif self.filters != "gradient" and schedule.blocks > 1:
             tiles *= panels
         first = schedule.stage_bytes // schedule.build.dtype.itemsize + filters
-        return {
-            "filters_at": first - filters,
-            "tiles_at": first,
-            "patches_at": first + tiles,
-            "end": first + tiles + patches,
-        }
+        return {"filters_at": first - filters, "tiles_at": first, "patches_at": first + tiles}
 
     @property
     def scratch_bytes(self) -> int:
-        return self.starts["end"] * self.schedule.build.dtype.itemsize
+        end = self.starts["patches_at"] + self.points * self.pitches["patches"]
+        return end * self.schedule.build.dtype.itemsize
 
     @property
     def filter_count(self) -> int:
@@ -92,13 +88,10 @@ class Tiling:
         return self.scratch_bytes + self.transformed * self.filter_count * self.schedule.build.dtype.itemsize
 
     @property
-    def struct(self) -> dict[str, int]:
-        return {
-            "points": self.schedule.rows.reach,
-            "taps": self.schedule.geometry.rows.kernel,
-            **self.pitches,
-            **self.starts,
-        }
+    def blocks(self) -> dict[str, int]:
+        """The C struct of that name."""
+        sides = {"points": self.schedule.rows.reach, "taps": self.schedule.geometry.rows.kernel}
+        return sides | self.pitches | self.starts
 
     @cached_property
     def cost(self) -> float:
@@ -179,7 +172,7 @@ def _cuts(tiled: ConvSchedule, filters: Filters) -> Iterator[Tiling]:
 
 def _direct_cost(schedule: ConvSchedule, for_gradient: bool) -> float:
     vecs = ceil_div(schedule.targets, schedule.build.lanes)
-    weights = schedule.geometry.groups * schedule.geometry.taps * schedule.sources * vecs
+    weights = schedule.geometry.groups * schedule.taps * schedule.sources * vecs
     cost = schedule.batch * schedule.rows.positions * schedule.cols.positions * weights * DIRECT_COSTS[min(vecs, 3) - 1]
     return cost if for_gradient else cost * _waiting(for_convolving(schedule))
 

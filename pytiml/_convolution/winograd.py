@@ -1,16 +1,17 @@
 """A convolution's passes by Winograd's algorithm, which needs fewer multiplications."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from pytiml._base.shape import Array
-from pytiml._ir.builder import OpBuilder, Operands
-from pytiml._ir.program import Buffer, Map
+from pytiml._ir.buffers import Buffer, Map
+from pytiml._ir.builder import OpBuilder
 
-from .emitting import emit_adjoint, emit_convolution, emit_gradient
+from .emitting import ConvOp, emit_adjoint, emit_convolution, emit_gradient
 from .geometry import Geometry
-from .schedule import OFFSET, PHASE, ConvSchedule
+from .schedule import OFFSET, ConvSchedule
 from .tiling import Filters, Tiling, applies, cheapest, cheapest_for_inference, cheapest_in_little_memory
 
 
@@ -44,28 +45,42 @@ def apply(builder: OpBuilder, x: Map, weights: Buffer, tiling: Tiling) -> Map:
         _transform(weights, tiling, builder, filters := builder.buffer(tiling.filter_count))
     else:
         filters = _oriented(builder, weights, schedule)
-    settings = {"blocks": tiling.struct, "transformed": tiling.transformed}
-    return emit_convolution(builder, "Winograd", x, schedule, {"weights": filters}, tiling.scratch_bytes, **settings)
+    op = ConvOp(
+        "Winograd",
+        weights=filters,
+        schedule=schedule,
+        settings={"blocks": tiling.blocks, "transformed": tiling.transformed},
+        scratch_bytes=tiling.scratch_bytes,
+        overwrites=("residual",),
+    )
+    return emit_convolution(builder, op, x)
 
 
 def weight_gradient(builder: OpBuilder, x: Map, dy: Map, gradient: Buffer, tiling: Tiling) -> None:
-    op = emit_gradient(builder, "WinogradGradient", x, dy, gradient, tiling.schedule, blocks=tiling.struct)
-    op.scratch_bytes = tiling.scratch_bytes
+    settings = {"blocks": tiling.blocks}
+    op = ConvOp("WinogradGradient", schedule=tiling.schedule, settings=settings, scratch_bytes=tiling.scratch_bytes)
+    emit_gradient(builder, op, x, dy, gradient)
 
 
 def _transform(weights: Buffer, tiling: Tiling, builder: OpBuilder, filters: Buffer) -> None:
-    reads: Operands = {"weights": _oriented(builder, weights, tiling.schedule)}
-    builder.emit("WinogradWeights", reads, {"filters": filters}, schedule=tiling.schedule.struct, blocks=tiling.struct)
+    op = ConvOp(
+        "WinogradWeights",
+        weights=_oriented(builder, weights, tiling.schedule),
+        schedule=tiling.schedule,
+        writes={"filters": filters},
+        settings={"blocks": tiling.blocks},
+    )
+    builder.emit(op)
 
 
 def _oriented(builder: OpBuilder, weights: Buffer, schedule: ConvSchedule) -> Buffer:
     """The adjoint is a convolution with the channels' roles swapped and the taps reversed."""
     if not schedule.adjoint:
         return weights
-    taps = schedule.geometry.taps
-    phases, order = builder.table(1, PHASE, _one_phase, taps), builder.table(taps, OFFSET, np.arange, taps - 1, -1, -1)
-    return emit_adjoint(builder, weights, schedule, phases, order)
+    taps, phase = schedule.taps, builder.build.catalogue.dtype("Phase")
+    phases = builder.table(1, phase, _one_phase, taps, phase)
+    return emit_adjoint(builder, weights, schedule, phases, builder.table(taps, OFFSET, np.arange, taps - 1, -1, -1))
 
 
-def _one_phase(taps: int) -> Array:
-    return np.array([(0, 0, 0, taps)], PHASE)
+def _one_phase(taps: int, phase: np.dtype[Any]) -> Array:
+    return np.array([(0, 0, 0, taps)], phase)

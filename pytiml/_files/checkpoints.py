@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from pytiml._base.errors import FormatError
 from pytiml._base.records import replace
-from pytiml._ir.program import Kind
+from pytiml._ir.buffers import Kind
 from pytiml._ir.storage import ParamState
 from pytiml._runtime.engine import Engine
 from pytiml._runtime.state import LayerState

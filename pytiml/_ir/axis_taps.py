@@ -7,8 +7,8 @@ import numpy as np
 from pytiml._base.records import record
 from pytiml._base.shape import Array, Shape
 
+from .buffers import Map
 from .builder import OpBuilder, Operands
-from .program import Map
 
 
 @record(frozen=True)
@@ -56,28 +56,41 @@ def reach(kernel: int, dilation: int) -> int:
 
 
 def gather(
-    builder: OpBuilder, kernel: str, x: Map, axes: tuple[AxisTaps, AxisTaps], reverse: bool = False, **arguments: Any
+    builder: OpBuilder,
+    kernel: str,
+    x: Map,
+    axes: tuple[AxisTaps, AxisTaps],
+    *,
+    reverse: bool = False,
+    channels: int | None = None,
+    reads: Operands | None = None,
+    epilogue: bool = True,
+    **arguments: Any,
 ) -> Map:
-    """Emits a `Gather` kernel. With `reverse`, taps lead from their outputs back to their inputs."""
-    reads: Operands = {"x": x, **arguments.pop("reads", {})}
-    tap = np.dtype([("source", "i4"), ("number", "i4"), ("weight", builder.build.dtype)], align=True)
+    """Emits a kernel whose base is `Gather`. With `reverse`, taps lead from their outputs back to their inputs."""
+    tables, tap = dict(reads or {}), builder.build.catalogue.dtype("Tap")
     rows, cols = (taps.size if reverse else taps.count for taps in axes)
-    for name, taps, cells, number_step in (("row", axes[0], rows, axes[1].most), ("col", axes[1], cols, 1)):
+    for name, taps, cells, step in (("row", axes[0], rows, axes[1].most), ("col", axes[1], cols, 1)):
         if taps.count * taps.most >= 1 << 31:
             raise ValueError(f"{builder.name}: {taps.count:,} windows of {taps.most:,} cells are too many")
-        reads[f"{name}_starts"] = builder.table(cells + 1, "i4", _starts, taps, reverse)
-        reads[f"{name}_taps"] = builder.table(
-            taps.count * taps.most, tap, _entries, taps, reverse, number_step, tap
-        )
-    shape = Shape(arguments.pop("channels", x.shape.channels), rows, cols, x.shape.axes)
-    source = {"source_rows": x.shape.rows, "source_cols": x.shape.cols, "source_channels": x.shape.channels}
-    return builder.compute(kernel, shape, reads, **{"epilogue": True, **source, **arguments})
+        tables[f"{name}_starts"] = builder.table(cells + 1, "i4", _starts, taps, reverse)
+        tables[f"{name}_taps"] = builder.table(taps.count * taps.most, tap, _entries, taps, reverse, step, tap)
+    shape = Shape(channels or x.shape.channels, rows, cols, x.shape.axes)
+    arguments.update(cols=cols, source_rows=x.shape.rows, source_cols=x.shape.cols, source_channels=x.shape.channels)
+    return builder.compute(kernel, x, shape=shape, reads=tables, epilogue=epilogue, **arguments)
+
+
+def weighted_sums(
+    builder: OpBuilder, x: Map, axes: tuple[AxisTaps, AxisTaps], reverse: bool = False, fill: float = 0
+) -> Map:
+    """Of the cells that the taps describe. A cell with no tap gets `fill`."""
+    return gather(builder, "Resample", x, axes, reverse=reverse, fill=fill)
 
 
 def resample(builder: OpBuilder, x: Map, axes: tuple[AxisTaps, AxisTaps], fill: float = 0) -> Map:
-    """The weighted sums that the taps describe, with their gradient."""
-    y = gather(builder, "Resample", x, axes, fill=fill)
-    builder.on_backward(y, x, lambda dy: gather(builder, "Resample", dy, axes, reverse=True))
+    """The weighted sums, with their gradient."""
+    y = weighted_sums(builder, x, axes, fill=fill)
+    builder.on_backward(y, x, lambda dy: weighted_sums(builder, dy, axes, reverse=True))
     return y
 
 

@@ -1,19 +1,20 @@
 """What a layer sees while it is lowered: its buffers, and ways to emit operations and their gradients."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pytiml._base.records import field, record
-from pytiml._base.shape import Array, Shape, ceil_div
+from pytiml._base.shape import Array, Shape
 
-from .program import Buffer, Kind, Map, Op, Port, Program
+from .buffers import Buffer, Clamp, Kind, Map
+from .program import PLAIN_STORE, ClampMask, Epilogue, Op, Operand, PointwiseOp, Port, Program, Rows
 from .storage import StateBuffer, Storage
 
 TASK_SIZE = 8192  # values per task of a pass over a map: enough to hide the cost of handing it out
-Operands = dict[str, Map | Buffer | None]
+Operands = Mapping[str, Map | Buffer | None]
 
 
 @record(frozen=True)
@@ -36,16 +37,14 @@ class Trace:
     winners: dict[str, Buffer] = field(default_factory=dict)  # of each MaxPool, for its MaxUnpool
 
 
-def row_tasks(shape: Shape, least_rows: int = 16) -> dict[str, int]:
-    """The settings of a `RowKernel` that runs over a map. Sixteen rows fill the widest vector's lanes."""
-    return {
-        "rows": shape.pixels,
-        "width": shape.channels,
-        "chunk": max(least_rows, TASK_SIZE // shape.channels // least_rows * least_rows),
-    }
+def rows_of(shape: Shape, least: int = 16) -> Rows:
+    """The tasks of a pass over a map. Sixteen rows fill the widest vector's lanes."""
+    return Rows(shape.pixels, shape.channels, max(least, TASK_SIZE // shape.channels // least * least))
 
 
 class OpBuilder:
+    """Writes one layer's part of a trace."""
+
     def __init__(
         self,
         storage: Storage,
@@ -54,21 +53,18 @@ class OpBuilder:
         trains: bool = False,
         inspects: bool = False,
         keeps_ties: bool = False,
+        flops: int = 0,
     ) -> None:
         self.storage, self.trace, self.name, self.inspects = storage, trace, name, inspects
         self.training = trains and trace.training  # False for a frozen layer, and for all at inference
         self.keeps_ties = keeps_ties  # equal patches must give equal bits
-        self.build, self.batch = storage.build, storage.batch
+        self.build, self.batch, self.flops = storage.build, storage.batch, flops * storage.batch
 
     def buffer(self, count: int, dtype: str | None = None) -> Buffer:
         return Buffer(Kind.POOLED, np.dtype(self.build.dtype if dtype is None else dtype), count, self.name)
 
     def map(self, shape: Shape) -> Map:
         return Map(self.buffer(self.batch * shape.size), shape)
-
-    def chunks(self, tasks: dict[str, int]) -> int:
-        """How many tasks a full batch makes."""
-        return ceil_div(self.batch * tasks["rows"], tasks["chunk"])
 
     def column_bytes(self, shape: Shape) -> int:
         """Scratch for one vector per channel."""
@@ -89,34 +85,49 @@ class OpBuilder:
         """The layer's state buffer of that name, which all timelines share."""
         return self.storage.own(self.name, name, state)
 
-    def emit(self, kernel: str, reads: Operands, writes: Operands, **settings: Any) -> Op:
-        op = Op(kernel, self.name, _buffers(reads), _buffers(writes), settings)
+    def emit(self, op: Op) -> None:
+        op.layer, op.flops = self.name, self.flops if op.y else 0
         self.trace.program.ops.append(op)
-        return op
 
     def compute(
         self,
         kernel: str,
-        shape: Shape,
-        reads: Operands,
+        x: Map | None,
         *,
-        also_writes: Operands | None = None,
-        transform_width: int = 0,
+        dy: Map | None = None,
+        shape: Shape | None = None,
+        reads: Operands | None = None,
+        may_write: Operands | None = None,
         epilogue: bool = False,
-        overwrites: tuple[str, ...] = (),
+        transform_width: int = 0,
+        overwrites: tuple[Operand, ...] = (),
         scratch_bytes: int = 0,
         **settings: Any,
     ) -> Map:
-        """Emits a row kernel that writes a new map `y`. It may skip what it `also_writes` if nothing reads that."""
-        y = self.map(shape)
-        op = self.emit(kernel, reads, {"y": y, **(also_writes or {})}, **row_tasks(shape), **settings)
-        op.has_epilogue, op.overwrites, op.scratch_bytes = epilogue, overwrites, scratch_bytes
-        op.transform_width, op.optional = transform_width, tuple(also_writes or ())
-        return y
+        """Emits a kernel that works by `rows` and writes a new map `y`, shaped like its input unless `shape` is given.
 
-    @property
-    def last_op(self) -> Op:
-        return self.trace.program.ops[-1]
+        `reads`, `may_write` and the `settings` are its struct's other fields. `Op` explains the rest.
+        """
+        source = x or dy
+        assert source
+        y = self.map(shape or source.shape)
+        op = Op(
+            kernel,
+            x=x.buffer if x else None,
+            dy=dy.buffer if dy else None,
+            y=y.buffer,
+            rows=rows_of(y.shape),
+            epilogue=PLAIN_STORE if epilogue else None,
+            reads=_buffers(reads),
+            may_write=_buffers(may_write),
+            settings=settings,
+            shape=y.shape,
+            scratch_bytes=scratch_bytes,
+            overwrites=overwrites,
+            transform_width=transform_width,
+        )
+        self.emit(op)
+        return y
 
     def refreshed(self, key: Hashable, count: int, renew: Callable[["OpBuilder", Buffer], object]) -> Buffer:
         """A table that follows the parameters. `renew` emits what writes it, which may use no pooled buffer."""
@@ -125,16 +136,27 @@ class OpBuilder:
             renew(OpBuilder(self.storage, Trace(training=False, program=self.storage.refresh), self.name), table)
         return self.storage.tables[key]
 
-    def pointwise(self, x: Map, reads: Operands | None = None, **settings: Any) -> Map:
-        """The epilogue alone: (x + bias) * scale + shift + residual, then a `clamp`, then a `clamp_mask`.
-
-        `reads` has any of the first three, with a value per channel, and the maps `residual` and `clamp_mask`.
-        """
-        operands = {"x": x, **(reads or {})}
-        return self.compute("Pointwise", x.shape, operands, epilogue=True, overwrites=("x", "residual"), **settings)
+    def pointwise(
+        self,
+        x: Map,
+        *,
+        bias: Buffer | None = None,
+        scale: Buffer | None = None,
+        shift: Buffer | None = None,
+        residual: Map | None = None,
+        clamp: Clamp | None = None,
+        clamp_mask: ClampMask | None = None,
+    ) -> Map:
+        """clamp((x + bias) * scale + shift + residual), and then the mask. The first three have a value per channel."""
+        y = self.map(x.shape)
+        epilogue = Epilogue(bias, scale, shift, residual.buffer if residual else None, clamp, clamp_mask)
+        op = PointwiseOp("Pointwise", x.buffer, y=y.buffer, rows=rows_of(x.shape), epilogue=epilogue, shape=x.shape)
+        op.overwrites = ("x", "residual")
+        self.emit(op)
+        return y
 
     def add(self, a: Map, b: Map) -> Map:
-        y = self.pointwise(a, {"residual": b})
+        y = self.pointwise(a, residual=b)
         self.on_backward(y, a, lambda dy: dy)
         self.on_backward(y, b, lambda dy: dy)
         return y
@@ -149,7 +171,7 @@ class OpBuilder:
         if shape.channels == 1 or shape.pixels == 1:
             return x
         y = self.map(shape).buffer
-        self.emit("Relayout", {"x": x}, {"y": y}, to_channels_last=to_channels_last, **row_tasks(shape))
+        self.emit(Op("Relayout", x, y=y, rows=rows_of(shape), settings={"to_channels_last": to_channels_last}))
         return y
 
     def receive(self, shape: Shape) -> Map:
@@ -169,5 +191,5 @@ class OpBuilder:
         self.trace.tape.append(Rule(self, y, x, derive))
 
 
-def _buffers(operands: Operands) -> dict[str, Buffer | None]:
-    return {name: value.buffer if isinstance(value, Map) else value for name, value in operands.items()}
+def _buffers(operands: Operands | None) -> dict[str, Buffer | None]:
+    return {name: value.buffer if isinstance(value, Map) else value for name, value in (operands or {}).items()}

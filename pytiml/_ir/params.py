@@ -10,7 +10,7 @@ from pytiml._base.records import field, record
 from pytiml._base.shape import Array, Shape, aligned
 from pytiml._machine.builds import Build
 
-from .program import Buffer, Kind
+from .buffers import Buffer, Kind
 
 PIECE_SIZE = 1 << 15  # values that are converted at a time, so that no parameter is ever held twice
 Start = tuple[Literal["constant", "uniform", "normal"], float]  # with the value, the bound or the deviation

@@ -1,100 +1,252 @@
-"""What layers are lowered to: buffers, and lists of operations that read and write them."""
+"""What layers are lowered to: operations on buffers, and programs of them.
 
-from collections.abc import Callable, Iterator
-from enum import Enum
-from typing import Any
+The small records here are bound to the C structs of the same names in pyx/, field by field.
+"""
 
-import numpy as np
+import math
+from collections.abc import Callable, Collection
+from typing import Any, ClassVar, Literal, Self
 
 from pytiml._base.records import field, record
-from pytiml._base.shape import Array, Shape, ceil_div
+from pytiml._base.shape import Shape, ceil_div
 
-Clamp = tuple[float, float | None]
+from .buffers import Buffer, Clamp
 
-PER_CHANNEL = ("bias", "scale", "shift")
-STAGES = (*PER_CHANNEL, "residual", "clamp", "clamp_mask")  # as `finish` in epilogue.pxi applies them
-MOMENTS = np.dtype([("count", "f8"), ("mean", "f8"), ("squares", "f8")])  # the C struct in batchnorm.pxi
-
-
-class Kind(Enum):
-    """What a buffer holds, which decides where it lives. The values label a plan's bytes."""
-
-    PARAMS = "parameters"  # in the parameter block; all others are in the arena
-    OPTIMIZER = "optimizer state"  # once per network
-    TABLES = "tables"  # once per network: offsets, constants, and what is derived from parameters
-    GRADIENTS = "gradients"  # once per layer copy, like all below
-    OWNED = "owned maps"
-    POOLED = "pooled maps"
+UNCLAMPED = Clamp(-math.inf, math.inf)
+Operand = Literal["x", "dy", "residual"]
 
 
-@record(eq=False)
-class Buffer:
-    kind: Kind
-    dtype: np.dtype[Any]
-    count: int
-    layer: str = ""
-    fill: Callable[[], Array] | None = None  # gives a table's first values; other owned buffers start as zeros
-    parent: "Buffer | None" = None  # the buffer whose memory this one uses
-    start: int = 0  # bytes into the parent
-
-    @property
-    def nbytes(self) -> int:
-        return self.count * self.dtype.itemsize
-
-    @property
-    def root(self) -> "Buffer":
-        return self.parent.root if self.parent else self
-
-    @property
-    def pooled(self) -> bool:
-        return self.root.kind is Kind.POOLED
-
-    def part(self, first: int, count: int) -> "Buffer":
-        return Buffer(self.kind, self.dtype, count, self.layer, parent=self, start=first * self.dtype.itemsize)
+class _HoldsBuffers:
+    def renamed(self, new_buffer: Callable[[Buffer], Buffer]) -> Self:
+        """A copy with another buffer in the place of each."""
+        copy = object.__new__(type(self))
+        fields = vars(copy)
+        fields.update(vars(self))
+        for name, value in fields.items():
+            if value is None:
+                continue
+            if type(value) is Buffer:
+                fields[name] = new_buffer(value)
+            elif isinstance(value, _HoldsBuffers):
+                fields[name] = value.renamed(new_buffer)
+        return copy
 
 
 @record(frozen=True, eq=False)
-class Map:
-    """A channels-last feature map, or its delta. Within a pass, each is written once."""
+class InputTransform(_HoldsBuffers):
+    """clamp((value + bias) * scale + shift), applied to a map as it is read, so that the result is never stored."""
 
-    buffer: Buffer
-    shape: Shape
-    clamp: Clamp | None = None  # the range that it was clamped to last
-    derivable: bool = False  # from a training batch norm's input, so that it need not be stored
-    masked_by: Buffer | None = None  # a delta that is already zero wherever that map was clamped
+    bias: Buffer | None = None  # a value per channel, like the next two
+    scale: Buffer | None = None
+    shift: Buffer | None = None
+    clamp: Clamp = UNCLAMPED
+
+    def inputs(self) -> list[Buffer | None]:
+        return [self.bias, self.scale, self.shift]
+
+
+@record(frozen=True, eq=False)
+class ClampMask(_HoldsBuffers):
+    """The gradient of a clamp: zero wherever the clamp's output `map` is at an end of its range."""
+
+    map: Buffer
+    clamp: Clamp
+    input_transform: InputTransform | None = None  # if that output is not stored, and `map` is what it comes from
+
+    # An open side is NaN, which not even an infinite value reaches.
+
+    @property
+    def low(self) -> float:
+        return self.clamp.low if math.isfinite(self.clamp.low) else math.nan
+
+    @property
+    def high(self) -> float:
+        return self.clamp.high if math.isfinite(self.clamp.high) else math.nan
+
+
+@record(frozen=True, eq=False)
+class Epilogue(_HoldsBuffers):
+    """What happens to a result as it is written: clamp((value + bias) * scale + shift + residual), then the mask."""
+
+    bias: Buffer | None = None  # a value per channel, like the next two
+    scale: Buffer | None = None
+    shift: Buffer | None = None
+    residual: Buffer | None = None  # shaped like the result
+    clamp: Clamp | None = None
+    clamp_mask: ClampMask | None = None
+
+    @property
+    def clamps(self) -> bool:
+        return self.clamp is not None
+
+    @property
+    def works_per_channel(self) -> bool:
+        return bool(self.bias or self.scale or self.shift)
+
+    def stages(self) -> list[Any]:
+        """In the order in which they apply, with None for those that it leaves out."""
+        return [self.bias, self.scale, self.shift, self.residual, self.clamp, self.clamp_mask]
+
+    def inputs(self) -> list[Buffer | None]:
+        found = [self.bias, self.scale, self.shift, self.residual]
+        if mask := self.clamp_mask:
+            found += [mask.map, *(mask.input_transform.inputs() if mask.input_transform else ())]
+        return found
+
+    def as_input_transform(self) -> InputTransform | None:
+        """The same work for a reader to do, if one can."""
+        if self.residual or self.clamp_mask:
+            return None
+        return InputTransform(self.bias, self.scale, self.shift, self.clamp or UNCLAMPED)
+
+
+PLAIN_STORE = Epilogue()
+
+
+@record(frozen=True, eq=False)
+class PartialSums(_HoldsBuffers):
+    """Sums per channel that each task takes of its region of a map, for a later operation to add up."""
+
+    moments: Buffer | None = None  # for the mean and the variance
+    sums: Buffer | None = None  # or of the values, and of value * (partner + offset)
+    partner: Buffer | None = None  # shaped like the map
+    offset: Buffer | None = None  # a value per channel
+
+    @property
+    def buffer(self) -> Buffer:
+        written = self.moments or self.sums
+        assert written
+        return written
 
 
 @record(frozen=True)
 class Parts:
-    """How partial sums are cut: each `chunk` of a batch's `rows` per image leaves `chunk_parts` parts."""
+    """How partial sums are cut: each `chunk` of a batch's `rows` per image leaves `per_chunk` parts."""
 
     rows: int
     chunk: int
-    chunk_parts: int = 1
+    per_chunk: int
+    width: int  # the channels of the map
 
     def count(self, batch: int) -> int:
-        return ceil_div(batch * self.rows, self.chunk) * self.chunk_parts
+        return ceil_div(batch * self.rows, self.chunk) * self.per_chunk
+
+
+@record(frozen=True)
+class Rows:
+    """A map as a matrix, with a row per pixel and a column per channel. A task takes `chunk` rows."""
+
+    per_image: int
+    width: int
+    chunk: int
+
+    @property
+    def parts(self) -> Parts:
+        """One for each task."""
+        return Parts(self.per_image, self.chunk, 1, self.width)
 
 
 @record(eq=False)
-class Op:
-    """One kernel's arguments. The keys of the three tables name attributes of the kernel's class."""
+class Op(_HoldsBuffers):
+    """One run of a kernel. The compiler reads and changes the typed fields, and never asks which kernel it is."""
 
-    kernel: str
-    layer: str
-    reads: dict[str, Buffer | None]
-    writes: dict[str, Buffer | None]
-    settings: dict[str, Any]
+    TYPED_ARGUMENTS: ClassVar[tuple[str, ...]] = (
+        *("x", "dy", "weights", "y", "rows", "input_transform", "epilogue", "partial_sums", "parts"),
+    )
+
+    kernel: str  # the name of its struct
+
+    # The arguments that many kernels have.
+    x: Buffer | None = None
+    dy: Buffer | None = None  # a delta
+    weights: Buffer | None = None
+    y: Buffer | None = None
+    rows: Rows | None = None  # its tasks, if those are chunks of rows
+    input_transform: InputTransform | None = None  # applied to x as it is read
+    epilogue: Epilogue | None = None  # applied to y as it is written; a kernel that has one can take partial sums too
+    partial_sums: PartialSums | None = None
+    parts: Parts | None = None  # how x is cut, if the kernel adds up partial sums
+
+    # The kernel's other arguments, by the names of its struct's fields.
+    reads: dict[str, Buffer | None] = field(default_factory=dict)
+    writes: dict[str, Buffer | None] = field(default_factory=dict)
+    may_write: dict[str, Buffer | None] = field(default_factory=dict)  # it skips those that are None
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    # What the compiler and the planner need to know besides.
+    layer: str = ""
+    shape: Shape | None = None  # of the map that it passes over
+    flops: int = 0  # of its layer, for a batch: what it is taken to cost to compute y again
     scratch_bytes: int = 0  # per worker
-    transform_width: int = 0  # the channels of its `x`, if it can derive that from a batch norm's input
-    has_epilogue: bool = False  # and so it can take partial sums of its `y`
-    boxes: Parts | None = None  # the parts of partial sums, if its tasks are not chunks of rows
-    absorb: "Callable[[Op], bool] | None" = None  # takes over the work of the operation that writes its `x`, if it can
-    overwrites: tuple[str, ...] = ()  # reads whose memory `y` may take, if nothing needs them later
-    optional: tuple[str, ...] = ()  # writes that the kernel can skip
+    overwrites: tuple[Operand, ...] = ()  # inputs whose memory y may take, if nothing needs them later
+    may_skip_y: bool = False
+    transform_width: int = 0  # the channels of x, if the kernel can take an input transform
+    boxes: Parts | None = None  # the cut of its partial sums, if its tasks are not chunks of rows
+    absorb: "Callable[[Op, Op], bool] | None" = None  # has it take over the work of the writer of its x, if it can
 
-    def buffers(self) -> Iterator[Buffer]:
-        return (buffer for buffer in (*self.reads.values(), *self.writes.values()) if buffer)
+    def inputs(self) -> list[Buffer]:
+        """A buffer that is read in two roles is listed twice."""
+        found = [self.x, self.dy, self.weights, *self.reads.values()]
+        if self.epilogue:
+            found += self.epilogue.inputs()
+        if self.partial_sums:
+            found += (self.partial_sums.partner, self.partial_sums.offset)
+        if self.input_transform:
+            found += self.input_transform.inputs()
+        return [buffer for buffer in found if buffer]
+
+    def outputs(self) -> list[Buffer]:
+        found = (
+            self.y,
+            *self.writes.values(),
+            *self.may_write.values(),
+            self.partial_sums and self.partial_sums.buffer,
+        )
+        return [buffer for buffer in found if buffer]
+
+    def buffers(self) -> list[Buffer]:
+        return self.inputs() + self.outputs()
+
+    def optional_outputs(self) -> list[Buffer]:
+        found = [*self.may_write.values(), self.y if self.may_skip_y else None]
+        if self.partial_sums and self.y:  # taken in passing
+            found.append(self.partial_sums.buffer)
+        return [buffer for buffer in found if buffer]
+
+    def skip(self, unwanted: Collection[Buffer]) -> None:
+        """Leaves some of the optional outputs unwritten."""
+        self.may_write = {name: None if buffer in unwanted else buffer for name, buffer in self.may_write.items()}
+        if self.partial_sums and self.partial_sums.buffer in unwanted:
+            self.partial_sums = None
+        if self.y in unwanted:
+            self.y = None
+
+    def overwritable(self) -> list[Buffer]:
+        """The buffers that `overwrites` names."""
+        operands = {"x": self.x, "dy": self.dy, "residual": self.epilogue and self.epilogue.residual}
+        return [buffer for name in self.overwrites if (buffer := operands[name])]
+
+    def renamed(self, new_buffer: Callable[[Buffer], Buffer]) -> Self:
+        copy = super().renamed(new_buffer)
+        copy.reads, copy.writes, copy.may_write = (
+            {name: buffer and new_buffer(buffer) for name, buffer in table.items()} if table else table
+            for table in (self.reads, self.writes, self.may_write)
+        )
+        return copy
+
+    def arguments(self, fields: Collection[str]) -> dict[str, Any]:
+        """For a struct with those fields. A typed argument that is None counts only if the struct has it."""
+        values = vars(self)
+        typed = {name: values[name] for name in self.TYPED_ARGUMENTS if values[name] or name in fields}
+        return dict(**typed, **self.reads, **self.writes, **self.may_write, **self.settings)
+
+
+class PointwiseOp(Op):
+    """An epilogue on its own. Fusion moves it into the operation that writes its x, or into those that read its y."""
+
+
+class PartialSumsOp(Op):
+    """Partial sums of x on their own. Fusion moves them into the operation that writes x."""
 
 
 @record(frozen=True, eq=False)
@@ -124,7 +276,7 @@ def lifetimes(timeline: Timeline) -> dict[Buffer, tuple[int, int]]:
     steps: list[list[Buffer]] = []
     for program in timeline.values():
         steps.append([port.buffer for port in program.inputs])
-        steps.extend(list(op.buffers()) for op in program.ops)
+        steps.extend(op.buffers() for op in program.ops)
         steps.append([port.buffer for port in program.outputs])
     spans: dict[Buffer, tuple[int, int]] = {}
     for step, buffers in enumerate(steps):

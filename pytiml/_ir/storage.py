@@ -9,8 +9,9 @@ from pytiml._base.records import record
 from pytiml._base.shape import Array, Shape, aligned
 from pytiml._machine.builds import Build
 
+from .buffers import Buffer, Kind
 from .params import Param, ParamLayout
-from .program import MOMENTS, Buffer, Kind, Program
+from .program import Program
 
 
 class StateBuffer:
@@ -72,10 +73,10 @@ class StagedStatistics(StateBuffer):
     buffer: Buffer
 
     def to_public(self, stored: Array, build: Build) -> Array:
-        return np.stack([stored[name] for name in MOMENTS.names or ()])
+        return np.stack([stored[name] for name in stored.dtype.names or ()])
 
     def from_public(self, values: Array, stored: Array, build: Build) -> None:
-        for name, row in zip(MOMENTS.names or (), values, strict=True):
+        for name, row in zip(stored.dtype.names or (), values, strict=True):
             stored[name] = row
 
 
@@ -115,7 +116,7 @@ class Storage:
             if key in training:
                 self._mirror(key)
 
-        self.staged = Buffer(Kind.GRADIENTS, MOMENTS, 0)
+        self.staged = Buffer(Kind.GRADIENTS, self.build.catalogue.dtype("Moments"), 0)
         for layer, channels in staging.items():
             self.state.setdefault(layer, {})[StagedStatistics.NAME] = StagedStatistics(
                 self.staged.part(self.staged.count, channels)

@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 
 from pytiml._base import checks
 from pytiml._base.records import replace
-from pytiml._ir.builder import OpBuilder, Operands
-from pytiml._ir.program import Clamp, Map
+from pytiml._ir.buffers import Clamp, Map
+from pytiml._ir.builder import OpBuilder
+from pytiml._ir.program import ClampMask
 
 from .base import Layer, Node
 
@@ -26,19 +27,19 @@ class _Clamp(Layer, abstract=True):
 
 def clamp_mask(builder: OpBuilder, dy: Map, y: Map, clamp: Clamp) -> Map:
     """The delta, with zeros where y is at an end of the range."""
-    return builder.pointwise(dy, {"clamp_mask": y}, clamp_mask_clamp=clamp)
+    return builder.pointwise(dy, clamp_mask=ClampMask(y.buffer, clamp))
 
 
 class ReLU(_Clamp):
     """max(x, 0)."""
 
-    _range = (0, None)
+    _range = Clamp(0, math.inf)
 
 
 class ReLU6(_Clamp):
     """min(max(x, 0), 6)."""
 
-    _range = (0, 6)
+    _range = Clamp(0, 6)
 
 
 class _Curve(Layer, abstract=True):
@@ -49,10 +50,8 @@ class _Curve(Layer, abstract=True):
 
     def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
         def run(dy: Map | None) -> Map:
-            curve = builder.build.kernels.Curve[self._curve]
-            return builder.compute(
-                "Activate", x.shape, {"x": x, "dy": dy}, overwrites=("dy", "x"), curve=curve, **self._settings()
-            )
+            settings: dict[str, Any] = {"slope": 0, "low": 0, "high": 0} | self._settings()
+            return builder.compute("Activate", x, dy=dy, overwrites=("dy", "x"), curve=self._curve, **settings)
 
         y = run(None)
         builder.on_backward(y, x, run)
@@ -128,11 +127,12 @@ class _OverChannels(Layer, abstract=True):
 
     def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
         def derive(dy: Map) -> Map:
-            reads: Operands = {"output": y, "dy": dy}
-            return builder.compute("SoftmaxGradient", x.shape, reads, overwrites=("dy",), logarithm=self._logarithm)
+            return builder.compute(
+                "SoftmaxGradient", None, dy=dy, reads={"output": y}, overwrites=("dy",), logarithm=self._logarithm
+            )
 
         kernel = "LogSoftmax" if self._logarithm else "Softmax"
-        y = builder.compute(kernel, x.shape, {"x": x}, overwrites=("x",), scratch_bytes=builder.column_bytes(x.shape))
+        y = builder.compute(kernel, x, overwrites=("x",), scratch_bytes=builder.column_bytes(x.shape))
         builder.on_backward(y, x, derive)
         return y
 

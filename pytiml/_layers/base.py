@@ -1,6 +1,7 @@
 """What every layer is, and what a new one has to say."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from pytiml._base import checks
@@ -8,9 +9,9 @@ from pytiml._base.description import Description
 from pytiml._base.errors import unknown
 from pytiml._base.records import field, replace
 from pytiml._base.shape import Shape
+from pytiml._ir.buffers import Map
 from pytiml._ir.builder import OpBuilder
 from pytiml._ir.params import Param
-from pytiml._ir.program import Map
 
 INPUT = "input"
 MAX_MAP_SIZE = 1 << 31  # values in one image's feature map
@@ -90,6 +91,11 @@ class Node:
         self.x = self.inputs[0]
         self.shape = within_limits(layer._shape(self))
         self.params = layer._params(self)
+
+    @cached_property
+    def flops(self) -> int:
+        """Per image at inference."""
+        return self.layer._flops(self)
 
 
 def within_limits(shape: Shape) -> Shape:

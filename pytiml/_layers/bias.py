@@ -1,14 +1,15 @@
-"""What convolutions and Linear share: how their parameters start, and adding a bias."""
+"""What convolutions and Linear share: how their parameters start, adding a bias, and summing its gradient."""
 
 import math
+from collections.abc import Callable
 
 from pytiml._base.shape import Shape
-from pytiml._ir.builder import OpBuilder, Operands, row_tasks
+from pytiml._ir.buffers import Buffer, Map
+from pytiml._ir.builder import OpBuilder, rows_of
 from pytiml._ir.params import Start
-from pytiml._ir.program import Buffer, Map
+from pytiml._ir.program import Op, PartialSums, PartialSumsOp, Parts
 
 SUM_ROWS = 128  # per partial sum, at least: fewer would make the partial sums nearly as large as the map
-PART_ROWS = {"moments": 4, "sums": 2}
 
 
 def weight_start(init: str, fan_in: int) -> Start:
@@ -25,20 +26,29 @@ def add_bias(builder: OpBuilder, x: Map, unshared: bool = False) -> Map:
 
     def derive(dy: Map) -> Map:
         if gradient := builder.gradient("bias"):
-            sums, tasks = partial_sums(builder, dy, "sums")
-            builder.emit("BiasGradient", {"sums": sums}, {"gradient": gradient}, **tasks)
+            sums, parts = take_sums(builder, dy)
+            builder.emit(Op("BiasGradient", sums, parts=parts, writes={"gradient": gradient}))
         return dy
 
-    y = builder.pointwise(x, {"bias": builder.param("bias")})
+    y = builder.pointwise(x, bias=builder.param("bias"))
     builder.on_backward(y, x, derive)
     return y
 
 
-def partial_sums(
-    builder: OpBuilder, x: Map, kind: str, operands: Operands | None = None
-) -> tuple[Buffer, dict[str, int]]:
-    """One kind of partial sums (see partial_sums.pxi), and the settings for the kernel that reduces them."""
-    tasks = row_tasks(x.shape, SUM_ROWS)
-    parts = builder.buffer(builder.chunks(tasks) * PART_ROWS[kind] * x.shape.channels)
-    builder.emit("TakePartialSums", {"x": x, **(operands or {})}, {kind: parts}, **tasks)
-    return parts, {**tasks, "chunk_parts": 1}
+def take_moments(builder: OpBuilder, x: Map) -> tuple[Buffer, Parts]:
+    """Partial sums for each channel's mean and variance, and how they are cut. See partial_sums.pxi."""
+    return _take(builder, x, 4, lambda buffer: PartialSums(moments=buffer))
+
+
+def take_sums(
+    builder: OpBuilder, x: Map, partner: Buffer | None = None, offset: Buffer | None = None
+) -> tuple[Buffer, Parts]:
+    """The same for the sums of x, and of x * (partner + offset)."""
+    return _take(builder, x, 2, lambda buffer: PartialSums(sums=buffer, partner=partner, offset=offset))
+
+
+def _take(builder: OpBuilder, x: Map, figures: int, into: Callable[[Buffer], PartialSums]) -> tuple[Buffer, Parts]:
+    rows = rows_of(x.shape, SUM_ROWS)
+    buffer = builder.buffer(rows.parts.count(builder.batch) * figures * x.shape.channels)
+    builder.emit(PartialSumsOp("TakePartialSums", x.buffer, rows=rows, partial_sums=into(buffer), shape=x.shape))
+    return buffer, rows.parts

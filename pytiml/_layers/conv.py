@@ -11,9 +11,9 @@ from pytiml._base.shape import Shape, Sizes, ceil_div
 from pytiml._convolution import im2col, passes, winograd
 from pytiml._convolution.geometry import Geometry
 from pytiml._ir.axis_taps import Window, reach
+from pytiml._ir.buffers import Map
 from pytiml._ir.builder import OpBuilder
 from pytiml._ir.params import MapParam, Param, Weights
-from pytiml._ir.program import Map
 
 from .base import Layer, Node
 from .bias import add_bias, bias_start, weight_start

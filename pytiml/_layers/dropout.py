@@ -4,8 +4,8 @@ import zlib
 from typing import Any
 
 from pytiml._base import checks
+from pytiml._ir.buffers import Buffer, Map
 from pytiml._ir.builder import OpBuilder
-from pytiml._ir.program import Buffer, Map
 from pytiml._ir.storage import MapState
 
 from .base import Layer, Node
@@ -24,9 +24,7 @@ class Dropout(Layer):
     def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
         def drop(values: Map, mask: Buffer | None = None) -> Map:
             layer = zlib.crc32(builder.name.encode())
-            return builder.compute(
-                "Dropout", x.shape, {"x": values}, also_writes={"kept": mask}, overwrites=("x",), p=p, layer=layer
-            )
+            return builder.compute("Dropout", values, may_write={"kept": mask}, overwrites=("x",), p=p, layer=layer)
 
         p = self.p if builder.training else 0
         if not p and not builder.inspects:

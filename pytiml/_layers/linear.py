@@ -6,9 +6,9 @@ from pytiml._base import checks
 from pytiml._base.shape import Shape
 from pytiml._convolution import passes
 from pytiml._convolution.geometry import Geometry
+from pytiml._ir.buffers import Map
 from pytiml._ir.builder import OpBuilder
 from pytiml._ir.params import Param, Weights
-from pytiml._ir.program import Map
 
 from .base import Layer, Node
 from .bias import add_bias, bias_start, weight_start

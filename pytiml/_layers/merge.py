@@ -4,9 +4,10 @@ from functools import partial, reduce
 from typing import Any
 
 from pytiml._base.shape import Shape
-from pytiml._ir.axis_taps import Window, gather
-from pytiml._ir.builder import OpBuilder, row_tasks
-from pytiml._ir.program import Map
+from pytiml._ir.axis_taps import Window, weighted_sums
+from pytiml._ir.buffers import Map
+from pytiml._ir.builder import OpBuilder, rows_of
+from pytiml._ir.program import Op
 
 from .base import Layer, Node
 
@@ -50,8 +51,8 @@ class Add(_Elementwise):
     def _combine(self, builder: OpBuilder, a: Map, b: Map) -> Map:
         if b.shape == a.shape:
             return builder.add(a, b)
-        spread = gather(builder, "Resample", b, _whole(a.shape), reverse=True)
-        builder.on_backward(spread, b, lambda dy: gather(builder, "Resample", dy, _whole(a.shape)))
+        spread = weighted_sums(builder, b, _whole(a.shape), reverse=True)
+        builder.on_backward(spread, b, lambda dy: weighted_sums(builder, dy, _whole(a.shape)))
         return builder.add(a, spread)
 
 
@@ -60,13 +61,17 @@ class Mul(_Elementwise):
 
     def _combine(self, builder: OpBuilder, a: Map, b: Map) -> Map:
         def times(x: Map, factor: Map) -> Map:
-            reads = {"x": x, "factor": factor}
             return builder.compute(
-                "Multiply", x.shape, {**reads}, epilogue=True, overwrites=("x",), per_image=factor.shape != x.shape
+                "Multiply",
+                x,
+                reads={"factor": factor},
+                epilogue=True,
+                overwrites=("x",),
+                per_image=factor.shape != x.shape,
             )
 
         def derive_b(dy: Map) -> Map:
-            return times(dy, a) if b.shape == a.shape else gather(builder, "Resample", times(dy, a), _whole(a.shape))
+            return times(dy, a) if b.shape == a.shape else weighted_sums(builder, times(dy, a), _whole(a.shape))
 
         y = times(a, b)
         builder.on_backward(y, a, lambda dy: times(dy, b))
@@ -86,9 +91,12 @@ class Concat(_Merge):
         return 0
 
     def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
-        def copy(source: Map, target: Map, part: Shape, **first: int) -> Map:
-            channels = {"x_channels": source.shape.channels, "y_channels": target.shape.channels}
-            builder.emit("CopyChannels", {"x": source}, {"y": target}, **channels, **first, **row_tasks(part))
+        def copy(source: Map, target: Map, part: Shape, x_first: int = 0, y_first: int = 0) -> Map:
+            op = Op("CopyChannels", source.buffer, y=target.buffer, rows=rows_of(part))
+            op.settings.update(
+                x_channels=source.shape.channels, x_first=x_first, y_channels=target.shape.channels, y_first=y_first
+            )
+            builder.emit(op)
             return target
 
         def cut(part: Shape, first: int, dy: Map) -> Map:

@@ -8,13 +8,14 @@ import numpy as np
 from pytiml._base import checks
 from pytiml._base.records import replace
 from pytiml._base.shape import Array, Shape
-from pytiml._ir.builder import OpBuilder, Operands
+from pytiml._ir.buffers import Buffer, Map
+from pytiml._ir.builder import OpBuilder
 from pytiml._ir.params import Param
-from pytiml._ir.program import Buffer, Map
+from pytiml._ir.program import Op
 from pytiml._ir.storage import StagedStatistics
 
 from .base import Layer, Node
-from .bias import partial_sums
+from .bias import take_moments, take_sums
 
 PerChannel = float | Sequence[float]
 
@@ -61,8 +62,8 @@ def _quotients(top: PerChannel, bottom: PerChannel, sign: int, count: int) -> Ar
 
 
 def _affine(builder: OpBuilder, x: Map, scale: Buffer, shift: Buffer) -> Map:
-    y = builder.pointwise(x, {"scale": scale, "shift": shift})
-    builder.on_backward(y, x, lambda dy: builder.pointwise(dy, {"scale": scale}))
+    y = builder.pointwise(x, scale=scale, shift=shift)
+    builder.on_backward(y, x, lambda dy: builder.pointwise(dy, scale=scale))
     return y
 
 
@@ -103,43 +104,55 @@ class BatchNorm(Layer):
 
         def freeze(builder: OpBuilder, table: Buffer) -> None:
             scale, shift = halves(table)
-            reads: Operands = {name: builder.param(name) for name in node.params}
-            builder.emit("FreezeBatchNorm", reads, {"scale": scale, "shift": shift}, eps=self.eps)
+            op = Op("FreezeBatchNorm", writes={"scale": scale, "shift": shift})
+            op.reads = {name: builder.param(name) for name in node.params}
+            op.settings = {"channels": channels, "eps": self.eps}
+            builder.emit(op)
 
         return halves(builder.refreshed((builder.name, "frozen"), 2 * channels, freeze))
 
     def _by_batch(self, builder: OpBuilder, x: Map) -> Map:
         channels = x.shape.channels
-        moments, tasks = partial_sums(builder, x, "moments")
+        moments, parts = take_moments(builder, x)
         minus_mean, inverse_std, scale = (builder.buffer(channels) for _ in range(3))
-        writes: Operands = {
-            "minus_mean": minus_mean,
-            "inverse_std": inverse_std,
-            "scale": scale,
-            "staged": _staged(builder),
-        }
-        builder.emit(
-            "BatchStatistics", {"sums": moments, "weight": builder.param("weight")}, writes, eps=self.eps, **tasks
+        statistics = Op(
+            "BatchStatistics",
+            moments,
+            parts=parts,
+            reads={"weight": builder.param("weight")},
+            writes={"minus_mean": minus_mean, "inverse_std": inverse_std, "scale": scale, "staged": _staged(builder)},
+            settings={"eps": self.eps},
         )
-        y = replace(
-            builder.pointwise(x, {"bias": minus_mean, "scale": scale, "shift": builder.param("bias")}), derivable=True
-        )
+        builder.emit(statistics)
+        y = replace(builder.pointwise(x, bias=minus_mean, scale=scale, shift=builder.param("bias")), derivable=True)
 
         def derive(dy: Map) -> Map:
-            sums, tasks = partial_sums(builder, dy, "sums", {"partner": x, "offset": minus_mean})
-            terms: Operands = {"mean_dy": builder.buffer(channels), "slope": builder.buffer(channels)}
-            gradients = {f"{name}_gradient": builder.gradient(name) for name in ("weight", "bias")}
-            reads: Operands = {"sums": sums, "inverse_std": inverse_std}
-            builder.emit("BatchNormSums", reads, {**terms, **gradients}, pixels=x.shape.pixels, **tasks)
-            reads = {"x": x, "dy": dy, "minus_mean": minus_mean, "gain": scale, **terms}
-            return builder.compute("BatchNormGradient", x.shape, reads, epilogue=True, overwrites=("dy", "x"))
+            sums, parts = take_sums(builder, dy, x.buffer, minus_mean)
+            terms = {"mean_dy": builder.buffer(channels), "slope": builder.buffer(channels)}
+            reduction = Op(
+                "BatchNormSums",
+                sums,
+                parts=parts,
+                reads={"inverse_std": inverse_std},
+                writes={
+                    **terms,
+                    "weight_gradient": builder.gradient("weight"),
+                    "bias_gradient": builder.gradient("bias"),
+                },
+                settings={"pixels": x.shape.pixels},
+            )
+            builder.emit(reduction)
+            reads = {"minus_mean": minus_mean, "gain": scale, **terms}
+            return builder.compute("BatchNormGradient", x, dy=dy, reads=reads, epilogue=True, overwrites=("dy", "x"))
 
         builder.on_backward(y, x, derive)
         return y
 
     def _lower_update(self, builder: OpBuilder) -> None:
-        writes: Operands = {name: builder.param(name) for name in ("running_mean", "running_var")}
-        builder.emit("CommitStatistics", {}, {**writes, "staged": _staged(builder)}, momentum=self.momentum)
+        staged = _staged(builder)
+        op = Op("CommitStatistics", settings={"channels": staged.count, "momentum": self.momentum})
+        op.writes = {"staged": staged, **{name: builder.param(name) for name in ("running_mean", "running_var")}}
+        builder.emit(op)
 
 
 def _staged(builder: OpBuilder) -> Buffer:
@@ -163,7 +176,7 @@ class LRN(Layer):
         def run(dy: Map | None) -> Map:
             scratch_bytes = 3 * (x.shape.channels + self.size + builder.build.lanes) * builder.build.dtype.itemsize
             settings: dict[str, Any] = {"size": self.size, "alpha": self.alpha, "beta": self.beta, "k": self.k}
-            return builder.compute("LRN", x.shape, {"x": x, "dy": dy}, scratch_bytes=scratch_bytes, **settings)
+            return builder.compute("LRN", x, dy=dy, scratch_bytes=scratch_bytes, **settings)
 
         y = run(None)
         builder.on_backward(y, x, run)

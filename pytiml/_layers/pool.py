@@ -9,8 +9,8 @@ from pytiml._base.errors import unknown
 from pytiml._base.records import record, replace
 from pytiml._base.shape import Array, Shape, Sizes
 from pytiml._ir.axis_taps import Window, gather, reach, resample
+from pytiml._ir.buffers import Buffer, Map
 from pytiml._ir.builder import OpBuilder
-from pytiml._ir.program import Buffer, Map
 from pytiml._ir.storage import MapState
 from pytiml._machine.builds import Build
 
@@ -103,7 +103,7 @@ class MaxPool(_Pool):
         )
         builder.trace.winners[builder.name] = winners
         settings: dict[str, Any] = {"transform_width": x.shape.channels, "wide": _is_wide(windows)}
-        y = gather(builder, "MaxPool", x, windows, also_writes={"winners": winners}, **settings)
+        y = gather(builder, "MaxPool", x, windows, may_write={"winners": winners}, **settings)
 
         def derive(dy: Map) -> Map:
             if x.clamp:  # only winners get a delta, and y holds their values in less memory

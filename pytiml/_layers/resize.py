@@ -9,8 +9,8 @@ from pytiml._base import checks
 from pytiml._base.records import record
 from pytiml._base.shape import Array, Shape, Sizes
 from pytiml._ir.axis_taps import AxisTaps, resample
+from pytiml._ir.buffers import Map
 from pytiml._ir.builder import OpBuilder
-from pytiml._ir.program import Map
 
 from .base import Layer, Node
 from .conv import AXIS_NAMES

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from pytiml import _compiled
 from pytiml._base.records import record
-from pytiml._base.shape import ceil_div
+from pytiml._base.shape import Array, ceil_div
 from pytiml._compiled import cpu
 
 from .system import cgroup_quotas, inherited_openmp
@@ -21,7 +22,8 @@ class Build:
     """One compiled module of kernels."""
 
     name: str
-    kernels: Any
+    kernels: Any  # the module, for its constants
+    catalogue: "_compiled.executor.Catalogue"
     dtype: np.dtype[Any]
     lanes: int  # values per vector
     panel: int  # values across the widest register tile
@@ -32,6 +34,18 @@ class Build:
     def panel_for(self, count: int) -> int:
         """The width of the fewest panels that hold so many values, as equal as can be: narrow tiles are slow."""
         return self.whole_vectors(ceil_div(count, ceil_div(count, self.panel)))
+
+    def run(self, kernel: str, threads: int = 1, **arguments: Any) -> None:
+        """Runs one kernel that needs no scratch on NumPy arrays, outside of any program."""
+        struct, nothing = self.catalogue.bind(kernel, arguments, _address_of), np.empty((threads, 1), np.uint8)
+        cnn = _compiled.executor.CNNStruct(nothing[0], nothing[0], nothing, 1)
+        _compiled.executor.Executor(cnn, self.catalogue, [(kernel, struct)], 1).run(threads)
+
+
+def _address_of(array: Array, is_written: bool) -> int:
+    if not (array.flags.c_contiguous and array.flags.aligned) or (is_written and not array.flags.writeable):
+        raise TypeError("the array must be contiguous and aligned, and writable if the kernel writes it")
+    return array.ctypes.data
 
 
 def _choose_isa() -> str:
@@ -60,8 +74,8 @@ def build_for(dtype: str) -> Build:
 @cache
 def _load(name: str) -> Build:
     kernels = import_module(f"pytiml._compiled.kernels_{name}")
-    dtype = np.dtype("float64" if name == "float64" else "float32")
-    return Build(name, kernels, dtype, kernels.VECTOR_LANES, kernels.PANEL_WIDTH)
+    catalogue = _compiled.executor.Catalogue(kernels.CATALOGUE)
+    return Build(name, kernels, catalogue, catalogue.dtype("real"), kernels.VECTOR_LANES, kernels.PANEL_WIDTH)
 
 
 def usable_threads(threads: int) -> int:

@@ -1,15 +1,17 @@
 """Losses. Each is a mean over the whole batch, however that is split."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from pytiml import _compiled
 from pytiml._base import checks
 from pytiml._base.description import Description
 from pytiml._base.shape import Array, Shape
-from pytiml._ir.builder import OpBuilder, Operands, row_tasks
-from pytiml._ir.program import Buffer, Kind, Map, Port
+from pytiml._ir.buffers import Buffer, Kind, Map
+from pytiml._ir.builder import OpBuilder, rows_of
+from pytiml._ir.program import Op, Port
 from pytiml._machine.builds import Build
 
 # Checks staged targets, given the number of their first image, and says how much they add to the divisor.
@@ -39,15 +41,14 @@ class Loss(Description, abstract=True):
         raise NotImplementedError
 
     @staticmethod
-    def _emit(
-        builder: OpBuilder, kernel: str, scores: Map, reads: Operands, scratch_bytes: int = 0, **settings: Any
-    ) -> Map:
-        tasks = row_tasks(scores.shape)
-        sums = builder.buffer(builder.chunks(tasks), "f8")
-        gradient = builder.map(scores.shape)
-        op = builder.emit(kernel, {"x": scores, **reads}, {"y": gradient, "sums": sums}, **tasks, **settings)
-        op.optional, op.overwrites, op.scratch_bytes = ("y",), ("x",), scratch_bytes
-        builder.emit("Total", {"sums": sums}, {}, rows=tasks["rows"], chunk=tasks["chunk"])
+    def _emit(builder: OpBuilder, op: Op, scores: Map) -> Map:
+        """Gives `op`, which has the loss's own arguments, those of the base `Loss` in loss.pxi."""
+        rows = rows_of(scores.shape)
+        sums, gradient = builder.buffer(rows.parts.count(builder.batch), "f8"), builder.map(scores.shape)
+        op.x, op.y, op.rows, op.writes = scores.buffer, gradient.buffer, rows, {"sums": sums}
+        op.may_skip_y, op.overwrites = True, ("x",)
+        builder.emit(op)
+        builder.emit(Op("Total", rows=rows, reads={"sums": sums}))
         return gradient
 
 
@@ -69,10 +70,10 @@ class CrossEntropy(Loss):
         return [(), scores.extents] if scores.pixels == 1 else [scores.extents]
 
     def _weigher(self, scores: Shape, build: Build) -> Weigher:
-        weights = np.resize(self.class_weights or 1, scores.channels).astype(build.dtype)
+        weights = np.resize(self.class_weights or 1, scores.channels).astype(build.dtype).astype("f8")
 
         def weigh(staged: Array, first_image: int) -> float:
-            total, wrong = build.kernels.weigh_labels(staged.reshape(-1), self.ignore_index, weights)
+            total, wrong = _compiled.executor.weigh_labels(staged.reshape(-1), self.ignore_index, weights)
             if wrong >= 0:
                 raise ValueError(
                     f"image {first_image + wrong // scores.pixels} has the label {staged.flat[wrong]:.15g}, but labels "
@@ -98,23 +99,20 @@ class CrossEntropy(Loss):
         labels = Buffer(kind, np.dtype("f8"), builder.batch * scores.shape.pixels, builder.name)
         builder.trace.program.inputs.append(Port(labels, scores.shape.extents))
         weights = builder.table(classes, builder.build.dtype, np.resize, self.class_weights or 1, classes)
-        reads: Operands = {"labels": labels, "class_weights": weights}
-        return self._emit(
-            builder,
+        op = Op(
             "CrossEntropy",
-            scores,
-            reads,
-            builder.column_bytes(scores.shape),
-            ignored=self.ignore_index,
-            smoothing=self.label_smoothing,
+            reads={"labels": labels, "class_weights": weights},
+            settings={"ignored": self.ignore_index, "smoothing": self.label_smoothing},
+            scratch_bytes=builder.column_bytes(scores.shape),
         )
+        return self._emit(builder, op, scores)
 
 
 class MSE(Loss):
     """The mean squared difference from targets of the output's shape."""
 
     def _lower(self, builder: OpBuilder, scores: Map) -> Map:
-        return self._emit(builder, "SquaredError", scores, {"targets": builder.receive(scores.shape)})
+        return self._emit(builder, Op("SquaredError", reads={"targets": builder.receive(scores.shape).buffer}), scores)
 
 
 class BinaryCrossEntropy(Loss):
@@ -137,6 +135,5 @@ class BinaryCrossEntropy(Loss):
         weight = 1 if self.pos_weight is None else self.pos_weight
         count = scores.shape.channels + builder.build.lanes
         weights = builder.table(count, builder.build.dtype, np.resize, weight, count)
-        return self._emit(
-            builder, "BinaryCrossEntropy", scores, {"targets": builder.receive(scores.shape), "pos_weights": weights}
-        )
+        op = Op("BinaryCrossEntropy", reads={"targets": builder.receive(scores.shape).buffer, "pos_weights": weights})
+        return self._emit(builder, op, scores)

@@ -6,7 +6,8 @@ from pytiml._base import checks
 from pytiml._base.description import Description
 from pytiml._base.records import field
 from pytiml._base.shape import ceil_div
-from pytiml._ir.builder import OpBuilder, Operands
+from pytiml._ir.builder import OpBuilder
+from pytiml._ir.program import Op
 
 from .schedules import Schedule, rate_or_schedule
 
@@ -39,18 +40,20 @@ class Optimizer(Description, abstract=True):
         """Leaves the gradients' squared norm as the total. That is not finite if the update must not happen."""
         gradients, staged = builder.storage.gradients, builder.storage.staged
         sums = builder.buffer(ceil_div(gradients.count, builder.build.kernels.FLAT_CHUNK_SIZE), "f8")
-        builder.emit("SquaredNorm", {"values": gradients}, {"sums": sums}, count=gradients.count)
-        builder.emit("Total", {"sums": sums}, {})
+        size = {"count": gradients.count}
+        builder.emit(Op("SquaredNorm", reads={"values": gradients}, writes={"sums": sums}, settings=size))
+        builder.emit(Op("FlatTotal", reads={"sums": sums}, settings=size))
         if staged.count:
-            builder.emit("CheckStatistics", {"staged": staged}, {})
+            builder.emit(Op("CheckStatistics", reads={"staged": staged}, settings={"channels": staged.count}))
 
     def _lower_update(self, builder: OpBuilder) -> None:
         storage = builder.storage
         for stretch in storage.stretches:
-            mirrors = {"gradients": storage.gradients, **storage.momenta}
-            writes: Operands = {name: flat.part(stretch.in_gradients, stretch.count) for name, flat in mirrors.items()}
-            writes["params"] = storage.params.block.part(stretch.in_block, stretch.count)
-            builder.emit(self._kernel, {}, writes, count=stretch.count, **self._settings())
+            op = Op(self._kernel, settings={"count": stretch.count, **self._settings()})
+            op.writes = {"params": storage.params.block.part(stretch.in_block, stretch.count), "inc": None}
+            for name, mirror in {"gradients": storage.gradients, **storage.momenta}.items():
+                op.writes[name] = mirror.part(stretch.in_gradients, stretch.count)
+            builder.emit(op)
 
 
 class SGD(Optimizer):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pytiml._base.errors import BudgetError
 from pytiml._base.shape import ceil_div
 from pytiml._compiler.lowering import Lowering
-from pytiml._ir.program import Kind
+from pytiml._ir.buffers import Kind
 from pytiml._layers.base import Layer
 from pytiml._machine.builds import Build, build_for, default_threads, usable_threads
 from pytiml._model.graph import Graph
@@ -108,11 +108,9 @@ class _Draft:
         """By the timeline's number."""
         from .recomputing import Recomputer  # here, to keep start-up short
 
-        lowering = self.lowering
-        flops = {name: node.layer._flops(node) * lowering.storage.batch for name, node in lowering.graph.nodes.items()}
         return {
-            number: Recomputer(timeline, flops)
-            for number, timeline in enumerate(lowering.timelines)
+            number: Recomputer(timeline)
+            for number, timeline in enumerate(self.lowering.timelines)
             if timeline.keys() & {"accumulate", "backward"}
         }
 

@@ -9,7 +9,8 @@ from pytiml._base.records import record
 from pytiml._base.shape import aligned
 from pytiml._base.tables import table
 from pytiml._compiler.lowering import Lowering
-from pytiml._ir.program import Buffer, Kind, Program, Timeline
+from pytiml._ir.buffers import Buffer, Kind
+from pytiml._ir.program import Program, Timeline
 
 from .pool import Pool
 

@@ -6,7 +6,8 @@ from functools import cached_property
 from pytiml._base.records import replace
 from pytiml._base.shape import aligned
 from pytiml._compiler.rewriting import work_in_place
-from pytiml._ir.program import Buffer, Op, Port, Timeline, lifetimes
+from pytiml._ir.buffers import Buffer
+from pytiml._ir.program import Op, Port, Timeline, lifetimes
 
 from . import planner
 
@@ -63,7 +64,7 @@ class _Unrolling:
     def __init__(self) -> None:
         self.latest: dict[Buffer, Buffer] = {}
         self.seen: set[Op] = set()
-        self.recomputed: set[Buffer | None] = set()
+        self.recomputed: set[Buffer] = set()
 
     def of(self, timeline: Timeline) -> Timeline:
         return {
@@ -77,29 +78,28 @@ class _Unrolling:
         }
 
     def _op(self, op: Op) -> Op:
-        writes = op.writes
-        if op in self.seen:
-            writes = writes | dict.fromkeys(op.optional)
-            for buffer in filter(None, writes.values()):
-                del self.latest[buffer]
-        copy = Op(**vars(op))
-        copy.reads, copy.writes = self._operands(op.reads), self._operands(writes)
-        if op in self.seen:
-            self.recomputed.update(copy.writes.values())
-        self.seen.add(op)
-        return copy
+        if op not in self.seen:
+            self.seen.add(op)
+            return op.renamed(self._current)
+        repeat = op.renamed(lambda buffer: buffer)
+        repeat.skip(op.optional_outputs())
+        for buffer in repeat.outputs():
+            del self.latest[buffer]
+        repeat = repeat.renamed(self._current)
+        self.recomputed.update(repeat.outputs())
+        return repeat
 
-    def _operands(self, operands: dict[str, Buffer | None]) -> dict[str, Buffer | None]:
-        return {name: buffer and (self.latest.get(buffer) or self._buffer(buffer)) for name, buffer in operands.items()}
+    def _current(self, buffer: Buffer) -> Buffer:
+        return self.latest.get(buffer) or self._buffer(buffer)
 
     def _port(self, port: Port) -> Port:
-        return replace(port, buffer=self.latest.get(port.buffer) or self._buffer(port.buffer))
+        return replace(port, buffer=self._current(port.buffer))
 
     def _buffer(self, buffer: Buffer) -> Buffer:
         if not buffer.pooled:
             self.latest[buffer] = buffer
         elif buffer.parent:
-            return replace(buffer, parent=self.latest.get(buffer.parent) or self._buffer(buffer.parent))
+            return replace(buffer, parent=self._current(buffer.parent))
         else:
             self.latest[buffer] = Buffer(**vars(buffer))
         return self.latest[buffer]

@@ -8,12 +8,13 @@ gives the same bits as the first time, so none of this changes a result.
 import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from pytiml._base.records import record, replace
 from pytiml._base.shape import aligned
-from pytiml._ir.program import Buffer, Op, Timeline
+from pytiml._ir.buffers import Buffer
+from pytiml._ir.program import Op, Timeline
 
 FLOPS_PER_BYTE = 10  # that a core computes in the time it takes to move one
 MOST_EXTRA_WORK = 1.0  # as a share of the timeline's own
@@ -32,11 +33,11 @@ class _Step(NamedTuple):
 
 
 class Recomputer:
-    """What can be repeated in a timeline that does not yet work in place. `flops` are each layer's, for a batch."""
+    """What can be repeated in a timeline that does not yet work in place."""
 
-    def __init__(self, timeline: Timeline, flops: Mapping[str, int]) -> None:
+    def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
-        self.steps = list(_steps(timeline, flops))
+        self.steps = list(_steps(timeline))
         self.recipes = _recipes(timeline, self.steps)
         self.uses: dict[Buffer, list[int]] = defaultdict(list)
         for time, step in enumerate(self.steps):
@@ -80,19 +81,18 @@ class Recomputer:
         return high, best
 
 
-def _steps(timeline: Timeline, flops: Mapping[str, int]) -> Iterator[_Step]:
+def _steps(timeline: Timeline) -> Iterator[_Step]:
     for name, program in timeline.items():
         yield _Step(name, None, writes=_pooled(port.buffer for port in program.inputs))
         for op in program.ops:
-            arithmetic = flops.get(op.layer, 0) if op.writes.get("y") else 0
-            work = arithmetic / FLOPS_PER_BYTE + sum(buffer.nbytes for buffer in op.buffers())
-            overwrites = _pooled(map(op.reads.get, op.overwrites))
-            yield _Step(name, op, _pooled(op.reads.values()), _pooled(op.writes.values()), overwrites, work)
+            inputs, outputs = op.inputs(), op.outputs()
+            work = op.flops / FLOPS_PER_BYTE + sum(buffer.nbytes for buffer in inputs + outputs)
+            yield _Step(name, op, _pooled(inputs), _pooled(outputs), _pooled(op.overwritable()), work)
         yield _Step(name, None, reads=_pooled(port.buffer for port in program.outputs))
 
 
-def _pooled(buffers: Iterable[Buffer | None]) -> tuple[Buffer, ...]:
-    return tuple(dict.fromkeys([buffer.root for buffer in buffers if buffer and buffer.pooled]))
+def _pooled(buffers: Iterable[Buffer]) -> tuple[Buffer, ...]:
+    return tuple(dict.fromkeys([buffer.root for buffer in buffers if buffer.pooled]))
 
 
 def _recipes(timeline: Timeline, steps: list[_Step]) -> dict[Buffer, _Step]:
@@ -104,11 +104,11 @@ def _recipes(timeline: Timeline, steps: list[_Step]) -> dict[Buffer, _Step]:
     for step in steps:
         if not (op := step.op):
             continue
-        written = {name: buffer for name, buffer in op.writes.items() if buffer}
-        if not of_backward.isdisjoint(op.reads.values()):
-            of_backward.update(written.values())
-        elif all(writers[buffer] == 1 for buffer in written.values()):
-            results = [buffer for name, buffer in written.items() if name not in op.optional]
+        written = op.outputs()
+        if not of_backward.isdisjoint(op.inputs()):
+            of_backward.update(written)
+        elif all(writers[buffer] == 1 for buffer in written):
+            results = [buffer for buffer in written if buffer not in op.optional_outputs()]
             if len(results) == 1:
                 recipes[results[0]] = step._replace(writes=(results[0],))
     return recipes

@@ -1,14 +1,15 @@
-"""Binding: a layout gets its memory, and each operation becomes a kernel with views into that."""
+"""Binding: a layout gets its memory, and each operation becomes its kernel's struct, with pointers into that."""
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
+from pytiml import _compiled
 from pytiml._base.records import record
 from pytiml._base.shape import Array, ceil_div
-from pytiml._ir.program import Buffer, Kind, Op, Port, Program
+from pytiml._ir.buffers import Buffer, Kind
+from pytiml._ir.program import Op, Port, Program
 from pytiml._machine import builds, memory
 from pytiml._planning.layout import ArenaLayout
 
@@ -58,7 +59,7 @@ class CopyGroup:
 
     def __init__(self, arena: Arena, copies: range) -> None:
         self.arena, self.copies = arena, copies
-        self.structs = [arena.build.kernels.CNNStruct(arena.memory, arena.block.memory) for _ in copies]
+        self.cnn = _compiled.executor.CNNStruct(arena.memory, arena.block.memory, arena.scratch, len(copies))
         self.filled = arena.filled[:, copies.start : copies.stop]
         self.shares: list[slice] = []
         self._batch = (-1, 0)
@@ -72,9 +73,9 @@ class CopyGroup:
     def set_batch(self, batch: int, first_sample: int = 0) -> None:
         if self._batch != (batch, first_sample):
             self._batch, self.shares = (-1, 0), self.split(batch)
-            for struct, share in zip(self.structs, self.shares, strict=True):
-                struct.set_batch(first_sample + share.start, share.stop - share.start)
-            self._sizes = np.array([[share.stop - share.start] for share in self.shares])
+            sizes = [share.stop - share.start for share in self.shares]
+            self.cnn.set_shares(first_sample, sizes)
+            self._sizes = np.array(sizes)[:, None]
             self._batch = (batch, first_sample)
 
     def note_pass(self, which: str) -> None:
@@ -83,23 +84,27 @@ class CopyGroup:
 
 
 class BoundProgram:
-    """A program as kernels, for every copy of a group."""
+    """A program as structs, for every copy of a group."""
 
     def __init__(self, group: CopyGroup, program: Program) -> None:
         self.group, self.ops, arena = group, program.ops, group.arena
-        copies = list(zip(group.copies, group.structs, strict=True))[: None if program.per_copy else 1]
-        kernels = [[self._bind(op, copy, struct) for copy, struct in copies] for op in program.ops]
-        self.executor = arena.build.kernels.Executor(kernels, arena.scratch)
+        copies = group.copies[: None if program.per_copy else 1]
+        structs = [(op.kernel, b"".join([self._bind(op, copy) for copy in copies])) for op in program.ops]
+        self.executor = _compiled.executor.Executor(group.cnn, arena.build.catalogue, structs, len(copies))
         self.inputs = [self._views(port) for port in program.inputs]
         self.outputs = [self._views(port) for port in program.outputs]
         self._shares: list[slice] | None = None  # that the ports were cut for
         self._threads = arena.layout.threads
-        self._structs = [struct for _, struct in copies]
 
-    def _bind(self, op: Op, copy: int, struct: Any) -> Any:
-        arena = self.group.arena
-        views = {name: buffer and arena.view(buffer, copy) for name, buffer in (op.reads | op.writes).items()}
-        return getattr(arena.build.kernels, op.kernel)(struct, **views, **op.settings)
+    def _bind(self, op: Op, copy: int) -> bytes:
+        def address(buffer: Buffer, is_written: bool) -> int:
+            if is_written and buffer not in outputs:
+                raise TypeError("the kernel writes it, but the operation lists it as an input")
+            return cnn.address(buffer.kind is Kind.PARAMS, layout.offset(buffer, copy), buffer.nbytes)
+
+        cnn, layout, catalogue = self.group.cnn, self.group.arena.layout, self.group.arena.build.catalogue
+        outputs = op.outputs()
+        return catalogue.bind(op.kernel, op.arguments(catalogue.arguments(op.kernel)), address)
 
     def _views(self, port: Port) -> list[Array]:
         return [self.group.arena.view(port.buffer, copy).reshape(-1, *port.shape) for copy in self.group.copies]
@@ -138,4 +143,4 @@ class BoundProgram:
     @property
     def total(self) -> float:
         """The loss or norm that the last run left, added up in copy order."""
-        return float(sum(struct.total for struct in self._structs))
+        return sum(self.executor.totals)

@@ -6,6 +6,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from pytiml import _compiled
 from pytiml._base.errors import NonFiniteError
 from pytiml._base.records import field, record
 from pytiml._base.shape import Array
@@ -50,7 +51,7 @@ class Run:
 class Engine:
     def __init__(self, arena: Arena, copies: range, options: Options, stream: int) -> None:
         self.arena, self.block, self.layout, self.options = arena, arena.block, arena.layout, options
-        self.graph, self.kernels = arena.layout.graph, arena.build.kernels
+        self.graph = arena.layout.graph
         self.group = CopyGroup(arena, copies)
         self.programs = {name: BoundProgram(self.group, program) for name, program in self.layout.programs.items()}
         self.progress = Progress(stream, options.optimizer.lr if options.optimizer else None)
@@ -117,8 +118,7 @@ class Engine:
         divisor = over_ranks(
             sum(self._stage_targets(program, y[start : start + self.micro_batch], start) for start in starts)
         )
-        for struct in self.group.structs:
-            struct.set_loss_scale(scale / divisor if divisor else 0)
+        self.group.cnn.set_loss_scale(scale / divisor if divisor else 0)
         self._draw_masks()
         with self.block.lock.reading():
             if len(starts) == 1:
@@ -205,7 +205,7 @@ class Engine:
         clipping = min(1, optimizer.clip_norm / (norm + 1e-6)) if optimizer.clip_norm else 1
         if optimizer._largest_value(rate, norm * clipping) > self._dtype_limit:
             self._refuse_step(f"a rate of {rate:.3g} and gradients of {norm:.3g} would overflow {self.options.dtype}")
-        self.group.structs[0].set_update(rate, clipping, progress.optimizer_steps + 1)
+        self.group.cnn.set_update(rate, clipping, progress.optimizer_steps + 1)
         run, threads = self.programs["update"].executor.run, usable_threads(self.layout.threads)
         with self.block.lock.writing():  # with no Python call in here, Ctrl-C cannot part the counts from the update
             self.block.version += 1
@@ -240,8 +240,12 @@ class Engine:
         """Moves what layer copies have accumulated on their own into the first one. A joint pass does so itself."""
         if self.arena.copies_lent:
             for gradients, staged in zip(self.gradients[1:], self.staged[1:], strict=True):
-                self.kernels.move_gradients(self.gradients[0], gradients)
-                self.kernels.move_statistics(self.staged[0], staged)
+                self.take_sums(gradients, staged)
+
+    def take_sums(self, gradients: Array, staged: Array) -> None:
+        """Adds another copy's gradients and staged statistics to those of the first, and clears them there."""
+        self.arena.build.run("MoveGradients", target=self.gradients[0], source=gradients, count=len(gradients))
+        self.arena.build.run("MoveStatistics", target=self.staged[0], source=staged, count=len(staged))
 
     def zero_grad(self) -> None:
         for values in (*self.gradients, *self.staged):
@@ -275,10 +279,10 @@ class Engine:
         )
 
     def _draw_masks(self) -> None:
-        mix, progress = self.kernels.mix_keys, self.progress
-        key = mix(mix(progress.stream, progress.step), progress.passes)
-        for struct in self.group.structs:
-            struct.set_random_key(key)
+        progress = self.progress
+        self.group.cnn.set_random_key(
+            _compiled.executor.next_key(_compiled.executor.next_key(progress.stream, progress.step), progress.passes)
+        )
 
     def _run_forward(self, program: BoundProgram, x: Array, first_sample: int = 0) -> None:
         arena = self.arena

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from pytiml import _compiled
 from pytiml._base.shape import Array
 from pytiml._ir.params import PIECE_SIZE, ParamLayout
 from pytiml._machine.memory import allocate, new_lock
@@ -57,10 +58,14 @@ class ParamBlock:
             for piece in self.pieces(key):
                 piece[...] = value
             return
-        kernels, drawn = self.layout.build.kernels, 0
-        stream = kernels.mix_keys(seed, zlib.crc32(key.encode()))
-        values = np.empty(PIECE_SIZE, self.layout.build.dtype)
+        build, drawn = self.layout.build, 0
+        stream = {
+            "key": _compiled.executor.next_key(seed, zlib.crc32(key.encode())),
+            "normal": distribution == "normal",
+            "scale": value,
+        }
+        values = np.empty(PIECE_SIZE, build.dtype)
         for piece in self.pieces(key):
-            kernels.draw_values(values[: piece.size], stream, drawn, distribution == "normal", value)
+            build.run("DrawValues", 1, values=values, first=drawn, count=piece.size, **stream)
             piece[...] = values[: piece.size].reshape(piece.shape)
             drawn += piece.size

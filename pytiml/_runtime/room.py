@@ -1,10 +1,11 @@
 """Makes sure that the process has room for a whole network before any of it is taken."""
 
+from pytiml import _compiled
 from pytiml._machine.memory import HUGE_PAGE, compare, require
 from pytiml._machine.system import thread_stack_bytes, ulimit_rooms
 from pytiml._planning.layout import ArenaLayout
 
-KERNEL_BYTES = 2048  # about, of the objects that bind an operation to one layer copy
+KERNEL_BYTES = 1024  # at most, of the struct that binds an operation to one layer copy
 TABLE_WORK = 8  # working out a table takes up to that many times its size, for a moment
 
 _threads_started = 1
@@ -32,5 +33,5 @@ def _start_threads(layout: ArenaLayout, needed: int) -> None:
     if threads > _threads_started and (rooms := ulimit_rooms()):
         needed += (threads - _threads_started) * thread_stack_bytes() + HUGE_PAGE
         compare(needed, f"the plan, with the stacks of threads={threads},", *min(rooms))
-        layout.storage.build.kernels.start_workers(threads)
+        _compiled.executor.start_workers(threads)
         _threads_started = threads

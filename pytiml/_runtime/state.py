@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from pytiml import _compiled
 from pytiml._base.errors import FormatError
 from pytiml._base.shape import Array
+from pytiml._ir.buffers import Kind
 from pytiml._ir.params import in_pieces
-from pytiml._ir.program import Kind
 from pytiml._ir.storage import ParamState, StateBuffer
 
 from .arena import PASSES
@@ -149,7 +150,7 @@ class LayerState:
         for which in {self.buffers[key].follows for key in keys} - {None}:
             self.set_rows(str(which), source.rows(str(which)))
         for key in keys:
-            _copy_pieces(self.engine, self.pieces(key), sources[key])
+            _copy_pieces(self.pieces(key), sources[key])
         self.engine.close_forward()
         return keys
 
@@ -159,11 +160,11 @@ def _momenta_suffice(engine: Engine, source: Engine) -> bool:
     return len(source.momenta) >= len(engine.momenta)
 
 
-def _copy_pieces(engine: Engine, targets: list[Array], sources: list[Array]) -> None:
+def _copy_pieces(targets: list[Array], sources: list[Array]) -> None:
     """One memcpy if both are in one piece, and one for each overlap otherwise."""
     while targets and sources:
         count = min(len(targets[0]), len(sources[0]))
-        engine.kernels.copy_bytes(targets[0][:count], sources[0][:count])
+        _compiled.executor.copy_bytes(targets[0][:count], sources[0][:count])
         targets, sources = (
             [each[0][count:], *each[1:]] if count < len(each[0]) else each[1:] for each in (targets, sources)
         )
@@ -207,8 +208,7 @@ def take_grads_from(engine: Engine, source: Engine) -> None:
             cause = "does not train in both" if (key in ours) != (key in theirs) else "differs between them"
             raise ValueError(f"the networks' gradients cannot be added: {key} {cause}")
     source.collect()
-    engine.kernels.move_gradients(engine.gradients[0], source.gradients[0])
-    engine.kernels.move_statistics(engine.staged[0], source.staged[0])
+    engine.take_sums(source.gradients[0], source.staged[0])
 
 
 def _fingerprint(engine: Engine, layers: list[LayerState], sizes: list[int]) -> int:
@@ -250,7 +250,7 @@ class StateImage:
         self.engine.collect()
         self.counters[:] = [*(getattr(self.engine.progress, name) for name in COUNTERS), *self.engine.group.filled.flat]
         body = memory[PREFIX.size : self.nbytes]
-        _copy_pieces(self.engine, [body], [self.counters.view("u1"), *self.pieces])
+        _copy_pieces([body], [self.counters.view("u1"), *self.pieces])
         PREFIX.pack_into(memory.data, 0, MAGIC, self.fingerprint, zlib.crc32(body.data))
 
     def read(self, buffer: Any) -> None:
@@ -269,7 +269,7 @@ class StateImage:
         check_counters(counters[: len(COUNTERS)], counters[len(COUNTERS) :], self.engine.layout.storage.batch)
         self.engine.close_forward()
         self.engine.zero_grad()  # in every layer copy
-        _copy_pieces(self.engine, [self.counters.view("u1"), *self.pieces], [body])
+        _copy_pieces([self.counters.view("u1"), *self.pieces], [body])
         for name, value in zip(COUNTERS, self.counters.tolist(), strict=False):
             setattr(self.engine.progress, name, value)
         self.engine.group.filled.flat[:] = self.counters[len(COUNTERS) :]

@@ -91,7 +91,7 @@ class Ranks(Alone):
             self.comm.Allgather(staged.view("f8"), everyone.view("f8"))
             staged.fill(0)
             for theirs in everyone:
-                engine.kernels.move_statistics(staged, theirs)
+                engine.arena.build.run("MoveStatistics", target=staged, source=theirs, count=len(staged))
 
     def _sum(self, value: float) -> float:
         total = np.array([value], np.float64)

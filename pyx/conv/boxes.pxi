@@ -1,7 +1,7 @@
 # How a convolution's positions are cut into boxes that fit the cache, and how a box finds its input.
 # pytiml/_convolution/cuts.py chooses the sizes.
 
-cdef struct Axis:
+cdef public struct Axis:
     Py_ssize_t positions  # where the kernel is applied
     Py_ssize_t box  # positions per box
     Py_ssize_t source, target  # the extents of the two maps
@@ -12,10 +12,11 @@ cdef struct Axis:
     Py_ssize_t spread  # target cells from one position to the next
 
 
-cdef struct ConvSchedule:
+cdef public struct ConvSchedule:
     Axis rows, cols
     Py_ssize_t box_images
     Py_ssize_t groups
+    Py_ssize_t taps  # cells of the kernel
     Py_ssize_t sources, targets  # channels per group
     Py_ssize_t source_channels, target_channels  # of the whole maps
     Py_ssize_t block  # source channels per product
@@ -152,14 +153,16 @@ cdef void clear_padding(const ConvSchedule* s, Py_ssize_t images, Cells rows, Ce
                 clear(line, cols.count * s.col_pitch)
 
 
-cdef const real* box_input(MapReader kernel, const ConvSchedule* s, Box box, Piece piece, real* stage) noexcept nogil:
+cdef const real* box_input(
+    const ConvSchedule* s, const real* x, const InputTransform* input_transform, Box box, Piece piece, real* stage
+) noexcept nogil:
     """The corner of the box's input, in the channels that the piece reads."""
     cdef Py_ssize_t channel = piece.target if s.depthwise else piece.group * s.sources + piece.source
     cdef Py_ssize_t channels = piece.end - piece.target if s.depthwise else piece.sources
     cdef Cells rows = box_cells(&s.rows, box.row, box.rows), cols = box_cells(&s.cols, box.col, box.cols)
     cdef Py_ssize_t image, row, pixel
-    cdef real* x = &kernel.x[channel]
     cdef real* inside = stage + past_padding(s, rows, cols)
+    x += channel
     if not s.staged:
         return x + source_pixel(s, box.image, rows, cols) * s.source_channels
     clear_padding(s, box.images, rows, cols, stage)
@@ -167,11 +170,11 @@ cdef const real* box_input(MapReader kernel, const ConvSchedule* s, Box box, Pie
         for row in range(rows.inside):
             pixel = source_pixel(s, box.image + image, rows, cols) + row * s.rows.step * s.cols.source
             fetch_rows(
-                Matrix(x + pixel * s.source_channels, s.cols.step * s.source_channels),
+                read_only(x + pixel * s.source_channels, s.cols.step * s.source_channels),
                 Matrix(inside + image * s.image_pitch + row * s.row_pitch, s.col_pitch),
                 cols.inside,
                 channels,
-                &kernel.transform,
+                input_transform,
                 channel,
             )
     return stage
@@ -187,11 +190,11 @@ cdef Range input_range(const ConvSchedule* s, Box box, const real* x) noexcept n
     )
 
 
-cdef void expect_outputs(Lookahead* ahead, const Epilogue* e, Region region) noexcept nogil:
+cdef void expect_outputs(Lookahead* ahead, const Epilogue* e, const real* y, Region region) noexcept nogil:
     """What an epilogue will touch, if that is one stretch of memory."""
     if region.runs == 1 and region.channels == region.width:
-        expect(ahead, fitting_range(e.y + region.first, region.pixels * region.width))
-        if e.residual and e.residual != e.y:
+        expect(ahead, fitting_range(y + region.first, region.pixels * region.width))
+        if e.residual and e.residual != y:
             expect(ahead, fitting_range(e.residual + region.first, region.pixels * region.width))
-        if e.clamp_mask:
-            expect(ahead, fitting_range(e.clamp_mask + region.first, region.pixels * region.width))
+        if e.clamp_mask.map:
+            expect(ahead, fitting_range(e.clamp_mask.map + region.first, region.pixels * region.width))

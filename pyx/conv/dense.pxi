@@ -5,9 +5,6 @@ cdef enum:
     DENSE_PITCH = 64
     DENSE_ROUNDING = 8  # a product may compute rows up to the next multiple of this, from whatever is there
 
-DENSE_BLOCK = DENSE_PITCH
-DENSE_ROWS = DENSE_ROUNDING
-
 
 cdef struct Dense:
     # c = a b, where a has DENSE_PITCH columns and b and c have `vecs` vectors per row.

@@ -1,47 +1,67 @@
 # The explicit im2col matrix: a map with a channel for each (input channel, tap).
-# These two read and write `y` directly, so nothing may be fused into them.
 
-cdef class Unfold(Gather):
-    """im2col. Taps that fall into the padding are zero."""
+cdef public struct Unfold:
+    # im2col. Taps that fall into the padding are zero.
+    Gather base
 
-    cdef void gather(self, Line line) noexcept nogil:
-        cdef Py_ssize_t col, c, r, k, channels = self.source_channels, taps = line.channels // channels
-        cdef const real* pixel
-        cdef real* patch
+
+cdef public Py_ssize_t Unfold_tasks(const Unfold* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.base.rows, now)
+
+
+cdef public void Unfold_run(const Unfold* k, const Task* task) noexcept nogil:
+    cdef Chunk rest = find_chunk(k.base.rows, task)
+    cdef Py_ssize_t col, c, r, t, channels = k.base.source_channels, taps = k.base.rows.width // channels
+    cdef const real* pixel
+    cdef real* patch
+    cdef Line line
+    while next_line(&k.base, &rest, &line):
         for col in range(line.first_col, line.end_col):
-            patch = &self.y[line.target + col * line.channels]
+            patch = k.base.y + line.target + col * line.channels
             clear(patch, line.channels)
             for r in range(line.row_count):
-                for k in range(line.col_starts[col], line.col_starts[col + 1]):
-                    pixel = &self.x[tapped(&line, r, k, channels)]
+                for t in range(line.col_starts[col], line.col_starts[col + 1]):
+                    pixel = k.base.x + tapped(&line, r, t, channels)
                     for c in range(channels):
-                        patch[c * taps + tap_number(&line, r, k)] = pixel[c]
+                        patch[c * taps + tap_number(&line, r, t)] = pixel[c]
 
 
-cdef class Fold(Gather):
-    """col2im, the adjoint of `Unfold`, along reversed taps."""
+cdef public struct Fold:
+    # col2im, the adjoint of `Unfold`, along reversed taps.
+    Gather base
 
-    cdef void gather(self, Line line) noexcept nogil:
-        cdef Py_ssize_t col, c, r, k, taps = self.source_channels // line.channels
-        cdef const real* patch
-        cdef real* pixel
+
+cdef public Py_ssize_t Fold_tasks(const Fold* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.base.rows, now)
+
+
+cdef public void Fold_run(const Fold* k, const Task* task) noexcept nogil:
+    cdef Chunk rest = find_chunk(k.base.rows, task)
+    cdef Py_ssize_t col, c, r, t, taps = k.base.source_channels // k.base.rows.width
+    cdef const real* patch
+    cdef real* pixel
+    cdef Line line
+    while next_line(&k.base, &rest, &line):
         for col in range(line.first_col, line.end_col):
-            pixel = &self.y[line.target + col * line.channels]
+            pixel = k.base.y + line.target + col * line.channels
             clear(pixel, line.channels)
             for r in range(line.row_count):
-                for k in range(line.col_starts[col], line.col_starts[col + 1]):
-                    patch = &self.x[tapped(&line, r, k, self.source_channels) + tap_number(&line, r, k)]
+                for t in range(line.col_starts[col], line.col_starts[col + 1]):
+                    patch = k.base.x + tapped(&line, r, t, k.base.source_channels) + tap_number(&line, r, t)
                     for c in range(line.channels):
                         pixel[c] += patch[c * taps]
 
 
-cdef class KeepLastImage(Kernel):
-    """Copies the last image of the batch to y, which holds just one."""
+cdef public struct KeepLastImage:
+    # Copies the last image of the batch to y, which holds just one.
+    const real* x
+    real* y
+    Py_ssize_t size
 
-    cdef public real[::1] x, y
 
-    cdef Py_ssize_t tasks(self) noexcept nogil:
-        return self.now.batch > 0
+cdef public Py_ssize_t KeepLastImage_tasks(const KeepLastImage* k, const Pass* now) noexcept nogil:
+    return now.batch > 0
 
-    cdef void run(self, Py_ssize_t task, void* scratch) noexcept nogil:
-        memcpy(&self.y[0], &self.x[(self.now.batch - 1) * self.y.shape[0]], self.y.shape[0] * sizeof(real))
+
+cdef public void KeepLastImage_run(const KeepLastImage* k, const Task* task) noexcept nogil:
+    memcpy(k.y, k.x + (task.now.batch - 1) * k.size, k.size * sizeof(real))

@@ -4,9 +4,6 @@ cdef enum:
     PANEL = TILE_VECS * LANES  # the widest product
     TILE_ROWS = 8  # the tallest tile: each row takes a general register
 
-VECTOR_LANES = LANES
-PANEL_WIDTH = PANEL
-
 
 cdef struct Product:
     # c[i, j] = sum over k of a[i, k] * b[k, j], for i < rows, j < width <= PANEL and k < depth.
@@ -18,11 +15,12 @@ cdef struct Product:
     const Py_ssize_t* depth_offsets
     const real* b  # depth by whole_vectors(width)
     Py_ssize_t b_pitch
-    const Epilogue* out  # c[i, j] goes through it to out.y[target_offsets[i] + channel + j]
+    const Epilogue* epilogue  # c[i, j] goes through it to y[target_offsets[i] + channel + j]
+    real* y
     const Py_ssize_t* target_offsets
     Py_ssize_t channel
     Py_ssize_t rows, depth, width
-    bint resumes  # the sums start from what out.y holds
+    bint resumes  # the sums start from what y holds
     bint depthwise  # column j has its own a[i, k], j elements further on
     Lookahead* ahead
 
@@ -72,9 +70,9 @@ cdef inline void tile(
     cdef const real* b = p.b
 
     if tall and first + 2 * rows <= p.rows:  # a shallow product would wait for what its epilogue touches
-        expect_rows(p.out.y, p.target_offsets + first + rows, block)
-        expect_rows(p.out.residual, p.target_offsets + first + rows, block)
-        expect_rows(p.out.clamp_mask, p.target_offsets + first + rows, block)
+        expect_rows(p.y, p.target_offsets + first + rows, block)
+        expect_rows(p.epilogue.residual, p.target_offsets + first + rows, block)
+        expect_rows(p.epilogue.clamp_mask.map, p.target_offsets + first + rows, block)
     for i in range(rows):
         a_rows[i] = stepped(<real*>p.a, p.row_offsets[min(first + i, p.rows - 1)])  # past the end, repeat the last row
         for j in range(vecs):
@@ -98,8 +96,8 @@ cdef inline void tile(
     if p.resumes:
         for i in range(rows):
             for j in range(vecs):
-                sums[i * vecs + j] += load_channels(p.out.y + targets[i], block, j)
-    finish(p.out, sums, block)
+                sums[i * vecs + j] += load_channels(p.y + targets[i], block, j)
+    finish(p.epilogue, sums, p.y, block)
 
 
 cdef inline Py_ssize_t tallest(Py_ssize_t vecs) noexcept nogil:

@@ -6,7 +6,7 @@
 #   tiles    tiles by targets     the output, or its delta
 # The last two are cut into panels of targets. pytiml/_convolution/tiling.py chooses the sizes.
 
-cdef struct Blocks:
+cdef public struct Blocks:
     Py_ssize_t points, taps  # along one axis
     Py_ssize_t patches, filters, tiles  # the pitch from one point to the next, in a block or one panel of it
     Py_ssize_t patches_at, filters_at, tiles_at  # in scratch, which starts with the stage
@@ -53,14 +53,14 @@ cdef inline void transform_filter(Transform kind, const Blocks* b, Grid source, 
 
 
 cdef void evaluate_filters(
-    const Blocks* b, real* weights, Py_ssize_t sources, Py_ssize_t width, real* filters
+    const Blocks* b, const real* weights, Py_ssize_t sources, Py_ssize_t width, real* filters
 ) noexcept nogil:
     """From packed weights, in a panel that is `width` wide with its padding."""
     cdef Py_ssize_t source, j
     cdef Grid taps = Grid(NULL, b.taps * width, width)
     for source in range(sources):
         for j from 0 <= j < width by LANES:
-            taps.values = weights + source * b.taps * b.taps * width + j
+            taps.values = <real*>weights + source * b.taps * b.taps * width + j
             transform_filter(EVALUATE_TAPS, b, taps, at_points(b, filters + source * width + j, b.filters))
 
 
@@ -79,10 +79,10 @@ cdef void add_filters(
 
 
 cdef inline void exchange_tile(
-    const ConvSchedule* s, const Epilogue* out, const real* dy, Box one, Grid points_of, Py_ssize_t channel,
+    const ConvSchedule* s, const Epilogue* out, real* map, Box one, Grid points_of, Py_ssize_t channel,
     Py_ssize_t width, Py_ssize_t size, Py_ssize_t points,
 ) noexcept nogil:
-    """Finishes one tile of outputs, or without `out`, takes one of deltas to the points."""
+    """Finishes one tile of outputs into the map, or without `out`, takes one of its deltas to the points."""
     cdef vec values[16]
     cdef Py_ssize_t pixels[16]
     cdef Py_ssize_t rows = s.rows.target - one.row * size, cols = s.cols.target - one.col * size
@@ -97,20 +97,20 @@ cdef inline void exchange_tile(
     for c from 0 <= c < width by LANES:
         if out:
             for i in range(size * size):
-                prefetch_near(out.y + pixels[i] + channel + c)
+                prefetch_near(map + pixels[i] + channel + c)
             transform(COMBINE, points_of, cells, size, points)
-            finish(out, values, Block(size * size, 1, &pixels[0], channel + c, width - c))
+            finish(out, values, map, Block(size * size, 1, &pixels[0], channel + c, width - c))
         else:
             for i in range(size * size):
                 values[last - i] = vzero()
                 if i // size < rows and i % size < cols:
-                    values[last - i] = vload_part(dy + pixels[last - i] + channel + c, width - c)
+                    values[last - i] = vload_part(map + pixels[last - i] + channel + c, width - c)
             transform(EVALUATE, cells, points_of, size, points)
         points_of.values += LANES
 
 
 cdef void exchange_tiles(
-    const ConvSchedule* s, const Blocks* b, const Epilogue* out, const real* dy, Box box, real* tiles,
+    const ConvSchedule* s, const Blocks* b, const Epilogue* out, real* map, Box box, real* tiles,
     Py_ssize_t channel, Py_ssize_t width,
 ) noexcept nogil:
     cdef Grid points_of = at_points(b, tiles, b.tiles)
@@ -121,11 +121,11 @@ cdef void exchange_tiles(
             for col in range(box.col, box.col + box.cols):
                 one = Box(image, 1, row, 1, col, 1)
                 if b.points == 4:
-                    exchange_tile(s, out, dy, one, points_of, channel, width, 2, 4)
+                    exchange_tile(s, out, map, one, points_of, channel, width, 2, 4)
                 elif b.points == 6:
-                    exchange_tile(s, out, dy, one, points_of, channel, width, 4, 6)
+                    exchange_tile(s, out, map, one, points_of, channel, width, 4, 6)
                 else:
-                    exchange_tile(s, out, dy, one, points_of, channel, width, 4, 8)
+                    exchange_tile(s, out, map, one, points_of, channel, width, 4, 8)
                 points_of.values += whole_vectors(width)
 
 
@@ -137,133 +137,138 @@ cdef inline Py_ssize_t filters_offset(
     return (panel * ceil_div(s.sources, s.block) + piece.source // s.block) * all_points(b, b.filters)
 
 
-cdef class WinogradWeights(Kernel):
-    """Transforms all the weights at once, for a schedule with many boxes."""
+cdef public struct WinogradWeights:
+    # Transforms all the weights at once, for a schedule with many boxes.
+    const real* weights
+    real* filters
+    ConvSchedule schedule
+    Blocks blocks
 
-    cdef public real[::1] weights, filters
-    cdef public ConvSchedule schedule
-    cdef public Blocks blocks
 
-    cdef Py_ssize_t tasks(self) noexcept nogil:
-        return count_pieces(&self.schedule)
+cdef public Py_ssize_t WinogradWeights_tasks(const WinogradWeights* k, const Pass* now) noexcept nogil:
+    return count_pieces(&k.schedule)
 
-    cdef void run(self, Py_ssize_t task, void* scratch) noexcept nogil:
-        cdef const ConvSchedule* s = &self.schedule
-        cdef const Blocks* b = &self.blocks
-        cdef Piece piece = find_piece(s, task)
-        cdef Py_ssize_t target
+
+cdef public void WinogradWeights_run(const WinogradWeights* k, const Task* task) noexcept nogil:
+    cdef const ConvSchedule* s = &k.schedule
+    cdef Piece piece = find_piece(s, task.number)
+    cdef Py_ssize_t target
+    for target from piece.target <= target < piece.end by s.panel:
+        evaluate_filters(
+            &k.blocks,
+            k.weights + weight_offset(s, all_taps(s.taps), piece.group, target, piece.source),
+            piece.sources,
+            whole_vectors(panel_width(s, piece, target)),
+            k.filters + filters_offset(s, &k.blocks, piece, target),
+        )
+
+
+cdef public struct Winograd:
+    Convolution base
+    Blocks blocks
+    bint transformed  # the weights come as filters; otherwise each task transforms those that it needs
+
+
+cdef public Py_ssize_t Winograd_tasks(const Winograd* k, const Pass* now) noexcept nogil:
+    return count_conv_tasks(&k.base, now)
+
+
+cdef public void Winograd_run(const Winograd* k, const Task* task) noexcept nogil:
+    cdef const ConvSchedule* s = &k.base.schedule
+    cdef const Blocks* b = &k.blocks
+    cdef const Epilogue* epilogue = &k.base.epilogue
+    cdef Py_ssize_t batch = task.now.batch, number = task.number // count_spans(s), block, target, point, width
+    cdef Box box = find_box(s, batch, number)
+    cdef real* stage = <real*>task.scratch
+    cdef real* patches = stage + b.patches_at
+    cdef real* filters
+    cdef real* tiles
+    cdef Lookahead ahead
+    cdef Dense p
+    cdef Piece piece
+
+    p.transposed, p.ahead = False, &ahead
+    for block in range(ceil_div(s.sources, s.block)):
+        piece = find_span(s, task.number % count_spans(s), block)
+        box_input(s, k.base.x, &k.base.input_transform, box, piece, stage)
+        p.rows = split_patches(s, b, box, stage, piece.sources, patches)
+        p.depth, p.resumes, tiles = piece.sources, block > 0, stage + b.tiles_at
         for target from piece.target <= target < piece.end by s.panel:
-            evaluate_filters(
-                b,
-                &self.weights[weight_offset(s, all_taps(b.taps * b.taps), piece.group, target, piece.source)],
-                piece.sources,
-                whole_vectors(panel_width(s, piece, target)),
-                &self.filters[filters_offset(s, b, piece, target)],
-            )
+            width = panel_width(s, piece, target)
+            p.vecs = ceil_div(width, LANES)
+            reset_lookahead(&ahead)
+            if piece.source + piece.sources == s.sources and target + s.panel >= piece.end:
+                if number + 1 < count_boxes(s, batch):
+                    expect(&ahead, input_range(s, find_box(s, batch, number + 1), k.base.x))
+                expect_outputs(&ahead, epilogue, k.base.y, box_region(s, box, piece))
+            filters = <real*>panel_filters(k, piece, target, stage + b.filters_at, &ahead)
+            spread_over(&ahead, all_points(b, p.rows * p.depth * p.vecs))
+            for point in range(all_points(b, 1)):
+                p.a, p.b, p.c = patches + point * b.patches, filters + point * b.filters, tiles + point * b.tiles
+                multiply_dense(&p)
+            if piece.source + piece.sources == s.sources:
+                exchange_tiles(s, b, epilogue, k.base.y, box, tiles, piece.group * s.targets + target, width)
+            if s.block < s.sources:
+                tiles += all_points(b, b.tiles)
+    take_partial_sums(&k.base.partial_sums, k.base.y, box_region(s, box, piece), number)
 
 
-cdef class Winograd(MapKernel):
-    """A task computes a span of targets in one box. It transforms the weights too, unless they come `transformed`."""
-
-    cdef public real[::1] weights
-    cdef public ConvSchedule schedule
-    cdef public Blocks blocks
-    cdef public bint transformed
-
-    cdef Py_ssize_t tasks(self) noexcept nogil:
-        return count_boxes(&self.schedule, self.now.batch) * count_spans(&self.schedule)
-
-    cdef void run(self, Py_ssize_t task, void* scratch) noexcept nogil:
-        cdef const ConvSchedule* s = &self.schedule
-        cdef const Blocks* b = &self.blocks
-        cdef Py_ssize_t number = task // count_spans(s), block, target, point, width
-        cdef Box box = find_box(s, self.now.batch, number)
-        cdef real* stage = <real*>scratch
-        cdef real* patches = stage + b.patches_at
-        cdef real* filters
-        cdef real* tiles
-        cdef Lookahead ahead
-        cdef Dense p
-        cdef Piece piece
-
-        p.transposed, p.ahead = False, &ahead
-        for block in range(ceil_div(s.sources, s.block)):
-            piece = find_span(s, task % count_spans(s), block)
-            box_input(self, s, box, piece, stage)
-            p.rows = split_patches(s, b, box, stage, piece.sources, patches)
-            p.depth, p.resumes, tiles = piece.sources, block > 0, stage + b.tiles_at
-            for target from piece.target <= target < piece.end by s.panel:
-                width = panel_width(s, piece, target)
-                p.vecs = ceil_div(width, LANES)
-                reset_lookahead(&ahead)
-                if piece.source + piece.sources == s.sources and target + s.panel >= piece.end:
-                    if number + 1 < count_boxes(s, self.now.batch):
-                        expect(&ahead, input_range(s, find_box(s, self.now.batch, number + 1), &self.x[0]))
-                    expect_outputs(&ahead, &self.epilogue, box_region(s, box, piece))
-                filters = self.panel_filters(piece, target, stage + b.filters_at, &ahead)
-                spread_over(&ahead, all_points(b, p.rows * p.depth * p.vecs))
-                for point in range(all_points(b, 1)):
-                    p.a, p.b, p.c = patches + point * b.patches, filters + point * b.filters, tiles + point * b.tiles
-                    multiply_dense(&p)
-                if piece.source + piece.sources == s.sources:
-                    exchange_tiles(s, b, &self.epilogue, NULL, box, tiles, piece.group * s.targets + target, width)
-                if s.block < s.sources:
-                    tiles += all_points(b, b.tiles)
-        take_partial_sums(&self.partial_sums, self.epilogue.y, box_region(s, box, piece), number)
-
-    cdef real* panel_filters(self, Piece piece, Py_ssize_t target, real* own, Lookahead* ahead) noexcept nogil:
-        cdef const ConvSchedule* s = &self.schedule
-        cdef const Blocks* b = &self.blocks
-        cdef Phase taps = all_taps(b.taps * b.taps)
-        cdef real* filters
-        if self.transformed:
-            filters = &self.weights[filters_offset(s, b, piece, target)]
-            expect(ahead, Range(filters + 2 * b.filters, all_points(b, b.filters)))
-            return filters
-        filters = &self.weights[weight_offset(s, taps, piece.group, target, piece.source)]
-        evaluate_filters(b, filters, piece.sources, whole_vectors(panel_width(s, piece, target)), own)
-        expect(ahead, next_weights(s, &self.weights[0], taps, piece, target))
-        return own
+cdef const real* panel_filters(
+    const Winograd* k, Piece piece, Py_ssize_t target, real* own, Lookahead* ahead
+) noexcept nogil:
+    cdef const ConvSchedule* s = &k.base.schedule
+    cdef const Blocks* b = &k.blocks
+    cdef const real* weights = k.base.weights
+    if k.transformed:
+        weights += filters_offset(s, b, piece, target)
+        expect(ahead, Range(weights + 2 * b.filters, all_points(b, b.filters)))
+        return weights
+    weights += weight_offset(s, all_taps(s.taps), piece.group, target, piece.source)
+    evaluate_filters(b, weights, piece.sources, whole_vectors(panel_width(s, piece, target)), own)
+    expect(ahead, next_weights(s, k.base.weights, all_taps(s.taps), piece, target))
+    return own
 
 
-cdef class WinogradGradient(GradientKernel):
-    cdef public Blocks blocks
+cdef public struct WinogradGradient:
+    ConvGradient base
+    Blocks blocks
 
-    cdef void add_boxes(
-        self, Piece piece, Py_ssize_t first, Py_ssize_t end, real* gradient, void* scratch
-    ) noexcept nogil:
-        cdef const ConvSchedule* s = &self.schedule
-        cdef const Blocks* b = &self.blocks
-        cdef real* stage = <real*>scratch
-        cdef real* patches = stage + b.patches_at
-        cdef real* tiles = stage + b.tiles_at
-        cdef real* filters
-        cdef Py_ssize_t number, target, point, width
-        cdef Lookahead ahead
-        cdef Dense p
-        cdef Box box
 
-        p.rows, p.transposed, p.ahead = piece.sources, True, &ahead
-        for number in range(first, end):
-            box = find_box(s, self.now.batch, number)
-            box_input(self, s, box, piece, stage)
-            p.depth = split_patches(s, b, box, stage, piece.sources, patches)
-            p.resumes, filters = number > first, stage + b.filters_at
-            self.expect_box(&ahead, piece, number + 1, end)
-            spread_over(&ahead, all_points(b, p.rows * p.depth * ceil_div(piece.end - piece.target, LANES)))
-            for target from piece.target <= target < piece.end by s.panel:
-                width = panel_width(s, piece, target)
-                p.vecs = ceil_div(width, LANES)
-                exchange_tiles(s, b, NULL, &self.dy[0], box, tiles, piece.group * s.targets + target, width)
-                for point in range(all_points(b, 1)):
-                    p.a, p.b, p.c = patches + point * b.patches, tiles + point * b.tiles, filters + point * b.filters
-                    multiply_dense(&p)
-                if number == end - 1:
-                    add_filters(
-                        b,
-                        filters,
-                        piece.sources,
-                        whole_vectors(width),
-                        gradient + weight_offset(s, all_taps(self.taps), piece.group, target, piece.source),
-                    )
-                filters += all_points(b, b.filters)
+cdef public Py_ssize_t WinogradGradient_tasks(const WinogradGradient* k, const Pass* now) noexcept nogil:
+    return count_shares(&k.base)
+
+
+cdef public void WinogradGradient_run(const WinogradGradient* k, const Task* task) noexcept nogil:
+    cdef const ConvSchedule* s = &k.base.schedule
+    cdef const Blocks* b = &k.blocks
+    cdef Share share = begin_share(&k.base, task)
+    cdef Piece piece = share.piece
+    cdef real* stage = <real*>task.scratch
+    cdef real* patches = stage + b.patches_at
+    cdef real* tiles = stage + b.tiles_at
+    cdef real* filters
+    cdef real* gradient
+    cdef Py_ssize_t number, target, point, width
+    cdef Lookahead ahead
+    cdef Dense p
+    cdef Box box
+
+    p.rows, p.transposed, p.ahead = piece.sources, True, &ahead
+    for number in range(share.first, share.end):
+        box = find_box(s, task.now.batch, number)
+        box_input(s, k.base.x, &k.base.input_transform, box, piece, stage)
+        p.depth = split_patches(s, b, box, stage, piece.sources, patches)
+        p.resumes, filters = number > share.first, stage + b.filters_at
+        expect_operands(&k.base, &ahead, share, task.now.batch, number + 1)
+        spread_over(&ahead, all_points(b, p.rows * p.depth * ceil_div(piece.end - piece.target, LANES)))
+        for target from piece.target <= target < piece.end by s.panel:
+            width = panel_width(s, piece, target)
+            p.vecs = ceil_div(width, LANES)
+            exchange_tiles(s, b, NULL, <real*>k.base.dy, box, tiles, piece.group * s.targets + target, width)
+            for point in range(all_points(b, 1)):
+                p.a, p.b, p.c = patches + point * b.patches, tiles + point * b.tiles, filters + point * b.filters
+                multiply_dense(&p)
+            if number == share.end - 1:
+                gradient = share.gradient + weight_offset(s, all_taps(s.taps), piece.group, target, piece.source)
+                add_filters(b, filters, piece.sources, whole_vectors(width), gradient)
+            filters += all_points(b, b.filters)

@@ -1,7 +1,5 @@
 # Moving values without changing them: transposes and channel ranges.
 
-from libc.string cimport memcpy
-
 cdef enum:
     STRIP = 4  # rows that share one trip through the operands and branches of an input transform or an epilogue
 
@@ -9,6 +7,10 @@ cdef enum:
 cdef struct Matrix:
     real* values
     Py_ssize_t pitch  # from one row to the next
+
+
+cdef inline Matrix read_only(const real* values, Py_ssize_t pitch) noexcept nogil:
+    return Matrix(<real*>values, pitch)
 
 
 cdef inline void transpose_square(Matrix source, Matrix target, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:
@@ -60,38 +62,49 @@ cdef inline void clear(real* values, Py_ssize_t count) noexcept nogil:
         memset(values, 0, count * sizeof(real))
 
 
-cdef class Relayout(RowKernel):
-    """Channels-first to channels-last, or back."""
-
-    cdef public real[::1] x, y
-    cdef public bint to_channels_last
-
-    cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
-        cdef Py_ssize_t pixel, count, in_planes
-        cdef Matrix planes, pixels
-        while first < end:
-            pixel = first % self.rows
-            count = min(end - first, self.rows - pixel)
-            in_planes = (first - pixel) * self.width + pixel
-            if self.to_channels_last:
-                planes, pixels = Matrix(&self.x[in_planes], self.rows), Matrix(&self.y[first * self.width], self.width)
-                transpose(planes, pixels, self.width, count)
-            else:
-                pixels, planes = Matrix(&self.x[first * self.width], self.width), Matrix(&self.y[in_planes], self.rows)
-                transpose(pixels, planes, count, self.width)
-            first += count
+cdef public struct Relayout:
+    # Channels-first to channels-last, or back.
+    const real* x
+    real* y
+    Rows rows
+    bint to_channels_last
 
 
-cdef class CopyChannels(RowKernel):
-    """`width` channels, from channel `x_first` of x to channel `y_first` of y."""
+cdef public Py_ssize_t Relayout_tasks(const Relayout* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.rows, now)
 
-    cdef public real[::1] x, y
-    cdef public Py_ssize_t x_channels, x_first, y_channels, y_first
 
-    cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
-        copy_rows(
-            Matrix(&self.x[first * self.x_channels + self.x_first], self.x_channels),
-            Matrix(&self.y[first * self.y_channels + self.y_first], self.y_channels),
-            end - first,
-            self.width,
-        )
+cdef public void Relayout_run(const Relayout* k, const Task* task) noexcept nogil:
+    cdef Chunk rest = find_chunk(k.rows, task)
+    cdef Py_ssize_t pixel, count, in_planes, in_pixels, plane = k.rows.per_image, width = k.rows.width
+    while rest.first < rest.end:
+        pixel = rest.first % plane
+        count = min(rest.end - rest.first, plane - pixel)
+        in_planes, in_pixels = (rest.first - pixel) * width + pixel, rest.first * width
+        if k.to_channels_last:
+            transpose(read_only(k.x + in_planes, plane), Matrix(k.y + in_pixels, width), width, count)
+        else:
+            transpose(read_only(k.x + in_pixels, width), Matrix(k.y + in_planes, plane), count, width)
+        rest.first += count
+
+
+cdef public struct CopyChannels:
+    # `rows.width` channels, from channel `x_first` of x to channel `y_first` of y.
+    const real* x
+    real* y
+    Rows rows
+    Py_ssize_t x_channels, x_first, y_channels, y_first
+
+
+cdef public Py_ssize_t CopyChannels_tasks(const CopyChannels* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.rows, now)
+
+
+cdef public void CopyChannels_run(const CopyChannels* k, const Task* task) noexcept nogil:
+    cdef Chunk chunk = find_chunk(k.rows, task)
+    copy_rows(
+        read_only(k.x + chunk.first * k.x_channels + k.x_first, k.x_channels),
+        Matrix(k.y + chunk.first * k.y_channels + k.y_first, k.y_channels),
+        chunk.end - chunk.first,
+        k.rows.width,
+    )

@@ -1,49 +1,34 @@
 # What happens to a result between the registers and memory. Fusion adds stages to it.
 
-cdef struct Epilogue:
-    # y = clamp((value + bias) * scale + shift + residual), then zero where `clamp_mask` was clamped.
-    # A stage whose pointer is NULL is left out.
-    const real* bias  # per channel
-    const real* scale  # per channel
-    const real* shift  # per channel
-    const real* residual  # shaped like y
-    const real* clamp_mask  # shaped like y
-    InputTransform clamp_mask_transform  # its range is the one that was clamped to, with NaN for an open side
-    real low, high
+cdef public struct ClampMask:
+    # The gradient of a clamp: zero wherever the clamp's output `map` is at an end of the range.
+    const real* map
+    InputTransform input_transform  # optional, if that output was never stored
+    real low, high  # NaN for an open side, since not even infinity compares with that
+
+
+cdef public struct Epilogue:
+    # y = clamp((value + bias) * scale + shift + residual), and then the mask. What is missing is left out.
+    const real* bias  # optional, per channel
+    const real* scale  # optional, per channel
+    const real* shift  # optional, per channel
+    const real* residual  # optional, shaped like y
     bint clamps
-    real* y
+    Clamp clamp  # optional, unless it clamps
+    ClampMask clamp_mask  # optional
 
 
-cdef class MapKernel(SummingKernel):
-    """A kernel that writes its result `y` through an epilogue, and may take partial sums of it."""
-
-    cdef public real[::1] y
+cdef inline Epilogue plain_store() noexcept nogil:
     cdef Epilogue epilogue
-
-    def __init__(
-        self, cnn, bias=None, scale=None, shift=None, residual=None, clamp=None,
-        clamp_mask=None, clamp_mask_bias=None, clamp_mask_scale=None, clamp_mask_shift=None,
-        clamp_mask_clamp=(None, None), **attributes
-    ):
-        super().__init__(cnn, **attributes)
-        cdef InputTransform own = new_transform(bias, scale, shift, clamp)
-        limits = [NAN if side is None else side for side in clamp_mask_clamp]  # not even infinity compares with NaN
-        self.epilogue = as_epilogue(own, address(self.y))
-        self.epilogue.residual, self.epilogue.clamp_mask = address(residual), address(clamp_mask)
-        self.epilogue.clamp_mask_transform = new_transform(clamp_mask_bias, clamp_mask_scale, clamp_mask_shift, limits)
-
-    cdef void run(self, Py_ssize_t task, void* scratch) noexcept nogil:
-        cdef Py_ssize_t first = task * self.chunk, end = min(first + self.chunk, self.now.batch * self.rows)
-        self.run_rows(first, end, scratch)
-        take_partial_sums(&self.partial_sums, self.epilogue.y, whole_rows(first, end, self.width), task)
+    memset(&epilogue, 0, sizeof(epilogue))
+    return epilogue
 
 
-cdef inline Epilogue as_epilogue(InputTransform p, real* y) noexcept nogil:
-    return Epilogue(p.bias, p.scale, p.shift, NULL, NULL, p, p.low, p.high, p.low > -INFINITY or p.high < INFINITY, y)
-
-
-cdef inline Epilogue plain_store(real* y) noexcept nogil:
-    return as_epilogue(InputTransform(NULL, NULL, NULL, -INFINITY, INFINITY), y)
+cdef inline Epilogue as_epilogue(InputTransform p) noexcept nogil:
+    cdef Epilogue epilogue = plain_store()
+    epilogue.bias, epilogue.scale, epilogue.shift, epilogue.clamp = p.bias, p.scale, p.shift, p.clamp
+    epilogue.clamps = p.clamp.low > -INFINITY or p.clamp.high < INFINITY
+    return epilogue
 
 
 cdef struct Block:
@@ -63,11 +48,11 @@ cdef inline vec load_channels(const real* values, Block block, Py_ssize_t j) noe
     return vload_part(values + block.channel + j * LANES, lanes_of(block, j))
 
 
-cdef inline void finish(const Epilogue* e, vec* values, Block block) noexcept nogil:
-    """Applies the epilogue to `values` and stores them. All loads come first, so it works in place."""
+cdef inline void finish(const Epilogue* e, vec* values, real* y, Block block) noexcept nogil:
+    """Applies the epilogue to `values` and stores them in y. All loads come first, so it works in place."""
     cdef Py_ssize_t i, j, rows = block.rows, vecs = block.vecs
     cdef vec operand
-    cdef const InputTransform* clamp_mask = &e.clamp_mask_transform
+    cdef const ClampMask* clamp_mask = &e.clamp_mask
     cdef Terms terms
     cdef mask closed
     if e.bias:
@@ -92,20 +77,20 @@ cdef inline void finish(const Epilogue* e, vec* values, Block block) noexcept no
     if e.clamps:
         for j in range(vecs):
             for i in range(rows):
-                values[i * vecs + j] = clamped(values[i * vecs + j], e.low, e.high)
-    if e.clamp_mask:
+                values[i * vecs + j] = clamped(values[i * vecs + j], e.clamp)
+    if clamp_mask.map:
         for j in range(vecs):
-            terms = load_terms(clamp_mask, block.channel + j * LANES, lanes_of(block, j))
+            terms = load_terms(&clamp_mask.input_transform, block.channel + j * LANES, lanes_of(block, j))
             for i in range(rows):
-                operand = normalized(load_channels(e.clamp_mask + block.pixels[i], block, j), terms)
+                operand = normalized(load_channels(clamp_mask.map + block.pixels[i], block, j), terms)
                 closed = vat_most(operand, vsplat(clamp_mask.low)) | vat_most(vsplat(clamp_mask.high), operand)
                 values[i * vecs + j] = vselect(closed, vzero(), values[i * vecs + j])
     for i in range(rows):
         for j in range(vecs):
-            vstore_part(e.y + block.pixels[i] + block.channel + j * LANES, values[i * vecs + j], lanes_of(block, j))
+            vstore_part(y + block.pixels[i] + block.channel + j * LANES, values[i * vecs + j], lanes_of(block, j))
 
 
 cdef inline void finish_one(
-    const Epilogue* e, vec value, Py_ssize_t pixel, Py_ssize_t channel, Py_ssize_t channels
+    const Epilogue* e, vec value, real* y, Py_ssize_t pixel, Py_ssize_t channel, Py_ssize_t channels
 ) noexcept nogil:
-    finish(e, &value, Block(1, 1, &pixel, channel, channels - channel))
+    finish(e, &value, y, Block(1, 1, &pixel, channel, channels - channel))

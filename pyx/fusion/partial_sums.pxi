@@ -11,16 +11,12 @@ cdef struct Region:
     Py_ssize_t channel, channels, width
 
 
-cdef struct PartialSums:
-    # Either may be NULL. Each region has its own part of them, with a row of the map's width per figure.
-    real* moments  # [part][pivot, sum of (value - pivot), sum of its square, count]
-    real* sums  # [part][sum of the values, sum of value * (partner + offset)]
-    const real* partner  # shaped like the map, or NULL
-    const real* offset  # per channel
-
-
-cdef inline Region whole_rows(Py_ssize_t first, Py_ssize_t end, Py_ssize_t width) noexcept nogil:
-    return Region(first * width, 1, 0, end - first, 0, width, width)
+cdef public struct PartialSums:
+    # Each region has its own part of `moments` or of `sums`, with a row of the map's width per figure.
+    real* moments  # optional: [part][pivot, sum of (value - pivot), sum of its square, count]
+    real* sums  # optional: [part][sum of the values, sum of value * (partner + offset)]
+    const real* partner  # optional, shaped like the map
+    const real* offset  # optional, per channel
 
 
 cdef void take_partial_sums(
@@ -30,6 +26,13 @@ cdef void take_partial_sums(
         take_moments(values, region, wanted.moments + 4 * part * region.width + region.channel)
     if wanted.sums:
         take_sums(wanted, values, region, wanted.sums + 2 * part * region.width + region.channel)
+
+
+cdef void sum_chunk(const PartialSums* wanted, const real* values, Rows rows, const Task* task) noexcept nogil:
+    """For a kernel that works by rows. Each task has a part."""
+    cdef Chunk chunk = find_chunk(rows, task)
+    cdef Region region = Region(chunk.first * rows.width, 1, 0, chunk.end - chunk.first, 0, rows.width, rows.width)
+    take_partial_sums(wanted, values, region, task.number)
 
 
 cdef void take_moments(const real* values, Region region, real* pivots) noexcept nogil:
@@ -79,16 +82,16 @@ cdef inline void sum_region(
                 vstore_part(sums + width + c, vload_part(sums + width + c, lanes) + product, lanes)
 
 
-cdef class SummingKernel(MapReader):
-    cdef PartialSums partial_sums
+cdef public struct TakePartialSums:
+    # Partial sums on their own, for a map whose writer cannot take them.
+    const real* x
+    Rows rows
+    PartialSums partial_sums
 
-    def __init__(self, cnn, moments=None, sums=None, partner=None, offset=None, **attributes):
-        super().__init__(cnn, **attributes)
-        self.partial_sums = PartialSums(address(moments), address(sums), address(partner), address(offset))
+
+cdef public Py_ssize_t TakePartialSums_tasks(const TakePartialSums* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.rows, now)
 
 
-cdef class TakePartialSums(SummingKernel):
-    """Partial sums on their own, with a part per chunk of x."""
-
-    cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
-        take_partial_sums(&self.partial_sums, &self.x[0], whole_rows(first, end, self.width), first // self.chunk)
+cdef public void TakePartialSums_run(const TakePartialSums* k, const Task* task) noexcept nogil:
+    sum_chunk(&k.partial_sums, k.x, k.rows, task)

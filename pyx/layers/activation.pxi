@@ -1,6 +1,6 @@
 # The activations that are not a clamp. Each is a function and its slope, both of the input.
 
-cpdef enum Curve:
+cdef public enum Curve:
     LEAKY_RELU
     SIGMOID
     TANH
@@ -25,55 +25,63 @@ cdef inline vec hard_sigmoid(vec x) noexcept nogil:
     return vmin(vmax(x + vsplat(3), vzero()), vsplat(6)) / vsplat(6)
 
 
-cdef class Activate(RowKernel):
-    """y = curve(x), or with `dy` given, y = dy * curve'(x)."""
-
-    cdef public real[::1] x, y, dy
-    cdef public Curve curve
-    cdef public real slope, low, high
-
-    cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
-        cdef Py_ssize_t i, stop = end * self.width
-        cdef vec x
-        for i from first * self.width <= i < stop by LANES:
-            x = vload_part(&self.x[i], stop - i)
-            if self.dy is None:
-                vstore_part(&self.y[i], activate(self, x), stop - i)
-            else:
-                vstore_part(&self.y[i], pass_back(self, x, vload_part(&self.dy[i], stop - i)), stop - i)
+cdef public struct Activate:
+    # y = curve(x), or with `dy` given, y = dy * curve'(x).
+    const real* x
+    const real* dy  # optional
+    real* y
+    Rows rows
+    Curve curve
+    real slope, low, high
 
 
-cdef inline vec activate(Activate kernel, vec x) noexcept nogil:
-    if kernel.curve == LEAKY_RELU:
-        return vselect(vless(vzero(), x), x, x * kernel.slope)
-    if kernel.curve == SIGMOID:
+cdef public Py_ssize_t Activate_tasks(const Activate* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.rows, now)
+
+
+cdef public void Activate_run(const Activate* k, const Task* task) noexcept nogil:
+    cdef Chunk chunk = find_chunk(k.rows, task)
+    cdef Py_ssize_t i, stop = chunk.end * k.rows.width
+    cdef vec x
+    for i from chunk.first * k.rows.width <= i < stop by LANES:
+        x = vload_part(k.x + i, stop - i)
+        if k.dy:
+            vstore_part(k.y + i, pass_back(k, x, vload_part(k.dy + i, stop - i)), stop - i)
+        else:
+            vstore_part(k.y + i, activate(k, x), stop - i)
+
+
+cdef inline vec activate(const Activate* k, vec x) noexcept nogil:
+    if k.curve == LEAKY_RELU:
+        return vselect(vless(vzero(), x), x, x * k.slope)
+    if k.curve == SIGMOID:
         return sigmoid(x)
-    if kernel.curve == TANH:
+    if k.curve == TANH:
         return hyperbolic_tangent(x)
-    if kernel.curve == SILU:
+    if k.curve == SILU:
         return x * sigmoid(x)
-    if kernel.curve == HARD_SIGMOID:
+    if k.curve == HARD_SIGMOID:
         return hard_sigmoid(x)
-    if kernel.curve == HARD_SWISH:
+    if k.curve == HARD_SWISH:
         return x * hard_sigmoid(x)
-    return vmin(vmax(x, vsplat(kernel.low)), vsplat(kernel.high))
+    return vmin(vmax(x, vsplat(k.low)), vsplat(k.high))
 
 
-cdef inline vec pass_back(Activate kernel, vec x, vec dy) noexcept nogil:
+cdef inline vec pass_back(const Activate* k, vec x, vec dy) noexcept nogil:
     cdef vec y, one = vsplat(1), three = vsplat(3)
-    if kernel.curve == LEAKY_RELU:
-        return vselect(vless(vzero(), x), dy, dy * kernel.slope)
-    if kernel.curve == SIGMOID:
+    if k.curve == LEAKY_RELU:
+        return vselect(vless(vzero(), x), dy, dy * k.slope)
+    if k.curve == SIGMOID:
         y = sigmoid(x)
         return dy * y * (one - y)
-    if kernel.curve == TANH:
+    if k.curve == TANH:
         y = hyperbolic_tangent(x)
         return dy * (one - y * y)
-    if kernel.curve == SILU:
+    if k.curve == SILU:
         y = sigmoid(x)
         return dy * y * (one + x * (one - y))
-    if kernel.curve == HARD_SIGMOID:
+    if k.curve == HARD_SIGMOID:
         return vselect(vless(-three, x) & vless(x, three), dy / vsplat(6), vzero())
-    if kernel.curve == HARD_SWISH:
+    if k.curve == HARD_SWISH:
         return vselect(vat_most(x, -three), vzero(), vselect(vat_most(three, x), dy, dy * (x / three + vsplat(0.5))))
-    return vselect(vat_most(vsplat(kernel.low), x) & vat_most(x, vsplat(kernel.high)), dy, vzero())
+    return vselect(vat_most(vsplat(k.low), x) & vat_most(x, vsplat(k.high)), dy, vzero())

@@ -1,40 +1,48 @@
 # Local response normalisation across channels: y = x * base^-beta, base = k + alpha * mean(x^2 nearby).
 
-cdef class LRN(RowKernel):
-    """y, or with `dy` given, the gradient. Scratch holds three rows of width + size + LANES values."""
+cdef public struct LRN:
+    # y, or with `dy` given, the gradient. Scratch holds three rows of width + size + LANES values.
+    const real* x
+    const real* dy  # optional
+    real* y
+    Rows rows
+    Py_ssize_t size
+    real alpha, beta, k
 
-    cdef public real[::1] x, y, dy
-    cdef public Py_ssize_t size
-    cdef public real alpha, beta, k
 
-    cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
-        cdef Py_ssize_t row, c, lanes, width = self.width, length = width + self.size + LANES
-        cdef real* squares = <real*>scratch  # between zeros, so that every window is whole
-        cdef real* shares = squares + length  # likewise; backward, a window is the mirror image
-        cdef real* direct = shares + length
-        cdef real weight = self.alpha / self.size, pull = 2 * weight * self.beta
-        cdef vec x, base, factor
-        clear(squares, 2 * length)
-        for row in range(first, end):
+cdef public Py_ssize_t LRN_tasks(const LRN* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.rows, now)
+
+
+cdef public void LRN_run(const LRN* k, const Task* task) noexcept nogil:
+    cdef Chunk chunk = find_chunk(k.rows, task)
+    cdef Py_ssize_t row, c, lanes, width = k.rows.width, length = width + k.size + LANES
+    cdef real* squares = <real*>task.scratch  # between zeros, so that every window is whole
+    cdef real* shares = squares + length  # likewise; backward, a window is the mirror image
+    cdef real* direct = shares + length
+    cdef real weight = k.alpha / k.size, pull = 2 * weight * k.beta
+    cdef vec x, base, factor
+    clear(squares, 2 * length)
+    for row in range(chunk.first, chunk.end):
+        for c from 0 <= c < width by LANES:
+            x = vload_part(k.x + row * width + c, width - c)
+            vstore(squares + k.size // 2 + c, x * x)
+        for c from 0 <= c < width by LANES:
+            lanes = width - c
+            x = vload_part(k.x + row * width + c, lanes)
+            base = window_sum(squares + c, k.size) * weight + k.k
+            factor = vexp(-vlog(base) * k.beta)
+            if not k.dy:
+                vstore_part(k.y + row * width + c, x * factor, lanes)
+            else:
+                factor *= vload_part(k.dy + row * width + c, lanes)
+                vstore(direct + c, factor)
+                vstore_part(shares + (k.size - 1) // 2 + c, factor * x / base, lanes)
+        if k.dy:
             for c from 0 <= c < width by LANES:
-                x = vload_part(&self.x[row * width + c], width - c)
-                vstore(squares + self.size // 2 + c, x * x)
-            for c from 0 <= c < width by LANES:
-                lanes = width - c
-                x = vload_part(&self.x[row * width + c], lanes)
-                base = window_sum(squares + c, self.size) * weight + self.k
-                factor = vexp(-vlog(base) * self.beta)
-                if self.dy is None:
-                    vstore_part(&self.y[row * width + c], x * factor, lanes)
-                else:
-                    factor *= vload_part(&self.dy[row * width + c], lanes)
-                    vstore(direct + c, factor)
-                    vstore_part(shares + (self.size - 1) // 2 + c, factor * x / base, lanes)
-            if self.dy is not None:
-                for c from 0 <= c < width by LANES:
-                    x = vload_part(&self.x[row * width + c], width - c)
-                    factor = vload(direct + c) - x * window_sum(shares + c, self.size) * pull
-                    vstore_part(&self.y[row * width + c], factor, width - c)
+                x = vload_part(k.x + row * width + c, width - c)
+                factor = vload(direct + c) - x * window_sum(shares + c, k.size) * pull
+                vstore_part(k.y + row * width + c, factor, width - c)
 
 
 cdef inline vec window_sum(const real* values, Py_ssize_t size) noexcept nogil:

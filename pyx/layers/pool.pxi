@@ -18,23 +18,12 @@ cdef inline void store_winners(Winners winners, Py_ssize_t at, vec taps, Py_ssiz
         vstore_bytes(<uint8_t*>winners.bytes + at, taps, lanes)
 
 
-cdef class PoolKernel(Gather):
-    cdef uint8_t[::1] winner_bytes
-    cdef Winners winners
-
-    def __init__(self, cnn, uint8_t[::1] winners, bint wide, **attributes):
-        super().__init__(cnn, **attributes)
-        self.winner_bytes = winners
-        self.winners.wide = wide
-        if winners is not None:
-            self.winners.bytes = &winners[0]
-
-
 cdef struct Pool:
     # A kernel's operands, on the stack, where no store can be taken to change them.
     const real* x
+    real* y
     Winners winners
-    InputTransform transform
+    InputTransform input_transform
     Epilogue epilogue
 
 
@@ -52,7 +41,7 @@ cdef inline void pool_block(
     cdef vec results[4]
     cdef vec taps[4]
     cdef Terms terms[4]
-    cdef const InputTransform* transform = &pool.transform
+    cdef const InputTransform* transform = &pool.input_transform
     cdef Py_ssize_t r, k, j, at, own = block.pixels[0] + block.channel
     cdef vec value, tap
     cdef mask wins
@@ -70,7 +59,7 @@ cdef inline void pool_block(
                 value = vload_part(pool.x + at + j * LANES, lanes_of(block, j))
                 if kind == LARGEST:
                     if transform.bias:
-                        value = clamped(normalized(value, terms[j]), transform.low, transform.high)
+                        value = clamped(normalized(value, terms[j]), transform.clamp)
                     wins = vless(results[j], value) | visnan(value)
                     taps[j] = vselect(wins, tap, taps[j])
                 elif kind == PICKED:
@@ -80,50 +69,99 @@ cdef inline void pool_block(
                     if kind == ADDED:
                         value += results[j]
                 results[j] = vselect(wins, value, results[j])
-    finish(&pool.epilogue, results, block)
+    finish(&pool.epilogue, results, pool.y, block)
     if kind == LARGEST and pool.winners.bytes:
         for j in range(block.vecs):
             store_winners(pool.winners, own + j * LANES, taps[j], lanes_of(block, j))
 
 
-cdef inline void pool_line(PoolKernel kernel, Line line, Pooling kind) noexcept nogil:
-    cdef Pool pool = Pool(&kernel.x[0], kernel.winners, kernel.transform, kernel.epilogue)
-    cdef Py_ssize_t col, c, pixel, channels = line.channels
-    for col in range(line.first_col, line.end_col):
-        pixel, c = line.target + col * channels, 0
-        while channels - c > 3 * LANES:
-            pool_block(&line, col, Block(1, 4, &pixel, c, channels - c - 3 * LANES), &pool, kind)
-            c += 4 * LANES
-        if channels - c > LANES:
-            pool_block(&line, col, Block(1, 2, &pixel, c, channels - c - LANES), &pool, kind)
-            c += 2 * LANES
-        if channels > c:
-            pool_block(&line, col, Block(1, 1, &pixel, c, channels - c), &pool, kind)
+cdef inline void pool_chunk(const Gather* k, const Task* task, Pool pool, Pooling kind) noexcept nogil:
+    cdef Chunk rest = find_chunk(k.rows, task)
+    cdef Py_ssize_t col, c, pixel, channels = k.rows.width
+    cdef Line line
+    while next_line(k, &rest, &line):
+        for col in range(line.first_col, line.end_col):
+            pixel, c = line.target + col * channels, 0
+            while channels - c > 3 * LANES:
+                pool_block(&line, col, Block(1, 4, &pixel, c, channels - c - 3 * LANES), &pool, kind)
+                c += 4 * LANES
+            if channels - c > LANES:
+                pool_block(&line, col, Block(1, 2, &pixel, c, channels - c - LANES), &pool, kind)
+                c += 2 * LANES
+            if channels > c:
+                pool_block(&line, col, Block(1, 1, &pixel, c, channels - c), &pool, kind)
 
 
-cdef class MaxPool(PoolKernel):
-    """The largest value of each window. The first of equals wins, and a NaN beats every number."""
-
-    cdef void gather(self, Line line) noexcept nogil:
-        pool_line(self, line, LARGEST)
-
-
-cdef class PickWinners(PoolKernel):
-    """The value at each window's winner: the gradient of unpooling."""
-
-    cdef void gather(self, Line line) noexcept nogil:
-        pool_line(self, line, PICKED)
+cdef public struct MaxPool:
+    # The largest value of each window. The first of equals wins, and a NaN beats every number.
+    Gather base
+    InputTransform input_transform  # optional
+    Epilogue epilogue
+    PartialSums partial_sums  # optional
+    uint8_t* winners  # optional
+    bint wide
 
 
-cdef class Unpool(PoolKernel):
-    """Returns each window's value to its winner, along reversed taps. Of windows that share one, the last stays."""
-
-    cdef void gather(self, Line line) noexcept nogil:
-        pool_line(self, line, RETURNED)
+cdef public Py_ssize_t MaxPool_tasks(const MaxPool* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.base.rows, now)
 
 
-cdef class MaxPoolGradient(PoolKernel):
-    """As `Unpool`, but windows that share a winner add up."""
+cdef public void MaxPool_run(const MaxPool* k, const Task* task) noexcept nogil:
+    cdef Pool pool = Pool(k.base.x, k.base.y, Winners(k.winners, k.wide), k.input_transform, k.epilogue)
+    pool_chunk(&k.base, task, pool, LARGEST)
+    sum_chunk(&k.partial_sums, k.base.y, k.base.rows, task)
 
-    cdef void gather(self, Line line) noexcept nogil:
-        pool_line(self, line, ADDED)
+
+cdef public struct ByWinners:
+    # The base of the kernels that follow a pool's winners.
+    Gather base
+    Epilogue epilogue
+    PartialSums partial_sums  # optional
+    const uint8_t* winners
+    bint wide
+
+
+cdef inline void follow_winners(const ByWinners* k, const Task* task, Pooling kind) noexcept nogil:
+    cdef Pool pool
+    pool.x, pool.y, pool.winners, pool.epilogue = k.base.x, k.base.y, Winners(<void*>k.winners, k.wide), k.epilogue
+    pool_chunk(&k.base, task, pool, kind)
+    sum_chunk(&k.partial_sums, k.base.y, k.base.rows, task)
+
+
+cdef public struct PickWinners:
+    # The value at each window's winner: the gradient of unpooling.
+    ByWinners base
+
+
+cdef public Py_ssize_t PickWinners_tasks(const PickWinners* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.base.base.rows, now)
+
+
+cdef public void PickWinners_run(const PickWinners* k, const Task* task) noexcept nogil:
+    follow_winners(&k.base, task, PICKED)
+
+
+cdef public struct Unpool:
+    # Returns each window's value to its winner, along reversed taps. Of windows that share one, the last stays.
+    ByWinners base
+
+
+cdef public Py_ssize_t Unpool_tasks(const Unpool* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.base.base.rows, now)
+
+
+cdef public void Unpool_run(const Unpool* k, const Task* task) noexcept nogil:
+    follow_winners(&k.base, task, RETURNED)
+
+
+cdef public struct MaxPoolGradient:
+    # As `Unpool`, but windows that share a winner add up.
+    ByWinners base
+
+
+cdef public Py_ssize_t MaxPoolGradient_tasks(const MaxPoolGradient* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.base.base.rows, now)
+
+
+cdef public void MaxPoolGradient_run(const MaxPoolGradient* k, const Task* task) noexcept nogil:
+    follow_winners(&k.base, task, ADDED)

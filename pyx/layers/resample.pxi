@@ -1,10 +1,7 @@
 # Kernels whose output pixels gather from input pixels that two tables list, one table per axis.
 # pytiml/_ir/axis_taps.py makes the tables. Reversing them gives the gradient, so nothing ever scatters.
 
-from libc.stdint cimport int32_t
-
-
-cdef struct Tap:
+cdef public struct Tap:
     int32_t source  # the input row or column
     int32_t number  # a row's and a column's add up to the cell's number within a window
     real weight
@@ -31,31 +28,33 @@ cdef inline int32_t tap_number(const Line* line, Py_ssize_t r, Py_ssize_t k) noe
     return line.row_taps[r].number + line.col_taps[k].number
 
 
-cdef class Gather(MapKernel):
-    """Hands each stretch of an output row to `gather`. Cell i owns taps[starts[i]:starts[i + 1]]."""
+cdef public struct Gather:
+    # The base of these kernels. Along each axis, output cell i owns taps[starts[i]:starts[i + 1]].
+    const real* x
+    real* y
+    Rows rows
+    const Tap* row_taps
+    const Tap* col_taps
+    const int32_t* row_starts
+    const int32_t* col_starts
+    Py_ssize_t cols  # of y
+    Py_ssize_t source_rows, source_cols, source_channels
 
-    cdef public Tap[::1] row_taps, col_taps
-    cdef public int32_t[::1] row_starts, col_starts
-    cdef public Py_ssize_t source_rows, source_cols, source_channels
 
-    cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
-        cdef Py_ssize_t cols = self.col_starts.shape[0] - 1, row
-        cdef Line line
-        line.channels, line.source_pitch = self.width, self.source_cols * self.source_channels
-        line.col_taps, line.col_starts = &self.col_taps[0], &self.col_starts[0]
-        while first < end:
-            row = first % self.rows // cols
-            line.first_col = first % cols
-            line.end_col = min(cols, line.first_col + end - first)
-            line.target = (first - line.first_col) * self.width
-            line.source = first // self.rows * self.source_rows * line.source_pitch
-            line.row_taps = &self.row_taps[0] + self.row_starts[row]
-            line.row_count = self.row_starts[row + 1] - self.row_starts[row]
-            self.gather(line)
-            first += line.end_col - line.first_col
-
-    cdef void gather(self, Line line) noexcept nogil:
-        pass
+cdef inline bint next_line(const Gather* k, Chunk* rest, Line* line) noexcept nogil:
+    """Takes the next stretch of an output row from what is left of a chunk. False if nothing is."""
+    if rest.first == rest.end:
+        return False
+    cdef Py_ssize_t row = rest.first % k.rows.per_image // k.cols
+    line.channels, line.source_pitch = k.rows.width, k.source_cols * k.source_channels
+    line.first_col = rest.first % k.cols
+    line.end_col = min(k.cols, line.first_col + rest.end - rest.first)
+    line.target = (rest.first - line.first_col) * k.rows.width
+    line.source = rest.first // k.rows.per_image * k.source_rows * line.source_pitch
+    line.row_taps, line.row_count = k.row_taps + k.row_starts[row], k.row_starts[row + 1] - k.row_starts[row]
+    line.col_taps, line.col_starts = k.col_taps, k.col_starts
+    rest.first += line.end_col - line.first_col
+    return True
 
 
 cdef enum:
@@ -90,23 +89,38 @@ cdef vec sum_by_halves(const Line* line, Patch p) noexcept nogil:
     return sum_by_halves(line, p) + sum_by_halves(line, rest)
 
 
-cdef class Resample(Gather):
-    """A weighted sum of the tapped pixels, or `fill` where there are none: averages, upsampling, padding."""
+cdef public struct Resample:
+    # A weighted sum of the tapped pixels, or `fill` where there are none: averages, upsampling, padding.
+    Gather base
+    Epilogue epilogue
+    PartialSums partial_sums  # optional
+    real fill
 
-    cdef public real fill
 
-    cdef void gather(self, Line line) noexcept nogil:
-        cdef const real* x = &self.x[0]
-        cdef Py_ssize_t col, c, channels = line.channels
-        cdef Patch patch
-        cdef vec total
-        for col in range(line.first_col, line.end_col):
-            for c from 0 <= c < channels by LANES:
-                patch = Patch(x + c, channels - c, 0, line.row_count, line.col_starts[col], line.col_starts[col + 1])
-                if line.row_count == 0 or patch.first_col == patch.end_col:
-                    total = vsplat(self.fill)
-                elif max(line.row_count, patch.end_col - patch.first_col) <= LONGEST_RUN:
-                    total = sum_patch(&line, patch)
-                else:
-                    total = sum_by_halves(&line, patch)
-                finish_one(&self.epilogue, total, line.target + col * channels, c, channels)
+cdef public Py_ssize_t Resample_tasks(const Resample* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.base.rows, now)
+
+
+cdef public void Resample_run(const Resample* k, const Task* task) noexcept nogil:
+    cdef Chunk rest = find_chunk(k.base.rows, task)
+    cdef Line line
+    while next_line(&k.base, &rest, &line):
+        resample_line(k, line)
+    sum_chunk(&k.partial_sums, k.base.y, k.base.rows, task)
+
+
+cdef void resample_line(const Resample* k, Line line) noexcept nogil:
+    cdef const real* x = k.base.x
+    cdef Py_ssize_t col, c, channels = line.channels
+    cdef Patch patch
+    cdef vec total
+    for col in range(line.first_col, line.end_col):
+        for c from 0 <= c < channels by LANES:
+            patch = Patch(x + c, channels - c, 0, line.row_count, line.col_starts[col], line.col_starts[col + 1])
+            if line.row_count == 0 or patch.first_col == patch.end_col:
+                total = vsplat(k.fill)
+            elif max(line.row_count, patch.end_col - patch.first_col) <= LONGEST_RUN:
+                total = sum_patch(&line, patch)
+            else:
+                total = sum_by_halves(&line, patch)
+            finish_one(&k.epilogue, total, k.base.y, line.target + col * channels, c, channels)

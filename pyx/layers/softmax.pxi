@@ -3,11 +3,11 @@
 # A map may have few channels, and reducing across a vector's lanes is slow. So these kernels
 # transpose LANES pixels at a time into scratch, which then holds one vector per channel.
 
-cdef inline void load_columns(real* x, Py_ssize_t pixels, Py_ssize_t width, real* columns) noexcept nogil:
+cdef inline void load_columns(const real* x, Py_ssize_t pixels, Py_ssize_t width, real* columns) noexcept nogil:
     """Lanes past the last pixel are zero."""
     if pixels < LANES:
         clear(columns, width * LANES)
-    transpose(Matrix(x, width), Matrix(columns, LANES), pixels, width)
+    transpose(read_only(x, width), Matrix(columns, LANES), pixels, width)
 
 
 cdef inline void store_columns(real* columns, Py_ssize_t pixels, Py_ssize_t width, real* y) noexcept nogil:
@@ -39,65 +39,89 @@ cdef inline vec log_one_plus(vec x) noexcept nogil:
     return vlog(rounded) + (x - (rounded - vsplat(1))) / rounded
 
 
-cdef class Softmax(RowKernel):
-    cdef public real[::1] x, y
-
-    cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
-        cdef Py_ssize_t row, c, pixels, width = self.width
-        cdef real* columns = <real*>scratch
-        cdef vec total
-        for row from first <= row < end by LANES:
-            pixels = min(<Py_ssize_t>LANES, end - row)
-            load_columns(&self.x[row * width], pixels, width, columns)
-            total = exponentiate(columns, width, largest(columns, width))
-            for c in range(width):
-                vstore(columns + c * LANES, vload(columns + c * LANES) / total)
-            store_columns(columns, pixels, width, &self.y[row * width])
+cdef public struct Softmax:
+    const real* x
+    real* y
+    Rows rows
 
 
-cdef class LogSoftmax(RowKernel):
-    cdef public real[::1] x, y
-
-    cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
-        cdef Py_ssize_t row, c, pixels, width = self.width
-        cdef real* columns = <real*>scratch
-        cdef vec peak, below, others, ties, log_total
-        for row from first <= row < end by LANES:
-            pixels = min(<Py_ssize_t>LANES, end - row)
-            load_columns(&self.x[row * width], pixels, width, columns)
-            peak, others, ties = largest(columns, width), vzero(), vsplat(-1)
-            for c in range(width):  # the peak's own 1 is kept out of the sum, where it would swamp the rest
-                below = vload(columns + c * LANES) - peak
-                others += vselect(vequal(below, vzero()), vzero(), vexp(below))
-                ties += vselect(vequal(below, vzero()), vsplat(1), vzero())
-            log_total = log_one_plus(others + ties)
-            for c in range(width):
-                vstore(columns + c * LANES, vload(columns + c * LANES) - peak - log_total)
-            store_columns(columns, pixels, width, &self.y[row * width])
+cdef public Py_ssize_t Softmax_tasks(const Softmax* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.rows, now)
 
 
-cdef class SoftmaxGradient(RowKernel):
-    """From the `output` of a softmax, or with `logarithm`, of a log-softmax."""
+cdef public void Softmax_run(const Softmax* k, const Task* task) noexcept nogil:
+    cdef Chunk chunk = find_chunk(k.rows, task)
+    cdef Py_ssize_t row, c, pixels, width = k.rows.width
+    cdef real* columns = <real*>task.scratch
+    cdef vec total
+    for row from chunk.first <= row < chunk.end by LANES:
+        pixels = min(<Py_ssize_t>LANES, chunk.end - row)
+        load_columns(k.x + row * width, pixels, width, columns)
+        total = exponentiate(columns, width, largest(columns, width))
+        for c in range(width):
+            vstore(columns + c * LANES, vload(columns + c * LANES) / total)
+        store_columns(columns, pixels, width, k.y + row * width)
 
-    cdef public real[::1] output, dy, y
-    cdef public bint logarithm
 
-    cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
-        cdef Py_ssize_t row, c, width = self.width
-        cdef vec total, output, dy
-        cdef real common
-        for row in range(first, end):
-            total = vzero()
-            for c from 0 <= c < width by LANES:
-                dy = vload_part(&self.dy[row * width + c], width - c)
-                if not self.logarithm:
-                    dy *= vload_part(&self.output[row * width + c], width - c)
-                total += dy
-            common = vsum(total)
-            for c from 0 <= c < width by LANES:
-                output = vload_part(&self.output[row * width + c], width - c)
-                dy = vload_part(&self.dy[row * width + c], width - c)
-                if self.logarithm:
-                    vstore_part(&self.y[row * width + c], dy - vexp(output) * common, width - c)
-                else:
-                    vstore_part(&self.y[row * width + c], output * (dy - common), width - c)
+cdef public struct LogSoftmax:
+    const real* x
+    real* y
+    Rows rows
+
+
+cdef public Py_ssize_t LogSoftmax_tasks(const LogSoftmax* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.rows, now)
+
+
+cdef public void LogSoftmax_run(const LogSoftmax* k, const Task* task) noexcept nogil:
+    cdef Chunk chunk = find_chunk(k.rows, task)
+    cdef Py_ssize_t row, c, pixels, width = k.rows.width
+    cdef real* columns = <real*>task.scratch
+    cdef vec peak, below, others, ties, log_total
+    for row from chunk.first <= row < chunk.end by LANES:
+        pixels = min(<Py_ssize_t>LANES, chunk.end - row)
+        load_columns(k.x + row * width, pixels, width, columns)
+        peak, others, ties = largest(columns, width), vzero(), vsplat(-1)
+        for c in range(width):  # the peak's own 1 is kept out of the sum, where it would swamp the rest
+            below = vload(columns + c * LANES) - peak
+            others += vselect(vequal(below, vzero()), vzero(), vexp(below))
+            ties += vselect(vequal(below, vzero()), vsplat(1), vzero())
+        log_total = log_one_plus(others + ties)
+        for c in range(width):
+            vstore(columns + c * LANES, vload(columns + c * LANES) - peak - log_total)
+        store_columns(columns, pixels, width, k.y + row * width)
+
+
+cdef public struct SoftmaxGradient:
+    # From the `output` of a softmax, or with `logarithm`, of a log-softmax.
+    const real* output
+    const real* dy
+    real* y
+    Rows rows
+    bint logarithm
+
+
+cdef public Py_ssize_t SoftmaxGradient_tasks(const SoftmaxGradient* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.rows, now)
+
+
+cdef public void SoftmaxGradient_run(const SoftmaxGradient* k, const Task* task) noexcept nogil:
+    cdef Chunk chunk = find_chunk(k.rows, task)
+    cdef Py_ssize_t row, c, width = k.rows.width
+    cdef vec total, output, dy
+    cdef real common
+    for row in range(chunk.first, chunk.end):
+        total = vzero()
+        for c from 0 <= c < width by LANES:
+            dy = vload_part(k.dy + row * width + c, width - c)
+            if not k.logarithm:
+                dy *= vload_part(k.output + row * width + c, width - c)
+            total += dy
+        common = vsum(total)
+        for c from 0 <= c < width by LANES:
+            output = vload_part(k.output + row * width + c, width - c)
+            dy = vload_part(k.dy + row * width + c, width - c)
+            if k.logarithm:
+                vstore_part(k.y + row * width + c, dy - vexp(output) * common, width - c)
+            else:
+                vstore_part(k.y + row * width + c, output * (dy - common), width - c)

@@ -1,22 +1,23 @@
 # The machine's limit, for the benchmark to compare with: multiply-adds that never touch memory.
 
-def spin_multiply_adds(Py_ssize_t rounds, int threads):
-    """Returns the number of floating-point operations done, and a checksum that keeps them from being dropped."""
-    cdef Py_ssize_t worker
-    cdef double checksum = 0
-    for worker in prange(threads, nogil=True, num_threads=threads, schedule="static"):
-        checksum += spin(rounds, 1 / (worker + 2.0))
-    return 2 * rounds * threads * TILE_SUMS * LANES, checksum
+cdef public struct SpinMultiplyAdds:
+    double* results  # for each task: its floating-point operations, and a checksum that keeps them from being dropped
+    Py_ssize_t task_count, rounds
 
 
-cdef real spin(Py_ssize_t rounds, real factor) noexcept nogil:
+cdef public Py_ssize_t SpinMultiplyAdds_tasks(const SpinMultiplyAdds* k, const Pass* now) noexcept nogil:
+    return k.task_count
+
+
+cdef public void SpinMultiplyAdds_run(const SpinMultiplyAdds* k, const Task* task) noexcept nogil:
     cdef vec sums[TILE_SUMS]
+    cdef real factor = 1 / (task.number + 2.0)
     cdef Py_ssize_t _, i
     for i in range(TILE_SUMS):
         sums[i] = vsplat(i)
-    for _ in range(rounds):
+    for _ in range(k.rounds):
         for i in range(TILE_SUMS):
             sums[i] = sums[i] * factor + factor
     for i in range(1, TILE_SUMS):
         sums[0] += sums[i]
-    return vsum(sums[0])
+    k.results[2 * task.number], k.results[2 * task.number + 1] = 2 * k.rounds * TILE_SUMS * LANES, vsum(sums[0])

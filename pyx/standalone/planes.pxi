@@ -1,53 +1,49 @@
 # Unpooling on channels-first planes with the caller's own indices, for pytiml.ops.
 # Arrays are (planes, cells). Every index is checked where it is used, and a bad one is skipped.
 
-from libc.stdint cimport int64_t
-
 ctypedef fused index_t:
     int32_t
     int64_t
 
 
-def scatter_planes(const real[:, ::1] x, const index_t[:, ::1] indices, real[:, ::1] y, int threads):
-    """y[plane, indices[plane, i]] = x[plane, i], and zero elsewhere. Returns how many indices were bad."""
-    cdef Py_ssize_t plane, bad = 0
-    for plane in prange(x.shape[0], nogil=True, num_threads=threads, schedule="static"):
-        bad += scatter_plane(&x[plane, 0], &indices[plane, 0], x.shape[1], &y[plane, 0], y.shape[1])
-    return bad
+cdef public struct MovePlanes:
+    # If it `scatters`, y[plane, indices[plane, i]] = x[plane, i] and the rest is zero.
+    # Otherwise y[plane, i] = x[plane, indices[plane, i]].
+    const real* x
+    real* y
+    const int32_t* narrow_indices  # optional: give these or the wide ones
+    const int64_t* wide_indices  # optional
+    uint8_t* bad  # becomes 1 if an index is outside its plane
+    Py_ssize_t planes, chunk
+    Py_ssize_t count, cells  # per plane: the indices, and what they point into
+    bint scatters
 
 
-def gather_planes(const real[:, ::1] x, const index_t[:, ::1] indices, real[:, ::1] y, int threads):
-    """y[plane, i] = x[plane, indices[plane, i]]. Returns how many indices were bad."""
-    cdef Py_ssize_t plane, bad = 0
-    for plane in prange(x.shape[0], nogil=True, num_threads=threads, schedule="static"):
-        bad += gather_plane(&x[plane, 0], &indices[plane, 0], y.shape[1], &y[plane, 0], x.shape[1])
-    return bad
+cdef public Py_ssize_t MovePlanes_tasks(const MovePlanes* k, const Pass* now) noexcept nogil:
+    return ceil_div(k.planes, k.chunk)
 
 
-cdef Py_ssize_t scatter_plane(
-    const real* x, const index_t* indices, Py_ssize_t count, real* y, Py_ssize_t cells
-) noexcept nogil:
-    cdef Py_ssize_t i, bad = 0
+cdef public void MovePlanes_run(const MovePlanes* k, const Task* task) noexcept nogil:
+    cdef Py_ssize_t plane
+    for plane in range(task.number * k.chunk, min((task.number + 1) * k.chunk, k.planes)):
+        if k.wide_indices:
+            move_plane(k[0], plane, k.wide_indices + plane * k.count)
+        else:
+            move_plane(k[0], plane, k.narrow_indices + plane * k.count)
+
+
+cdef void move_plane(MovePlanes k, Py_ssize_t plane, const index_t* indices) noexcept nogil:
+    cdef const real* x = k.x + plane * (k.count if k.scatters else k.cells)
+    cdef real* y = k.y + plane * (k.cells if k.scatters else k.count)
+    cdef Py_ssize_t i
     cdef int64_t index
-    clear(y, cells)
-    for i in range(count):
+    if k.scatters:
+        clear(y, k.cells)
+    for i in range(k.count):
         index = indices[i]
-        if 0 <= index < cells:
+        if not 0 <= index < k.cells:
+            k.bad[0] = 1
+        elif k.scatters:
             y[index] = x[i]
         else:
-            bad += 1
-    return bad
-
-
-cdef Py_ssize_t gather_plane(
-    const real* x, const index_t* indices, Py_ssize_t count, real* y, Py_ssize_t cells
-) noexcept nogil:
-    cdef Py_ssize_t i, bad = 0
-    cdef int64_t index
-    for i in range(count):
-        index = indices[i]
-        if 0 <= index < cells:
             y[i] = x[index]
-        else:
-            bad += 1
-    return bad

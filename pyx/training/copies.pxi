@@ -1,41 +1,54 @@
-# What moves between layer copies: state by memcpy, and gradients by addition.
+# How gradients and staged statistics move from one layer copy to another.
 
-def copy_bytes(uint8_t[::1] target, const uint8_t[::1] source):
-    if target.shape[0] != source.shape[0]:
-        raise ValueError(f"cannot copy {source.shape[0]} bytes to a buffer of {target.shape[0]}")
-    if source.shape[0] and &target[0] != &source[0]:
-        with nogil:
-            memcpy(&target[0], &source[0], source.shape[0])
+cdef inline void move_values(real* target, real* source, Chunk chunk) noexcept nogil:
+    add_values(target + chunk.first, source + chunk.first, chunk.end - chunk.first)
+    clear(source + chunk.first, chunk.end - chunk.first)
 
 
-def move_gradients(real[::1] target, real[::1] source):
-    """Adds `source` to `target` and clears it. Both have the same whole number of vectors."""
-    with nogil:
-        add_values(&target[0], &source[0], source.shape[0])
-        clear(&source[0], source.shape[0])
+cdef public struct ReduceCopies:
+    # Moves the gradients of all copies into the first one's, in copy order.
+    real* gradients
+    Py_ssize_t count
 
 
-def move_statistics(Moments[::1] target, Moments[::1] source):
-    """Merges `source` into `target`, which has the same length, and clears it."""
+cdef public Py_ssize_t ReduceCopies_tasks(const ReduceCopies* k, const Pass* now) noexcept nogil:
+    return count_flat_chunks(k.count) if now.copy == 0 else 0
+
+
+cdef public void ReduceCopies_run(const ReduceCopies* k, const Task* task) noexcept nogil:
+    cdef Py_ssize_t copy
+    for copy in range(1, task.now.copies):
+        move_values(k.gradients, k[copy].gradients, find_flat_chunk(k.count, task))
+
+
+cdef public struct MoveGradients:
+    # Adds `source` to `target`, and clears it.
+    real* target
+    real* source
+    Py_ssize_t count
+
+
+cdef public Py_ssize_t MoveGradients_tasks(const MoveGradients* k, const Pass* now) noexcept nogil:
+    return count_flat_chunks(k.count)
+
+
+cdef public void MoveGradients_run(const MoveGradients* k, const Task* task) noexcept nogil:
+    move_values(k.target, k.source, find_flat_chunk(k.count, task))
+
+
+cdef public struct MoveStatistics:
+    # Merges `source` into `target`, and clears it.
+    Moments* target
+    Moments* source
+    Py_ssize_t count
+
+
+cdef public Py_ssize_t MoveStatistics_tasks(const MoveStatistics* k, const Pass* now) noexcept nogil:
+    return 1
+
+
+cdef public void MoveStatistics_run(const MoveStatistics* k, const Task* task) noexcept nogil:
     cdef Py_ssize_t c
-    with nogil:
-        for c in range(source.shape[0]):
-            merge_moments(&target[c], source[c])
-            source[c] = Moments(0, 0, 0)
-
-
-cdef class ReduceCopies(FlatKernel):
-    """Moves the gradients of all copies into the first one's, in copy order."""
-
-    cdef public real[::1] gradients
-
-    cdef Py_ssize_t tasks(self) noexcept nogil:
-        return FlatKernel.tasks(self) if self.peers[0] == <void*>self else 0
-
-    cdef void run_span(self, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
-        cdef Py_ssize_t copy
-        cdef real* theirs
-        for copy in range(1, self.peer_count):
-            theirs = &(<ReduceCopies>self.peers[copy]).gradients[first]
-            add_values(&self.gradients[first], theirs, end - first)
-            clear(theirs, end - first)
+    for c in range(k.count):
+        merge_moments(&k.target[c], k.source[c])
+        k.source[c] = Moments(0, 0, 0)

@@ -1,75 +1,62 @@
-# Losses. Each writes the summed loss of every chunk and, if `y` is given, the scaled gradient.
+# Losses.
 
-cdef class LossKernel(RowKernel):
-    cdef public real[::1] x, y
-    cdef public double[::1] sums
-
-    cdef void run_rows(self, Py_ssize_t first, Py_ssize_t end, void* scratch) noexcept nogil:
-        self.sums[first // self.chunk] = self.measure(first, end, <real*>scratch)
-
-    cdef double measure(self, Py_ssize_t first, Py_ssize_t end, real* scratch) noexcept nogil:
-        return 0
+cdef public struct Loss:
+    # The base of these kernels.
+    const real* x
+    real* y  # optional: the scaled gradient
+    double* sums  # of the loss, for each chunk
+    Rows rows
 
 
-def weigh_labels(const double[::1] labels, double ignored, const real[::1] class_weights):
-    """The total weight of the labels that count, and the place of the first that is no class, or -1."""
-    cdef Py_ssize_t i, wrong = -1
-    cdef double total = 0
-    with nogil:
-        for i in range(labels.shape[0]):
-            if labels[i] == ignored:
-                continue
-            if not 0 <= labels[i] < class_weights.shape[0] or labels[i] != <Py_ssize_t>labels[i]:
-                wrong = i
-                break
-            total += class_weights[<Py_ssize_t>labels[i]]
-    return total, wrong
+cdef public struct CrossEntropy:
+    # A lane is a pixel, as in softmax.pxi. A pixel's target is `on_label` at its label, plus spread * weight at
+    # every class.
+    Loss base
+    const double* labels  # which have passed `weigh_labels`
+    const real* class_weights
+    double ignored, smoothing
 
 
-cdef class CrossEntropy(LossKernel):
-    """Labels must have passed `weigh_labels`. A lane is a pixel, as in softmax.pxi.
+cdef public Py_ssize_t CrossEntropy_tasks(const CrossEntropy* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.base.rows, now)
 
-    A pixel's target is `on_label` at its label, plus spread * weight at every class.
-    """
 
-    cdef public double[::1] labels
-    cdef public real[::1] class_weights
-    cdef public double ignored, smoothing
+cdef public void CrossEntropy_run(const CrossEntropy* k, const Task* task) noexcept nogil:
+    cdef Chunk chunk = find_chunk(k.base.rows, task)
+    cdef real* columns = <real*>task.scratch
+    cdef Py_ssize_t row, c, pixels, width = k.base.rows.width
+    cdef const real* weights = k.class_weights
+    cdef real scale = task.now.loss_scale, spread = k.smoothing / width, spread_total = 0
+    cdef double loss = 0
+    cdef vec label, on_label, peak, misfit, total, share, gradient
+    cdef mask counts
+    for c in range(width):
+        spread_total += spread * weights[c]
+    for row from chunk.first <= row < chunk.end by LANES:
+        pixels = min(<Py_ssize_t>LANES, chunk.end - row)
+        load_columns(k.base.x + row * width, pixels, width, columns)
+        label = load_labels(k.labels + row, pixels, k.ignored)
+        counts = vat_most(vzero(), label)
+        peak = largest(columns, width)
 
-    cdef double measure(self, Py_ssize_t first, Py_ssize_t end, real* columns) noexcept nogil:
-        cdef Py_ssize_t row, c, pixels, width = self.width
-        cdef const real* weights = &self.class_weights[0]
-        cdef real scale = self.now.loss_scale, spread = self.smoothing / width, spread_total = 0
-        cdef double loss = 0
-        cdef vec label, on_label, peak, misfit, total, share, gradient
-        cdef mask counts
+        on_label = misfit = vzero()  # misfit is the sum of target * (peak - x)
         for c in range(width):
-            spread_total += spread * weights[c]
-        for row from first <= row < end by LANES:
-            pixels = min(<Py_ssize_t>LANES, end - row)
-            load_columns(&self.x[row * width], pixels, width, columns)
-            label = load_labels(&self.labels[row], pixels, self.ignored)
-            counts = vat_most(vzero(), label)
-            peak = largest(columns, width)
+            share = vsplat((1 - k.smoothing) * weights[c])
+            on_label = vselect(vequal(label, vsplat(c)), share, on_label)
+            misfit += vselect(vequal(label, vsplat(c)), share * (peak - vload(columns + c * LANES)), vzero())
+            if spread:
+                misfit += (peak - vload(columns + c * LANES)) * (spread * weights[c])
+        total = exponentiate(columns, width, peak)
+        loss += vsum(vselect(counts, misfit + (on_label + spread_total) * vlog(total), vzero()))
 
-            on_label = misfit = vzero()  # misfit is the sum of target * (peak - x)
+        if k.base.y:
+            share = (on_label + spread_total) / total
             for c in range(width):
-                share = vsplat((1 - self.smoothing) * weights[c])
-                on_label = vselect(vequal(label, vsplat(c)), share, on_label)
-                misfit += vselect(vequal(label, vsplat(c)), share * (peak - vload(columns + c * LANES)), vzero())
-                if spread:
-                    misfit += (peak - vload(columns + c * LANES)) * (spread * weights[c])
-            total = exponentiate(columns, width, peak)
-            loss += vsum(vselect(counts, misfit + (on_label + spread_total) * vlog(total), vzero()))
-
-            if self.y is not None:
-                share = (on_label + spread_total) / total
-                for c in range(width):
-                    gradient = vload(columns + c * LANES) * share - spread * weights[c]
-                    gradient -= vselect(vequal(label, vsplat(c)), on_label, vzero())
-                    vstore(columns + c * LANES, vselect(counts, gradient * scale, vzero()))
-                store_columns(columns, pixels, width, &self.y[row * width])
-        return loss
+                gradient = vload(columns + c * LANES) * share - spread * weights[c]
+                gradient -= vselect(vequal(label, vsplat(c)), on_label, vzero())
+                vstore(columns + c * LANES, vselect(counts, gradient * scale, vzero()))
+            store_columns(columns, pixels, width, k.base.y + row * width)
+    k.base.sums[task.number] = loss
 
 
 cdef inline vec load_labels(const double* labels, Py_ssize_t count, double ignored) noexcept nogil:
@@ -82,19 +69,26 @@ cdef inline vec load_labels(const double* labels, Py_ssize_t count, double ignor
     return vload(lanes)
 
 
-cdef class SquaredError(LossKernel):
-    cdef public real[::1] targets
+cdef public struct SquaredError:
+    Loss base
+    const real* targets
 
-    cdef double measure(self, Py_ssize_t first, Py_ssize_t end, real* scratch) noexcept nogil:
-        cdef Py_ssize_t i, stop = end * self.width
-        cdef real scale = 2 * self.now.loss_scale
-        cdef vec error, loss = vzero()
-        for i from first * self.width <= i < stop by LANES:
-            error = vload_part(&self.x[i], stop - i) - vload_part(&self.targets[i], stop - i)
-            loss += error * error
-            if self.y is not None:
-                vstore_part(&self.y[i], error * scale, stop - i)
-        return vsum(loss)
+
+cdef public Py_ssize_t SquaredError_tasks(const SquaredError* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.base.rows, now)
+
+
+cdef public void SquaredError_run(const SquaredError* k, const Task* task) noexcept nogil:
+    cdef Chunk chunk = find_chunk(k.base.rows, task)
+    cdef Py_ssize_t i, stop = chunk.end * k.base.rows.width
+    cdef real scale = 2 * task.now.loss_scale
+    cdef vec error, loss = vzero()
+    for i from chunk.first * k.base.rows.width <= i < stop by LANES:
+        error = vload_part(k.base.x + i, stop - i) - vload_part(k.targets + i, stop - i)
+        loss += error * error
+        if k.base.y:
+            vstore_part(k.base.y + i, error * scale, stop - i)
+    k.base.sums[task.number] = vsum(loss)
 
 
 cdef inline vec softplus(vec x) noexcept nogil:
@@ -102,19 +96,25 @@ cdef inline vec softplus(vec x) noexcept nogil:
     return vmax(x, vzero()) + log_one_plus(vexp(-vmax(x, -x)))
 
 
-cdef class BinaryCrossEntropy(LossKernel):
-    """`pos_weights` has a value per channel and then LANES more, in the same cycle."""
+cdef public struct BinaryCrossEntropy:
+    Loss base
+    const real* targets
+    const real* pos_weights  # a value per channel and then LANES more, in the same cycle
 
-    cdef public real[::1] targets, pos_weights
 
-    cdef double measure(self, Py_ssize_t first, Py_ssize_t end, real* scratch) noexcept nogil:
-        cdef Py_ssize_t i, stop = end * self.width
-        cdef real scale = self.now.loss_scale
-        cdef vec x, target, positive, negative, loss = vzero()
-        for i from first * self.width <= i < stop by LANES:
-            x, target = vload_part(&self.x[i], stop - i), vload_part(&self.targets[i], stop - i)
-            positive, negative = target * vload(&self.pos_weights[i % self.width]), vsplat(1) - target
-            loss += vselect(vfirst(stop - i), positive * softplus(-x) + negative * softplus(x), vzero())
-            if self.y is not None:
-                vstore_part(&self.y[i], (negative * sigmoid(x) - positive * sigmoid(-x)) * scale, stop - i)
-        return vsum(loss)
+cdef public Py_ssize_t BinaryCrossEntropy_tasks(const BinaryCrossEntropy* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.base.rows, now)
+
+
+cdef public void BinaryCrossEntropy_run(const BinaryCrossEntropy* k, const Task* task) noexcept nogil:
+    cdef Chunk chunk = find_chunk(k.base.rows, task)
+    cdef Py_ssize_t i, stop = chunk.end * k.base.rows.width
+    cdef real scale = task.now.loss_scale
+    cdef vec x, target, positive, negative, loss = vzero()
+    for i from chunk.first * k.base.rows.width <= i < stop by LANES:
+        x, target = vload_part(k.base.x + i, stop - i), vload_part(k.targets + i, stop - i)
+        positive, negative = target * vload(k.pos_weights + i % k.base.rows.width), vsplat(1) - target
+        loss += vselect(vfirst(stop - i), positive * softplus(-x) + negative * softplus(x), vzero())
+        if k.base.y:
+            vstore_part(k.base.y + i, (negative * sigmoid(x) - positive * sigmoid(-x)) * scale, stop - i)
+    k.base.sums[task.number] = vsum(loss)

@@ -117,7 +117,8 @@ def test_other_layers_before_a_depthwise_convolution(first, stride):
 @pytest.mark.parametrize("other_reader", [[], [Conv(3, 3, 2, 1, inputs="relu1"), tm.Add(inputs=["maxpool1", "conv2"])]])
 def test_a_clamp_before_a_pool_gates_the_pooled_delta(other_reader, dtype):
     net = agreeing([Conv(3, 1), ReLU(), tm.MaxPool(3, 2, 1), *other_reader], (2, 9, 9), dtype)
-    masks = [op.reads["clamp_mask"] for op in net._engine.programs["backward"].ops if op.reads.get("clamp_mask")]
+    epilogues = [op.epilogue for op in net._engine.programs["backward"].ops if op.epilogue]
+    masks = [each.clamp_mask.map for each in epilogues if each.clamp_mask]
     assert (
         sorted(clamp_mask.count // net.plan.max_batch for clamp_mask in masks)
         == [3 * 5 * 5, 3 * 9 * 9][: 1 + bool(other_reader)]

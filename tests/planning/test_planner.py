@@ -10,7 +10,7 @@ from samples import SHAPE, every_layer, least_budget
 
 import pytiml as tm
 from pytiml._base.shape import ALIGNMENT
-from pytiml._ir.program import Kind
+from pytiml._ir.buffers import Kind
 from pytiml._model.graph import Graph
 from pytiml._model.options import Options
 from pytiml._planning import layout as layouts
@@ -77,7 +77,7 @@ def steps_of(layout, timeline):
     """The reads and writes of each step, Python's at the ports included."""
     for program in (layout.programs[name] for name in timeline if name in layout.programs):
         yield [], [port.buffer for port in program.inputs]
-        yield from ((op.reads.values(), op.writes.values()) for op in program.ops)
+        yield from ((op.inputs(), op.outputs()) for op in program.ops)
         yield [port.buffer for port in program.outputs], []
 
 
@@ -106,19 +106,20 @@ def test_in_a_real_layout_nothing_is_overwritten_before_its_last_read(layers, sh
     for timeline in TIMELINES:
         intact = {}
         for reads, writes in steps_of(layout, timeline):
-            assert all(buffer in intact for buffer in reads if buffer and buffer.pooled)
-            for buffer in (buffer for buffer in writes if buffer and buffer.pooled):
+            assert all(buffer in intact for buffer in reads if buffer.pooled)
+            for buffer in (buffer for buffer in writes if buffer.pooled):
                 written = extent(layout, buffer)
                 assert pool.start <= written.start <= written.stop <= pool.stop
                 intact = {other: held for other, held in intact.items() if not overlap(held, written)}
                 intact[buffer] = written
 
     for op in (op for program in layout.programs.values() for op in program.ops):
-        pooled = {name: buffer for name, buffer in (op.reads | op.writes).items() if buffer and buffer.pooled}
-        for written, other in product(op.writes.keys() & pooled.keys(), pooled):
-            ours, theirs = extent(layout, pooled[written]), extent(layout, pooled[other])
-            in_place = written == "y" and ours == theirs and pooled[other].root is pooled["y"].root
-            assert written == other or in_place or not overlap(ours, theirs), (op.layer, op.kernel, written, other)
+        for written, other in product(op.outputs(), op.buffers()):
+            if written.pooled and other.pooled:
+                ours, theirs = extent(layout, written), extent(layout, other)
+                in_place = written is op.y and ours == theirs and other.root is written.root
+                assert written is other or in_place or not overlap(ours, theirs), (op.layer, op.kernel)
+        assert set(op.inputs()).isdisjoint(op.outputs())
 
     copies = range(layout.plan.copies)
     lasting = [range(layout.scratch_offset, layout.copies_offset)]

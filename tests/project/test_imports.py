@@ -46,6 +46,16 @@ def test_loading_and_predicting_import_nothing_slow(tmp_path):
     assert set(imported) & (SLOW | EXTRAS | NOT_FOR_PREDICTING) == set()
 
 
+def test_openmp_is_not_loaded_before_the_first_network():
+    script = """
+        import sys, pytiml as tm
+        loaded = ["pytiml._compiled.executor" in sys.modules]
+        tm.CNN([tm.ReLU()], (1,))
+        print(*loaded, "pytiml._compiled.executor" in sys.modules)
+    """
+    assert run_python(script) == "False True"
+
+
 def test_every_public_name_is_there_and_no_other():
     assert all(hasattr(tm, name) for name in tm.__all__)
     assert set(tm.__all__) <= set(dir(tm))

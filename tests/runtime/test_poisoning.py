@@ -46,8 +46,8 @@ def test_without_a_mistake_nothing_is_reported():
 @pytest.mark.parametrize(
     ("mistake", "access"),
     [
-        ("op.writes['y'].count -= 1", "WRITE"),
-        ("op.reads['weights'].count -= 1", "READ"),
+        ("op.y.count -= 1", "WRITE"),
+        ("op.weights.count -= 1", "READ"),
         ("op.scratch_bytes //= 2", "WRITE"),
     ],
     ids=["a map", "a parameter", "scratch"],
@@ -66,11 +66,6 @@ def test_an_overrun_of_a_full_cache_line_cannot_hide_in_a_neighbour():
     for op in net._engine.programs["predict"].ops:
         buffers = [arena.bytes(buffer) for buffer in op.buffers() if buffer.pooled]
         assert {each.ctypes.data for each in buffers}.isdisjoint(each.ctypes.data + each.nbytes for each in buffers)
-
-
-@needs_sanitizer
-def test_an_index_past_a_memoryview_is_reported():
-    assert "Out of bounds on buffer access" in outcome("Convolve", "op.reads['patch'].count = 0")[0]
 
 
 @pytest.mark.skipif(SANITIZED, reason="the plugin is installed already")

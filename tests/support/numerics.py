@@ -174,7 +174,7 @@ def kernels_of(net, program):
 
 def layers_running(kernel, net, program):
     """The layer of each operation with that kernel. It must exist, or its absence would prove nothing."""
-    assert hasattr(net._engine.arena.build.kernels, kernel), f"there is no kernel {kernel}"
+    assert net._engine.arena.build.catalogue.arguments(kernel)
     return [op.layer for op in net._engine.programs[program].ops if op.kernel == kernel]
 
 

@@ -34,6 +34,10 @@ class PoisoningExecutor:
         self.poison, self.unpoison = _marker("poison"), _marker("unpoison")
         self.allowed = {}
 
+    @property
+    def totals(self):
+        return self.executor.totals
+
     def run(self, threads):
         self.run_range(0, len(self.ops), threads)
 

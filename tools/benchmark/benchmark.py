@@ -13,6 +13,7 @@ from pathlib import Path
 
 import footprint
 import jobs
+import numpy as np
 import predictors
 import races
 from networks import ALL_NETWORKS, NETWORKS
@@ -35,16 +36,16 @@ def fma_peak(threads: int) -> float:
     """FLOP/s of multiply-adds on registers alone: the best of several tries."""
     rates = []
     for _ in range(10):
-        start = time.perf_counter()
-        operations, _ = build_for("float32").kernels.spin_multiply_adds(10_000_000, threads)
-        rates.append(operations / (time.perf_counter() - start))
+        results, start = np.zeros((threads, 2)), time.perf_counter()
+        build_for("float32").run("SpinMultiplyAdds", threads, results=results, task_count=threads, rounds=10_000_000)
+        rates.append(results[:, 0].sum() / (time.perf_counter() - start))
     return max(rates)
 
 
 def product_flops(name: str) -> list[int]:
     """Of each convolution and Linear, for one image."""
     nodes = Graph(ALL_NETWORKS[name].layers(), ALL_NETWORKS[name].input_shape).nodes.values()
-    return [node.layer._flops(node) for node in nodes if isinstance(node.layer, tm.Conv | tm.ConvTranspose | tm.Linear)]
+    return [node.flops for node in nodes if isinstance(node.layer, tm.Conv | tm.ConvTranspose | tm.Linear)]
 
 
 def milliseconds(seconds: float) -> str:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pytiml._files.figures import drawing
-from pytiml._ir.program import Kind
+from pytiml._ir.buffers import Kind
 from pytiml._planning.layout import ArenaLayout
 
 LASTING_COLOURS = ("0.45", "0.55", "0.65", "0.75", "0.85")
@@ -15,7 +15,7 @@ def plot(layout: ArenaLayout, path: Path) -> None:
     lasting = {
         kind: size for kind, size in plan.bytes_by_kind.items() if kind not in (Kind.PARAMS.value, Kind.POOLED.value)
     }
-    recomputed = {buffer.root for buffer in pool.recomputed if buffer}
+    recomputed = {buffer.root for buffer in pool.recomputed}
     with drawing(path, (10, 5)) as figure:
         axes, floor = figure.subplots(), 0
         for (kind, size), colour in zip(lasting.items(), LASTING_COLOURS, strict=True):

@@ -86,7 +86,7 @@ def _another_tensor(values, random):
 
 def _use(net, folder):
     """Whatever was accepted has to run, train, show its state and be saved."""
-    flops = sum(node.layer._flops(node) for node in net._engine.graph.nodes.values())
+    flops = sum(node.flops for node in net._engine.graph.nodes.values())
     if flops * net.plan.max_batch > LONGEST_RUN:
         return
     x = np.ones((2, *net.input_shape), "f4")

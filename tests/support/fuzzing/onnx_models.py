@@ -131,7 +131,7 @@ def _check(data, random, folder):
     path.write_bytes(data)
     with may_refuse(ValueError, path):
         net = tm.from_onnx(path, threads=1)
-    if sum(node.layer._flops(node) for node in net._engine.graph.nodes.values()) > LONGEST_RUN:
+    if sum(node.flops for node in net._engine.graph.nodes.values()) > LONGEST_RUN:
         return
     x = random.values(2, *net.input_shape).astype("f4")
     ours = net.predict(x)

@@ -1,0 +1,125 @@
+"""Binding refuses whatever does not fit a kernel's struct, so that the kernels need check nothing."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pytiml as tm
+from pytiml._ir.buffers import Clamp
+from pytiml._ir.program import Epilogue, Op, Rows
+from pytiml._machine.builds import build_for
+from pytiml._runtime.room import KERNEL_BYTES
+
+PYX = Path(__file__).parents[2] / "pyx"
+GONE = object()
+
+
+def activate(dtype, **changes):
+    x, y = np.array([-2, 3], dtype), np.zeros(2, dtype)
+    arguments = {"x": x, "dy": None, "y": y, "rows": Rows(1, 2, 16), "curve": "CLIP", "slope": 0, "low": -1, "high": 1}
+    arguments = {name: value for name, value in (arguments | changes).items() if value is not GONE}
+    return build_for(dtype).catalogue.bind("Activate", arguments, lambda array, is_written: array.ctypes.data)
+
+
+def test_each_argument_lands_in_its_field(dtype):
+    struct = np.frombuffer(activate(dtype, high=1e300, low=0.25), build_for(dtype).catalogue.dtype("Activate"))[0]
+    assert struct["rows"].tolist() == (1, 2, 16)
+    assert (struct["low"], struct["high"]) == (0.25, np.inf if dtype == "float32" else 1e300)
+    assert struct["x"] and struct["y"] and not struct["dy"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"slope": GONE}, "Activate lacks slope"),
+        ({"dy": GONE}, "Activate lacks dy"),
+        ({"slop": 1}, "Activate has no slop"),
+        ({"x": None}, "Activate.x: expected a buffer of float32, got None"),
+        ({"x": np.zeros(2)}, "Activate.x: expected a buffer of float32, got float64"),
+        ({"x": 4096}, "Activate.x: "),
+        ({"slope": None}, "Activate.slope: "),
+        ({"slope": "1"}, "Activate.slope: "),
+        ({"slope": True}, "Activate.slope: expected a real, got True"),
+        ({"curve": "CLAMP"}, "Activate.curve: Curve has no member 'CLAMP'"),
+        ({"rows": None}, "Activate.rows: Rows.per_image: "),
+        ({"rows": Rows(1.0, 2, 16)}, "Activate.rows: Rows.per_image: 'float'"),
+        ({"rows": Rows(1 << 63, 2, 16)}, "Activate.rows: Rows.per_image: "),
+        ({"rows": {"per_image": 1, "width": 2}}, "Activate.rows: Rows lacks chunk"),
+    ],
+)
+def test_a_missing_unknown_or_mistyped_argument_is_refused_by_name(changes, message):
+    with pytest.raises(TypeError, match=re.escape(message)):
+        activate("float32", **changes)
+
+
+def test_a_flag_takes_no_number_and_an_output_no_read_only_array():
+    values = np.zeros(4, "f4")
+    arguments = {"values": values, "count": 4, "key": 1, "first": 0, "scale": 1, "normal": False}
+    build_for("float32").run("DrawValues", **arguments)
+    assert values.all()
+    with pytest.raises(TypeError, match=r"DrawValues\.normal: expected a bint, got 0"):
+        build_for("float32").run("DrawValues", **arguments | {"normal": 0})
+    values.flags.writeable = False
+    with pytest.raises(TypeError, match=r"DrawValues\.values: .* writable"):
+        build_for("float32").run("DrawValues", **arguments)
+
+
+def test_no_struct_is_larger_than_the_check_for_room_assumes():
+    source = "".join(path.read_text("utf-8") for path in PYX.rglob("*.pxi"))
+    kernels = re.findall(r"cdef public void (\w+)_run", source)
+    assert 256 < max(build_for("float64").catalogue.dtype(name).itemsize for name in kernels) <= KERNEL_BYTES
+
+
+def emitting(make_op):
+    class Mistaken(tm.Layer):
+        def _lower(self, builder, node, x):
+            y = builder.pointwise(x, clamp=Clamp(0, 1))
+            builder.emit(make_op(x.buffer, y.buffer))
+            return y
+
+    return [Mistaken()]
+
+
+@pytest.mark.parametrize(
+    ("make_op", "error", "message"),
+    [
+        (lambda x, y: Op("KeepLastImag", x, y=y), LookupError, "there is no struct KeepLastImag"),
+        (lambda x, y: Op("Clamp", y=y), LookupError, "there is no kernel Clamp"),
+        (lambda x, y: Op("KeepLastImage", x, y=y), TypeError, "KeepLastImage lacks size"),
+        (lambda x, y: Op("KeepLastImage", y=y, settings={"size": 1}), TypeError, r"KeepLastImage\.x: expected"),
+        (
+            lambda x, y: Op("KeepLastImage", x, y=y, epilogue=Epilogue(), settings={"size": 1}),
+            TypeError,
+            "KeepLastImage has no epilogue",
+        ),
+        (
+            lambda x, y: Op("MoveGradients", reads={"source": x}, writes={"target": y}, settings={"count": 0}),
+            TypeError,
+            r"MoveGradients\.source: the kernel writes it, but the operation lists it as an input",
+        ),
+        (
+            lambda x, y: Op("KeepLastImage", x.part(1 << 20, 1), y=y, settings={"size": 1}),
+            TypeError,
+            r"KeepLastImage\.x: 4 bytes at \d+ are outside a block",
+        ),
+    ],
+)
+def test_a_layers_mistake_shows_when_the_network_is_built(make_op, error, message):
+    with pytest.raises(error, match=message):
+        tm.CNN(emitting(make_op), (4,))
+
+
+@pytest.mark.parametrize("field", ["real* x, y", "int count", "real values[4]", "Later inner"])
+def test_a_field_that_binding_could_not_check_stops_the_build(field, tmp_path):
+    (tmp_path / "kernels.pyx").write_text('include "new.pxi"\n')
+    (tmp_path / "new.pxi").write_text(f"cdef public struct New:\n    # A comment.\n    {field}  # another\n")
+    script = PYX / "write_catalogue.py"
+    done = subprocess.run(
+        [sys.executable, script, "kernels.pyx", "out.c"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode
+    assert f"New: `{field}` must declare" in done.stderr
