@@ -170,7 +170,7 @@ class CNN:
         block, known = self._engine.block, self._engine.graph.params
         checked = arrays.parameters(params, known, self._dtype, strict)
         with _uninterrupted(), block.lock.writing():
-            block.version += 1
+            block.count_change(checked)
             for key, array in checked.items():
                 block.set(key, array)
 

@@ -1,7 +1,7 @@
 """Binding: a layout gets its memory, and each operation becomes its kernel's struct, with pointers into that."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 
@@ -139,6 +139,15 @@ class BoundProgram:
 
     def run(self) -> None:
         self.executor.run(builds.usable_threads(self._threads))
+
+    def run_some(self, wanted: Sequence[bool]) -> None:
+        """Runs the operations that are marked, with one call for each stretch of them."""
+        first = 0
+        for is_wanted, stretch in groupby(wanted):
+            end = first + len(list(stretch))
+            if is_wanted:
+                self.executor.run_range(first, end, builds.usable_threads(self._threads))
+            first = end
 
     @property
     def total(self) -> float:

@@ -62,6 +62,7 @@ class Engine:
         self._dtype_limit = float(np.finfo(arena.build.dtype).max)
         storage = self.layout.storage
         self.micro_batch = min(self.layout.micro_batch, storage.batch * len(copies))  # the images of one pass
+        self._trained_layers = {key.rpartition(".")[0] for key in storage.gradient_of}
         self.gradients = [arena.view(storage.gradients, copy) for copy in copies]
         self.staged = [arena.view(storage.staged, copy) for copy in copies]
         self.momenta = [arena.view(buffer) for buffer in storage.momenta.values()] if options.optimizer else []
@@ -207,8 +208,10 @@ class Engine:
             self._refuse_step(f"a rate of {rate:.3g} and gradients of {norm:.3g} would overflow {self.options.dtype}")
         self.group.cnn.set_update(rate, clipping, progress.optimizer_steps + 1)
         run, threads = self.programs["update"].executor.run, usable_threads(self.layout.threads)
-        with self.block.lock.writing():  # with no Python call in here, Ctrl-C cannot part the counts from the update
-            self.block.version += 1
+        with self.block.lock.writing():
+            changed = dict.fromkeys(self._trained_layers, self.block.version + 1)
+            self.block.version += 1  # with no call from here to the run, Ctrl-C cannot part the counts from the update
+            self.block.layer_versions |= changed
             progress.step += 1
             progress.optimizer_steps += 1
             run(threads)
@@ -284,13 +287,18 @@ class Engine:
             _compiled.executor.next_key(_compiled.executor.next_key(progress.stream, progress.step), progress.passes)
         )
 
+    def _refresh(self) -> None:
+        """Derives tables again from the parameters of the layers that have changed."""
+        program, versions, seen = self.programs["refresh"], self.block.layer_versions, self.arena.refreshed_version
+        program.run_some([versions[op.layer] > seen for op in program.ops])
+        self.arena.refreshed_version = self.block.version
+
     def _run_forward(self, program: BoundProgram, x: Array, first_sample: int = 0) -> None:
         arena = self.arena
         if arena.open_forwards:
             self.close_forward()
         if arena.refreshed_version != self.block.version:
-            self.programs["refresh"].run()
-            arena.refreshed_version = self.block.version
+            self._refresh()
         self.group.set_batch(len(x), first_sample)
         program.write(0, x)
         program.run()

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -21,6 +21,12 @@ class ParamBlock:
         self.memory = allocate(layout.block.nbytes)
         self.lock = new_lock()
         self.version = 0  # counts the changes, so that networks notice those made through a copy
+        # That count at each layer's last change. A frozen layer's stays, and so does what was derived from it.
+        self.layer_versions = {key.rpartition(".")[0]: 0 for key in layout.params}
+
+    def count_change(self, keys: Iterable[str]) -> None:
+        self.version += 1
+        self.layer_versions |= {key.rpartition(".")[0]: self.version for key in keys}
 
     def stored(self, key: str) -> Array:
         buffer = self.layout.buffers[key]

@@ -72,7 +72,7 @@ class Ranks(Alone):
             if value != ours[trait]:
                 raise ValueError(f"this rank differs from rank 0 in its {trait}")
         with engine.arena.lock.writing(), engine.block.lock.writing():
-            engine.block.version += 1
+            engine.block.count_change(engine.graph.params)
             for values in (engine.block.memory, *engine.momenta):
                 self.comm.Bcast(values)
             engine.progress, engine.run, engine.resumes = self.comm.bcast((engine.progress, engine.run, engine.resumes))

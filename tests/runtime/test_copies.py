@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import Future
 from functools import cache, partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -302,3 +303,31 @@ def test_layer_copies_that_run_alone_interleave_and_their_gradients_count():
     for copy, output in zip(net.copies, outputs, strict=True):
         copy.backward(output)
     np.testing.assert_allclose(net["head"].state["bias_grad_accum"], alone.get_grads()["head.bias"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("through_a_copy", [False, True])
+def test_training_a_head_leaves_what_was_derived_from_frozen_layers(through_a_copy):
+    layers = [tm.Conv(16, 3, algorithm="winograd", name="conv"), tm.BatchNorm(name="frozen"), tm.BatchNorm(name="head")]
+    options = {"max_batch": 2, "optimizer": tm.SGD(0.1), "loss": tm.MSE(), "level": tm.Level.INFER}
+    net = tm.CNN(layers, (16, 40, 40), levels={"head": tm.Level.TRAIN}, **options)
+    server = net.copy(share_params=True, optimizer=None, levels={}, max_batch=1) if through_a_copy else net
+    x = np.random.default_rng(0).normal(size=(2, 16, 40, 40))
+    refresh, renewed = server._engine.programs["refresh"], []
+    executor = refresh.executor
+
+    def run_range(first, end, threads):
+        renewed.extend(op.layer for op in refresh.ops[first:end])
+        executor.run_range(first, end, threads)
+
+    def layers_renewed_after(change):
+        change()
+        renewed.clear()
+        assert_close(server.predict(x), server.copy(share_params=False).predict(x), tolerance=0)
+        return set(renewed)
+
+    refresh.executor = SimpleNamespace(run_range=run_range)
+    assert layers_renewed_after(lambda: None) == {"frozen", "head"} | ({"conv"} if through_a_copy else set())
+    assert layers_renewed_after(lambda: net.train_step(x, x[:, :, 2:, 2:])) == {"head"}
+    assert layers_renewed_after(lambda: net.set_params({"frozen.bias": np.ones(16)}, strict=False)) == {"frozen"}
+    other = net.copy(share_params=True, levels={"conv": tm.Level.TRAIN})
+    assert layers_renewed_after(lambda: other.train_step(x, x[:, :, 2:, 2:])) == ({"conv"} if through_a_copy else set())
