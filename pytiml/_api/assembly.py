@@ -9,7 +9,6 @@ from pytiml._layers.base import Layer
 from pytiml._layers.norm import Normalize
 from pytiml._model.graph import Graph
 from pytiml._model.options import Options
-from pytiml._runtime.engine import new_engine
 from pytiml._runtime.param_block import ParamBlock
 
 from .network import CNN
@@ -34,9 +33,13 @@ def load(
 
 def restored(saved: "SavedNetwork", /, input_shape: object = None, replace: object = None, **options: Any) -> CNN:
     graph, kept = saved.graph.varied(input_shape, replace)
-    engine = new_engine(graph, saved.options.inherited(options, saved.graph, graph), unset=kept)
-    saved.restore(engine, kept)
-    return CNN._of(engine)
+    net = CNN._filled(graph, saved.options.inherited(options, saved.graph, graph), kept, saved.fill)
+    if saved.progress:
+        from pytiml._runtime.snapshots import Snapshot
+
+        with saved.parsing():
+            net._restore(Snapshot(saved.graph, saved.options, saved.progress, saved.run), saved.reader, kept)
+    return net
 
 
 def assemble(
@@ -55,9 +58,10 @@ def assemble(
     varied, kept = graph.varied(options.pop("input_shape", None), options.pop("replace", None))
     if normalize is not None:
         varied = varied.behind(checks.checked("normalize", normalize, checks.instance(Normalize, "a Normalize layer")))
-    engine = new_engine(varied, Options.parse(defaults).inherited(options, graph, varied), unset=kept if fill else ())
-    for key in varied.params:
-        if fill and key in kept:
-            with engine.block.converting(key):
-                fill(engine.block, key)
-    return CNN._of(engine)
+
+    def convert(block: ParamBlock, key: str) -> None:
+        assert fill
+        with block.converting(key):
+            fill(block, key)
+
+    return CNN._filled(varied, Options.parse(defaults).inherited(options, graph, varied), kept if fill else (), convert)

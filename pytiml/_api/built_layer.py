@@ -4,8 +4,7 @@ from pytiml._base import checks
 from pytiml._base.shape import Array
 from pytiml._machine.signals import deferred_signals
 from pytiml._model.options import Level
-from pytiml._runtime.engine import Engine
-from pytiml._runtime.state import LayerState, holds
+from pytiml._runtime.state import LayerState
 
 
 class BuiltLayer:
@@ -13,8 +12,8 @@ class BuiltLayer:
 
     __module__ = "pytiml"
 
-    def __init__(self, engine: Engine, name: str) -> None:
-        self._engine, self._state = engine, LayerState(engine, name)
+    def __init__(self, state: LayerState) -> None:
+        self._state = state
 
     @property
     def name(self) -> str:
@@ -22,7 +21,7 @@ class BuiltLayer:
 
     @property
     def level(self) -> Level:
-        return self._engine.layout.levels[self.name]
+        return self._state.level
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -32,19 +31,17 @@ class BuiltLayer:
     @property
     def params(self) -> dict[str, Array]:
         """Copies of the parameters."""
-        with self._engine.block.lock.reading():
-            return {name: self._engine.block.get(f"{self.name}.{name}") for name in self._state.node.params}
+        return self._state.params()
 
     @property
     def state(self) -> dict[str, Array]:
         """A snapshot of each buffer that the layer owns. Rows past the last batch read zero."""
-        with self._engine.arena.lock.writing():
-            return self._state.snapshot()
+        return self._state.snapshot()
 
     def read_state_from(self, other: "BuiltLayer") -> list[str]:
         """Copies each buffer that both layers own, and returns their names."""
         source = checks.checked("other", other, checks.instance(BuiltLayer, "a network's layer, such as net['conv1']"))
-        first, second = holds(self._engine, source._engine)
+        first, second = self._state.holds(source._state)
         with deferred_signals(), first, second:
             self._state.check_source(source._state)
             return self._state.read_from(source._state)

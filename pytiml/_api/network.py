@@ -6,7 +6,7 @@ Files, state, pictures and reports are imported where they are used, to keep sta
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -18,7 +18,7 @@ from pytiml._base import checks
 from pytiml._base.errors import unknown
 from pytiml._base.records import replace as with_fields
 from pytiml._base.shape import Array, ceil_div
-from pytiml._layers.base import Layer
+from pytiml._layers.base import Layer, Node
 from pytiml._model.graph import Graph
 from pytiml._model.options import Options
 from pytiml._model.preprocess import Preprocess
@@ -31,8 +31,13 @@ from . import arrays
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from pytiml._base.tensors import TensorSource
     from pytiml._files.pictures import Framing
+    from pytiml._machine.builds import Build
+    from pytiml._runtime.param_block import ParamBlock
+    from pytiml._runtime.snapshots import Snapshot
     from pytiml._runtime.state import StateImage
+    from pytiml._runtime.trainer import Trainer
 
     from .built_layer import BuiltLayer
 
@@ -212,18 +217,22 @@ class CNN:
 
     def profile(self, x: ArrayLike, y: ArrayLike | None = None) -> str:
         """A table of the time that each layer takes for one batch: to predict it, or with `y`, to train on it."""
+        from pytiml._runtime.profiling import time_operations
+
         from .reports import profile
 
         images, targets = (self._batch(x), None) if y is None else self._labelled_batch(x, y)
         with self._lock.writing():
-            return profile(self._engine, images, targets)
+            return profile(self._graph, time_operations(self._engine, images, targets))
 
     def __getitem__(self, name: str) -> BuiltLayer:
+        from pytiml._runtime.state import LayerState
+
         from .built_layer import BuiltLayer
 
         if not isinstance(name, str) or name not in self._engine.graph.nodes:
             raise KeyError(unknown("layer", name, self._engine.graph.nodes))
-        return BuiltLayer(self._engine, name)
+        return BuiltLayer(LayerState(self._engine, name))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._engine.graph.nodes)
@@ -242,9 +251,10 @@ class CNN:
     def save(self, path: str | os.PathLike[str], state: bool = False) -> None:
         """Writes one safetensors file, atomically. With `state`, it is a checkpoint from which `load` resumes."""
         from pytiml._files.models import save
+        from pytiml._runtime import snapshots
 
         with self._lock.writing(), self._engine.block.lock.reading():
-            save(self._engine, path, checks.checked("state", state, checks.flag))
+            save(path, *snapshots.take(self._engine, checks.checked("state", state, checks.flag)))
 
     def copy(
         self,
@@ -329,11 +339,41 @@ class CNN:
         with _uninterrupted(), self._lock.writing():
             self._state_image.read(buffer)
 
-    @cached_property
-    def _state_image(self) -> StateImage:
-        from pytiml._runtime.state import StateImage
+    # The internal interface: all that the rest of pytiml may use, besides `_options` and the public names
 
-        return StateImage(self._engine)
+    @staticmethod
+    def _filled(graph: Graph, options: Options, keys: Collection[str], fill: Callable[[ParamBlock, str], None]) -> CNN:
+        """A network whose parameters of those keys are written by `fill`. The others are newly initialised."""
+        engine = new_engine(graph, options, unset=keys)
+        for key in graph.params:
+            if key in keys:
+                fill(engine.block, key)
+        return CNN._of(engine)
+
+    def _restore(self, saved: Snapshot, tensors: TensorSource, kept: Collection[str]) -> None:
+        """Takes as much of a checkpoint's state as still applies."""
+        from pytiml._runtime import snapshots
+
+        snapshots.restore(self._engine, saved, tensors, kept)
+
+    @property
+    def _graph(self) -> Graph:
+        return self._engine.graph
+
+    @property
+    def _scores(self) -> Node:
+        """The first output, which the loss takes."""
+        return self._graph.nodes[self._engine.layout.outputs[0]]
+
+    @property
+    def _build(self) -> Build:
+        return self._engine.arena.build
+
+    @property
+    def _trainer(self) -> Trainer:
+        from pytiml._runtime.trainer import Trainer
+
+        return Trainer(self._engine)
 
     def _framing(self) -> Framing:
         from pytiml._files.pictures import Framing
@@ -345,6 +385,23 @@ class CNN:
         if names and not self.classes and len(names) == self._output_shapes[0][0]:
             self._options = self._engine.options = Options.parse(self._options.as_dict() | {"classes": names})
 
+    def _labelled_batch(self, x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
+        images = self._batch(x)
+        return images, arrays.targets_of(y, len(images), self._options.loss, self._engine.output_shapes[0])
+
+    def _new_outputs(self, count: int) -> list[Array]:
+        if not self._as_tuple:
+            return [np.empty((count, *self._output_shapes[0]), self._dtype)]
+        return [np.empty((count, *shape), self._dtype) for shape in self._output_shapes]
+
+    # This class's own
+
+    @cached_property
+    def _state_image(self) -> StateImage:
+        from pytiml._runtime.state import StateImage
+
+        return StateImage(self._engine)
+
     def _branch_stream(self, number: int) -> int:
         return _compiled.executor.next_key(
             _compiled.executor.next_key(self._engine.progress.stream, (1 << 64) - 2), number % (1 << 63)
@@ -355,15 +412,6 @@ class CNN:
         if not 1 <= len(images) <= self._options.batch:
             raise ValueError(f"x has {len(images)} images, but a batch has from 1 to max_batch={self._options.batch}")
         return images
-
-    def _labelled_batch(self, x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
-        images = self._batch(x)
-        return images, arrays.targets_of(y, len(images), self._options.loss, self._engine.output_shapes[0])
-
-    def _new_outputs(self, count: int) -> list[Array]:
-        if not self._as_tuple:
-            return [np.empty((count, *self._output_shapes[0]), self._dtype)]
-        return [np.empty((count, *shape), self._dtype) for shape in self._output_shapes]
 
     def _given_outputs(self, out: Any, count: int) -> list[Array]:
         if not self._as_tuple:

@@ -1,18 +1,14 @@
 """The tables of `summary`, `profile` and `pytiml info`."""
 
-import time
 from collections import Counter, defaultdict
 
 import numpy as np
 
-from pytiml._base.shape import Array
 from pytiml._base.tables import Row, table
 from pytiml._ir.buffers import Kind
-from pytiml._machine.builds import usable_threads
+from pytiml._ir.program import Op
+from pytiml._model.graph import Graph
 from pytiml._planning.layout import ArenaLayout, Plan
-from pytiml._runtime.engine import Engine
-
-PROFILE_RUNS = 5
 
 
 def summary(layout: ArenaLayout) -> str:
@@ -74,12 +70,11 @@ def spell_measures(plan: Plan) -> str:
     return f"to save memory, it {' and '.join(measures)}" if measures else ""
 
 
-def profile(engine: Engine, x: Array, y: Array | None) -> str:
-    """Times each operation on its own, and keeps the median. A fused layer's time is with the one it joined."""
-    name = "predict" if y is None else "accumulate"
+def profile(graph: Graph, timed: list[tuple[Op, float]]) -> str:
+    """The seconds of the operations, by layer. A fused layer's time is with the one it joined."""
     seconds: dict[str, float] = defaultdict(float)
     kernels: dict[str, Counter[str]] = defaultdict(Counter)
-    for op, taken in zip(engine.training_program(name).ops, time_operations(engine, x, y), strict=True):
+    for op, taken in timed:
         seconds[op.layer] += taken
         kernels[op.layer][op.kernel] += 1
     total = sum(seconds.values())
@@ -90,40 +85,7 @@ def profile(engine: Engine, x: Array, y: Array | None) -> str:
             f"{seconds[layer] / total:6.1%}" if total else "",
             ", ".join(kernels[layer]) or "(fused)",
         )
-        for layer in dict.fromkeys(("input", *engine.graph.nodes, *seconds))
-        if layer in seconds or layer in engine.graph.nodes
+        for layer in dict.fromkeys(("input", *graph.nodes, *seconds))
+        if layer in seconds or layer in graph.nodes
     ]
     return table(("layer", "ms", " share", "kernels"), rows, total=("total", 1e3 * total, "", ""))
-
-
-def time_operations(engine: Engine, x: Array, y: Array | None) -> list[float]:
-    """The seconds that each operation of a prediction takes, or with `y`, of a step. The gradients stay as they are."""
-    slices = (slice(first, first + engine.micro_batch) for first in range(0, len(x), engine.micro_batch))
-    seconds = [_time_pass(engine, x[rows], None if y is None else y[rows]) for rows in slices]
-    return list(np.sum(seconds, axis=0).tolist())
-
-
-def _time_pass(engine: Engine, x: Array, y: Array | None) -> Array:
-    program = engine.training_program("predict" if y is None else "accumulate")
-    threads = usable_threads(engine.layout.plan.threads)
-    sums = [] if y is None else [(values, values.copy()) for values in (*engine.gradients, *engine.staged)]
-    passes = engine.progress.passes
-    seconds = np.zeros((PROFILE_RUNS, len(program.ops)))
-    try:
-        if y is None:
-            engine.predict(x, [np.empty((len(x), *shape.public)) for shape in engine.output_shapes])
-        else:
-            engine.accumulate(x, y, 1)
-        with engine.block.lock.reading():
-            for run in seconds:
-                for port, batch in enumerate((x,) if y is None else (x, y)):
-                    program.write(port, batch)
-                for index in range(len(run)):
-                    start = time.perf_counter()
-                    program.executor.run_range(index, index + 1, threads)
-                    run[index] = time.perf_counter() - start
-    finally:
-        engine.progress.passes = passes
-        for values, before in sums:
-            values[...] = before
-    return np.asarray(np.median(seconds, axis=0))

@@ -19,7 +19,7 @@ from pytiml._layers.norm import Normalize
 from pytiml._model.graph import Graph
 from pytiml._model.options import FOR_INFERENCE, Options
 from pytiml._model.preprocess import Preprocess
-from pytiml._runtime.engine import Run
+from pytiml._runtime.progress import Run
 from pytiml._zoo.architectures import ARCHITECTURES
 from pytiml._zoo.pretrained import IMAGENET_CLASSES, Pretrained, is_hub_name
 

@@ -161,7 +161,7 @@ class Pictures(Dataset):
                 prepared._y = _renumbered(self._y, numbering)
             else:
                 prepared._numbers = numbering if self._numbers is None else numbering[self._numbers]
-        prepared._framing, prepared._scores = net._framing(), net._engine.output_shapes[0]
+        prepared._framing, prepared._scores = net._framing(), net._scores.shape
         prepared._per_class = isinstance(net._options.loss, CrossEntropy)
         if not self._has_labels and prepared._scores.axes != 2:
             raise ValueError(f"it has masks, but the model gives {prepared._scores}, which has no pixels")

@@ -1,73 +1,76 @@
-"""What a checkpoint holds beyond a model: the progress of training, and every layer's state."""
+"""What a checkpoint holds of the progress of training, key by key. Only checkpoints import this.
 
-from collections.abc import Collection
-from functools import partial
-from typing import TYPE_CHECKING
+A checksum shows that a file is as it was written, not that it makes sense, so each key has a check.
+"""
 
-from pytiml._base.errors import FormatError
-from pytiml._base.records import replace
-from pytiml._ir.buffers import Kind
-from pytiml._ir.storage import ParamState
-from pytiml._runtime.engine import Engine
-from pytiml._runtime.state import LayerState
+from typing import Any
 
-from .safetensors import Reader, Tensor
+from pytiml._base import checks
+from pytiml._base.errors import unknown
+from pytiml._model.schedules import rate_or_schedule
+from pytiml._runtime.progress import Progress, Run
+from pytiml._runtime.vetting import MAX_COUNT
 
-if TYPE_CHECKING:
-    from .models import SavedNetwork
+from .schema import described, to_table
 
-
-def tensors(engine: Engine) -> dict[str, Tensor]:
-    engine.collect()
-    return {
-        _state_key(state, key): Tensor(*state.form(key), partial(state.stream, key))
-        for state in (LayerState(engine, name) for name in engine.graph.nodes)
-        for key in state.buffers
-    }
+_counter = checks.integer(0, MAX_COUNT)
+_figure = checks.number("a number", lambda _: True)
 
 
-def restore(saved: "SavedNetwork", engine: Engine, kept: Collection[str]) -> None:
-    """As much as still applies under the engine's options, given that it has the parameters in `kept`."""
-    assert saved.progress
-    same_optimizer = type(engine.options.optimizer) is type(saved.options.optimizer)
-    for name, node in engine.graph.nodes.items():
-        theirs = saved.graph.nodes[name]
-        if node.layer == theirs.layer and all(f"{name}.{param}" in kept for param in node.params):
-            same_maps = (node.inputs, node.shape) == (theirs.inputs, theirs.shape)
-            _restore_layer(saved.reader, LayerState(engine, name), same_optimizer, same_maps)
-    if len(kept) == len(engine.graph.params):  # with a new head, it is a new run
-        engine.progress = replace(
-            saved.progress,
-            stream=saved.progress.stream if engine.options.seed == saved.options.seed else engine.progress.stream,
-            lr=saved.progress.lr if engine.options.optimizer == saved.options.optimizer else engine.progress.lr,
-        )
-        engine.run, engine.resumes = saved.run, bool(saved.run)
-    # Adam has one count for all parameters, so its averages are kept for all of them or for none.
-    trained = (
-        f"state/{key}_grad_accum" in saved.reader.entries and key in kept for key in engine.layout.storage.gradient_of
-    )
-    if not (same_optimizer and all(trained)):
-        engine.reset_optimizer()
+def _span(value: object) -> None:
+    checks.count(checks.several(_counter, 2)(value)[1])
 
 
-def _restore_layer(reader: Reader, state: LayerState, same_optimizer: bool, same_maps: bool) -> None:
-    rows: dict[str, tuple[int, ...]] = {}  # of the last forward and backward
-    # Maps go first: their rows tell which layer copy had the last image.
-    for key, buffer in sorted(state.buffers.items(), key=lambda item: not item[1].follows):
-        name, kind = _state_key(state, key), buffer.buffer.kind
-        applies = {Kind.OPTIMIZER: same_optimizer, Kind.OWNED: same_maps}.get(kind, True)
-        if not applies or name not in reader.entries:
-            continue
-        if isinstance(buffer, ParamState):
-            if reader.shape(name) != buffer.param.shape:
-                raise FormatError(f"{name} has the shape {reader.shape(name)}, expected {buffer.param.shape}")
-            reader.read_into(name, state.stream(key))
-        else:
-            values = reader.read(name)
-            if buffer.follows and rows.setdefault(buffer.follows, values.shape[:1]) != values.shape[:1]:
-                raise FormatError(f"{name} and the layer's other maps differ in their number of rows")
-            state.set(key, values[: state.engine.micro_batch] if buffer.follows else values)
+def _history(value: object) -> None:
+    for figures in checks.instance(list, "a list")(value):
+        for figure in checks.instance(dict, "a list of tables")(figures).values():
+            _figure(figure)
 
 
-def _state_key(state: LayerState, buffer: str) -> str:
-    return f"state/{state.node.name}.{buffer}"
+Schema = dict[str, tuple[str, checks.Check]]  # from a file's key to the record's field and its check
+
+PROGRESS: Schema = {
+    "stream": ("stream", checks.seed),
+    "lr": ("lr", checks.optional(rate_or_schedule)),
+    "step": ("step", _counter),
+    "optimizer_steps": ("optimizer_steps", _counter),
+    "passes": ("passes", _counter),
+    "fit_span": ("fit_span", checks.optional(_span)),
+}
+RUN: Schema = {
+    "epochs": ("epochs", _counter),
+    "first_step": ("first_step", _counter),
+    "samples": ("samples", checks.count),
+    "batch_size": ("batch_size", checks.count),
+    "shuffle": ("shuffle", checks.flag),
+    "history": ("history", _history),
+    "seen": ("seen", _counter),
+    "loss_sum": ("loss_sum", _figure),
+    "seconds": ("seconds", checks.non_negative),
+}
+
+
+def tables(progress: Progress, run: Run | None) -> dict[str, Any]:
+    return {"progress": _table(progress, PROGRESS), "run": run and _table(run, RUN)}
+
+
+def progress_from(table: Any) -> Progress:
+    return Progress(**_fields(table | {"lr": described(table["lr"])}, PROGRESS))
+
+
+def run_from(table: Any) -> Run:
+    run = Run(**_fields(table, RUN))
+    checks.checked("seen", run.seen, checks.integer(0, run.samples))
+    return run
+
+
+def _table(record: object, schema: Schema) -> dict[str, Any]:
+    return {key: to_table(getattr(record, field)) for key, (field, _) in schema.items()}
+
+
+def _fields(table: Any, schema: Schema) -> dict[str, Any]:
+    for key, value in table.items():
+        if key not in schema:
+            raise ValueError(unknown("key", key, schema))
+        checks.checked(key, value, schema[key][1])
+    return {schema[key][0]: value for key, value in table.items()}

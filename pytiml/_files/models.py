@@ -5,38 +5,33 @@ What loading a model does not need is imported where it is used, to keep start-u
 
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pytiml._base.errors import FormatError, about
-from pytiml._runtime.engine import Engine, Progress, Run
+from pytiml._runtime.param_block import ParamBlock
+from pytiml._runtime.progress import Progress, Run
 
 from . import safetensors, schema
-from .safetensors import Tensor
+
+if TYPE_CHECKING:
+    from pytiml._base.tensors import Tensor
+    from pytiml._runtime.snapshots import Snapshot
 
 FORMAT_VERSION = 1
 
 
-def save(engine: Engine, path: str | os.PathLike[str], with_state: bool) -> None:
+def save(path: str | os.PathLike[str], snapshot: "Snapshot", tensors: Mapping[str, "Tensor"]) -> None:
     from .atomic import replacing
 
     check_name(path)
-    graph, block = engine.graph, engine.block
-    options = schema.options_table(engine.options, with_state)
-    if options.get("memory_budget") and not engine.layout.param_bytes:  # whoever loads it has the parameters too
-        options["memory_budget"] += engine.layout.storage.params.block.nbytes
-    documents = {"graph": schema.graph_table(graph), "options": options}
-    tensors = {
-        key: Tensor(engine.arena.build.dtype, param.shape, partial(block.pieces, key))
-        for key, param in graph.params.items()
-    }
-    if with_state:
-        from . import checkpoints, progress_schema
+    options = schema.options_table(snapshot.options, of_checkpoint=bool(snapshot.progress))
+    documents = {"graph": schema.graph_table(snapshot.graph), "options": options}
+    if snapshot.progress:
+        from . import checkpoints
 
-        documents |= progress_schema.tables(engine.progress, engine.run)
-        tensors |= checkpoints.tensors(engine)
+        documents |= checkpoints.tables(snapshot.progress, snapshot.run)
     metadata = {"format": "pytiml", "format_version": str(FORMAT_VERSION)}
     with replacing(path) as file:
         safetensors.write(file, metadata | {name: json.dumps(value) for name, value in documents.items()}, tensors)
@@ -63,7 +58,7 @@ class SavedNetwork:
             raise FormatError(f"{self.path}: ONNX is read by from_onnx, or `pytiml convert`")
         self._file = open(self.path, "rb")  # noqa: PTH123, SIM115 (pathlib is slow to import)
         try:
-            with self._parsing():
+            with self.parsing():
                 self.reader = safetensors.Reader(self._file)
                 self._check_version()
                 status = os.fstat(self._file.fileno())
@@ -82,7 +77,7 @@ class SavedNetwork:
         self._file.close()
 
     @contextmanager
-    def _parsing(self) -> Iterator[None]:
+    def parsing(self) -> Iterator[None]:
         """Whatever is wrong with the contents, the file is at fault and not the caller."""
         with about(self.path):
             try:
@@ -115,19 +110,12 @@ class SavedNetwork:
         self.progress: Progress | None = None
         self.run: Run | None = None
         if progress is not None:
-            from .progress_schema import progress_from, run_from
+            from .checkpoints import progress_from, run_from
 
             self.progress, self.run = progress_from(progress), None if run is None else run_from(run)
 
-    def restore(self, engine: Engine, kept: Collection[str]) -> None:
-        """Reads the parameters in `kept`, and as much state as still applies under the engine's options."""
-        block = engine.block
-        for key in kept:
-            narrows = self.reader.dtype(key).itemsize > block.layout.build.dtype.itemsize
-            with block.converting(key) if narrows else nullcontext(), self._parsing():
-                self.reader.read_into(key, block.pieces(key))
-        if self.progress:
-            from . import checkpoints
-
-            with self._parsing():
-                checkpoints.restore(self, engine, kept)
+    def fill(self, block: ParamBlock, key: str) -> None:
+        """Reads one parameter into the block."""
+        narrows = self.reader.dtype(key).itemsize > block.layout.build.dtype.itemsize
+        with block.converting(key) if narrows else nullcontext(), self.parsing():
+            self.reader.read_into(key, block.pieces(key))

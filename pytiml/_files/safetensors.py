@@ -7,14 +7,16 @@ import json
 import math
 import os
 import zlib
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, BinaryIO
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 from pytiml._base.errors import FormatError
-from pytiml._base.records import record
 from pytiml._base.shape import Array
+
+if TYPE_CHECKING:
+    from pytiml._base.tensors import Tensor
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "F16": np.dtype("<f2"),
@@ -27,14 +29,7 @@ MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 READ_BYTES = 1 << 16
 
 
-@record(frozen=True)
-class Tensor:
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    pieces: Callable[[], Iterable[Array]]  # its values, in order
-
-
-def write(file: BinaryIO, metadata: Mapping[str, str], tensors: Mapping[str, Tensor]) -> None:
+def write(file: BinaryIO, metadata: Mapping[str, str], tensors: Mapping[str, "Tensor"]) -> None:
     entries: dict[str, Any] = {}
     end = 0
     codes = {
@@ -112,6 +107,9 @@ class Reader:
             ):
                 return start, end
         raise FormatError(f"the tensor {name!r} has a damaged header, or a type other than {', '.join(DTYPES)}")
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.entries
 
     def shape(self, name: str) -> tuple[int, ...]:
         return tuple(self.entries[name]["shape"])

@@ -8,7 +8,6 @@ import numpy as np
 
 from pytiml import _compiled
 from pytiml._base.errors import NonFiniteError
-from pytiml._base.records import field, record
 from pytiml._base.shape import Array
 from pytiml._machine.builds import usable_threads
 from pytiml._model.graph import Graph
@@ -18,34 +17,8 @@ from pytiml._planning.budget import lay_out
 
 from .arena import Arena, BoundProgram, CopyGroup, OpenForward
 from .param_block import ParamBlock
+from .progress import Progress, Run
 from .room import make_room
-
-
-@record()
-class Progress:
-    """How far training has come. With the buffers, it is all that a checkpoint needs."""
-
-    stream: int  # of random numbers
-    lr: float | Schedule | None
-    step: int = 0
-    optimizer_steps: int = 0  # since the momenta were dropped
-    passes: int = 0  # training forwards since the last update
-    fit_span: tuple[int, int] | None = None  # the first step and the length of the latest `fit`
-
-
-@record()
-class Run:
-    """Where a call of `fit` stands."""
-
-    epochs: int
-    first_step: int
-    samples: int  # in the data set
-    batch_size: int  # over all ranks
-    shuffle: bool
-    history: list[dict[str, float]] = field(default_factory=list)  # of the finished epochs
-    seen: int = 0  # samples of the current epoch
-    loss_sum: float = 0
-    seconds: float = 0
 
 
 class Engine:

@@ -14,6 +14,7 @@ from pytiml._base.shape import Array
 from pytiml._ir.buffers import Kind
 from pytiml._ir.params import in_pieces
 from pytiml._ir.storage import ParamState, StateBuffer
+from pytiml._model.options import Level
 
 from .arena import PASSES
 from .engine import Engine
@@ -22,9 +23,10 @@ from .vetting import check_counters, check_like
 MAGIC = b"pytimlS1"
 PREFIX = struct.Struct("<8sII")  # the magic, the layout's fingerprint, and the checksum of all that follows
 COUNTERS = ("step", "optimizer_steps", "passes")
+Holds = tuple[AbstractContextManager[None], AbstractContextManager[None]]
 
 
-def holds(one: Engine, other: Engine) -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
+def holds(one: Engine, other: Engine) -> Holds:
     """The arenas' locks in one order, so that two threads that need the same two cannot deadlock.
 
     Enter them in a plain `with`: through a helper in Python, a KeyboardInterrupt could leave one held.
@@ -44,6 +46,17 @@ class LayerState:
             if engine.options.optimizer or state.buffer.kind is not Kind.OPTIMIZER
         }
         self._filled = engine.group.filled[:, :, list(engine.graph.nodes).index(name)]
+
+    @property
+    def level(self) -> Level:
+        return self.engine.layout.levels[self.node.name]
+
+    def params(self) -> dict[str, Array]:
+        with self.engine.block.lock.reading():
+            return {name: self.engine.block.get(f"{self.node.name}.{name}") for name in self.node.params}
+
+    def holds(self, other: "LayerState") -> Holds:
+        return holds(self.engine, other.engine)
 
     def rows(self, which: str) -> int:
         return int(self._filled[PASSES.index(which)].sum())
@@ -103,8 +116,9 @@ class LayerState:
             state.from_public(values[share], piece.view(state.buffer.dtype), build)
 
     def snapshot(self) -> dict[str, Array]:
-        self.engine.collect()
-        arrays = {key: self.get(key) for key in self.buffers}
+        with self.engine.arena.lock.writing():
+            self.engine.collect()
+            arrays = {key: self.get(key) for key in self.buffers}
         for key, state in self.buffers.items():
             if state.follows:
                 arrays[key] = arrays[key][: self.engine.options.batch]  # copies that ran alone may hold more

@@ -22,7 +22,7 @@ class Batches:
     """Arrays are checked whole, here. A data set's shapes are checked as they are fetched, and its labels in use."""
 
     def __init__(self, name: str, data: Any, net: CNN) -> None:
-        self.name, self.engine = name, net._engine
+        self.name, self.net = name, net
         self.arrays: Batch | None = None
         if isinstance(data, np.ndarray | str | bytes) or not (
             hasattr(data, "__len__") and hasattr(data, "__getitem__")
@@ -67,7 +67,7 @@ class Batches:
         """Decodes one batch, and no more, while the one before it is in use."""
         from concurrent.futures import ThreadPoolExecutor  # here, as it brings `logging` with it
 
-        workers = ThreadPoolExecutor(self.engine.layout.plan.threads, "pytiml-decode")
+        workers = ThreadPoolExecutor(self.net.plan.threads, "pytiml-decode")
         try:
             started = (self._start_decoding(workers, indices) for indices in selections)
             current = next(started, None)
@@ -81,7 +81,7 @@ class Batches:
 
     def _start_decoding(self, workers: "Executor", indices: Array) -> tuple[Array, list["Future[Array]"]]:
         """Each picture goes straight to its row, so that a batch is never held twice. The futures give the targets."""
-        images = np.empty((len(indices), *self.engine.graph.input.public), np.uint8)
+        images = np.empty((len(indices), *self.net.input_shape), np.uint8)
 
         def decode(row: int, index: int) -> Array:
             images[row : row + 1], target = self._item(index)
@@ -104,9 +104,9 @@ class Batches:
             return self._checked(np.asarray(item[0])[None], np.asarray(item[1])[None], check_labels)
 
     def _checked(self, x: Any, y: Any, check_labels: bool = True) -> Batch:
-        engine = self.engine
-        images = arrays.batch_of("x", x, engine.graph.input.public)
-        targets = arrays.targets_of(y, len(images), engine.options.loss, engine.output_shapes[0])
+        net = self.net
+        images = arrays.batch_of("x", x, net.input_shape)
+        targets = arrays.targets_of(y, len(images), net._options.loss, net._scores.shape)
         if check_labels:
-            engine.check_targets(targets)
+            net._trainer.check_targets(targets)
         return images, targets

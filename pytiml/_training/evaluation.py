@@ -8,7 +8,6 @@ from pytiml._api.network import CNN
 from pytiml._base import checks
 from pytiml._base.shape import Array
 from pytiml._model.losses import BinaryCrossEntropy, CrossEntropy, Loss
-from pytiml._runtime.engine import Engine
 
 from .batches import Batches
 
@@ -21,16 +20,17 @@ def evaluate(net: CNN, data: Any) -> dict[str, Any]:
     Where there is a class per pixel, those count pixels, and `mean_iou` averages over the classes
     that occur in the labels or the guesses. Ignored labels count nowhere.
     """
-    engine = checks.checked("net", net, checks.instance(CNN, "a CNN"))._engine
-    return measure(engine, Batches("data", data, net), with_confusion=True)
+    checks.checked("net", net, checks.instance(CNN, "a CNN"))
+    return measure(net, Batches("data", data, net), with_confusion=True)
 
 
-def measure(engine: Engine, batches: Batches, with_confusion: bool) -> dict[str, Any]:
-    loss, scores, most = engine.options.loss, engine.output_shapes[0], engine.micro_batch
+def measure(net: CNN, batches: Batches, with_confusion: bool) -> dict[str, Any]:
+    trainer = net._trainer
+    loss, scores, most = net._options.loss, net._scores.shape, trainer.micro_batch
     classes = scores.channels if isinstance(loss, CrossEntropy) else 2 if isinstance(loss, BinaryCrossEntropy) else 0
     confusion = np.zeros((classes, classes) if with_confusion and classes <= MOST_CONFUSED else 0, np.int64)
     counts = truths, guesses, hits = np.zeros((3, classes), np.int64)
-    outputs = [np.empty((most, *shape.public), engine.arena.build.dtype) for shape in engine.output_shapes]
+    outputs = net._new_outputs(most)
     sums = np.zeros(2)
     starts = range(0, len(batches), most)
 
@@ -38,8 +38,8 @@ def measure(engine: Engine, batches: Batches, with_confusion: bool) -> dict[str,
         return np.arange(first, min(first + most, len(batches)))
 
     for first, (x, y) in zip(starts, batches.stream(map(selection, starts)), strict=True):
-        with batches.blamed(selection(first)), engine.arena.lock.writing():
-            sums += engine.measure(x, y, outputs)
+        with batches.blamed(selection(first)):
+            sums += trainer.measure(x, y, outputs)
         if classes:
             truth, guess = _decisions(loss, outputs[0][: len(x)], y)
             counts += [np.bincount(each, minlength=classes) for each in (truth, guess, truth[truth == guess])]

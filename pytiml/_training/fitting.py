@@ -1,13 +1,12 @@
 """The training loop."""
 
-import math
 import os
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import tee
 from typing import Any
 
@@ -21,7 +20,7 @@ from pytiml._data.dataset import Dataset
 from pytiml._files.atomic import check_writable
 from pytiml._files.models import check_name
 from pytiml._machine.signals import deferred_signals
-from pytiml._runtime.engine import Engine, Run
+from pytiml._runtime.progress import Run
 
 from .batches import Batch, Batches
 from .evaluation import measure
@@ -60,56 +59,29 @@ def fit(
     ranks = Alone() if comm is None else Ranks(comm)
     deferring = nullcontext(list[int]()) if checkpoint is None else deferred_signals(fatal_too=True)
     with deferring as signals, ranks.together():
-        engine = checks.checked("net", net, checks.instance(CNN, "a CNN"))._engine
-        engine.require_optimizer()
+        trainer, most = checks.checked("net", net, checks.instance(CNN, "a CNN"))._trainer, net._options.batch
+        trainer.require_optimizer()
         checks.checked("epochs", epochs, checks.integer(0))
         checks.checked("shuffle", shuffle, checks.flag)
         for name, function in (("augment", augment), ("on_epoch", on_epoch)):
             if function is not None and not callable(function):
                 raise TypeError(f"{name} must be a function, got {type(function).__name__}")
-        if batch_size is not None and checks.checked("batch_size", batch_size, checks.size) > engine.options.batch:
-            raise ValueError(
-                f"batch_size is {batch_size}, but the network was built for max_batch={engine.options.batch}"
-            )
+        if batch_size is not None and checks.checked("batch_size", batch_size, checks.size) > most:
+            raise ValueError(f"batch_size is {batch_size}, but the network was built for max_batch={most}")
         if checkpoint is not None and ranks.rank == 0:
             check_name(checkpoint)
-            check_writable(checkpoint, _least_checkpoint_bytes(engine))
+            check_writable(checkpoint, trainer.least_checkpoint_bytes())
         batches = Batches("data", data, net)
         net._name_classes(data.classes if isinstance(data, Dataset) else None)  # validation goes by these
         held_out = None if validation is None else Batches("validation", validation, net)
 
-        ranks.start(engine, (len(batches), batch_size or engine.options.batch, epochs))
-        run = _begin(engine, int(epochs), len(batches), batch_size and int(batch_size), bool(shuffle), ranks.size)
+        if ranks.peers:
+            trainer.agree_with(ranks.peers, (len(batches), batch_size or most, epochs))
+        run = trainer.begin(int(epochs), len(batches), batch_size and int(batch_size), bool(shuffle), ranks.size)
         _Loop(net, run, ranks, batches, held_out, augment, on_epoch, checkpoint, signals).finish()
-        engine.resumes = engine.resumes and bool(signals)  # after a failure or a signal, another call goes on
+        if not signals:  # after a failure or a signal, another call goes on
+            trainer.close_run()
     return [dict(figures) for figures in run.history]
-
-
-def _least_checkpoint_bytes(engine: Engine) -> int:
-    params, trained = engine.graph.params, engine.layout.storage.gradient_of
-    values = sum(param.size * (2 + len(engine.momenta) if key in trained else 1) for key, param in params.items())
-    return values * engine.arena.build.dtype.itemsize
-
-
-def _begin(engine: Engine, epochs: int, samples: int, batch_size: int | None, shuffle: bool, ranks: int) -> Run:
-    """A new run, or the one that a checkpoint brought. Tells the schedule how long it is."""
-    step, run = engine.progress.step, engine.run if engine.resumes else None
-    most = engine.options.batch * ranks
-    joined = batch_size * ranks if batch_size else min(run.batch_size, most) if run else most
-    if run is None:
-        run = Run(epochs, step, samples, joined, shuffle)
-    elif run.seen and (run.samples, run.batch_size, run.shuffle) != (samples, joined, shuffle):
-        raise ValueError(
-            f"the checkpoint stopped within an epoch of {run.samples} samples in batches of {run.batch_size} with "
-            f"shuffle={run.shuffle}, so it cannot go on with {samples} in batches of {joined} with shuffle={shuffle}"
-        )
-    run.epochs, run.samples, run.batch_size, run.shuffle = epochs, samples, joined, shuffle
-    steps_left = (epochs - len(run.history)) * math.ceil(samples / joined) - math.ceil(run.seen / joined)
-    if steps_left > 0:
-        first = min(run.first_step, step)  # a read of state may have set the count back
-        engine.progress.fit_span = (first, step - first + steps_left)
-    engine.run = run
-    return run
 
 
 @dataclass
@@ -125,16 +97,16 @@ class _Loop:
     signals: list[int]
 
     def finish(self) -> None:
-        self.engine, self.saved_at = self.net._engine, time.monotonic()
+        self.trainer, self.saved_at = self.net._trainer, time.monotonic()
         while len(self.run.history) < self.run.epochs:
             if not self._train_epoch():
                 self._save_and_wait()
                 return
             figures = self._close_epoch()
             self._save()
-            saved = (self.engine.block.version, replace(self.engine.progress))
+            saved = self.trainer.fingerprint()
             stops = bool(self.on_epoch and self.on_epoch(figures))
-            if saved != (self.engine.block.version, self.engine.progress):  # a resume does not call it again
+            if saved != self.trainer.fingerprint():  # a resume does not call it again
                 self._save()
             if self.ranks.anyone(stops):
                 return
@@ -142,7 +114,7 @@ class _Loop:
     def _train_epoch(self) -> bool:
         """Trains on the rest of the current epoch. Returns False if a signal cut it short."""
         run, epoch = self.run, len(self.run.history)
-        seed = (self.engine.progress.stream, run.first_step, epoch)
+        seed = (self.trainer.stream, run.first_step, epoch)
         order = np.random.default_rng(seed).permutation(run.samples) if run.shuffle else np.arange(run.samples)
         steps, ahead = tee(
             order[first : first + run.batch_size] for first in range(run.seen, run.samples, run.batch_size)
@@ -169,20 +141,20 @@ class _Loop:
             x, y = self.augment(x, y, np.random.default_rng((*seed, 1, self.run.seen + share.start)))
             if type(self.augment) is not Augment:  # which keeps shapes and values
                 x, y = self.net._labelled_batch(x, y)
-        with self.batches.blamed(indices[share]), self.engine.arena.lock.writing():
-            return self.ranks.train_step(self.engine, x, y, share.start)
+        with self.batches.blamed(indices[share]):
+            return self.trainer.train_step(x, y, share.start, self.ranks.peers)
 
     def _close_epoch(self) -> Figures:
         run = self.run
         figures = {
             "epoch": len(run.history) + 1,
             "loss": run.loss_sum / run.samples,
-            "lr": self.engine.rate(),
+            "lr": self.net.lr or 0.0,
             "seconds": run.seconds,
         }
         if self.held_out:
             try:
-                measured = measure(self.engine, self.held_out, with_confusion=False)
+                measured = measure(self.net, self.held_out, with_confusion=False)
             except Exception:
                 self._save_and_wait()  # a bad picture there must not cost the epoch
                 raise

@@ -10,28 +10,26 @@ import numpy as np
 
 from pytiml._base.errors import NonFiniteError, import_extra
 from pytiml._base.shape import Array
-from pytiml._runtime.engine import Engine
+from pytiml._runtime.trainer import Peers
 
 
 class Alone:
     rank, size = 0, 1
+
+    @property
+    def peers(self) -> Peers | None:
+        return None
 
     @contextmanager
     def together(self) -> Iterator[None]:
         """Wraps everything that the others could be left waiting for."""
         yield
 
-    def start(self, engine: Engine, settings: object) -> None:
-        """Makes every rank's network the same as the first one's."""
-
     def share(self, samples: int) -> slice:
         return slice(samples * self.rank // self.size, samples * (self.rank + 1) // self.size)
 
     def anyone(self, wish: bool) -> bool:
         return wish
-
-    def train_step(self, engine: Engine, x: Array, y: Array, first_sample: int) -> float:
-        return engine.train_step(x, y)
 
 
 class Ranks(Alone):
@@ -61,39 +59,28 @@ class Ranks(Alone):
             self.comm.Abort(1)
             raise
 
-    def start(self, engine: Engine, settings: object) -> None:
-        ours = {
-            "instruction set or dtype (PYTIML_ISA picks the former)": engine.arena.build.name,
-            "layers": (engine.graph.layers, engine.graph.input, engine.layout.levels),
-            "optimizer or loss": (engine.options.optimizer, engine.options.loss),
-            "number of samples, batch size or epochs": settings,
-        }
-        for trait, value in self.comm.bcast(ours).items():
-            if value != ours[trait]:
-                raise ValueError(f"this rank differs from rank 0 in its {trait}")
-        with engine.arena.lock.writing(), engine.block.lock.writing():
-            engine.block.count_change(engine.graph.params)
-            for values in (engine.block.memory, *engine.momenta):
-                self.comm.Bcast(values)
-            engine.progress, engine.run, engine.resumes = self.comm.bcast((engine.progress, engine.run, engine.resumes))
+    @property
+    def peers(self) -> Peers:
+        return self
 
     def anyone(self, wish: bool) -> bool:
-        return self._sum(wish) > 0
+        return self.sum(wish) > 0
 
-    def train_step(self, engine: Engine, x: Array, y: Array, first_sample: int) -> float:
-        return engine.train_step(x, y, first_sample, over_ranks=self._sum, before_update=self._join_gradients)
-
-    def _join_gradients(self, engine: Engine) -> None:
-        self.comm.Allreduce(self.in_place, engine.gradients[0])
-        staged = engine.staged[0]
-        if len(staged):
-            everyone = np.empty((self.size, len(staged)), staged.dtype)
-            self.comm.Allgather(staged.view("f8"), everyone.view("f8"))
-            staged.fill(0)
-            for theirs in everyone:
-                engine.arena.build.run("MoveStatistics", target=staged, source=theirs, count=len(staged))
-
-    def _sum(self, value: float) -> float:
+    def sum(self, value: float) -> float:
         total = np.array([value], np.float64)
-        self.comm.Allreduce(self.in_place, total)
+        self.sum_in_place(total)
         return float(total[0])
+
+    def sum_in_place(self, values: Array) -> None:
+        self.comm.Allreduce(self.in_place, values)
+
+    def gather(self, values: Array) -> Array:
+        everyones = np.empty((self.size, len(values)), values.dtype)
+        self.comm.Allgather(values, everyones)
+        return everyones
+
+    def first_ones(self, value: Any) -> Any:
+        return self.comm.bcast(value)
+
+    def fill_from_first(self, values: Array) -> None:
+        self.comm.Bcast(values)

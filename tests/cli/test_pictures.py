@@ -8,7 +8,7 @@ from picture_files import noisy, save, write_classes, write_masked
 from PIL import Image
 
 import pytiml as tm
-from pytiml._api import assembly
+from pytiml._api import network
 from pytiml._files import pictures
 
 LAYERS = [
@@ -124,8 +124,8 @@ def test_each_mask_is_read_once_to_choose_the_head_and_once_per_epoch(pytiml, mo
 
 def test_an_onnx_model_is_built_once(pytiml, base, monkeypatch):
     tm.to_onnx(base, "base.onnx")
-    built, new_engine = [], assembly.new_engine
-    monkeypatch.setattr(assembly, "new_engine", lambda *given, **named: built.append(1) or new_engine(*given, **named))
+    built, new_engine = [], network.new_engine
+    monkeypatch.setattr(network, "new_engine", lambda *given, **named: built.append(1) or new_engine(*given, **named))
     assert (pytiml("info base.onnx").status, len(built)) == (0, 0)
     assert (pytiml("predict base.onnx photos/red/0.png").status, len(built)) == (0, 1)
 

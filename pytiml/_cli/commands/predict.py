@@ -73,7 +73,7 @@ def _find(paths: list[Path]) -> dict[Path, Path]:
 
 
 def _check_masks(net: CNN, found: dict[Path, Path], folder: Path) -> None:
-    scores = net._engine.output_shapes[0]
+    scores = net._scores.shape
     if scores.pixels == 1 or scores.channels > UNSEEN:
         raise ValueError(
             f"--masks needs a model with a class per pixel, and {UNSEEN} classes at most; this gives {scores}"
@@ -96,7 +96,7 @@ def _probabilities(net: CNN, x: Array) -> Array:
     scores: Array = (outputs[0] if isinstance(outputs, tuple) else outputs)[0].astype(np.float64)
     if not np.isfinite(scores).all():
         raise ValueError("the model's outputs are not finite")
-    if isinstance(net._engine.graph.nodes[net._engine.layout.outputs[0]].layer, Softmax | Sigmoid):
+    if isinstance(net._scores.layer, Softmax | Sigmoid):
         return scores
     independent = isinstance(net._options.loss, BinaryCrossEntropy) or len(scores) == 1
     chances: Array = np.exp(scores - (np.logaddexp(scores, 0) if independent else np.logaddexp.reduce(scores, axis=0)))

@@ -87,13 +87,14 @@ def run(args: argparse.Namespace) -> int:
             resuming.check_same_run(source, training, args)
         head = {} if resumed else heads.options_for(training, source)
         net = _build(source, args, head)
-        net._engine.resumes &= args.resume
+        if not args.resume:
+            net._trainer.close_run()
         with about(args.data):
             training, validation = training.prepared_for(net), validation and validation.prepared_for(net)
 
     epochs = args.epochs or source.settings.get("epochs", DEFAULT_EPOCHS)
     if args.resume:
-        say(f"resuming at step {net.step:,}" if net._engine.resumes else f"no run in {checkpoint}: starting afresh")
+        say(f"resuming at step {net.step:,}" if net._trainer.resumes else f"no run in {checkpoint}: starting afresh")
     for name in head.get("replace", ()):
         say(f"{name} is a new head for {net[name].shape[0]} classes")
     updates = epochs * ceil_div(len(training), net.plan.max_batch * ranks.size)

@@ -73,7 +73,7 @@ class Dump:
         params = net.get_params()
         return cls(
             source=path,
-            isa=net._engine.arena.build.name,
+            isa=net._build.name,
             version=build_info()["version"],
             step=net.step,
             layers={

@@ -19,9 +19,9 @@ MAX_BYTES = (1 << 31) - (1 << 24)  # of parameters: protobuf's limit, less room 
 
 
 def export_network(net: CNN, path: str | os.PathLike[str]) -> None:
-    engine = checks.checked("net", net, checks.instance(CNN, "a CNN"))._engine
+    checks.checked("net", net, checks.instance(CNN, "a CNN"))
     check_writable(path)
-    graph, dtype = engine.graph, engine.arena.build.dtype
+    graph, dtype = net._graph, net._build.dtype
     if (nbytes := sum(param.size for param in graph.params.values()) * dtype.itemsize) > MAX_BYTES:
         raise ValueError(f"the parameters take {nbytes:,} bytes, and one ONNX file holds {MAX_BYTES:,}")
     out = Writer(graph, net.get_params(), dtype.name)
@@ -37,7 +37,7 @@ def export_network(net: CNN, path: str | os.PathLike[str]) -> None:
         return onnx.helper.make_tensor_value_info(name, element, ["batch", *graph.shapes[layer].public])
 
     outputs: dict[str, onnx.ValueInfoProto] = {}
-    for source in engine.options.outputs_of(graph):
+    for source in net._options.outputs_of(graph):
         name = out.step("Identity", source) if source in outputs else source
         outputs[name] = declared(name, source)
     model = onnx.helper.make_model(

@@ -11,8 +11,9 @@ import safetensors.numpy
 from samples import SHAPE, assert_same, batch, every_layer, everything, state_of, trained, trainer
 
 import pytiml as tm
+from pytiml._base.tensors import Tensor
 from pytiml._files.recipe import read_recipe
-from pytiml._files.safetensors import Tensor, write
+from pytiml._files.safetensors import write
 from pytiml._files.schema import to_table
 from pytiml._runtime.state import PREFIX
 

@@ -1,0 +1,47 @@
+"""Times the operations of a pass one by one."""
+
+import time
+
+import numpy as np
+
+from pytiml._base.shape import Array
+from pytiml._ir.program import Op
+from pytiml._machine.builds import usable_threads
+
+from .engine import Engine
+
+PROFILE_RUNS = 5
+
+
+def time_operations(engine: Engine, x: Array, y: Array | None) -> list[tuple[Op, float]]:
+    """The median seconds of each operation of a prediction, or with `y`, of a step. The gradients stay as they are."""
+    ops = engine.training_program("predict" if y is None else "accumulate").ops
+    slices = (slice(first, first + engine.micro_batch) for first in range(0, len(x), engine.micro_batch))
+    seconds = [_time_pass(engine, x[rows], None if y is None else y[rows]) for rows in slices]
+    return list(zip(ops, np.sum(seconds, axis=0).tolist(), strict=True))
+
+
+def _time_pass(engine: Engine, x: Array, y: Array | None) -> Array:
+    program = engine.training_program("predict" if y is None else "accumulate")
+    threads = usable_threads(engine.layout.plan.threads)
+    sums = [] if y is None else [(values, values.copy()) for values in (*engine.gradients, *engine.staged)]
+    passes = engine.progress.passes
+    seconds = np.zeros((PROFILE_RUNS, len(program.ops)))
+    try:
+        if y is None:
+            engine.predict(x, [np.empty((len(x), *shape.public)) for shape in engine.output_shapes])
+        else:
+            engine.accumulate(x, y, 1)
+        with engine.block.lock.reading():
+            for run in seconds:
+                for port, batch in enumerate((x,) if y is None else (x, y)):
+                    program.write(port, batch)
+                for index in range(len(run)):
+                    start = time.perf_counter()
+                    program.executor.run_range(index, index + 1, threads)
+                    run[index] = time.perf_counter() - start
+    finally:
+        engine.progress.passes = passes
+        for values, before in sums:
+            values[...] = before
+    return np.asarray(np.median(seconds, axis=0))

@@ -1,0 +1,134 @@
+"""What `fit` and `evaluate` may do with a network. They never see its engine."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Protocol
+
+from pytiml._base.records import replace
+from pytiml._base.shape import Array
+
+from .engine import Engine
+from .progress import Run
+
+
+class Peers(Protocol):
+    """The processes that share a run. All of them make each call together."""
+
+    def sum(self, value: float) -> float: ...
+
+    def sum_in_place(self, values: Array) -> None: ...
+
+    def gather(self, values: Array) -> Array:
+        """A row from each."""
+
+    def first_ones(self, value: Any) -> Any:
+        """What the first process passed."""
+
+    def fill_from_first(self, values: Array) -> None: ...
+
+
+class Trainer:
+    """Its callers have checked the arrays. It takes the locks itself."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    @property
+    def micro_batch(self) -> int:
+        return self._engine.micro_batch
+
+    def check_targets(self, y: Array) -> None:
+        self._engine.check_targets(y)
+
+    def measure(self, x: Array, y: Array, outputs: Sequence[Array]) -> tuple[float, float]:
+        """Predicts one micro-batch. Returns its summed loss and its divisor."""
+        with self._engine.arena.lock.writing():
+            return self._engine.measure(x, y, outputs)
+
+    def train_step(self, x: Array, y: Array, first_sample: int, peers: Peers | None) -> float:
+        """With `peers`, x is the share of a batch that starts at `first_sample`, and all make the same update."""
+        with self._engine.arena.lock.writing():
+            if peers is None:
+                return self._engine.train_step(x, y)
+            return self._engine.train_step(x, y, first_sample, peers.sum, partial(_join_gradients, peers))
+
+    # The run
+
+    def require_optimizer(self) -> None:
+        self._engine.require_optimizer()
+
+    @property
+    def stream(self) -> int:
+        """Of random numbers."""
+        return self._engine.progress.stream
+
+    @property
+    def resumes(self) -> bool:
+        """Whether `begin` continues the run that a checkpoint brought."""
+        return self._engine.resumes
+
+    def close_run(self) -> None:
+        """Makes the next run a new one."""
+        self._engine.resumes = False
+
+    def begin(self, epochs: int, samples: int, batch_size: int | None, shuffle: bool, ranks: int) -> Run:
+        """A new run, or the one that a checkpoint brought. Tells the schedule how long it is."""
+        engine = self._engine
+        step, run = engine.progress.step, engine.run if engine.resumes else None
+        most = engine.options.batch * ranks
+        joined = batch_size * ranks if batch_size else min(run.batch_size, most) if run else most
+        if run is None:
+            run = Run(epochs, step, samples, joined, shuffle)
+        elif run.seen and (run.samples, run.batch_size, run.shuffle) != (samples, joined, shuffle):
+            raise ValueError(
+                f"the checkpoint stopped within an epoch of {run.samples} samples in batches of {run.batch_size} with "
+                f"shuffle={run.shuffle}, so it cannot go on with {samples} in batches of {joined} with "
+                f"shuffle={shuffle}"
+            )
+        run.epochs, run.samples, run.batch_size, run.shuffle = epochs, samples, joined, shuffle
+        steps_left = (epochs - len(run.history)) * math.ceil(samples / joined) - math.ceil(run.seen / joined)
+        if steps_left > 0:
+            first = min(run.first_step, step)  # a read of state may have set the count back
+            engine.progress.fit_span = (first, step - first + steps_left)
+        engine.run = run
+        return run
+
+    def fingerprint(self) -> object:
+        """Equal to an earlier one if neither the parameters nor the progress have changed since."""
+        return self._engine.block.version, replace(self._engine.progress)
+
+    def least_checkpoint_bytes(self) -> int:
+        engine = self._engine
+        params, trained = engine.graph.params, engine.layout.storage.gradient_of
+        values = sum(param.size * (2 + len(engine.momenta) if key in trained else 1) for key, param in params.items())
+        return values * engine.arena.build.dtype.itemsize
+
+    def agree_with(self, peers: Peers, settings: object) -> None:
+        """Makes this network the same as the first process's, or says why it cannot be."""
+        engine = self._engine
+        ours = {
+            "instruction set or dtype (PYTIML_ISA picks the former)": engine.arena.build.name,
+            "layers": (engine.graph.layers, engine.graph.input, engine.layout.levels),
+            "optimizer or loss": (engine.options.optimizer, engine.options.loss),
+            "number of samples, batch size or epochs": settings,
+        }
+        for trait, value in peers.first_ones(ours).items():
+            if value != ours[trait]:
+                raise ValueError(f"this rank differs from rank 0 in its {trait}")
+        with engine.arena.lock.writing(), engine.block.lock.writing():
+            engine.block.count_change(engine.graph.params)
+            for values in (engine.block.memory, *engine.momenta):
+                peers.fill_from_first(values)
+            engine.progress, engine.run, engine.resumes = peers.first_ones(
+                (engine.progress, engine.run, engine.resumes)
+            )
+
+
+def _join_gradients(peers: Peers, engine: Engine) -> None:
+    peers.sum_in_place(engine.gradients[0])
+    if len(staged := engine.staged[0]):
+        everyones = peers.gather(staged.view("f8")).view(staged.dtype)
+        staged.fill(0)
+        for theirs in everyones:
+            engine.arena.build.run("MoveStatistics", target=staged, source=theirs, count=len(staged))
