@@ -13,7 +13,8 @@ listed = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.t
 # A process per core. Workers that spin while they wait would take the other processes' time.
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses=logical --dist=worksteal
 
-.PHONY: demo test test-torch test-mpi test-sanitize test-emulated test-packages fuzz same-bits lint examples benchmark clean
+.PHONY: demo test test-torch test-mpi test-sanitize test-emulated test-packages fuzz lint examples benchmark clean
+.PHONY: same-bits same-speed
 .PRECIOUS: .venv/with-%
 .NOTPARALLEL:
 
@@ -56,6 +57,9 @@ examples: .venv/installed .venv/with-plot
 	$(BIN)/python examples/threads.py
 	$(BIN)/python examples/segment.py
 	$(BIN)/python examples/denoise.py
+
+same-speed: .venv/installed
+	$(BIN)/python tools/benchmark/against.py $(COMMITS)
 
 benchmark: .venv/installed .venv/with-benchmark
 	$(BIN)/python tools/benchmark/benchmark.py $(TABLES)

@@ -47,6 +47,13 @@ def pytiml_image(name: str, threads: int) -> Call:
     return lambda: net.predict(x)
 
 
+def pytiml_build(name: str, threads: int) -> Call:
+    """Planning, allocating and binding a network that trains."""
+    network = ALL_NETWORKS[name]
+    options = {"max_batch": network.batch, "optimizer": tm.SGD(RATE, MOMENTUM), "threads": threads}
+    return lambda: tm.CNN(network.layers(), network.input_shape, **options).plan.max_batch
+
+
 def torch_step(name: str, threads: int, compiled: bool = False) -> Call:
     torch = _torch(threads)
     net = build(name, threads=1)

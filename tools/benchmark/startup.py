@@ -38,3 +38,8 @@ def seconds_to_run(script: str, **variables: str) -> float:
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     return seconds
+
+
+def seconds_after_numpy(script: str, **variables: str) -> float:
+    timed = f"import time, numpy\nstart = time.perf_counter()\n{script}\nprint(time.perf_counter() - start)"
+    return float(subprocess.check_output([sys.executable, "-P", "-c", timed], env=os.environ | variables))

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from building import BUILDS, ROOT, run
 
+INSTALLED = "installed"  # stands for no commit, but the pytiml that Python finds
+
 
 def built(commit: str) -> Path:
     """The folder to import that commit's pytiml from. It is compiled once, and kept under build/."""

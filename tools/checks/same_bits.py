@@ -15,7 +15,6 @@ from typing import Any
 import commits
 from building import ROOT
 
-INSTALLED = "installed"
 SCRIPT = Path(__file__).with_name("bits.py")
 SUPPORT = (ROOT / "tools/benchmark", ROOT / "tests/support")
 
@@ -24,7 +23,7 @@ def record_of(version: str, small: bool) -> dict[str, Any]:
     """The toolchain, and the hashes as {"build: case": {result: hash}}."""
     if version.endswith(".json"):
         return json.loads(Path(version).read_text())
-    folders = [*([] if version == INSTALLED else [commits.built(version)]), *SUPPORT]
+    folders = [*([] if version == commits.INSTALLED else [commits.built(version)]), *SUPPORT]
     path = os.pathsep.join(filter(None, [*map(str, folders), os.environ.get("PYTHONPATH")]))
 
     def python(*arguments: str | Path, isa: str = "") -> str:
@@ -51,7 +50,7 @@ def differences(old: dict[str, dict[str, str]], new: dict[str, dict[str, str]]) 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("old", metavar="OLD")
-    parser.add_argument("new", metavar="NEW", nargs="?", default=INSTALLED, help="default: %(default)s")
+    parser.add_argument("new", metavar="NEW", nargs="?", default=commits.INSTALLED, help="default: %(default)s")
     parser.add_argument("--small", action="store_true", help="leave out the large networks, which take minutes")
     parser.add_argument("--record", type=Path, metavar="FILE.json", help="write OLD's hashes, and compare nothing")
     args = parser.parse_args()
