@@ -26,7 +26,9 @@ else:
 
     def replace(original: Any, /, **changes: Any) -> Any:
         values = vars(original)
-        return type(original)(**{name: values[name] for name in original._fields} | changes)
+        if len(values) > len(original._fields):  # a cached property is no field
+            values = {name: values[name] for name in original._fields}
+        return type(original)(**values | changes)
 
 
 @dataclass_transform(field_specifiers=(field,))
@@ -70,31 +72,38 @@ def _compared(cls: Any) -> list[str]:
 
 
 def _initializer(cls: Any) -> Callable[..., None]:
-    every = cls._fields.items()
-    defaults = {name: each.get("default") for name, each in every}
-    factories = [(name, each["default_factory"]) for name, each in every if "default_factory" in each]
-    required = {name for name, each in every if "default" not in each and "default_factory" not in each}
+    defaults = {name: each.get("default") for name, each in cls._fields.items()}
     positional, finishes = cls.__match_args__, hasattr(cls, "__post_init__")
+    known_calls: dict[tuple[object, ...], list[tuple[str, Any]]] = {}  # planning makes many, of a few forms
 
     def initialize(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        if not args and not finishes and kwargs.keys() == defaults.keys():  # as copies are made
-            vars(self).update(kwargs)
-            return
-        given = dict(zip(positional, args, strict=False), **kwargs)
-        values = defaults | given
-        if len(given) < len(args) + len(kwargs) or len(values) > len(defaults) or not given.keys() >= required:
-            try:
-                cls.__signature__.bind(*args, **kwargs)
-            except TypeError as error:
-                raise TypeError(f"{cls.__name__}: {error}") from None
+        form = (len(args), *kwargs)
+        if (factories := known_calls.get(form)) is None:
+            factories = known_calls[form] = _checked_call(cls, args, kwargs)
+        values = self.__dict__
+        values |= defaults
+        if args:
+            values |= zip(positional, args)  # noqa: B905 (the lengths are checked, and `strict` is slow)
+        values |= kwargs
         for name, factory in factories:
-            if name not in given:
-                values[name] = factory()
-        vars(self).update(values)
+            values[name] = factory()
         if finishes:
             self.__post_init__()
 
     return initialize
+
+
+def _checked_call(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
+    """Refuses arguments that do not fit. Returns the factories of the fields that they leave out."""
+    given = {*cls.__match_args__[: len(args)], *kwargs}
+    left_out = {name: each for name, each in cls._fields.items() if name not in given}
+    optional = all("default" in each or "default_factory" in each for each in left_out.values())
+    if len(given) < len(args) + len(kwargs) or not given <= cls._fields.keys() or not optional:
+        try:
+            cls.__signature__.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{cls.__name__}: {error}") from None
+    return [(name, each["default_factory"]) for name, each in left_out.items() if "default_factory" in each]
 
 
 def _refuse(self: object, name: str, value: object = None) -> NoReturn:

@@ -6,7 +6,7 @@ from pytiml._base.records import replace
 from pytiml._ir.buffers import Buffer, Map
 from pytiml._ir.builder import OpBuilder
 
-from . import cuts, expansion
+from . import cuts
 from .emitting import ConvOp, DirectOp, emit_adjoint, emit_convolution, emit_gradient
 from .schedule import OFFSET, ConvSchedule
 
@@ -28,8 +28,11 @@ def apply(builder: OpBuilder, x: Map, weights: Buffer, whole: ConvSchedule) -> M
         settings={"phase_count": schedule.phase_count, "heavy_weights": schedule.heavy_weights},
         scratch_bytes=schedule.scratch_bytes,
         overwrites=("residual",) if schedule.blocks == 1 else (),  # otherwise y holds unfinished sums meanwhile
-        absorb=partial(expansion.absorb, builder) if schedule.depthwise and not schedule.adjoint else None,
     )
+    if schedule.depthwise and not schedule.adjoint:
+        from . import expansion  # here, to keep start-up short
+
+        op.absorb = partial(expansion.absorb, builder)
     return emit_convolution(builder, op, x)
 
 

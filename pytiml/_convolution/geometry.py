@@ -47,6 +47,11 @@ class Geometry:
         return 1 if self.depthwise else self.groups
 
     @property
+    def unfolded(self) -> "Geometry":
+        """The 1×1 convolution of the im2col matrix. Its weights are those of the whole, in the same order."""
+        return Geometry.pointwise(self.output._replace(channels=self.inputs * self.taps), self.outputs, self.groups)
+
+    @property
     def weight_shape(self) -> tuple[int, ...]:
         return (self.outputs, self.inputs // self.groups, *self.input.visible(self.rows.kernel, self.cols.kernel))
 

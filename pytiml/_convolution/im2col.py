@@ -33,12 +33,6 @@ class Columns(StateBuffer):
         stored[...] = values.T.ravel()
 
 
-def product_of(geometry: Geometry) -> Geometry:
-    """The 1×1 convolution. Its weights are those of the whole, in the same order."""
-    columns = geometry.output._replace(channels=geometry.inputs * geometry.taps)
-    return Geometry.pointwise(columns, geometry.outputs, geometry.groups)
-
-
 def convolve(builder: OpBuilder, x: Map, geometry: Geometry, weight: str, adjoint: bool = False) -> Map:
     def unfold(image: Map) -> Map:
         return gather(builder, "Unfold", image, axes, channels=product.inputs, epilogue=False)
@@ -46,7 +40,7 @@ def convolve(builder: OpBuilder, x: Map, geometry: Geometry, weight: str, adjoin
     def fold(matrix: Map) -> Map:
         return gather(builder, "Fold", matrix, axes, reverse=True, channels=geometry.inputs, epilogue=False)
 
-    axes, product = (geometry.rows, geometry.cols), product_of(geometry)
+    axes, product = (geometry.rows, geometry.cols), geometry.unfolded
     if adjoint:
         columns = passes.convolve(builder, x, product, weight, adjoint=True)
         y = fold(columns)

@@ -41,7 +41,7 @@ class Buffer:
 
     @property
     def pooled(self) -> bool:
-        return self.root.kind is Kind.POOLED
+        return self.parent.pooled if self.parent else self.kind is Kind.POOLED
 
     def part(self, first: int, count: int) -> "Buffer":
         return Buffer(self.kind, self.dtype, count, self.layer, parent=self, start=first * self.dtype.itemsize)

@@ -4,7 +4,7 @@ The small records here are bound to the C structs of the same names in pyx/, fie
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, ClassVar, Literal, Self
 
 from pytiml._base.records import field, record
@@ -21,15 +21,18 @@ class _HoldsBuffers:
         """A copy with another buffer in the place of each."""
         copy = object.__new__(type(self))
         fields = vars(copy)
-        fields.update(vars(self))
-        for name, value in fields.items():
-            if value is None:
+        fields |= vars(self)
+        for name in self._buffer_fields():
+            if (value := fields[name]) is None or value is PLAIN_STORE:
                 continue
             if type(value) is Buffer:
                 fields[name] = new_buffer(value)
             elif isinstance(value, _HoldsBuffers):
                 fields[name] = value.renamed(new_buffer)
         return copy
+
+    def _buffer_fields(self) -> Iterable[str]:
+        return vars(self)
 
 
 @record(frozen=True, eq=False)
@@ -187,22 +190,22 @@ class Op(_HoldsBuffers):
     def inputs(self) -> list[Buffer]:
         """A buffer that is read in two roles is listed twice."""
         found = [self.x, self.dy, self.weights, *self.reads.values()]
-        if self.epilogue:
+        if self.epilogue and self.epilogue is not PLAIN_STORE:
             found += self.epilogue.inputs()
         if self.partial_sums:
             found += (self.partial_sums.partner, self.partial_sums.offset)
         if self.input_transform:
             found += self.input_transform.inputs()
-        return [buffer for buffer in found if buffer]
+        return list(filter(None, found))
 
     def outputs(self) -> list[Buffer]:
         found = (
             self.y,
             *self.writes.values(),
             *self.may_write.values(),
-            self.partial_sums and self.partial_sums.buffer,
+            self.partial_sums.buffer if self.partial_sums else None,
         )
-        return [buffer for buffer in found if buffer]
+        return list(filter(None, found))
 
     def buffers(self) -> list[Buffer]:
         return self.inputs() + self.outputs()
@@ -211,7 +214,7 @@ class Op(_HoldsBuffers):
         found = [*self.may_write.values(), self.y if self.may_skip_y else None]
         if self.partial_sums and self.y:  # taken in passing
             found.append(self.partial_sums.buffer)
-        return [buffer for buffer in found if buffer]
+        return list(filter(None, found))
 
     def skip(self, unwanted: Collection[Buffer]) -> None:
         """Leaves some of the optional outputs unwritten."""
@@ -228,17 +231,22 @@ class Op(_HoldsBuffers):
 
     def renamed(self, new_buffer: Callable[[Buffer], Buffer]) -> Self:
         copy = super().renamed(new_buffer)
-        copy.reads, copy.writes, copy.may_write = (
-            {name: buffer and new_buffer(buffer) for name, buffer in table.items()} if table else table
-            for table in (self.reads, self.writes, self.may_write)
-        )
+        copy.reads, copy.writes = _renamed(self.reads, new_buffer), _renamed(self.writes, new_buffer)
+        copy.may_write = _renamed(self.may_write, new_buffer)
         return copy
+
+    def _buffer_fields(self) -> Iterable[str]:
+        return self.TYPED_ARGUMENTS
 
     def arguments(self, fields: Collection[str]) -> dict[str, Any]:
         """For a struct with those fields. A typed argument that is None counts only if the struct has it."""
         values = vars(self)
         typed = {name: values[name] for name in self.TYPED_ARGUMENTS if values[name] or name in fields}
         return dict(**typed, **self.reads, **self.writes, **self.may_write, **self.settings)
+
+
+def _renamed(table: dict[str, Buffer | None], new_buffer: Callable[[Buffer], Buffer]) -> dict[str, Buffer | None]:
+    return {name: buffer and new_buffer(buffer) for name, buffer in table.items()} if table else {}
 
 
 class PointwiseOp(Op):

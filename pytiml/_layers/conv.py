@@ -8,7 +8,7 @@ from pytiml._base import checks
 from pytiml._base.errors import about
 from pytiml._base.records import replace
 from pytiml._base.shape import Shape, Sizes, ceil_div
-from pytiml._convolution import im2col, passes, winograd
+from pytiml._convolution import passes, winograd
 from pytiml._convolution.geometry import Geometry
 from pytiml._ir.axis_taps import Window, reach
 from pytiml._ir.buffers import Map
@@ -76,11 +76,13 @@ class _Convolution(Layer, abstract=True):
 
     def _weights(self, x: Shape) -> Weights:
         geometry = self._geometry(x)
-        product = im2col.product_of(geometry) if self.algorithm == "im2col" else geometry
+        product = geometry.unfolded if self.algorithm == "im2col" else geometry
         return Weights(geometry.weight_shape, weight_start(self.init, self._fan_in(x)), groups=product.packed_groups)
 
     def _convolve(self, builder: OpBuilder, x: Map, weight: str) -> Map:
         if self.algorithm == "im2col":
+            from pytiml._convolution import im2col  # here, to keep start-up short
+
             return im2col.convolve(builder, x, self._geometry(x.shape), weight, self._adjoint)
         return passes.convolve(builder, x, self._geometry(x.shape), weight, self._adjoint, self.algorithm)
 

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Mapping
 from enum import IntEnum
-from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -178,6 +177,8 @@ class Options:
     def levels_of(self, graph: Graph) -> dict[str, Level]:
         levels = dict.fromkeys(graph.nodes, self.base_level)
         for pattern, level in self.levels.items():
+            from fnmatch import fnmatchcase  # here, to keep start-up short
+
             matches = [pattern] if pattern in levels else [name for name in levels if fnmatchcase(name, pattern)]
             if not matches:
                 raise ValueError(f"levels: {unknown('layer or glob', pattern, levels)}")

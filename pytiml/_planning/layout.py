@@ -7,7 +7,6 @@ from typing import Self
 
 from pytiml._base.records import record
 from pytiml._base.shape import aligned
-from pytiml._base.tables import table
 from pytiml._compiler.lowering import Lowering
 from pytiml._ir.buffers import Buffer, Kind
 from pytiml._ir.program import Program, Timeline
@@ -39,6 +38,8 @@ class Plan:
         return self.param_bytes + self.arena_bytes
 
     def __str__(self) -> str:
+        from pytiml._base.tables import table  # here, to keep start-up short
+
         rows = [(kind, nbytes) for kind, nbytes in self.bytes_by_kind.items() if nbytes]
         return table(("memory", "bytes"), rows, total=("total", self.total_bytes))
 
@@ -103,8 +104,9 @@ class ArenaLayout:
         return layout
 
     def _variant(self) -> Self:
+        derived = ("plan", "offsets", "copy_bytes")
         layout = object.__new__(type(self))  # importing `copy` would slow start-up
-        vars(layout).update((name, value) for name, value in vars(self).items() if name not in ("plan", "offsets"))
+        vars(layout).update((name, value) for name, value in vars(self).items() if name not in derived)
         return layout
 
     def room_for_pool(self, budget: int, threads: int) -> int:
@@ -142,7 +144,7 @@ class ArenaLayout:
     def copies_offset(self) -> int:
         return self.scratch_offset + self.threads * self.scratch_bytes
 
-    @property
+    @cached_property
     def copy_bytes(self) -> int:
         return self.pool_offset + self.pool_bytes
 
