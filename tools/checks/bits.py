@@ -14,11 +14,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from networks import ALL_NETWORKS
-from samples import every_layer, least_budget, per_pixel, state_of
+from samples import least_budget, per_pixel, state_of
 
 import pytiml as tm
 
 SHAPE = (3, 24, 20)
+FIRST_MODEL = Path(__file__).parents[2] / "tests/promises/format-1/model.safetensors"
+
+
+def every_layer() -> list[tm.Layer]:
+    """The tests' network of that name, as it was first released. Theirs grows with layers that older commits lack."""
+    return tm.load(FIRST_MODEL).layers
 
 
 class Case(NamedTuple):
