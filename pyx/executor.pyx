@@ -110,6 +110,7 @@ cdef class Executor:
     that waits for no worker that is late or has lost its core, and makes no system call.
     """
 
+    cdef public bint keeps_denormals
     cdef CNNStruct cnn
     cdef list owners  # of the structs
     cdef Operation* operations
@@ -157,7 +158,7 @@ cdef class Executor:
     cdef void work(self, Py_ssize_t first, Py_ssize_t end, Py_ssize_t worker, Py_ssize_t workers) noexcept nogil:
         cdef Py_ssize_t op, tasks
         cdef uint64_t mode = float_mode()
-        set_float_mode(mode | FLUSH_DENORMALS)
+        set_float_mode(mode if self.keeps_denormals else mode | FLUSH_DENORMALS)
         for op in range(first, end):
             tasks = self.count_tasks(op)
             fetch_and_add(self.count(op, -1), self.run_shares(op, tasks, worker, workers))

@@ -20,6 +20,7 @@ class CNNStruct:
     def set_update(self, rate: float, grad_scale: float, optimizer_steps: float) -> None: ...
 
 class Executor:
+    keeps_denormals: bool
     def __init__(
         self, cnn: CNNStruct, catalogue: Catalogue, operations: list[tuple[str, bytes]], copies: int
     ) -> None: ...

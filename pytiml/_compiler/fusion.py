@@ -152,7 +152,8 @@ def _can_derive(reader: Op, op: Op) -> bool:
     mask, channels = reader.epilogue and reader.epilogue.clamp_mask, op.shape.channels
     as_x = reader.x is op.y and reader.transform_width == channels
     as_mask = bool(mask and mask.map is op.y and reader.shape and reader.shape.channels == channels)
-    return reader.inputs().count(op.y) == as_x + as_mask
+    other_uses = reader.inputs().count(op.y) - [as_x, as_mask].count(True)
+    return not other_uses
 
 
 def _derive(reader: Op, op: Op, transform: InputTransform) -> None:

@@ -45,4 +45,5 @@ def work_in_place(timeline: Timeline) -> None:
 def _also_read(op: Op, buffer: Buffer) -> bool:
     """At other places than the one being written, or after that."""
     mask = op.epilogue and op.epilogue.clamp_mask
-    return op.inputs().count(buffer) > [*op.overwritable(), mask and mask.map].count(buffer)
+    read_just_in_time = [*op.overwritable(), mask and mask.map]
+    return op.inputs().count(buffer) > read_just_in_time.count(buffer)

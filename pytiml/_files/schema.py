@@ -1,6 +1,7 @@
 """What files hold of layers and options, key by key. docs/file-format.md describes it.
 
-The keys are listed here and not taken from the classes, so that a change inside pytiml changes no file.
+Its keys are the names of public arguments, which never change. The tables here say which of them are written, so that
+a new field changes no file.
 """
 
 from typing import Any, TypeVar

@@ -185,7 +185,8 @@ class Op(_HoldsBuffers):
     may_skip_y: bool = False
     transform_width: int = 0  # the channels of x, if the kernel can take an input transform
     boxes: Parts | None = None  # the cut of its partial sums, if its tasks are not chunks of rows
-    absorb: "Callable[[Op, Op], bool] | None" = None  # has it take over the work of the writer of its x, if it can
+    # absorb(op, producer) changes op to compute its own x, in the producer's place. It returns False if it cannot.
+    absorb: "Callable[[Op, Op], bool] | None" = None
 
     def inputs(self) -> list[Buffer]:
         """A buffer that is read in two roles is listed twice."""
@@ -241,8 +242,12 @@ class Op(_HoldsBuffers):
     def arguments(self, fields: Collection[str]) -> dict[str, Any]:
         """For a struct with those fields. A typed argument that is None counts only if the struct has it."""
         values = vars(self)
-        typed = {name: values[name] for name in self.TYPED_ARGUMENTS if values[name] or name in fields}
-        return dict(**typed, **self.reads, **self.writes, **self.may_write, **self.settings)
+        given = {name: values[name] for name in self.TYPED_ARGUMENTS if values[name] or name in fields}
+        for table in (self.reads, self.writes, self.may_write, self.settings):
+            if not given.keys().isdisjoint(table):
+                raise TypeError(f"{self.kernel} got {', '.join(given.keys() & table)} twice")
+            given |= table
+        return given
 
 
 def _renamed(table: dict[str, Buffer | None], new_buffer: Callable[[Buffer], Buffer]) -> dict[str, Buffer | None]:

@@ -10,6 +10,10 @@ from pytiml._ir.params import Start
 from pytiml._ir.program import Op, PartialSums, PartialSumsOp, Parts
 
 SUM_ROWS = 128  # per partial sum, at least: fewer would make the partial sums nearly as large as the map
+MOMENT_FIGURES, SUM_FIGURES = (
+    4,
+    2,
+)  # that a part holds for each channel, as `PartialSums` in partial_sums.pxi lists them
 
 
 def weight_start(init: str, fan_in: int) -> Start:
@@ -37,14 +41,14 @@ def add_bias(builder: OpBuilder, x: Map, unshared: bool = False) -> Map:
 
 def take_moments(builder: OpBuilder, x: Map) -> tuple[Buffer, Parts]:
     """Partial sums for each channel's mean and variance, and how they are cut. See partial_sums.pxi."""
-    return _take(builder, x, 4, lambda buffer: PartialSums(moments=buffer))
+    return _take(builder, x, MOMENT_FIGURES, lambda buffer: PartialSums(moments=buffer))
 
 
 def take_sums(
     builder: OpBuilder, x: Map, partner: Buffer | None = None, offset: Buffer | None = None
 ) -> tuple[Buffer, Parts]:
     """The same for the sums of x, and of x * (partner + offset)."""
-    return _take(builder, x, 2, lambda buffer: PartialSums(sums=buffer, partner=partner, offset=offset))
+    return _take(builder, x, SUM_FIGURES, lambda buffer: PartialSums(sums=buffer, partner=partner, offset=offset))
 
 
 def _take(builder: OpBuilder, x: Map, figures: int, into: Callable[[Buffer], PartialSums]) -> tuple[Buffer, Parts]:

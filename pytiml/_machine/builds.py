@@ -39,7 +39,9 @@ class Build:
         """Runs one kernel that needs no scratch on NumPy arrays, outside of any program."""
         struct, nothing = self.catalogue.bind(kernel, arguments, _address_of), np.empty((threads, 1), np.uint8)
         cnn = _compiled.executor.CNNStruct(nothing[0], nothing[0], nothing, 1)
-        _compiled.executor.Executor(cnn, self.catalogue, [(kernel, struct)], 1).run(threads)
+        executor = _compiled.executor.Executor(cnn, self.catalogue, [(kernel, struct)], 1)
+        executor.keeps_denormals = True  # as NumPy does
+        executor.run(threads)
 
 
 def _address_of(array: Array, is_written: bool) -> int:

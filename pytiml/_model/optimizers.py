@@ -19,6 +19,7 @@ class Optimizer(Description, abstract=True):
     clip_norm: float | None = field(default=None, kw_only=True)
 
     _kernel: ClassVar[str]
+    _optional_momenta: ClassVar[tuple[str, ...]] = ()  # which its kernel can do without
     _checks = {
         "lr": rate_or_schedule,
         "clip_norm": checks.optional(checks.positive),
@@ -50,7 +51,8 @@ class Optimizer(Description, abstract=True):
         storage = builder.storage
         for stretch in storage.stretches:
             op = Op(self._kernel, settings={"count": stretch.count, **self._settings()})
-            op.writes = {"params": storage.params.block.part(stretch.in_block, stretch.count), "inc": None}
+            op.writes = dict.fromkeys(self._optional_momenta)
+            op.writes["params"] = storage.params.block.part(stretch.in_block, stretch.count)
             for name, mirror in {"gradients": storage.gradients, **storage.momenta}.items():
                 op.writes[name] = mirror.part(stretch.in_gradients, stretch.count)
             builder.emit(op)
@@ -64,6 +66,7 @@ class SGD(Optimizer):
     nesterov: bool = False
 
     _kernel = "SGD"
+    _optional_momenta = ("inc",)
     _checks = {"momentum": checks.fraction, "nesterov": checks.flag}
 
     def _validate(self) -> None:

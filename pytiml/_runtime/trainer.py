@@ -58,6 +58,9 @@ class Trainer:
     def require_optimizer(self) -> None:
         self._engine.require_optimizer()
 
+    def rate(self) -> float:
+        return self._engine.rate()
+
     @property
     def stream(self) -> int:
         """Of random numbers."""

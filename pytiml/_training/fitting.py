@@ -149,7 +149,7 @@ class _Loop:
         figures = {
             "epoch": len(run.history) + 1,
             "loss": run.loss_sum / run.samples,
-            "lr": self.net.lr or 0.0,
+            "lr": self.trainer.rate(),
             "seconds": run.seconds,
         }
         if self.held_out:

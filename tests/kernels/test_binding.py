@@ -68,6 +68,13 @@ def test_a_flag_takes_no_number_and_an_output_no_read_only_array():
         build_for("float32").run("DrawValues", **arguments)
 
 
+def test_outside_of_a_program_denormals_are_kept():
+    target, source = np.full(16, 1.5e-38, "f4"), np.full(16, -1.4e-38, "f4")
+    expected = target + source
+    build_for("float32").run("MoveGradients", target=target, source=source, count=16)
+    assert target.tolist() == expected.tolist() != [0] * 16
+
+
 def test_no_struct_is_larger_than_the_check_for_room_assumes():
     source = "".join(path.read_text("utf-8") for path in PYX.rglob("*.pxi"))
     kernels = re.findall(r"cdef public void (\w+)_run", source)
@@ -88,6 +95,7 @@ def emitting(make_op):
     ("make_op", "error", "message"),
     [
         (lambda x, y: Op("KeepLastImag", x, y=y), LookupError, "there is no struct KeepLastImag"),
+        (lambda x, y: Op("KeepLastImage", x, y=y, settings={"y": 1}), TypeError, "KeepLastImage got y twice"),
         (lambda x, y: Op("Clamp", y=y), LookupError, "there is no kernel Clamp"),
         (lambda x, y: Op("KeepLastImage", x, y=y), TypeError, "KeepLastImage lacks size"),
         (lambda x, y: Op("KeepLastImage", y=y, settings={"size": 1}), TypeError, r"KeepLastImage\.x: expected"),

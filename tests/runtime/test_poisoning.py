@@ -2,12 +2,14 @@
 
 import ctypes
 import subprocess
+from pathlib import Path
 
 import poisoning
 import pytest
 from samples import PATIENCE, batch, start_python, trainer
 
 import pytiml as tm
+from pytiml import _compiled
 
 SANITIZED = hasattr(ctypes.PyDLL(None), "__asan_init")
 needs_sanitizer = pytest.mark.skipif(not SANITIZED, reason="needs the sanitizer build")
@@ -35,6 +37,11 @@ SCRIPT = """
 def outcome(kernel, mistake):
     with start_python(SCRIPT, kernel, mistake, stderr=subprocess.PIPE) as child:
         return child.communicate(timeout=PATIENCE)[1], child.returncode
+
+
+@needs_sanitizer
+def test_the_executor_is_instrumented_too():
+    assert b"__asan_" in Path(_compiled.executor.__file__).read_bytes()
 
 
 @needs_sanitizer

@@ -23,6 +23,7 @@ SLOW_TESTS = [
     "tests/planning/test_micro_batches.py",
     "tests/files/test_checkpoints.py",
 ]
+USUAL_MODULES = ("cpu", "locks", "executor", "kernels_baseline")  # float64 is then the installed one
 
 
 def main() -> None:
@@ -36,7 +37,7 @@ def main() -> None:
         "-Doptimization=g",
         f"-Dc_args={C_FLAGS}",
         "-Dwide_builds=" + "avx2,avx512" * args.all,
-        only=() if args.all else ("cpu", "locks", "kernels_baseline"),  # float64 is then the installed one
+        only=() if args.all else USUAL_MODULES,
         env={"CC": "gcc"},
     )
     # Python itself is not instrumented, so the runtime has to be loaded ahead of it. The runtime in turn
