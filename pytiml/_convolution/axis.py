@@ -25,15 +25,19 @@ class Axis:
     spread: int
     step: int = 1
     box: int = 1
+    kernel: int = 1
+    dilation: int = 1
+    lead: int = 0  # the taps read the source cells (lead + i * dilation) // spread, from the origin
 
     @classmethod
     def of(cls, window: Window, adjoint: bool) -> "Axis":
+        size, count, stride = window.size, window.count, window.stride
+        taps = {"kernel": window.kernel, "dilation": window.dilation}
         if not adjoint:
-            return cls(window.count, window.size, window.count, -window.before, window.stride, window.reach, 1)
-        first, last = (ceil_div(window.before - cell, window.stride) for cell in (window.reach - 1, 0))
-        return cls(
-            ceil_div(window.size, window.stride), window.count, window.size, first, 1, last - first + 1, window.stride
-        )
+            return cls(count, size, count, -window.before, stride, window.reach, 1, **taps)
+        first, lead = divmod(window.before - window.reach + stride, stride)
+        reach = ceil_div(window.before, stride) - first + 1
+        return cls(ceil_div(size, stride), count, size, first, 1, reach, stride, lead=lead, **taps)
 
     def tiled(self, size: int) -> "Axis":
         """With a position for every `size` outputs. The stride must be one."""
@@ -57,6 +61,26 @@ class Axis:
 
     def cells(self, positions: int) -> int:
         return (positions - 1) * self.stride + self.reach
+
+    @property
+    def band(self) -> int:
+        """The cells that one tap passes over in a box."""
+        return (self.box - 1) * self.stride + 1
+
+    @property
+    def bands(self) -> int:
+        """One for each tap, if staging those without the gaps between them saves half or more. Otherwise 0."""
+        return self.kernel if self.dilation > 1 and 2 * self.kernel * self.band <= self.cells(self.box) else 0
+
+    @property
+    def staged_cells(self) -> int:
+        return self.bands * self.band or self.cells(self.box)
+
+    def staged_offsets(self, offsets: list[int]) -> list[int]:
+        """Where the taps that read those source cells find them in the stage."""
+        if not self.bands:
+            return offsets
+        return [ceil_div(offset * self.spread - self.lead, self.dilation) * self.band for offset in offsets]
 
     def phases(self, window: Window, adjoint: bool) -> list[Phase]:
         if not adjoint:

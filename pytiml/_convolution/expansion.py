@@ -19,6 +19,8 @@ def absorb(builder: OpBuilder, op: Op, producer: Op) -> bool:
     if not (transform and isinstance(producer, DirectOp) and _is_expansion(producer.schedule, op.schedule)):
         return False
     schedule, depth = _with_tall_boxes(op.schedule), producer.schedule.sources
+    if schedule.rows.bands or schedule.cols.bands:  # it would compute mostly cells that no tap reads
+        return False
     op.kernel, op.schedule, op.boxes = "ExpandDepthwise", schedule, schedule.parts
     op.x, op.input_transform, op.transform_width = producer.x, transform, 0  # it can take no second transform
     op.reads.update(

@@ -167,6 +167,7 @@ class ConvSchedule:
 
     @property
     def input_bytes(self) -> int:
+        """Of all that a box spans, which is more than it stages if it has bands."""
         return self.input_cells * self.box_channels * self.build.dtype.itemsize
 
     # The pitches are those of the input as the tile reads it.
@@ -177,15 +178,15 @@ class ConvSchedule:
 
     @cached_property
     def row_pitch(self) -> int:
-        return self.col_pitch * (self.cols.cells(self.cols.box) if self.staged else self.cols.source)
+        return self.col_pitch * (self.cols.staged_cells if self.staged else self.cols.source)
 
     @cached_property
     def image_pitch(self) -> int:
-        return self.row_pitch * (self.rows.cells(self.rows.box) if self.staged else self.rows.source)
+        return self.row_pitch * (self.rows.staged_cells if self.staged else self.rows.source)
 
     @property
     def stage_bytes(self) -> int:
-        return self.staged * aligned(self.input_bytes)
+        return aligned(self.box_images * self.image_pitch * self.build.dtype.itemsize) if self.staged else 0
 
     @cached_property
     def stage_size(self) -> int:
@@ -219,10 +220,11 @@ class ConvSchedule:
 
     def patch(self) -> Array:
         row_pitch, col_pitch = self.row_pitch, self.col_pitch
-        phases = [
-            np.array([i * row_pitch + j * col_pitch for i, j in product(row.offsets, col.offsets)], OFFSET)
-            for row, col in self._phases()
-        ]
+        phases = []
+        for row, col in self._phases():
+            rows = self.rows.staged_offsets(row.offsets) if self.staged else row.offsets
+            cols = self.cols.staged_offsets(col.offsets) if self.staged else col.offsets
+            phases.append(np.array([i * row_pitch + j * col_pitch for i, j in product(rows, cols)], OFFSET))
         return np.concatenate([(np.arange(self.block)[:, None] + taps).ravel() for taps in phases])
 
 

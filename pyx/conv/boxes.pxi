@@ -10,6 +10,8 @@ cdef public struct Axis:
     Py_ssize_t reach  # source cells that one position spans
     Py_ssize_t step  # source cells from one staged cell to the next: a strided 1×1 kernel stages only what it reads
     Py_ssize_t spread  # target cells from one position to the next
+    Py_ssize_t bands  # 0, or for a widely dilated kernel its taps, each of which is staged as a band of its own
+    Py_ssize_t lead, dilation  # band b starts (lead + b * dilation) // spread source cells after the first
 
 
 cdef public struct ConvSchedule:
@@ -126,10 +128,27 @@ cdef struct Cells:
     Py_ssize_t count, before, inside, first
 
 
+cdef inline Cells cells_from(const Axis* axis, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t before = min(max(-start, 0), count)
+    return Cells(count, before, max(min(count, axis.source - start) - before, 0), start + before)
+
+
 cdef inline Cells box_cells(const Axis* axis, Py_ssize_t position, Py_ssize_t positions) noexcept nogil:
     cdef Py_ssize_t start = axis.origin + position * axis.stride * axis.step
-    cdef Py_ssize_t count = (positions - 1) * axis.stride + axis.reach, before = min(max(-start, 0), count)
-    return Cells(count, before, max(min(count, axis.source - start) - before, 0), start + before)
+    return cells_from(axis, start, (positions - 1) * axis.stride + axis.reach)
+
+
+cdef inline Py_ssize_t band_length(const Axis* axis, Py_ssize_t positions) noexcept nogil:
+    return (positions - 1) * axis.stride + 1
+
+
+cdef inline Cells band_cells(
+    const Axis* axis, Py_ssize_t position, Py_ssize_t positions, Py_ssize_t band
+) noexcept nogil:
+    if not axis.bands:
+        return box_cells(axis, position, positions)
+    cdef Py_ssize_t start = axis.origin + position * axis.stride + (axis.lead + band * axis.dilation) // axis.spread
+    return cells_from(axis, start, band_length(axis, positions))
 
 
 cdef inline Py_ssize_t source_pixel(const ConvSchedule* s, Py_ssize_t image, Cells rows, Cells cols) noexcept nogil:
@@ -159,25 +178,40 @@ cdef const real* box_input(
     """The corner of the box's input, in the channels that the piece reads."""
     cdef Py_ssize_t channel = piece.target if s.depthwise else piece.group * s.sources + piece.source
     cdef Py_ssize_t channels = piece.end - piece.target if s.depthwise else piece.sources
-    cdef Cells rows = box_cells(&s.rows, box.row, box.rows), cols = box_cells(&s.cols, box.col, box.cols)
+    cdef Py_ssize_t down, across
+    cdef Cells rows, cols
+    cdef real* band
+    if not s.staged:
+        rows, cols = box_cells(&s.rows, box.row, box.rows), box_cells(&s.cols, box.col, box.cols)
+        return x + channel + source_pixel(s, box.image, rows, cols) * s.source_channels
+    for down in range(max(s.rows.bands, 1)):
+        rows = band_cells(&s.rows, box.row, box.rows, down)
+        band = stage + down * band_length(&s.rows, s.rows.box) * s.row_pitch
+        for across in range(max(s.cols.bands, 1)):
+            cols = band_cells(&s.cols, box.col, box.cols, across)
+            stage_cells(s, x, input_transform, box, rows, cols, channel, channels, band)
+            band += band_length(&s.cols, s.cols.box) * s.col_pitch
+    return stage
+
+
+cdef inline void stage_cells(
+    const ConvSchedule* s, const real* x, const InputTransform* input_transform, Box box, Cells rows, Cells cols,
+    Py_ssize_t channel, Py_ssize_t channels, real* stage,
+) noexcept nogil:
     cdef Py_ssize_t image, row, pixel
     cdef real* inside = stage + past_padding(s, rows, cols)
-    x += channel
-    if not s.staged:
-        return x + source_pixel(s, box.image, rows, cols) * s.source_channels
     clear_padding(s, box.images, rows, cols, stage)
     for image in range(box.images if cols.inside else 0):
         for row in range(rows.inside):
             pixel = source_pixel(s, box.image + image, rows, cols) + row * s.rows.step * s.cols.source
             fetch_rows(
-                read_only(x + pixel * s.source_channels, s.cols.step * s.source_channels),
+                read_only(x + pixel * s.source_channels + channel, s.cols.step * s.source_channels),
                 Matrix(inside + image * s.image_pitch + row * s.row_pitch, s.col_pitch),
                 cols.inside,
                 channels,
                 input_transform,
                 channel,
             )
-    return stage
 
 
 cdef Range input_range(const ConvSchedule* s, Box box, const real* x) noexcept nogil:
