@@ -1,7 +1,9 @@
 """Convolution, transposed convolution, and sums of them."""
 
 import math
+import warnings
 from functools import reduce
+from numbers import Integral
 from typing import Any, Literal, Self
 
 from pytiml._base import checks
@@ -48,6 +50,12 @@ class _Convolution(Layer, abstract=True):
         "init": checks.one_of("uniform", "he"),
         "algorithm": checks.one_of("auto", "direct", "im2col", "winograd"),
     }
+
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
+        """Only here is it known that three sizes came without names. Files, imports and copies name theirs."""
+        if len(args) >= 3:
+            _warn_of_pytorchs_order(cls, args[0], args[1], args[2], args[3] if args[3:] else kwargs.get("padding", 0))
+        return super().__new__(cls)
 
     def _window(self, x: Shape, axis: int, kernel: int, stride: int, dilation: int) -> Window:
         raise NotImplementedError
@@ -114,9 +122,14 @@ class Conv(_Convolution):
             raise ValueError(
                 f"the input {x} has {size + before + after} {AXIS_NAMES[axis]} with its padding, "
                 f"fewer than the {reach(kernel, dilation)} that the kernel spans"
+                + "; unlike PyTorch's, a Conv is not given its input channels"
+                * self._has_inputs_first(x)
             )
         steps = room // stride if self.caffe_mode else ceil_div(room, stride)
         return Window(size, steps + 1, kernel, stride, dilation, before)
+
+    def _has_inputs_first(self, x: Shape) -> bool:
+        return self.channels == x.channels and isinstance(self.kernel_size, int) and self.kernel_size > 7
 
 
 class ConvTranspose(_Convolution):
@@ -182,6 +195,36 @@ class ConvSum(Layer):
         pairs = enumerate(zip(self.terms, (x, *others), strict=True))
         y = reduce(builder.add, (term._convolve(builder, source, f"weight{i}") for i, (term, source) in pairs))
         return add_bias(builder, y, self.bias == "unshared") if self.bias else y
+
+
+def _warn_of_pytorchs_order(kind: type[_Convolution], channels: Any, kernel: Any, stride: Any, padding: Any) -> None:
+    sides = [_longest_side(size) for size in (channels, kernel, stride, padding)]
+    if isinstance(kernel, Integral) and min(sides[:3]) > 0 and _suits_pytorch_better(kind._adjoint, *sides):
+        name = kind.__name__
+        warnings.warn(
+            f"{name}({channels}, {kernel}, {stride}) has a kernel of size {kernel} and a stride of {stride}. "
+            f"Input channels are inferred, so what PyTorch writes in that way is {name}({kernel}, {stride}) here. "
+            f"If it is meant as it stands, write stride={stride}.",
+            stacklevel=3,
+        )
+
+
+def _longest_side(size: Any) -> int:
+    """0 for what is no size, which the layer's checks go on to refuse."""
+    sides = size if isinstance(size, list | tuple) else [size]
+    return max((int(side) for side in sides if isinstance(side, Integral)), default=0)
+
+
+def _suits_pytorch_better(transposed: bool, channels: int, kernel: int, stride: int, padding: int) -> bool:
+    """Whether the first three are likelier to be input channels, output channels and a kernel's size."""
+    # Counts of channels are even. A kernel that is really wide has the padding for it, or a stride to match.
+    if kernel % 2 or padding > stride:
+        return False
+    if stride in (3, 5, 7):  # usual for a kernel, and rare for a stride
+        return kernel >= max(6, channels // 4) and not (transposed and kernel == 2 * stride)
+    reads_a_picture = channels in (1, 3) and kernel > 2 * stride
+    goes_on = stride in (1, 2, 4) and 2 * kernel in (channels, 2 * channels, 4 * channels, 8 * channels)
+    return kernel >= 16 and (reads_a_picture or goes_on)
 
 
 def _bias(kind: Bias, y: Shape, init: str, fan_in: int) -> dict[str, Param]:

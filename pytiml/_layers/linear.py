@@ -27,6 +27,12 @@ class Flatten(Layer):
         return _flatten(builder, x)
 
 
+def _bias_flag(value: Any) -> bool:
+    if type(value) is int and value > 1:
+        raise TypeError(f"True or False (input features are inferred: PyTorch's Linear(n, {value}) is Linear({value}))")
+    return checks.flag(value)
+
+
 class Linear(Layer):
     """A fully connected layer. It flattens its input as `Flatten` does."""
 
@@ -34,7 +40,7 @@ class Linear(Layer):
     bias: bool = True
     init: Literal["uniform", "he"] = "uniform"
 
-    _checks = {"features": checks.size, "bias": checks.flag, "init": checks.one_of("uniform", "he")}
+    _checks = {"features": checks.size, "bias": _bias_flag, "init": checks.one_of("uniform", "he")}
 
     def _shape(self, node: Node) -> Shape:
         return Shape(self.features)

@@ -308,3 +308,43 @@ def test_a_bad_argument_is_named(kind, argument, value, error):
 def test_a_sum_needs_convolutions(terms, error):
     with refusal("terms", error=error):
         ConvSum(terms)
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes"),
+    [
+        *((Conv, sizes) for sizes in [(1, 16, 3), (1, 6, 5), (1, 10, 5), (3, 64, 7, 2, 3), (16, 32, (3, 3), 1, 1)]),
+        *((Conv, sizes) for sizes in [(3, 96, 11, 4), (3, 768, 16, 16), (64, 128, 1), (3, 64, 4, 2, 1), (64, 64, 3)]),
+        *((ConvTranspose, sizes) for sizes in [(128, 64, 2, 2), (64, 32, 4, 2, 1), (16, 8, 3)]),
+    ],
+)
+def test_sizes_in_pytorchs_order_give_a_warning_at_the_line_that_has_them(kind, sizes):
+    with pytest.warns(UserWarning, match=rf"is {kind.__name__}\({sizes[1]}, .* here") as caught:
+        layer = kind(*sizes)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert layer == kind(*sizes[:2], **dict(zip(("stride", "padding", "dilation"), sizes[2:], strict=False)))
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_sizes_of_real_networks_give_no_warning():
+    pictures = [(96, 11, 4), (64, 7, 2, 3), (32, 8, 4), (64, 6, 2, 2), (96, 4, 4), (128, 1, 2), (64, 3, 3), (1, 4, 2)]
+    patches = [(768, 16, 16), (16, 16, 16), (3, 32, 32), (384, 14, 14), (768, 16, 10), (64, 7, 7)]
+    sounds = [(512, 10, 5), (128, 80, 4), (16, 64, 2, 32), (16, 64, 16), (64, 16, 1), (80, 251, 1), (256, 14, 7)]
+    for sizes in (*pictures, *patches, *sounds):
+        Conv(*sizes)
+    for sizes in [(21, 64, 32), (21, 16, 8), (1, 16, 8), (3, 6, 3), (16, 4, 2, 1), (64, 16, 4, 6), (1, 10, 5)]:
+        ConvTranspose(*sizes)
+
+
+def test_the_warning_is_not_repeated_by_copies_and_files(tmp_path):
+    with pytest.warns(UserWarning) as caught:
+        tm.CNN([Conv(1, 16, 3)], (1, 28, 28)).copy(share_params=False).save(tmp_path / "net")
+        tm.load(tmp_path / "net")
+    assert len(caught) == 1
+
+
+def test_errors_that_come_of_pytorchs_order_say_so():
+    with pytest.raises(ValueError, match="not given its input channels"):
+        tm.plan([Conv(256, 64, 1)], (256, 8, 8))
+    with pytest.raises(TypeError, match=r"Linear\(n, 10\) is Linear\(10\)"):
+        tm.Linear(784, 10)
