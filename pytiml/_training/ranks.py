@@ -1,6 +1,9 @@
 """Who shares a training run: this process alone, or several over MPI."""
 
+import os
+import stat
 import sys
+import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +14,10 @@ import numpy as np
 from pytiml._base.errors import NonFiniteError, import_extra
 from pytiml._base.shape import Array
 from pytiml._runtime.trainer import Peers
+
+COLLECTING_SECONDS = 10.0  # the longest wait for the launcher to take a failing rank's message
+FORWARDING_SECONDS = 0.5  # for it to pass that on, which the rank cannot observe
+STANDARD_ERROR = 2
 
 
 class Alone:
@@ -50,13 +57,10 @@ class Ranks(Alone):
         except BaseException as error:
             if self.size == 1:
                 raise
-            print(
-                f"rank {self.rank} failed: {''.join(traceback.format_exception_only(error))}",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
-            self.comm.Abort(1)
+            try:
+                _deliver(f"rank {self.rank} failed: {''.join(traceback.format_exception_only(error))}")
+            finally:
+                self.comm.Abort(1)
             raise
 
     @property
@@ -84,3 +88,20 @@ class Ranks(Alone):
 
     def fill_from_first(self, values: Array) -> None:
         self.comm.Bcast(values)
+
+
+def _deliver(message: str) -> None:
+    """Prints it, and waits for the launcher: once that hears of an abort, it drops what it has not read."""
+    print(message, end="", file=sys.stderr, flush=True)
+    deadline = time.monotonic() + COLLECTING_SECONDS
+    while _has_unread_bytes(STANDARD_ERROR) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    time.sleep(FORWARDING_SECONDS)
+
+
+def _has_unread_bytes(descriptor: int) -> bool:
+    import fcntl  # here, as only a failure needs them
+    import termios
+
+    is_pipe = stat.S_ISFIFO(os.fstat(descriptor).st_mode)
+    return is_pipe and any(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)))

@@ -2,11 +2,13 @@
 
 import os
 import pickle
+import select
 import shutil
 import signal
 import subprocess
 import sys
 import sysconfig
+import time
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,7 @@ from samples import (
     per_pixel,
     plain,
     resumable,
+    start_python,
     timeless,
     trainer,
 )
@@ -200,6 +203,25 @@ def test_a_failing_rank_ends_the_job_instead_of_hanging_it(job, tmp_path):
     status, messages = launch(job, tmp_path)
     assert status != 0
     assert "rank 1 failed" in messages
+
+
+def test_a_rank_aborts_only_once_a_slow_launcher_has_read_its_message(tmp_path):
+    script = """
+        import pathlib, sys, types
+        from pytiml._training import ranks
+
+        ranks.FORWARDING_SECONDS = 0
+        comm = types.SimpleNamespace(Allreduce=None, Get_rank=lambda: 1, Get_size=lambda: 2)
+        comm.Abort = lambda status: pathlib.Path(sys.argv[1]).touch()
+        with ranks.Ranks(comm).together():
+            raise OSError("the disk is gone")
+    """
+    with start_python(script, tmp_path / "aborted", stderr=subprocess.PIPE) as rank:
+        select.select([rank.stderr], [], [], PATIENCE)
+        time.sleep(1)
+        assert not (tmp_path / "aborted").exists()
+        assert rank.communicate(timeout=PATIENCE)[1].startswith("rank 1 failed: OSError: the disk is gone\n")
+    assert (tmp_path / "aborted").exists()
 
 
 def bad_validation(comm):
