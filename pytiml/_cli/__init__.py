@@ -33,7 +33,7 @@ class _Parser(argparse.ArgumentParser):
         self.exit(FAILED, f"pytiml: error: {message} (see {self.prog} --help)\n")
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = _Parser("pytiml", description="Train, run and inspect CNNs on the CPU.")
     parser.add_argument("--version", action="version", version="pytiml {version} ({isa})".format(**build_info()))
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -41,10 +41,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    args = parser.parse_args(arguments)
+    return parser.parse_args(arguments)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be text in the terminal's encoding
     try:
+        args = _parse(arguments)
         status: int = args.run(args)
         print(end="", flush=True)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

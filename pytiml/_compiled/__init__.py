@@ -20,6 +20,18 @@ except ModuleNotFoundError:
             "pytiml is not built for this Python: run `pip install .`, or after `make demo`, `. .venv/bin/activate`"
         ) from None
 
+
+def _load_executor() -> object:
+    """Told to bind its threads, OpenMP confines the one that loads it to one core. Later threads and child processes
+    would inherit that, so only the workers are left bound.
+    """
+    cores = os.sched_getaffinity(0) if sys.platform == "linux" else None
+    module = import_module(f"{__name__}.executor")
+    if cores and cores != os.sched_getaffinity(0):
+        os.sched_setaffinity(0, cores)
+    return module
+
+
 # The executor brings OpenMP with it, which reads its settings as it loads. So that waits for the first network.
 if TYPE_CHECKING:
     from . import executor
@@ -27,7 +39,7 @@ else:
 
     def __getattr__(name: str) -> object:
         if name == "executor":
-            return import_module(f"{__name__}.executor")
+            return _load_executor()
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -15,6 +15,8 @@ from pytiml._compiled import cpu
 from .system import cgroup_quotas, inherited_openmp
 
 MAX_THREADS = 1024
+BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")
+BOUND_TO_PRIMARY = 2  # omp_proc_bind_primary: all threads share the first place
 
 
 @record(frozen=True, eq=False)
@@ -50,14 +52,7 @@ def _address_of(array: Array, is_written: bool) -> int:
     return array.ctypes.data
 
 
-def _choose_isa() -> str:
-    wanted = os.environ.get("PYTIML_ISA") or cpu.INSTRUCTION_SETS[0]
-    if wanted not in cpu.INSTRUCTION_SETS:
-        raise ImportError(f"PYTIML_ISA is {wanted!r}, but this processor runs {', '.join(cpu.INSTRUCTION_SETS)}")
-    return wanted
-
-
-isa = _choose_isa()
+isa = os.environ.get("PYTIML_ISA") or cpu.INSTRUCTION_SETS[0]
 _forked = inherited_openmp()
 
 
@@ -69,14 +64,21 @@ def _note_fork() -> None:
 os.register_at_fork(after_in_child=_note_fork)
 
 
+def _check_isa() -> None:
+    """On use and not on import, which comes before the command line can catch an error."""
+    if isa not in cpu.INSTRUCTION_SETS:
+        raise ImportError(f"PYTIML_ISA is {isa!r}, but this processor runs {', '.join(cpu.INSTRUCTION_SETS)}")
+
+
 def build_for(dtype: str) -> Build:
+    _check_isa()
     return _load("float64" if dtype == "float64" else isa)
 
 
 @cache
 def _load(name: str) -> Build:
-    kernels = import_module(f"pytiml._compiled.kernels_{name}")
-    catalogue = _compiled.executor.Catalogue(kernels.CATALOGUE)
+    executor, kernels = _compiled.executor, import_module(f"pytiml._compiled.kernels_{name}")
+    catalogue = executor.Catalogue(kernels.CATALOGUE)
     return Build(name, kernels, catalogue, catalogue.dtype("real"), kernels.VECTOR_LANES, kernels.PANEL_WIDTH)
 
 
@@ -85,9 +87,24 @@ def usable_threads(threads: int) -> int:
     return threads if cpu.OPENMP and not _forked else 1
 
 
+def _bound_cores() -> set[int]:
+    """Those that OpenMP binds its workers to, if it does. This thread's own affinity then says nothing about them."""
+    if not (cpu.OPENMP and any(name in os.environ for name in BINDING_VARIABLES)):
+        return set()
+    import ctypes  # here, to keep start-up short
+
+    openmp, cores = ctypes.CDLL(_compiled.executor.__file__), set[int]()
+    places = range(openmp.omp_get_num_places())
+    for place in places[:1] if openmp.omp_get_proc_bind() == BOUND_TO_PRIMARY else places:
+        numbers = (ctypes.c_int * openmp.omp_get_place_num_procs(place))()
+        openmp.omp_get_place_proc_ids(place, numbers)
+        cores.update(numbers)
+    return cores
+
+
 def default_threads() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limits = [cores, MAX_THREADS, *cgroup_quotas("")]
+    limits = [len(_bound_cores()) or cores, MAX_THREADS, *cgroup_quotas("")]
     wanted = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if wanted.isdecimal() and int(wanted):
         limits.append(int(wanted))
@@ -96,6 +113,7 @@ def default_threads() -> int:
 
 def build_info() -> dict[str, Any]:
     """The version, the instruction set in use and those available, OpenMP, threads and the compiler."""
+    _check_isa()
     return {
         "version": cpu.VERSION,
         "isa": isa,

@@ -5,6 +5,7 @@ import os
 import re
 import resource
 from collections.abc import Iterator
+from contextlib import suppress
 
 PAGE = resource.getpagesize()
 USUAL_STACK = 8 << 20
@@ -67,12 +68,22 @@ def _cgroup_settings(
         _, controllers, group = line.split(":", 2)
         if controllers and controller not in controllers.split(","):
             continue
+        mount = _cgroup_mount(f"{root}/sys/fs/cgroup", controller if controllers else None)
         levels = [level for level in group.split("/") if level]
         for depth in range(len(levels), -1, -1):
-            folder = "/".join([f"{root}/sys/fs/cgroup", controllers, *levels[:depth]])
+            folder = "/".join([mount, *levels[:depth]])
             words = [word for name in (v1 if controllers else v2) for word in _read(f"{folder}/{name}").split()]
             if words and all(map(str.isdecimal, words)):
                 yield [int(word) for word in words]
+
+
+def _cgroup_mount(top: str, v1_controller: str | None) -> str:
+    """Version 1 has a folder for each set of controllers, whose name lists them in any order."""
+    with suppress(OSError):
+        for name in sorted(os.listdir(top)) if v1_controller else ():  # noqa: PTH208 (pathlib is slow to import)
+            if v1_controller in name.split(","):
+                return f"{top}/{name}"
+    return top
 
 
 def _read(path: str) -> str:

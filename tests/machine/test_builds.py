@@ -1,6 +1,9 @@
 """The choice of kernels and threads, and living in one process with NumPy, PyTorch and fork."""
 
 import os
+import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -30,10 +33,46 @@ def test_pytiml_isa_picks_the_only_kernels_that_are_loaded(isa):
     assert run_python(script, env={"PYTIML_ISA": isa}) == f"{expected} pytiml._compiled.kernels_{expected}"
 
 
-def test_an_unknown_pytiml_isa_is_refused_with_the_choices(monkeypatch):
-    monkeypatch.setenv("PYTIML_ISA", "avx1024")
+@pytest.mark.parametrize(
+    "use", [tm.build_info, lambda: tm.plan(plain(), SHAPE), lambda: tm.CNN(plain(), SHAPE, dtype="float64")]
+)
+def test_an_unknown_pytiml_isa_is_refused_with_the_choices(use, monkeypatch):
+    monkeypatch.setattr(builds, "isa", "avx1024")
     with pytest.raises(ImportError, match=r"'avx1024', but this processor runs .*baseline"):
-        builds._choose_isa()
+        use()
+
+
+@pytest.mark.parametrize(
+    "start", [["-m", "pytiml"], ["-c", "import sys; from pytiml._cli import main; sys.exit(main())"]]
+)
+def test_the_command_line_reports_an_unknown_pytiml_isa_in_one_line(start):
+    command = [sys.executable, *start, "info", "lenet"]
+    failed = subprocess.run(command, env=os.environ | {"PYTIML_ISA": "avx1024"}, capture_output=True, text=True)
+    assert (failed.returncode, failed.stdout) == (2, "")
+    assert re.fullmatch(r"pytiml: error: PYTIML_ISA is 'avx1024', but this processor runs .*\n", failed.stderr)
+
+
+@needs_openmp
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux binds threads")
+@pytest.mark.parametrize(
+    ("variable", "value", "bound_to"),
+    [
+        ("OMP_PROC_BIND", "true", None),
+        ("OMP_PROC_BIND", "false", None),
+        ("OMP_PLACES", "cores", None),
+        ("GOMP_CPU_AFFINITY", "ALL", None),
+        ("OMP_PLACES", "threads(1)", 1),
+        ("OMP_PROC_BIND", "master", 1),
+    ],
+)
+def test_binding_openmps_threads_costs_no_cores(variable, value, bound_to):
+    script = """
+        import os, pytiml as tm
+        cores = os.sched_getaffinity(0)
+        print(*(tm.CNN([tm.ReLU()], (1,)).plan.threads for _ in range(2)), os.sched_getaffinity(0) == cores)
+    """
+    value, threads = value.replace("ALL", " ".join(map(str, os.sched_getaffinity(0)))), tm.build_info()["threads"]
+    assert run_python(script, env={variable: value}) == f"{bound_to or threads} {bound_to or threads} True"
 
 
 V1 = "sys/fs/cgroup/cpu,cpuacct"
@@ -51,6 +90,16 @@ CGROUPS = {
         "5:memory:/docker/a\n4:cpu,cpuacct:/docker/a\n3:cpuset:/docker/a",
         {f"{V1}/cpu.cfs_quota_us": "200000", f"{V1}/cpu.cfs_period_us": "100000"},
         [2],
+    ),
+    "v1 mounted in another order": (
+        "4:cpuacct,cpu:/a\n3:cpuset:/a",
+        {f"{V1}/a/cpu.cfs_quota_us": "300000", f"{V1}/a/cpu.cfs_period_us": "100000", "sys/fs/cgroup/cpuset/a": ""},
+        [3],
+    ),
+    "v1 mounted under one name": (
+        "4:cpuacct,cpu:/",
+        {"sys/fs/cgroup/cpu/cpu.cfs_quota_us": "300000", "sys/fs/cgroup/cpu/cpu.cfs_period_us": "100000"},
+        [3],
     ),
     "v1 unlimited": ("4:cpu,cpuacct:/", {f"{V1}/cpu.cfs_quota_us": "-1", f"{V1}/cpu.cfs_period_us": "100000"}, []),
 }
