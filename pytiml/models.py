@@ -5,7 +5,8 @@ or a list of names, and the head is made to fit it.
 
 `weights` is a safetensors file, a folder with a model.safetensors, or a name on the Hugging Face
 hub. The ResNets take those of timm, torchvision and transformers, and then raw pixels from 0 to 255.
-Their own head is kept if it has as many classes as are asked for.
+Their configuration is followed or refused, and their own head is kept
+if it has as many classes as are asked for.
 """
 
 import os
@@ -68,6 +69,5 @@ def _build(name: str, weights: _Weights, options: dict[str, Any]) -> CNN:
             _architectures.HEAD: architecture.layers(count or 1)[-1],
             **(options.get("replace") or {}),
         }
-    keeps_names = _architectures.HEAD not in (options.get("replace") or {}) and "classes" not in options
-    defaults = pretrained.defaults(keeps_names) if architecture.hub_weights else {}
+    defaults = pretrained.defaults(options) if architecture.hub_weights else {}
     return _assembly.assemble(graph, defaults, options, pretrained.fill)

@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -21,7 +20,8 @@ from pytiml._model.options import FOR_INFERENCE, Options
 from pytiml._model.preprocess import Preprocess
 from pytiml._runtime.progress import Run
 from pytiml._zoo.architectures import ARCHITECTURES
-from pytiml._zoo.pretrained import IMAGENET_CLASSES, Pretrained, is_hub_name
+from pytiml._zoo.pretrained import IMAGENET_CLASSES, Pretrained
+from pytiml._zoo.repository import is_hub_name
 
 from .shared import count, from_flags, given, is_safetensors, refuse_foreign
 
@@ -123,10 +123,10 @@ def _initialised(graph: Graph, defaults: dict[str, Any], **options: Any) -> CNN:
 def _pretrained(name: str) -> Source:
     weights = Pretrained(name)
     for architecture in ("resnet18", "resnet50"):
-        with suppress(FormatError):
-            graph = weights.graph(architecture)
-            options = weights.defaults(with_names=True)
+        if weights.is_for(architecture):
+            graph, options = weights.graph(architecture), weights.defaults({})
             graph = graph.behind(options.pop("normalize"))
+            options.pop("loss", None)  # it goes with the old classes, and must not keep them from being replaced
             return Source(graph, given(**options), partial(getattr(models, architecture), name), general=True)
     raise FormatError(f"{name}: neither a pytiml model nor weights of ResNet-18 or ResNet-50; for others, use ONNX")
 

@@ -19,12 +19,15 @@ if TYPE_CHECKING:
     from pytiml._base.tensors import Tensor
 
 DTYPES: dict[str, np.dtype[Any]] = {
-    "F16": np.dtype("<f2"),
-    "F32": np.dtype("<f4"),
-    "F64": np.dtype("<f8"),
-    "I64": np.dtype("<i8"),
-    "U8": np.dtype("u1"),
+    "BOOL": np.dtype(bool),
+    **{f"F{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+    **{f"{kind}{8 * size}": np.dtype(f"<{kind.lower()}{size}") for kind in "IU" for size in (1, 2, 4, 8)},
 }
+# Floats that NumPy lacks, with their bits. They are read as float32, which holds each exactly.
+SHORT_FLOATS = {"BF16": 16} | dict.fromkeys(("F8_E4M3", "F8_E5M2", "F8_E4M3FNUZ", "F8_E5M2FNUZ", "F8_E8M0"), 8)
+# These may lie in a file, but are no weights as they stand: complex numbers, and floats that need a scale per block.
+UNREAD = {"C64": 64, "F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
+BITS = {code: 8 * dtype.itemsize for code, dtype in DTYPES.items()} | SHORT_FLOATS | UNREAD
 MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 READ_BYTES = 1 << 16
 
@@ -71,7 +74,8 @@ class Reader:
             self.entries: dict[str, Any] = json.loads((b"{" + file.read(max(length - 1, 0))).decode())
         except (ValueError, RecursionError) as error:
             raise FormatError(f"the header is damaged: {error}") from None
-        self.metadata = self.entries.pop("__metadata__", {})
+        metadata = self.entries.pop("__metadata__", None)
+        self.metadata = {} if metadata is None else metadata
         if not isinstance(self.metadata, dict) or not all(isinstance(value, str) for value in self.metadata.values()):
             raise FormatError("the header is damaged: its metadata is not text")
 
@@ -99,14 +103,15 @@ class Reader:
 
     def _span(self, name: str) -> tuple[int, int]:
         match self.entries[name]:
+            case {"dtype": str(code)} if code not in BITS:
+                raise FormatError(f"the tensor {name!r} has the type {code[:20]!r}, which pytiml does not know")
             case {"dtype": str(code), "shape": list(shape), "data_offsets": [int(start), int(end)]} if (
-                code in DTYPES
-                and len(shape) <= 8
+                len(shape) <= 8
                 and all(isinstance(size, int) and size >= 0 for size in shape)
-                and end - start == math.prod(shape) * DTYPES[code].itemsize
+                and 8 * (end - start) == math.prod(shape) * BITS[code]
             ):
                 return start, end
-        raise FormatError(f"the tensor {name!r} has a damaged header, or a type other than {', '.join(DTYPES)}")
+        raise FormatError(f"the tensor {name!r} has a damaged header")
 
     def __contains__(self, name: str) -> bool:
         return name in self.entries
@@ -115,13 +120,23 @@ class Reader:
         return tuple(self.entries[name]["shape"])
 
     def dtype(self, name: str) -> np.dtype[Any]:
-        return DTYPES[self.entries[name]["dtype"]]
+        """Of the values as they are read."""
+        code = self.entries[name]["dtype"]
+        if code in UNREAD:
+            raise FormatError(f"the tensor {name!r} has the type {code}; save it as F32, F16 or BF16")
+        return DTYPES.get(code, DTYPES["F32"])
+
+    def holds_whole_numbers(self, name: str) -> bool:
+        code = self.entries[name]["dtype"]
+        return code in DTYPES and DTYPES[code].kind != "f"
 
     def read_into(self, name: str, pieces: Iterable[Array]) -> None:
         self.file.seek(self.data_start + self.entries[name]["data_offsets"][0])
-        dtype = self.dtype(name)
+        code, dtype = self.entries[name]["dtype"], self.dtype(name)
         for piece in pieces:
-            piece[...] = np.frombuffer(self.file.read(piece.size * dtype.itemsize), dtype).reshape(piece.shape)
+            data = self.file.read(piece.size * BITS[code] // 8)
+            values = _widened(data, code) if code in SHORT_FLOATS else np.frombuffer(data, dtype)
+            piece[...] = values.reshape(piece.shape)
 
     def read(self, name: str) -> Array:
         values = np.empty(self.shape(name), self.dtype(name))
@@ -129,9 +144,15 @@ class Reader:
         return values
 
 
+def _widened(data: bytes, code: str) -> Array:
+    from .short_floats import widened  # here, to keep start-up short
+
+    return widened(data, code)
+
+
 def _in_order(codes: Mapping[str, str]) -> list[str]:
     """Wide types first, which keeps every tensor aligned, and then by name."""
-    return sorted(codes, key=lambda name: (-DTYPES[codes[name]].itemsize, name))
+    return sorted(codes, key=lambda name: (-BITS[codes[name]], name))
 
 
 def _header_checksum(metadata: Mapping[str, str], entries: Mapping[str, Any]) -> int:

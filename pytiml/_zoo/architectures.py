@@ -44,25 +44,42 @@ def _unit(
     ]
 
 
-def resnet(depths: tuple[int, ...], bottleneck: bool, classes: int) -> list[Layer]:
-    layers = [*_unit("{}1", 64, 7, 2), ReLU(), MaxPool(3, 2, 1, name="stem")]
+class Variant(NamedTuple):
+    """How ResNets with the same tensors differ."""
+
+    activation: Callable[..., Layer] = ReLU  # of the stem, and after each sum
+    inner_activation: Callable[..., Layer] = ReLU  # within a block
+    strides_first_stage: bool = False
+    strides_first_unit: bool = False  # of a bottleneck, in place of its 3×3 one
+
+
+USUAL = Variant()
+
+
+def resnet(depths: tuple[int, ...], bottleneck: bool, classes: int, variant: Variant = USUAL) -> list[Layer]:
+    layers = [*_unit("{}1", 64, 7, 2), variant.activation(), MaxPool(3, 2, 1, name="stem")]
     trunk, channels = "stem", 64
     for stage, depth in enumerate(depths):
         width = 64 << stage
         for index in range(depth):
-            block, stride = f"layer{stage + 1}_{index}", 2 if stage and not index else 1
+            block, stride = (
+                f"layer{stage + 1}_{index}",
+                2 if (stage or variant.strides_first_stage) and not index else 1,
+            )
+            first, second = (stride, 1) if variant.strides_first_unit else (1, stride)
             units = (
-                [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
+                [(width, 1, first), (width, 3, second), (4 * width, 1, 1)]
                 if bottleneck
                 else [(width, 3, stride), (width, 3, 1)]
             )
             for number, unit in enumerate(units, 1):
                 layers += _unit(f"{block}_{{}}{number}", *unit)
-                layers += [ReLU(name=f"{block}_relu{number}")] if number < len(units) else []
+                layers += [variant.inner_activation(name=f"{block}_relu{number}")] if number < len(units) else []
             if stride > 1 or channels != units[-1][0]:
                 layers += _unit(f"{block}_shortcut_{{}}", units[-1][0], 1, stride, inputs=trunk)
                 trunk = f"{block}_shortcut_bn"
-            layers += [Add(inputs=[f"{block}_bn{len(units)}", trunk], name=f"{block}_add"), ReLU(name=block)]
+            layers += [Add(inputs=[f"{block}_bn{len(units)}", trunk], name=f"{block}_add")]
+            layers += [variant.activation(name=block)]
             trunk, channels = block, units[-1][0]
     return [*layers, GlobalAvgPool(), Linear(classes, name=HEAD)]
 
@@ -88,7 +105,7 @@ def mobilenet_v2(classes: int) -> list[Layer]:
 
 
 class Architecture(NamedTuple):
-    layers: Callable[[int], list[Layer]]  # for a number of classes
+    layers: Callable[..., list[Layer]]  # for a number of classes, and a ResNet's `Variant`
     input_shape: tuple[int, int, int]
     classes: int
     hub_weights: str | None = None  # the usual ones

@@ -1,30 +1,27 @@
 """Weights that other libraries saved as safetensors, from a file or from the Hugging Face hub."""
 
-import json
 import math
 import os
 import re
-from pathlib import Path
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
-from pytiml._base.errors import FormatError, about, import_extra
+from pytiml._base.errors import FormatError, about
 from pytiml._files.safetensors import Reader
-from pytiml._layers.norm import Normalize
 from pytiml._model.graph import Graph
-from pytiml._model.preprocess import Preprocess
 from pytiml._runtime.param_block import ParamBlock
 
+from . import network_config
 from .architectures import ARCHITECTURES, HEAD
+from .picture_config import PictureConfig, TimmPictures, TransformersPictures
+from .repository import CONFIG_FILE, PROCESSOR_FILE, Repository, hub_config
 
-IMAGENET: dict[str, Any] = {
-    "mean": (0.485, 0.456, 0.406),
-    "std": (0.229, 0.224, 0.225),
-    "crop_pct": 0.875,
-    "interpolation": "bilinear",
-}
 IMAGENET_CLASSES = 1000
 IMAGENET_NAMES_FROM = "microsoft/resnet-50"
-WEIGHTS_FILE, CONFIG_FILE = "model.safetensors", "config.json"
+# Tensors that say how to turn quantised weights back, and those of PyTorch's pruning.
+MODIFIERS = re.compile(r"scale|zero_point|qzeros|weight_mask")
 
 # From the layer names of transformers to those of timm and torchvision, and from those to ours.
 RENAMES: tuple[tuple[str, Any], ...] = (
@@ -40,72 +37,99 @@ RENAMES: tuple[tuple[str, Any], ...] = (
 )
 
 
-def is_hub_name(name: str | os.PathLike[str]) -> bool:
-    return (
-        isinstance(name, str)
-        and bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name))
-        and not name.endswith((".safetensors", ".onnx", ".toml"))
-        and not Path(name).exists()
-    )
-
-
 class Pretrained:
-    """The tensors under our keys, and what the config.json beside them says, if there is one."""
+    """The tensors under our keys, and what the configuration beside them says, if there is one."""
 
     def __init__(self, source: str | os.PathLike[str]) -> None:
-        self.source, self.from_hub = source, is_hub_name(source)
-        if self.from_hub:
-            self.path, config = (_download(str(source), name) for name in (WEIGHTS_FILE, CONFIG_FILE))
-        else:
-            self.path = Path(source, WEIGHTS_FILE) if Path(source).is_dir() else Path(source)
-            config = self.path.with_name(CONFIG_FILE)
-            if Path(source).is_dir() and not self.path.exists():
-                raise FileNotFoundError(f"{source} is given as the model, but it is a folder without a {WEIGHTS_FILE}")
-        with about(source), self.path.open("rb") as file:
+        self.source, self.repository = source, Repository(source)
+        with about(source), self.repository.weights.open("rb") as file:
             reader = Reader(file)
             reader.check_layout()
-        self.config = _read_config(config) if config.exists() else {}
-        self.names = {_our_key(name): name for name in reader.entries if not name.endswith("num_batches_tracked")}
+        for name in reader.entries:
+            if MODIFIERS.search(name.rpartition(".")[2]):
+                raise FormatError(f"{source}: the weights are to be adjusted by {name!r}; save them with that applied")
+        names = [name for name in reader.entries if not name.endswith("num_batches_tracked")]
+        self.names = {_our_key(name): name for name in names}
         self.shapes = {key: reader.shape(name) for key, name in self.names.items()}
+        self.counters = {key for key, name in self.names.items() if reader.holds_whole_numbers(name)}
 
     def fill(self, block: ParamBlock, key: str) -> None:
-        with self.path.open("rb") as file:
+        with about(self.source), self.repository.weights.open("rb") as file:
             Reader(file).read_into(self.names[key], block.pieces(key))
 
+    def is_for(self, architecture: str) -> bool:
+        return not self._misfit(self._graph(architecture))
+
     def graph(self, architecture: str) -> Graph:
-        """The architecture with the head that these weights have. Raises if they are not for it."""
-        layers, input_shape, classes, _ = ARCHITECTURES[architecture]
-        graph = Graph(layers(math.prod(self.shapes.get(f"{HEAD}.bias", (classes,)))), input_shape)
-        for key in graph.params | self.shapes:
-            found, expected = self.shapes.get(key), graph.params[key].shape if key in graph.params else None
-            if found != expected:
-                raise FormatError(
-                    f"{self.source}: these are not weights of {architecture}: "
-                    f"for {key} they have {found or 'nothing'}, and it has {expected or 'nothing'}"
-                )
+        """The architecture as configured, with the head that these weights have. Raises if they are not for it."""
+        graph = self._graph(architecture)
+        if misfit := self._misfit(graph):
+            raise FormatError(f"{self.source}: these are not weights of {architecture}: {misfit}")
+        if ARCHITECTURES[architecture].hub_weights:
+            with about(f"{self.source}: {CONFIG_FILE}"):
+                network_config.check_name(self._config, architecture)
         return graph
 
-    def defaults(self, with_names: bool) -> dict[str, Any]:
-        """The options that make it see pictures as it did in training."""
+    def defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The options that make it work as it did in training. What the `given` ones settle is not looked at."""
+        pictures, options = self._pictures, dict[str, Any]()
+        with about(f"{self.source}: {pictures.file}"):
+            if "normalize" not in given:
+                options["normalize"] = pictures.normalize()
+            if "preprocess" not in given:
+                options["preprocess"] = pictures.preprocess()
+        if HEAD not in (given.get("replace") or {}) and "classes" not in given:
+            with about(f"{self.source}: {CONFIG_FILE}"):
+                options |= network_config.loss_option(self._config) | {"classes": self._class_names()}
+        return options
+
+    @cached_property
+    def _config(self) -> dict[str, Any]:
+        return self.repository.config(CONFIG_FILE)
+
+    @cached_property
+    def _pictures(self) -> PictureConfig:
         with about(f"{self.source}: {CONFIG_FILE}"):
-            given = self.config.get("pretrained_cfg") or {}
-            # transformers keeps these in another file; its ResNets all use ImageNet's, resized bicubically.
-            settings: dict[str, Any] = (
-                IMAGENET | ({"interpolation": "bicubic"} if "layer_type" in self.config else {}) | given
-            )
-            options = {
-                "normalize": Normalize(settings["mean"], settings["std"], 1 / 255),
-                "preprocess": Preprocess(settings["crop_pct"], interpolation=settings["interpolation"]),
-            }
-        return options | {"classes": self._class_names() if with_names else None}
+            timms = network_config.timms_settings(self._config)
+        if "pretrained_cfg" in self._config or timms.keys() & TimmPictures.KEYS:
+            return TimmPictures(timms)
+        processor = self.repository.config(PROCESSOR_FILE)
+        if processor or "layer_type" in self._config:
+            return TransformersPictures(processor)
+        return TimmPictures({})
+
+    @property
+    def _class_count(self) -> int | None:
+        bias = self.shapes.get(f"{HEAD}.bias")
+        return None if bias is None else math.prod(bias)
+
+    def _graph(self, architecture: str) -> Graph:
+        layers, input_shape, classes, hub_weights = ARCHITECTURES[architecture]
+        classes = self._class_count or classes
+        if not hub_weights:
+            return Graph(layers(classes), input_shape)
+        pictures = self._pictures
+        with about(f"{self.source}: {CONFIG_FILE}"):
+            variant, channels = network_config.variant(self._config), network_config.input_channels(self._config)
+        with about(f"{self.source}: {pictures.file}"):
+            return Graph(layers(classes, variant), (channels, *pictures.size()))
+
+    def _misfit(self, graph: Graph) -> str | None:
+        """Whole numbers that the network has no place for are some program's bookkeeping."""
+        for key in graph.params | self.shapes:
+            found, expected = self.shapes.get(key), graph.params[key].shape if key in graph.params else None
+            if found != expected and (expected or key not in self.counters):
+                return (
+                    f"for {key} they have {'nothing' if found is None else found}, and it has {expected or 'nothing'}"
+                )
+        return None
 
     def _class_names(self) -> list[str] | None:
-        config, count = self.config, self.shapes[f"{HEAD}.bias"][0]
-        if self.from_hub and count == IMAGENET_CLASSES and not config.keys() & {"id2label", "label_names"}:
-            config = _read_config(_download(IMAGENET_NAMES_FROM, CONFIG_FILE))
-        by_number = config.get("id2label") or {}
-        names = config.get("label_names") or [by_number[str(i)] for i in range(count) if str(i) in by_number]
-        return names if len(names) == count else None
+        names = network_config.class_names(self._config)
+        if self.repository.is_remote and self._class_count == IMAGENET_CLASSES and not names:
+            with suppress(OSError, FormatError):  # a courtesy, from another repository
+                names = network_config.class_names(hub_config(IMAGENET_NAMES_FROM))
+        return names if len(names) == self._class_count else None
 
 
 def _our_key(name: str) -> str:
@@ -113,21 +137,3 @@ def _our_key(name: str) -> str:
     for pattern, replacement in RENAMES:
         layer = re.sub(pattern, replacement, layer)
     return f"{layer}.{param}"
-
-
-def _download(repository: str, name: str) -> Path:
-    hub = import_extra("huggingface_hub", "hub")
-    try:
-        return Path(hub.hf_hub_download(repository, name))
-    except Exception as error:  # its errors and those of its HTTP client have no base in common
-        reason = str(error).strip().partition("\n")[0]
-        raise OSError(
-            f"{repository} is not a file, and the Hugging Face hub gave no {name} for it: {reason}"
-        ) from error
-
-
-def _read_config(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise FormatError(f"{path}: not a model's configuration: {error}") from None
