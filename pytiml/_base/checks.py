@@ -3,6 +3,7 @@
 import math
 import numbers
 import os
+import re
 import reprlib
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ T = TypeVar("T")
 Check = Callable[[Any], Any]
 
 MAX_SIZE = 1 << 24  # of a dimension, a kernel or a batch: far above real use, and exact as a float32
+NOT_IN_A_LINE = r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]"  # control codes, line breaks and half characters
 
 
 def checked(name: str, value: object, check: Callable[[Any], T]) -> T:
@@ -66,7 +68,8 @@ def flag(value: Any) -> bool:
 def text(value: Any) -> str:
     if not isinstance(value, str):
         raise TypeError("text")
-    if not value or not value.replace("\N{NO-BREAK SPACE}", " ").isprintable():
+    # `isprintable` alone would refuse the spaces and joiners of many scripts, and characters newer than Python.
+    if not value or (not value.isprintable() and re.search(NOT_IN_A_LINE, value)):
         raise ValueError("printable text that is not empty")
     return str(value)
 

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pytiml._data.layouts import LAYOUTS
+from pytiml._data.sources import Choices
 from pytiml._files.atomic import check_writable, real_path
 from pytiml._files.models import is_onnx
 from pytiml._model.options import byte_count
@@ -38,6 +40,18 @@ def add_resource_arguments(parser: argparse.ArgumentParser, default_batch: str) 
     add_threads_argument(parser)
     add("--memory-budget", type=_bytes, metavar="SIZE", help="for the network, without Python: such as 64MB or 64MiB")
     add("--micro-batch", type=count, metavar="N", help="run each batch in slices of this size")
+
+
+def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--layout", choices=LAYOUTS, help="what the folders in DATA are; groups each hold class folders")
+    add("--labels", type=Path, metavar="FILE.csv", help="the table that labels DATA's pictures")
+    add("--label-column", metavar="TITLE", help="the table's column of classes")
+    add("--skip-conflicts", action="store_true", help="leave out pictures that are in two classes")
+
+
+def data_choices(args: argparse.Namespace) -> Choices:
+    return Choices(args.layout, args.labels, args.label_column, args.skip_conflicts)
 
 
 def from_flags(args: argparse.Namespace) -> dict[str, Any]:

@@ -8,8 +8,9 @@ import numpy as np
 from pytiml._base.errors import FormatError
 from pytiml._machine.memory import require
 
+from .account import remarked
 from .dataset import Arrays
-from .folders import read_names
+from .folders import entries, read_names
 
 IMAGE = (3, 32, 32)
 # Per split, the files of CIFAR-10 and of CIFAR-100. The latter's second label byte is the fine one.
@@ -43,4 +44,7 @@ def read_split(folder: Path, split: str) -> Arrays:
                 f"{path}: it has the label {highest}, but CIFAR-{CLASS_COUNTS[variant]} has no such class"
             )
     records, names = np.concatenate(parts), folder / NAME_FILES[variant]
-    return Arrays(records["image"], records["labels"][:, -1], read_names(names) if names.exists() else None)
+    data = Arrays(records["image"], records["labels"][:, -1], read_names(names) if names.exists() else None)
+    batches = {path for patterns in PATTERNS.values() for path in _matching(folder, patterns[variant])}
+    others = [str(path) for path in entries(folder) if path.suffix == ".bin" and path not in batches]
+    return remarked(data, dict.fromkeys(others, "not named as a batch is"))

@@ -10,6 +10,7 @@ import matplotlib.image
 import numpy as np
 import pytest
 from idx_files import write_split
+from picture_files import save
 
 import pytiml as tm
 from pytiml._cli import sources
@@ -257,3 +258,28 @@ def test_mpi4py_without_a_library_is_one_line():
     failed = subprocess.run(command, env=os.environ | {"MPI4PY_LIBMPI": "absent.so"}, capture_output=True, text=True)
     assert failed.returncode == 2
     assert re.fullmatch("pytiml: error: .*pip install mpich\n", failed.stderr)
+
+
+def test_train_and_eval_first_say_what_they_read(pytiml):
+    assert pytiml(TRAIN).out.splitlines()[:2] == [
+        "read 61 train images with 2 labels: 0 (31) | 1 (30)",
+        "read 20 test images with 2 labels: 0 (10) | 1 (10)",
+    ]
+    account = f"{tm.datasets.describe(tm.datasets.load('data', 'test'))}\n"
+    assert pytiml("eval net.safetensors data").out.startswith(account)
+    assert pytiml("eval net.safetensors data --json").err == account
+
+
+@pytest.mark.parametrize("flags", ["--layout groups", "--labels all.csv --label-column shade --skip-conflicts"])
+def test_flags_settle_an_ambiguous_folder(pytiml, flags):
+    names = [f"fold{fold}/{shade}/0.png" for fold in (1, 2) for shade in ("dark", "light")]
+    for name in names:
+        save(Path("photos", name), np.zeros((6, 6), "u1"))
+    Path("photos/fold1/dark/notes.txt").touch()
+    Path("all.csv").write_text("file,fold,shade\n" + "".join(f"{name},{name[4]},{name[6:-6]}\n" for name in names))
+    assert "--layout groups" in pytiml("train net.toml photos -o net").err
+    for line in ("train net.toml photos -o net", "eval net photos"):
+        assert pytiml(f"{line} {flags}").out.splitlines()[:2] == [
+            "read 4 images of 2 classes: dark (2) | light (2)",
+            "passed over 1 (no picture's extension): photos/fold1/dark/notes.txt",
+        ]

@@ -120,11 +120,8 @@ def test_equal_names_are_matched_only_if_the_lists_are_the_same():
         tm.evaluate(net, tm.datasets.Arrays(np.eye(3), [0, 1, 2], ["hen", "crane", "crane"]))
 
 
-def test_an_archive_of_names_for_labels_or_with_damaged_lzma_is_refused(tmp_path):
+def test_an_archive_with_damaged_lzma_is_refused(tmp_path):
     path = tmp_path / "data.npz"
-    np.savez(path, x=X[:2], y=["cat", "dog"])
-    with pytest.raises(tm.FormatError, match=r"data.npz: .*y must hold real numbers"):
-        tm.datasets.load(path)
     with zipfile.ZipFile(path, "w", zipfile.ZIP_LZMA) as archive:
         for name, values in (("x.npy", X), ("y.npy", Y)):
             with archive.open(name, "w") as member:
@@ -144,3 +141,58 @@ def test_every_numbered_cifar_batch_is_read_and_no_copy_of_one(tmp_path):
     for name in ("1", "1 (1)", "12"):
         (tmp_path / f"data_batch_{name}.bin").write_bytes(bytes(3073))
     assert len(tm.datasets.load(tmp_path)) == 2
+
+
+NUMBERS = np.array([1, 0, 2, 1])
+
+
+@pytest.mark.parametrize("size", [32, 8])
+@pytest.mark.parametrize(
+    "y",
+    [np.eye(3)[NUMBERS], np.eye(3, dtype=bool)[NUMBERS], NUMBERS * 1.0, NUMBERS[:, None] * 1.0]
+    + [np.array(["a", "b", "c"], kind)[NUMBERS].reshape(shape) for kind, shape in (("U", 4), ("S", 4), ("U", (4, 1)))],
+)
+def test_labels_in_any_usual_form_are_classes_to_a_classifier(tmp_path, y, size):
+    np.savez(tmp_path / "data.npz", x=X[:4], y=y)
+    data = tm.datasets.load(tmp_path / "data.npz")
+    net = tm.CNN([tm.Linear(3)], (3, size, size), preprocess=tm.Preprocess())
+    assert [label for _, label in data.prepared_for(net)] == [1, 0, 2, 1]
+    assert list(tm.datasets.describe(data).counts.values()) == [1, 2, 1]
+
+
+@pytest.mark.parametrize("y", [np.eye(3)[NUMBERS], NUMBERS[:, None] * 1.0, NUMBERS[:, None]])
+def test_targets_that_look_like_classes_stay_values_to_a_regression(tmp_path, y):
+    np.savez(tmp_path / "data.npz", x=np.zeros((4, 2)), y=y)
+    net = tm.CNN([tm.Linear(y.shape[1], bias=False)], (2,), loss=tm.MSE())
+    assert tm.evaluate(net, tm.datasets.load(tmp_path / "data.npz"))["loss"] == pytest.approx((y**2).mean())
+
+
+def test_rows_with_several_classes_are_refused_to_a_classifier(tmp_path):
+    np.savez(tmp_path / "data.npz", x=X[:2], y=[[1, 1], [0, 1]])
+    with pytest.raises(ValueError, match="not all one-hot"):
+        tm.evaluate(tm.CNN([tm.Linear(2)], X.shape[1:]), tm.datasets.load(tmp_path / "data.npz"))
+
+
+def test_names_are_numbered_alike_in_all_splits_or_by_the_stored_classes(tmp_path):
+    path = tmp_path / "data.npz"
+    np.savez(path, x_train=X[:3], y_train=["10", "9", "1"], x_test=X[:1], y_test=["10"], x_val=X)
+    test = tm.datasets.load(path, "test")
+    assert (test.classes, test.y.tolist()) == (["1", "9", "10"], [2])
+    assert list(tm.datasets.describe(test).passed_over) == ["x_val"]
+    np.savez(path, x=X[:2], y=["cat", "dog"], classes=["dog", "cat"])
+    assert tm.datasets.load(path).y.tolist() == [1, 0]
+    np.savez(path, x=X[:2], y=["cat", "hen"], classes=["dog", "cat"])
+    with pytest.raises(tm.FormatError, match=r"npz: a label is not among its classes: unknown class 'hen'"):
+        tm.datasets.load(path)
+
+
+@pytest.mark.parametrize("name", ["良品\u3000A", "a\u200cb", "👨\u200d🔧", "10\u202fmm", "\u200fא", "\U0001fae8"])
+def test_a_class_may_have_any_name_that_fits_on_a_line(tmp_path, name):
+    tm.CNN([tm.Linear(2)], (1,), classes=[name, "other"]).save(tmp_path / "net")
+    assert tm.load(tmp_path / "net").classes == [name, "other"]
+
+
+@pytest.mark.parametrize("name", ["", "a\nb", "\x1b[0m", "a\u2028b", "\udc80"])
+def test_a_name_with_a_line_break_or_a_control_code_is_refused(name):
+    with pytest.raises(ValueError, match="printable text"):
+        tm.datasets.Arrays(X, Y, [name])

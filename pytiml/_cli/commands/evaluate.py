@@ -1,13 +1,22 @@
 """Measure a model's loss and accuracy on a data set."""
 
 import argparse
+import sys
 from pathlib import Path
 
-from pytiml import datasets
 from pytiml._base.errors import about
 from pytiml._cli import heads, sources
-from pytiml._cli.shared import add_resource_arguments, print_json, print_notes, spell_classes, spell_figures
-from pytiml._data.sources import splits
+from pytiml._cli.shared import (
+    add_data_arguments,
+    add_resource_arguments,
+    data_choices,
+    print_json,
+    print_notes,
+    spell_classes,
+    spell_figures,
+)
+from pytiml._data.account import describe
+from pytiml._data.sources import read_split, splits
 from pytiml._training.evaluation import evaluate
 
 DEFAULT_BATCH = 16
@@ -18,16 +27,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     sources.add_arguments(parser)
     parser.add_argument("data", type=Path, metavar="DATA", help="a data set, as for train")
     parser.add_argument("--split", choices=SPLITS, help="default: the first of these that DATA has")
+    add_data_arguments(parser)
     add_resource_arguments(parser, str(DEFAULT_BATCH))
     parser.add_argument("--json", action="store_true", help="print all figures, with the confusion matrix, as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
-    present = splits(args.data)
+    present = splits(args.data, data_choices(args))
     split = args.split or min(present, key=SPLITS.index)
     source = sources.open_source(args)
     net = sources.for_inference(source, args, DEFAULT_BATCH)
-    data = datasets.load(args.data, split)  # type: ignore[arg-type]
+    data = read_split(args.data, present, split)
+    print(describe(data), file=sys.stderr if args.json else sys.stdout, flush=True)
     with about(args.data):
         heads.note_black_and_white(data, None)
         data = data.prepared_for(net)

@@ -7,26 +7,28 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytiml import datasets
 from pytiml._api.network import CNN
 from pytiml._api.reports import spell_measures
 from pytiml._base.errors import about, import_extra
 from pytiml._base.shape import ceil_div
 from pytiml._cli import heads, resuming, settings, sources
 from pytiml._cli.shared import (
+    add_data_arguments,
     add_resource_arguments,
     check_outputs,
     check_replaceable,
     count,
+    data_choices,
     file_path,
     given,
     spell_classes,
     spell_figures,
 )
 from pytiml._cli.sources import Source
+from pytiml._data.account import describe, spell
 from pytiml._data.augment import Augment
 from pytiml._data.dataset import Dataset, Pictures
-from pytiml._data.sources import splits
+from pytiml._data.sources import read_split, splits
 from pytiml._files.figures import check_plot
 from pytiml._files.models import is_onnx
 from pytiml._machine.builds import default_threads
@@ -45,7 +47,8 @@ HELD_OUT_SHARE = 0.2
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     sources.add_arguments(parser, untrained_too=True)
     add = parser.add_argument
-    add("data", type=Path, metavar="DATA", help="a folder of pictures per class, images and masks, IDX, CIFAR or .npz")
+    add("data", type=Path, metavar="DATA", help="pictures by class, with a table or with masks; IDX, CIFAR or .npz")
+    add_data_arguments(parser)
     add("-o", "--output", type=file_path, metavar="OUT", required=True, help="the model file to write")
     add("--epochs", type=count, metavar="N", help=f"in all (default: MODEL's, or {DEFAULT_EPOCHS})")
     add("--lr", type=float, help="the learning rate, or the peak of a schedule")
@@ -81,7 +84,13 @@ def run(args: argparse.Namespace) -> int:
             _check_outputs(args, checkpoint)
         resumed = args.resume and checkpoint.exists()
         source = sources.saved(checkpoint) if resumed else sources.open_source(args)
-        training, validation = _read_data(args, seed=given(seed=args.seed).get("seed", source.options.get("seed", 0)))
+        parts = _read_data(args)
+        account = spell({split: describe(data) for split, data in parts.items()})
+        if not args.resume:  # which starts by saying where it goes on
+            say(account)
+        seed = given(seed=args.seed).get("seed", source.options.get("seed", 0))
+        training, validation = _hold_out(parts, args.validation, seed)
+        del parts  # or its arrays would stay in memory beside their two shares
         heads.note_black_and_white(training, validation)
         if resumed:
             resuming.check_same_run(source, training, args)
@@ -95,6 +104,7 @@ def run(args: argparse.Namespace) -> int:
     epochs = args.epochs or source.settings.get("epochs", DEFAULT_EPOCHS)
     if args.resume:
         say(f"resuming at step {net.step:,}" if net._trainer.resumes else f"no run in {checkpoint}: starting afresh")
+        say(account)
     for name in head.get("replace", ()):
         say(f"{name} is a new head for {net[name].shape[0]} classes")
     updates = epochs * ceil_div(len(training), net.plan.max_batch * ranks.size)
@@ -154,7 +164,7 @@ def _join_mpi(args: argparse.Namespace) -> Any:
 
 
 def _check_outputs(args: argparse.Namespace, checkpoint: Path) -> None:
-    check_outputs((args.output, checkpoint, args.plot), [args.data])
+    check_outputs((args.output, checkpoint, args.plot), [args.data, args.labels])
     check_replaceable(args.output)
     check_replaceable(checkpoint)
     if checkpoint.exists() and not args.resume:
@@ -165,12 +175,17 @@ def _check_outputs(args: argparse.Namespace, checkpoint: Path) -> None:
         check_plot(args.plot)
 
 
-def _read_data(args: argparse.Namespace, seed: int) -> tuple[Dataset, Dataset | None]:
-    training, present = datasets.load(args.data), splits(args.data)
-    own = present.get("validation") or present.get("test")
-    if args.validation is None and own:
-        return training, own()
-    share = args.validation
+def _read_data(args: argparse.Namespace) -> dict[str, Dataset]:
+    """The training split, and the one to validate on, if DATA has one and no share is asked for."""
+    present = splits(args.data, data_choices(args))
+    own = [split for split in ("validation", "test") if split in present and args.validation is None]
+    return {split: read_split(args.data, present, split) for split in ("train", *own[:1])}
+
+
+def _hold_out(parts: dict[str, Dataset], share: float | None, seed: int) -> tuple[Dataset, Dataset | None]:
+    training, *own = parts.values()
+    if own:
+        return training, own[0]
     if share is None and isinstance(training, Pictures) and len(training) * HELD_OUT_SHARE >= 1:
         with suppress(ValueError):  # its classes may have no picture to spare
             return training.split(HELD_OUT_SHARE, seed)

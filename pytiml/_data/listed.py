@@ -1,0 +1,212 @@
+"""Data sets of pictures whose labels are listed in tables."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from pytiml._base import checks
+from pytiml._base.errors import FormatError, unknown
+
+from . import folders, tables
+from .account import remarked, spell_some
+from .dataset import SPLITS, Dataset, Pictures
+from .folders import NAMES_FILE, split_named, subfolders
+from .labels import in_order
+from .layouts import Readers
+from .tables import Entry, Row, Table
+
+NO_VALUE = r"nan|n/a|na|null|-?inf(inity)?|#[a-z/0]+[!?]|#n/a"  # as programs write a cell that they could not fill
+FRACTION = r"-?\d*[.,]\d+(e[-+]?\d+)?"
+IF_MEANT = f"correct it, or if it is meant, list the classes in {NAMES_FILE}"
+
+
+def needs_table(top: Path) -> bool:
+    """Whether there is a table, and the folders cannot be classes."""
+    present = subfolders(top)
+    holders = [folder for name, folder in present.items() if _is_holder(name)]
+    if not _tables_in(top, holders):
+        return False
+    if not holders:
+        return len(present) <= 1 or not any(map(folders.pictures_in, present.values()))
+    # A holder with several folders has classes, or images and masks. Other pictures are classes or masks too.
+    return not any(len(subfolders(folder)) > 1 for folder in holders if split_named(folder.name)) and not any(
+        folders.pictures_in(folder) for name, folder in present.items() if not _is_holder(name)
+    )
+
+
+def check_tables_agree(top: Path) -> None:
+    """Folders such as batch1/ and batch2/ look like classes, until a table sorts their pictures in another way."""
+    if not (candidates := _tables_in(top, [])):
+        return
+    index = tables.Index(top, folders.pictures_in(top))
+    for table in candidates:
+        try:
+            read = tables.read(table, index, None)
+        except FormatError:
+            continue  # it is reported as passed over
+        if "label" not in table.stem.lower() and not tables.is_title(read.label_title or "", tables.LABEL_TITLE):
+            continue  # it may hold anything else that is known about the pictures
+        pairs = {(_class_folder(entry.picture, top), label) for entry in read.entries for label in entry.labels}
+        names = {folder for folder, _ in pairs}
+        if len(names) < len(pairs) and not any(name.lower() in folders.IMAGE_FOLDERS for name in names):
+            raise FormatError(
+                f"{table} sorts the pictures in another way than their folders do; "
+                'give it as labels= (--labels), or go by the folders with layout="classes" or "splits" (--layout)'
+            )
+
+
+def splits(top: Path, table: Path | None, label_column: str | None, skip_conflicts: bool) -> Readers:
+    found = folders.search(top)
+    by_table, unread = _read_tables(top, table, found.pictures, label_column)
+    entries = [entry for each in by_table.values() for entry in each.entries]
+    classes, numbers = _classes(entries, folders.names_in(top))
+    conflicts = _conflicts(entries, numbers, skip_conflicts)
+
+    by_folder = all(split_named(path.parts[len(top.parts)]) for path in found.pictures)
+    parts: dict[str, dict[Path, int]] = defaultdict(dict)
+    for entry in entries:
+        if entry.labels and entry.picture not in conflicts:
+            split = (
+                entry.split
+                or (table is None and _split_of(entry.row.table, top))
+                or (by_folder and split_named(entry.picture.parts[len(top.parts)]))
+            )
+            parts[split or "train"][entry.picture] = numbers[entry.labels[0]]
+    if not parts:
+        raise FormatError(f"{next(iter(by_table))}: it gives no picture exactly one label")
+
+    labelled = {path for part in parts.values() for path in part}
+    used = {str(path) for path in (*by_table, top / NAMES_FILE)}
+    passed_over = {name: why for name, why in (found.passed_over | unread).items() if name not in used} | {
+        str(path): folders.IN_TWO_CLASSES if path in conflicts else "no label in the table"
+        for path in found.pictures
+        if path not in labelled
+    }
+    notes = [
+        f"labels are from {path}" + (f", column {each.label_title!r}" if each.label_title else "")
+        for path, each in by_table.items()
+    ]
+    if repeated := sum(map(len, parts.values())) - len(labelled):
+        notes.append(f"pictures that are in more than one split: {repeated:,}")
+
+    def read(split: str) -> Dataset:
+        paths = [path for path in found.pictures if path in parts[split]]  # so that the rows' order does not matter
+        data = Pictures(folders.checked(paths), np.array([parts[split][path] for path in paths]), classes)
+        return remarked(data, passed_over, notes)
+
+    return {split: partial(read, split) for split in SPLITS if split in parts}
+
+
+def _is_holder(name: str) -> bool:
+    return name.lower() in folders.IMAGE_FOLDERS or bool(split_named(name))
+
+
+def _tables_in(top: Path, holders: list[Path]) -> list[Path]:
+    """Competitions come with a sample submission, whose labels are made up."""
+    found = (path for folder in (top, *holders) for path in folder.iterdir() if tables.is_table(path))
+    return sorted(
+        path for path in found if path.is_file() and not re.search(r"^[.~]|submission", path.name, re.IGNORECASE)
+    )
+
+
+def _class_folder(picture: Path, top: Path) -> str:
+    parents = picture.parts[len(top.parts) : -1]
+    return next((name for name in parents if not split_named(name)), parents[-1] if parents else "")
+
+
+def _split_of(table: Path, top: Path) -> str | None:
+    return split_named(table.stem if table.parent == top else table.parent.name)
+
+
+def _is_held_out(table: Path, top: Path) -> bool:
+    return _split_of(table, top) in ("validation", "test")
+
+
+def _read_tables(
+    top: Path, table: Path | None, paths: list[Path], column: str | None
+) -> tuple[dict[Path, Table], dict[str, str]]:
+    """The table that was asked for, or else one for all pictures or for each split. Also, why others were left."""
+    index = tables.Index(top, paths)
+    if table:
+        return {table: tables.read(table, index, column)}, {}
+    candidates = _tables_in(top, [folder for name, folder in subfolders(top).items() if _is_holder(name)])
+    by_table: dict[Path, Table] = {}
+    unread: dict[str, str] = {}
+    for each in sorted(candidates, key=lambda each: _is_held_out(each, top)):
+        own = index if each.parent == top else tables.Index(top, [p for p in paths if each.parent in p.parents])
+        # The only other column of a test table need not be its labels.
+        title = next(iter(by_table.values())).label_title if by_table and _is_held_out(each, top) else None
+        try:
+            by_table[each] = tables.read(each, own, column or title)
+        except tables.NoLabelsError as error:
+            unread[str(each)] = str(error).removeprefix(f"{each}: ")
+    if not by_table:
+        reasons = "; ".join(map(": ".join, unread.items()))
+        raise FormatError(reasons or f"{top}: found no .csv table; name one with labels= (--labels)")
+    if len({_split_of(each, top) or "train" for each in by_table}) < len(by_table):
+        raise FormatError(
+            f"{top}: the labels could be in {spell_some([each.name for each in by_table])}; "
+            "name one with labels= (--labels)"
+        )
+    return by_table, unread
+
+
+def _classes(entries: list[Entry], names: list[str] | None) -> tuple[list[str], dict[str, int]]:
+    """The classes, and the number of each label as it is spelled. `names` are those of classes.txt."""
+    rows: dict[str, Row] = {}  # the first with each label
+    for entry in entries:
+        for label in entry.labels:
+            rows.setdefault(label, entry.row)
+    meant = {label: tables.whole_number(label) or label for label in rows}
+    if not names:
+        _check_spelling(meant, rows)
+        names = in_order(meant.values())
+    numbers = {unicodedata.normalize("NFC", name): number for number, name in enumerate(names)}
+    meant |= {label: label for label in rows if label in numbers}
+    if all(map(str.isdecimal, meant.values())) and not set(meant.values()) <= numbers.keys():
+        numbers = {str(number): number for number in range(len(names))}  # the labels count the names
+    for label, name in meant.items():
+        if name not in numbers:
+            raise FormatError(f"{rows[label]}: {NAMES_FILE} lacks this label: {unknown('class', name, numbers)}")
+    return names, {label: numbers[name] for label, name in meant.items()}
+
+
+def _check_spelling(meant: dict[str, str], rows: dict[str, Row]) -> None:
+    """A slip in one cell must not become a class of its own."""
+    alike: dict[str, str] = {}
+    words = [name for name in meant.values() if not name.isdecimal()]
+    spoiled_number = words[0] if len(words) == 1 < len(meant) - 1 and re.search(r"\d", words[0]) else None
+    for label, name in meant.items():
+        if re.search(checks.NOT_IN_A_LINE, name):
+            raise FormatError(f"{rows[label]}: the label {label!r} holds a line break or a control code")
+        if name == spoiled_number or re.fullmatch(f"{NO_VALUE}|{FRACTION}", name, re.IGNORECASE):
+            raise FormatError(f"{rows[label]}: the label {label!r} does not look like a class; {IF_MEANT}")
+        if len(several := re.split(r"\s*[,;|]\s*", name)) > 1 and any(each in rows for each in several):
+            raise FormatError(f"{rows[label]}: {label!r} looks like several labels, and one is needed; {IF_MEANT}")
+        # Single letters are left alone, since "a" and "A" are two classes of characters.
+        plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".") if len(name) > 1 else name
+        if meant[other := alike.setdefault(" ".join(plain.split()), label)] != name:
+            raise FormatError(f"{rows[label]}: {label!r} is nearly {other!r}, of line {rows[other].line}; {IF_MEANT}")
+
+
+def _conflicts(entries: list[Entry], numbers: dict[str, int], skip_conflicts: bool) -> set[Path]:
+    """The pictures that are in two classes, by one row, by several, or by links to one file."""
+    identities = [folders.identity(entry.picture) for entry in entries]
+    firsts: dict[tuple[int, int], Entry] = {}
+    conflicts = set()
+    for entry, key in zip(entries, identities, strict=True):
+        for label in entry.labels:
+            first = firsts.setdefault(key, entry)
+            if numbers[label] == numbers[first.labels[0]]:
+                continue
+            if not skip_conflicts:
+                raise FormatError(
+                    f"{entry.row}: {entry.picture} is in two classes, {label!r} here and {first.labels[0]!r} in "
+                    f"{first.row}; {folders.CONFLICT_ADVICE}"
+                )
+            conflicts.add(key)
+    return {entry.picture for entry, key in zip(entries, identities, strict=True) if key in conflicts}
