@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from pytiml._base.tensors import TensorSource
-    from pytiml._files.pictures import Framing
+    from pytiml._files.framing import Framing
     from pytiml._machine.builds import Build
     from pytiml._runtime.param_block import ParamBlock
     from pytiml._runtime.snapshots import Snapshot
@@ -376,14 +376,16 @@ class CNN:
         return Trainer(self._engine)
 
     def _framing(self) -> Framing:
-        from pytiml._files.pictures import Framing
+        from pytiml._files.framing import Framing
 
-        return Framing(self._engine.graph.input, self.preprocess or Preprocess())
+        return Framing(self._engine.graph.input, self.preprocess or Preprocess(), self._options.legacy_pixels)
 
-    def _name_classes(self, names: Sequence[str] | None) -> None:
-        """Takes a data set's names, if the network has none and they fit."""
+    def _learn_from_data(self, names: Sequence[str] | None, preprocess: Preprocess | None) -> None:
+        """Takes the preprocessing that a data set has settled, and its names if the network has none and they fit."""
+        learned: dict[str, Any] = {"preprocess": preprocess}
         if names and not self.classes and len(names) == self._output_shapes[0][0]:
-            self._options = self._engine.options = Options.parse(self._options.as_dict() | {"classes": names})
+            learned["classes"] = names
+        self._options = self._engine.options = Options.parse(self._options.as_dict() | learned)
 
     def _labelled_batch(self, x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
         images = self._batch(x)

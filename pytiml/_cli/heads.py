@@ -3,16 +3,17 @@
 from dataclasses import replace
 from typing import Any
 
-from pytiml._data.dataset import Dataset, Pictures
+from pytiml._data.dataset import Dataset, Model, Pictures
+from pytiml._data.masks import VOID
 from pytiml._layers.base import Node
 from pytiml._layers.conv import Conv, ConvTranspose
 from pytiml._layers.linear import Linear
 from pytiml._model.losses import CrossEntropy
+from pytiml._model.options import Options, loss_for
+from pytiml._model.preprocess import Preprocess
 
 from .shared import given
 from .sources import Source
-
-VOID = 255  # by convention, a mask's pixels that are of no class
 
 
 def find(source: Source) -> Node:
@@ -23,24 +24,20 @@ def find(source: Source) -> Node:
     raise ValueError("the model has no Linear or convolution to be its head")
 
 
-def note_black_and_white(training: Dataset, validation: Dataset | None) -> None:
-    """Where all masks hold only 0 and 255, white is the second class."""
-    if _has_masks(training) and training._label_values() <= {0, VOID}:
-        for data in (training, validation):
-            if isinstance(data, Pictures):
-                data._black_and_white = True
-
-
-def options_for(data: Dataset, source: Source) -> dict[str, Any]:
-    """The build options that give the model the data's classes."""
-    loss = source.options.get("loss", CrossEntropy())
-    if not isinstance(loss, CrossEntropy):
-        return {}
+def options_for(data: Dataset, source: Source, preprocess: Preprocess | None) -> dict[str, Any]:
+    """The build options that give the model the data's classes, and the meaning of its pixels and masks."""
+    loss, names, own_names = source.options.get("loss", CrossEntropy()), data.classes, source.options.get("classes")
     options: dict[str, Any] = {}
-    values = {0, 1} if isinstance(data, Pictures) and data._black_and_white else data._label_values()
-    if _has_masks(data) and VOID in values and loss.ignore_index < 0:
+    if source.trained and names and data._has_labels and not isinstance(loss, CrossEntropy):
+        options["loss"] = loss = CrossEntropy()  # the only one that takes a class number
+    fixed = None if source.general else source.graph.shapes[_first_output(source)].channels
+    model = Model(source.graph.input.public, loss, fixed, source.options.get("legacy_pixels", False))
+    options |= given(preprocess=(preprocess := data._settled(preprocess, model)))
+    if not isinstance(loss, CrossEntropy):
+        return options
+    values = data._label_values(preprocess)
+    if isinstance(data, Pictures) and not data._has_labels and VOID in values and loss.ignore_index < 0:
         options["loss"] = loss = replace(loss, ignore_index=VOID)
-    names, own_names = data.classes, source.options.get("classes")
     if names and not (own_names and sorted(own_names) == sorted(names)):
         wanted, other_task = len(names), bool(own_names)
     elif not names and source.general and values:
@@ -53,8 +50,10 @@ def options_for(data: Dataset, source: Source) -> dict[str, Any]:
     if head.shape.channels == wanted and not other_task:
         return options | given(classes=names)
     size: dict[str, Any] = {"features" if isinstance(head.layer, Linear) else "channels": wanted}
+    if source.trained:
+        options["loss"] = loss_for(loss, head.shape.channels, wanted)
     return options | {"classes": names, "replace": {head.name: replace(head.layer, **size)}}
 
 
-def _has_masks(data: Dataset) -> bool:
-    return isinstance(data, Pictures) and not data._has_labels
+def _first_output(source: Source) -> str:
+    return Options(outputs=source.options.get("outputs")).outputs_of(source.graph)[0]

@@ -29,7 +29,9 @@ def check_same_run(checkpoint: Source, training: Dataset, args: argparse.Namespa
             source = sources.open_source(argparse.Namespace(**vars(args) | {"size": size}))
     except OSError:  # the checkpoint is all that it takes
         return
-    asked, _ = source.graph.varied(None, heads.options_for(training, source).get("replace"))
+    asked, _ = source.graph.varied(
+        None, heads.options_for(training, source, checkpoint.options.get("preprocess")).get("replace")
+    )
     if asked.layers != graph.layers:
         raise ValueError(
             f"the checkpoint holds another network than {args.model}: repeat the command that began its run, "

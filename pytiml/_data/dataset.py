@@ -1,11 +1,13 @@
 """The data sets that `datasets.load` gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from copy import copy
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,8 +17,11 @@ from pytiml._base import checks
 from pytiml._base.checks import real_array
 from pytiml._base.errors import FormatError, unknown
 from pytiml._base.shape import Array, Shape
-from pytiml._files import pictures
-from pytiml._model.losses import CrossEntropy
+from pytiml._files import framing, pictures
+from pytiml._model.losses import CrossEntropy, Loss
+from pytiml._model.preprocess import MaskMeaning, Preprocess
+
+from . import masks, scale
 
 # The words that the names of files, folders and arrays use for each split.
 SPLITS = {
@@ -24,6 +29,19 @@ SPLITS = {
     "validation": ("val", "valid", "validation"),
     "test": ("test", "t10k", "testing"),
 }
+
+
+class Model(NamedTuple):
+    """What a data set must know of a model that may not be built yet."""
+
+    input_shape: tuple[int, ...]
+    loss: Loss
+    classes: int | None  # None if it is yet to get a head for this data
+    legacy_pixels: bool
+
+    @classmethod
+    def of(cls, net: CNN) -> "Model":
+        return cls(net.input_shape, net._options.loss, net._scores.shape.channels, net._options.legacy_pixels)
 
 
 class Dataset(ABC):
@@ -73,18 +91,22 @@ class Dataset(ABC):
         ours, theirs = self.classes, net.classes
         if not (ours and theirs and isinstance(loss := net._options.loss, CrossEntropy)) or ours == theirs:
             return None
-        numbers = np.arange(len(ours))
+        numbers, places, uses = np.arange(len(ours)), {name: i for i, name in enumerate(theirs)}, Counter(theirs)
         for number, name in enumerate(ours):
-            if number == loss.ignore_index and name not in theirs:
+            if number == loss.ignore_index and name not in places:
                 continue
-            if name not in theirs:
+            if name not in places:
                 raise ValueError(f"the model has no such class: {unknown('class', name, theirs)}")
-            if theirs.count(name) > 1:
+            if uses[name] > 1:
                 raise ValueError(f"the model has several classes named {name!r}, so labels cannot be matched by name")
-            numbers[number] = theirs.index(name)
+            numbers[number] = places[name]
         return numbers
 
-    def _label_values(self) -> set[float]:
+    def _settled(self, preprocess: Preprocess | None, model: Model) -> Preprocess | None:
+        """A model's `preprocess`, with what training on this data decides: the camera's bits, and what masks mean."""
+        return preprocess
+
+    def _label_values(self, preprocess: Preprocess | None) -> set[float]:
         """Empty unless the targets are class numbers."""
         values = set(np.unique(self._y).tolist())
         return values if all(value % 1 == 0 for value in values) else set()
@@ -116,42 +138,79 @@ class Arrays(Dataset):
         return self._x[index], self._y[index]
 
     def prepared_for(self, net: CNN) -> Dataset:
-        shape = self._x.shape[1:]
-        if [size for size in shape if size > 1] == [size for size in net.input_shape if size > 1]:
-            numbering, x = self._numbering(net), self._x.reshape(len(self), *net.input_shape)
-            return Arrays(x, _renumbered(self._y, numbering), self.classes if numbering is None else net.classes)
-        if net.preprocess and len(shape) == 3 and self._has_labels:
+        if self._needs_framing(net.preprocess, net.input_shape):
             return Pictures(self._x, self._y, self.classes).prepared_for(net)
-        raise ValueError(f"its images have the shape {shape}, but the model takes {net.input_shape}")
+        if not self._has_shape(net.input_shape):
+            raise ValueError(f"its images have the shape {self._x.shape[1:]}, but the model takes {net.input_shape}")
+        numbering, x = self._numbering(net), self._x.reshape(len(self), *net.input_shape)
+        return Arrays(x, _renumbered(self._y, numbering), self.classes if numbering is None else net.classes)
+
+    def _has_shape(self, shape: tuple[int, ...]) -> bool:
+        return [size for size in self._x.shape[1:] if size > 1] == [size for size in shape if size > 1]
+
+    def _needs_framing(self, preprocess: Preprocess | None, shape: tuple[int, ...]) -> bool:
+        """Images of the right shape are taken as they are, unless the model has a camera's bits to scale them by."""
+        if not (preprocess and self._x.ndim == 4 and self._has_labels):
+            return False
+        return not self._has_shape(shape) or bool(preprocess.bits and self._x.dtype.str[1:] == "u2")
+
+    def _settled(self, preprocess: Preprocess | None, model: Model) -> Preprocess | None:
+        if self._needs_framing(preprocess, model.input_shape):
+            return Pictures(self._x, self._y, self.classes)._settled(preprocess, model)
+        return preprocess
 
 
 class Pictures(Dataset):
-    """Pictures that are decoded as they are asked for. Until `prepared_for`, they are RGB, at their own sizes."""
+    """Pictures that are decoded as they are asked for. Until `prepared_for`, they are RGB bytes, at their own sizes."""
 
-    _framing: pictures.Framing | None = None
-    _black_and_white = False  # whether 255 in a mask stands for class 1
+    _framing: framing.Framing | None = None
+    _meaning: MaskMeaning | None = None  # of the masks
     _numbers: Array | None = None  # the network's, for the classes in masks
     _scores: Shape
-    _per_class: bool  # whether masks are labels, not a yes or no
+    _loss: Loss
 
-    def __getitem__(self, index: int) -> tuple[Array, Any]:
-        source, target = self._x[index], self._y[index]
+    def __init__(self, x: Array, y: Array, classes: Sequence[str] | None = None) -> None:
+        super().__init__(x, y, classes)
+        self._survey = masks.Survey()
+
+    def __getitem__(self, index: Any) -> tuple[Array, Any]:
+        """A slice or a list of indices gives arrays with a row for each, as it does for `Arrays`."""
+        if not isinstance(index, int | np.integer):
+            return self._stacked(np.arange(len(self))[index])
+        target = self._y[index]
+        return self._image(index), self._mask(self._x[index], target) if isinstance(target, Path) else target
+
+    def _image(self, index: Any) -> Array:
         if self._framing:
-            image = self._framing.pixels(source if isinstance(source, Path) else source.transpose(1, 2, 0))
-        else:
-            image = pictures.planes(pictures.read(source, mode="RGB"))
-        return image, self._mask(source, target) if isinstance(target, Path) else target
+            return self._framing.pixels(self._source(index))
+        return framing.planes(framing.as_shown(pictures.read(self._source(index)), "RGB"))
+
+    def _source(self, index: Any) -> Any:
+        source = self._x[index]
+        return source if isinstance(source, Path) else source.transpose(1, 2, 0)
+
+    def _stacked(self, indices: Array) -> tuple[Array, Array]:
+        if not indices.ndim:
+            return self[int(indices)]
+        x, y = zip(*(self[index] for index in indices.tolist() or [0]), strict=True)
+        if len({image.shape for image in x}) > 1:
+            raise ValueError("these pictures differ in size, so they make no array; use data.prepared_for(net) first")
+        return np.stack(x)[: len(indices)], np.stack(y)[: len(indices)]
 
     def _mask(self, picture: Path, path: Path) -> Array:
-        mask, size = pictures.read_mask(path), pictures.upright_size(picture)
-        if mask.size != size:
-            raise FormatError(f"{path} has {mask.width}×{mask.height} pixels, but its picture has {size[0]}×{size[1]}")
+        mask, (width, height) = masks.read(path), pictures.upright_size(picture)
+        if (found := mask.values.shape) != (height, width):
+            raise FormatError(f"{path} has {found[1]}×{found[0]} pixels, but its picture has {width}×{height}")
         if not self._framing:
-            return np.array(mask)
-        labels = self._framing.labels(mask, self._scores)
-        if not self._per_class:
+            self._survey.add(path, mask)
+            masks.refuse_clash(self._survey.clash)
+            return masks.labels(path, mask, None)
+        labels = self._framing.labels(masks.labels(path, mask, self._meaning), self._scores)
+        if not isinstance(self._loss, CrossEntropy):
             return (labels > 0)[None]
-        return _renumbered(labels > 0 if self._black_and_white else labels, self._numbers)
+        if self._meaning in ("numbers", "indices") and self._scores.channels <= masks.VOID != self._loss.ignore_index:
+            labels = np.where(labels == masks.VOID, np.int64(self._loss.ignore_index), labels)
+        return _renumbered(labels, self._numbers)
 
     def prepared_for(self, net: CNN) -> Dataset:
         prepared = copy(self)
@@ -161,25 +220,50 @@ class Pictures(Dataset):
                 prepared._y = _renumbered(self._y, numbering)
             else:
                 prepared._numbers = numbering if self._numbers is None else numbering[self._numbers]
-        prepared._framing, prepared._scores = net._framing(), net._scores.shape
-        prepared._per_class = isinstance(net._options.loss, CrossEntropy)
+        prepared._framing, prepared._scores, prepared._loss = net._framing(), net._scores.shape, net._options.loss
         if not self._has_labels and prepared._scores.axes != 2:
             raise ValueError(f"it has masks, but the model gives {prepared._scores}, which has no pixels")
         if self._has_labels and prepared._scores.pixels > 1:
             raise ValueError(f"it has a label per picture, but the model gives {prepared._scores}, and so needs masks")
+        if not self._has_labels:
+            prepared._meaning = self._mask_meaning(net.preprocess, Model.of(net))
         return prepared
 
-    def _label_values(self) -> set[float]:
-        return super()._label_values() if self._has_labels else self._mask_values
+    def _mask_meaning(self, preprocess: Preprocess | None, model: Model) -> MaskMeaning | None:
+        declared = preprocess.masks if preprocess else None
+        return self._survey.of(self._y).meaning(declared, model.loss, len(self.classes or ()) or model.classes)
 
-    @cached_property
-    def _mask_values(self) -> set[float]:
-        return {value for path in self._y for value in np.unique(pictures.read_mask(path)).tolist()}
+    def _settled(self, preprocess: Preprocess | None, model: Model) -> Preprocess | None:
+        given, found = preprocess or Preprocess(), dict[str, Any]()
+        if not given.bits and not model.legacy_pixels:
+            found["bits"] = scale.camera_bits(self._deep_sample())
+        if not given.masks and not self._has_labels:
+            unless_binary = "numbers" if isinstance(model.loss, CrossEntropy) else None
+            found["masks"] = self._mask_meaning(preprocess, model) or unless_binary
+        return replace(given, **found) if any(found.values()) else preprocess
 
-    def _subset(self, indices: Array) -> Self:
-        part = super()._subset(indices)
-        vars(part).pop("_mask_values", None)
-        return part
+    def _deep_sample(self) -> Iterator[pictures.Picture]:
+        for source in map(self._source, scale.sample(len(self))):
+            if not isinstance(source, Path):
+                yield pictures.picture_of(source)
+            elif pictures.may_be_deep(source):
+                yield pictures.read(source)
+
+    def _levels_sample(self) -> Iterator[Array]:
+        """Prepared images that show the scale. For files of bytes it is known, so they need no decoding."""
+        assert self._framing
+        for index in scale.sample(len(self)):
+            with suppress(ValueError):  # a bad picture is reported in its turn
+                is_bytes = isinstance(source := self._x[index], Path) and not pictures.may_be_deep(source)
+                yield np.tile([0, 255], (self._framing.input.channels, 1)) if is_bytes else self._image(index)
+
+    def _label_values(self, preprocess: Preprocess | None) -> set[float]:
+        if self._has_labels:
+            return super()._label_values(preprocess)
+        meaning = preprocess.masks if preprocess else None
+        if meaning in (None, "numbers", "indices"):
+            return set(self._survey.of(self._y).numbers)
+        return set(range(2 if meaning == "binary" else len(meaning or ())))
 
     def _name(self, index: int) -> str | None:
         """The file that a bad target came from."""

@@ -8,6 +8,7 @@ import numpy as np
 from pytiml._api.network import CNN
 from pytiml._base.shape import Array
 from pytiml._model.losses import CrossEntropy
+from pytiml._model.preprocess import Preprocess
 
 from .dataset import Arrays, Dataset
 
@@ -54,7 +55,7 @@ class StoredArrays(Arrays):
             )
         return Arrays.prepared_for(meant, net)
 
-    def _label_values(self) -> set[float]:
+    def _label_values(self, preprocess: Preprocess | None) -> set[float]:
         if _has_rows(self._y) and class_numbers(self._y) is not None:
             return set(range(self._y.shape[1]))
-        return super()._label_values()
+        return super()._label_values(preprocess)

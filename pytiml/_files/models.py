@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from pytiml._runtime.snapshots import Snapshot
 
 FORMAT_VERSION = 1
+PIXELS = {"pixels": "2"}  # in the metadata; a model without it was trained on pictures as they were first read
 
 
 def save(path: str | os.PathLike[str], snapshot: "Snapshot", tensors: Mapping[str, "Tensor"]) -> None:
@@ -33,6 +34,7 @@ def save(path: str | os.PathLike[str], snapshot: "Snapshot", tensors: Mapping[st
 
         documents |= checkpoints.tables(snapshot.progress, snapshot.run)
     metadata = {"format": "pytiml", "format_version": str(FORMAT_VERSION)}
+    metadata |= {} if snapshot.options.legacy_pixels else PIXELS
     with replacing(path) as file:
         safetensors.write(file, metadata | {name: json.dumps(value) for name, value in documents.items()}, tensors)
 
@@ -101,6 +103,7 @@ class SavedNetwork:
 
     def _parse(self) -> None:
         graph, options, progress, run = map(self._document, ("graph", "options", "progress", "run"))
+        options |= {"legacy_pixels": not PIXELS.items() <= self.reader.metadata.items()}
         self.graph, self.options = schema.graph_from(graph), schema.options_from(options)
         self.options.levels_of(self.graph)
         self.options.outputs_of(self.graph)

@@ -1,19 +1,15 @@
-"""Decoding pictures and masks, and fitting them to a network. Training and prediction both come through here."""
+"""Decodes pictures as a viewer shows them, at their full depth. `framing` then fits them to a network."""
 
-import math
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pytiml._base.checks import real_array
 from pytiml._base.errors import FormatError, import_extra
-from pytiml._base.shape import Array, Shape
-from pytiml._model.preprocess import Box, Preprocess
+from pytiml._base.shape import Array
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 TURNS: dict[object, str] = dict(
@@ -21,46 +17,31 @@ TURNS: dict[object, str] = dict(
         ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"), 2
     )
 )  # by EXIF orientation
-DRAFT_MARGIN = 2  # a JPEG is decoded at no less than twice the size needed, so that the result hardly changes
+BITS_PER_SAMPLE, PHOTOMETRIC = 258, 262  # tags of a TIFF
+FULL_WHITE = 65535
+
+
+class Picture(NamedTuple):
+    """Upright, and either a Pillow image of 8 bits or an (H, W, C) array of 16."""
+
+    pixels: Any
+    bits: int | None = None  # that are in use, where a file says so
+    extent: tuple[float, float, float, float] | None = None  # of the picture within pixels that were decoded small
+    fourth: Any = None  # a channel that is not alpha, as a grey Pillow image
+
+    @property
+    def is_deep(self) -> bool:
+        return isinstance(self.pixels, np.ndarray)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The width and the height."""
+        size: tuple[int, int] = self.pixels.shape[1::-1] if self.is_deep else self.pixels.size
+        return size
 
 
 def pillow(module: str = "Image") -> Any:
     return import_extra(f"PIL.{module}", "images")
-
-
-@dataclass(frozen=True)
-class Framing:
-    """What a network takes, and how a picture gets there."""
-
-    input: Shape
-    preprocess: Preprocess
-
-    def __post_init__(self) -> None:
-        if self.input.axes != 2 or self.input.channels not in MODES:
-            raise ValueError(
-                f"pictures need an input of (1, H, W), (3, H, W) or (4, H, W), but the network takes {self.input}"
-            )
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.input.cols, self.input.rows
-
-    def box(self, picture: tuple[int, int]) -> Box:
-        return self.preprocess._box(picture, self.size)
-
-    def pixels(self, source: Any, bgr: bool = False) -> Array:
-        """The input, as bytes of (C, H, W), for a path, a Pillow image or a frame."""
-        mode = MODES[self.input.channels]
-        if isinstance(source, str | os.PathLike):
-            image = read(Path(source), math.ceil(DRAFT_MARGIN * max(self.size) / self.preprocess.crop), mode)
-        else:
-            image = as_shown(_upright(source) if isinstance(source, pillow().Image) else from_frame(source, bgr), mode)
-        resampling = pillow().Resampling[self.preprocess.interpolation.upper()]
-        return planes(image.resize(self.size, resampling, self.box(image.size)))
-
-    def labels(self, mask: Any, scores: Shape) -> Array:
-        """The part of a mask that `pixels` takes of its picture, at the size of the network's output."""
-        return np.array(mask.resize((scores.cols, scores.rows), pillow().Resampling.NEAREST, self.box(mask.size)))
 
 
 @contextmanager
@@ -78,15 +59,33 @@ def opened(path: Path) -> Iterator[Any]:
             raise FormatError(f"{path}: cannot read this picture: {error}") from None
 
 
-def read(path: Path, least_side: int | None = None, mode: str | None = None) -> Any:
-    """The picture, upright. A large JPEG is decoded at a half, a quarter or an eighth, down to `least_side`."""
+def picture_of(source: Any, bgr: bool = False, legacy: bool = False) -> Picture:
+    """Of a Pillow image or a frame. `legacy` is the build option `legacy_pixels`."""
+    if not isinstance(source, pillow().Image):
+        return _from_frame(source, bgr, legacy)
+    if not legacy and getattr(source, "filename", None) and _has_more(source):
+        return read(Path(source.filename))
+    return _from_image(source, legacy)
+
+
+def read(path: Path, least_side: int | None = None, legacy: bool = False) -> Picture:
+    """A large JPEG is decoded at a half, a quarter or an eighth, down to `least_side`."""
     with opened(path) as image:
-        if least_side:
-            image.draft(None, (least_side, least_side))
-        if mode and image.format == "TIFF" and image.mode == "I":
+        _, extent = (least_side and image.draft(None, (least_side, least_side))) or (None, None)
+        if image.format == "TIFF" and image.mode == "I":
             raise ValueError("its pixels are signed or of 32 bits, so their range is unknown")
+        layout, turn = _layout(image), TURNS.get(_orientation(image) if extent else None)
+        if not legacy and _has_more(image):
+            return _with_hidden_bytes(path, image, layout)
         image.load()
-        return as_shown(_upright(image), mode) if mode else _upright(image)
+        picture = _from_image(image, legacy)
+        return picture._replace(extent=_turned(extent, image.size, turn)) if extent and not legacy else picture
+
+
+def may_be_deep(path: Path) -> bool:
+    """Tells from the header alone."""
+    with opened(path) as image:
+        return bool(image.mode.startswith("I") or _has_more(image))
 
 
 def upright_size(path: Path) -> tuple[int, int]:
@@ -101,63 +100,99 @@ def _orientation(image: Any) -> object:
     return None if image.format == "TIFF" else image.getexif().get(pillow("ExifTags").Base.Orientation)
 
 
-def _upright(image: Any) -> Any:
+def upright(image: Any) -> Any:
     """Pillow's `exif_transpose` also rewrites the other tags, and fails on odd ones."""
     turn = TURNS.get(_orientation(image))
     return image.transpose(pillow().Transpose[turn]) if turn else image
 
 
-def read_mask(path: Path) -> Any:
-    """A picture of one band whose values are class numbers. For one with a palette, those are its indices."""
-    mask = read(path)
-    values = np.array(mask)
-    if mask.format in ("JPEG", "MPO"):
-        raise FormatError(f"{path}: JPEG changes the values of a mask; save it as PNG")
-    if mask.mode in ("LA", "PA", "RGBA") and np.ptp(values[..., -1]) and not np.ptp(values[..., :-1]):
-        raise FormatError(f"{path}: this mask is in the alpha channel; save that as a grey picture")
-    if mask.mode in ("LA", "PA") or (mask.mode in ("RGB", "RGBA") and (values[..., :3] == values[..., :1]).all()):
-        values = values[..., 0]
-    if values.ndim != 2 or values.dtype.kind == "f":
-        raise FormatError(f"{path}: a mask must hold class numbers, as greys or a palette, but this is {mask.mode}")
-    return pillow().fromarray(values.astype(np.uint8 if values.itemsize == 1 else np.int32))
+def _turned(extent: tuple[float, ...], size: tuple[int, int], turn: str | None) -> tuple[float, float, float, float]:
+    """A size that does not divide is rounded up, so the last row and column are only partly picture."""
+    across, down = (0.0, extent[2]), (0.0, extent[3])
+    if turn in ("FLIP_LEFT_RIGHT", "ROTATE_180", "TRANSVERSE", "ROTATE_90"):
+        across = (size[0] - extent[2], size[0])
+    if turn in ("FLIP_TOP_BOTTOM", "ROTATE_180", "TRANSVERSE", "ROTATE_270"):
+        down = (size[1] - extent[3], size[1])
+    if turn in ("TRANSPOSE", "TRANSVERSE", "ROTATE_90", "ROTATE_270"):
+        across, down = down, across
+    return across[0], down[0], across[1], down[1]
 
 
-def from_frame(frame: Any, bgr: bool) -> Any:
+def _from_image(image: Any, legacy: bool) -> Picture:
+    if image.mode == "F":
+        raise ValueError("its pixels are floating-point, so their range is unknown")
+    if not image.mode.startswith("I"):
+        return Picture(upright(image))
+    values, tags = np.array(upright(image)), {} if legacy else getattr(image, "tag_v2", {})
+    bits = tags.get(BITS_PER_SAMPLE, (16,))[0]
+    if bits > 16 or (not legacy and not 0 <= values.min() <= values.max() <= FULL_WHITE):
+        raise ValueError("its pixels are signed or of 32 bits, so their range is unknown")
+    is_clear = values == image.info.get("transparency", -1)
+    if tags.get(PHOTOMETRIC) == 0:  # zero is white; Pillow turns that round only in 8 bits
+        values = (1 << bits) - 1 - values
+    planes = [np.clip(values, 0, FULL_WHITE)] + ([np.where(is_clear, 0, FULL_WHITE)] if is_clear.any() else [])
+    return Picture(np.dstack(planes).astype(np.uint16), bits if bits < 16 else None)
+
+
+def _from_frame(frame: Any, bgr: bool, legacy: bool) -> Picture:
     values = real_array("image", frame)
     values = values[..., None] if values.ndim == 2 else values
     if values.ndim != 3 or values.shape[2] not in MODES or not values.size:
         raise ValueError(
             f"image has the shape {np.shape(frame)}, expected (H, W), or (H, W, C) with 1, 3 or 4 channels"
         )
+    if bgr and values.shape[2] > 1:
+        values = values[..., [2, 1, 0, 3][: values.shape[2]]]
     if values.dtype.kind == "u" and values.itemsize == 2:
-        values = _to_bytes(values)
-    elif values.dtype != np.uint8:
+        return Picture(values)
+    if values.dtype == bool and not legacy:
+        values = values * np.uint8(255)
+    if values.dtype != np.uint8:
         if not 0 <= values.min() <= values.max() <= 255:
-            raise ValueError(f"image has values from {values.min()} to {values.max()}, expected pixels from 0 to 255")
+            raise ValueError(
+                f"image has values from {values.min()} to {values.max()}, expected pixels from 0 to 255, "
+                "or the dtype uint16 for more than 8 bits"
+            )
         if values.dtype.kind == "f" and values.max() <= 1 and (values % 1).any():
             raise ValueError("image has values from 0 to 1, expected pixels from 0 to 255: multiply it by 255")
         values = np.rint(values).astype(np.uint8)
-    if bgr and values.shape[2] > 1:
-        values = values[..., [2, 1, 0, 3][: values.shape[2]]]
+    return Picture(as_image(values))
+
+
+def as_image(values: Array) -> Any:
+    """Of (H, W, C) bytes."""
     return pillow().fromarray(values[..., 0] if values.shape[2] == 1 else values)
 
 
-def as_shown(image: Any, mode: str) -> Any:
-    """The picture as a viewer shows it: 16 bits are scaled, and what is transparent is on white."""
-    if image.mode == "F":
-        raise ValueError("its pixels are floating-point, so their range is unknown")
-    if image.mode.startswith("I"):
-        values, clear = np.array(image), image.info.get("transparency", -1)
-        image = pillow().fromarray(_to_bytes(np.where(values == clear, 65535, values)))
-    if image.has_transparency_data and mode != "RGBA":
-        image = pillow().alpha_composite(pillow().new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == mode else image.convert(mode)
+# Pillow keeps only the upper byte of 16-bit colour, and drops a fourth sample that is not alpha. Decoding the file
+# again as if it had another byte order brings out what it dropped.
+
+OTHER_ORDER = {"RGBX": "XBGR"} | {
+    f"{bands};16{order}": f"{bands};16{other}"
+    for bands in ("RGB", "RGBA")
+    for order, other in ("BL", "LB", "NB")  # native is little-endian wherever pytiml runs
+}
 
 
-def planes(image: Any) -> Array:
-    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1).copy()
+def _layout(image: Any) -> object:
+    """How the file stores its pixels, in Pillow's words. None once they are loaded."""
+    arguments = image.tile[0].args if getattr(image, "tile", None) else None
+    return arguments[0] if isinstance(arguments, tuple) and arguments else arguments
 
 
-def _to_bytes(values: Array) -> Array:
-    scaled: Array = (np.clip(values, 0, 65535).astype(np.uint32) + 128) // 257
-    return scaled.astype(np.uint8)
+def _has_more(image: Any) -> bool:
+    return image.format in ("PNG", "TIFF") and _layout(image) in OTHER_ORDER
+
+
+def _with_hidden_bytes(path: Path, image: Any, layout: Any) -> Picture:
+    with path.open("rb") as file:
+        again, order = pillow().open(file), OTHER_ORDER[layout]
+        again.tile = [
+            tile._replace(args=(order, *tile.args[1:]) if isinstance(tile.args, tuple) else order)
+            for tile in again.tile
+        ]
+        hidden = np.array(upright(again))
+    shown = np.array(upright(image))
+    if layout == "RGBX":
+        return Picture(as_image(shown), fourth=as_image(hidden[..., :1]))
+    return Picture(shown.astype(np.uint16) << 8 | hidden)

@@ -14,7 +14,7 @@ from pytiml._base.records import field, record
 from pytiml._machine.builds import MAX_THREADS
 
 from .graph import Graph
-from .losses import CrossEntropy, Loss
+from .losses import BinaryCrossEntropy, CrossEntropy, Loss
 from .optimizers import Optimizer
 from .preprocess import Preprocess
 
@@ -99,6 +99,18 @@ def byte_count(value: Any) -> int:
     return int(count)
 
 
+def loss_for(loss: Loss, old_classes: int, new_classes: int) -> Loss:
+    """The loss without what it says of each class, for an output with another number of them."""
+    if isinstance(loss, CrossEntropy):
+        becomes_a_class = old_classes <= loss.ignore_index < new_classes
+        return CrossEntropy(
+            CrossEntropy.ignore_index if becomes_a_class else loss.ignore_index, None, loss.label_smoothing
+        )
+    if isinstance(loss, BinaryCrossEntropy) and np.size(loss.pos_weight or 1) > 1:
+        return BinaryCrossEntropy()
+    return loss
+
+
 _CHECKS: dict[str, checks.Check] = {
     "max_batch": checks.size,
     "optimizer": checks.instance(Optimizer, "an optimizer, such as SGD(0.01)"),
@@ -113,6 +125,7 @@ _CHECKS: dict[str, checks.Check] = {
     "input_grad": checks.flag,
     "classes": checks.several(checks.text),
     "preprocess": checks.instance(Preprocess, "a Preprocess"),
+    "legacy_pixels": checks.flag,
     "dtype": _dtype,
     "seed": checks.seed,
 }
@@ -135,6 +148,7 @@ class Options:
     input_grad: bool = False
     classes: tuple[str, ...] | None = None
     preprocess: Preprocess | None = None
+    legacy_pixels: bool = False
     dtype: str = "float32"
     seed: int = 0
 
@@ -160,7 +174,7 @@ class Options:
             new.shapes[Options.parse({"outputs": given.get("outputs", self.outputs)}).outputs_of(new)[0]],
         )
         if old_scores.channels != new_scores.channels:
-            options["classes"] = None
+            options |= {"classes": None, "loss": loss_for(self.loss, old_scores.channels, new_scores.channels)}
         return Options.parse(options | dict(given))
 
     def as_dict(self) -> dict[str, Any]:

@@ -1,11 +1,25 @@
-"""How a picture of any size becomes a network's input."""
+"""How a picture of any size and depth becomes a network's input, and a mask its labels."""
 
-from typing import Literal
+import re
+from collections.abc import Sequence
+from typing import Any, Literal
 
 from pytiml._base import checks
 from pytiml._base.description import Description
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
+MaskMeaning = Literal["numbers", "indices", "binary"] | Sequence[str]
+
+
+def _mask_meaning(value: Any) -> Any:
+    if isinstance(value, str) and value in ("numbers", "indices", "binary"):
+        return value
+    colours: Any = value if isinstance(value, list | tuple) else [None]
+    if not all(isinstance(colour, str) and re.fullmatch("#[0-9a-fA-F]{6}", colour) for colour in colours):
+        raise ValueError("'numbers', 'indices', 'binary', or a list of colours such as '#ff0000'")
+    if len(distinct := tuple(dict.fromkeys(colour.lower() for colour in colours))) < max(len(colours), 2):
+        raise ValueError("two or more colours that all differ")
+    return distinct
 
 
 class Preprocess(Description):
@@ -13,19 +27,26 @@ class Preprocess(Description):
 
     The centre is the largest part with the input's proportions, or with `stretch` the whole
     picture. `crop` is the share of its width and height that is kept.
+
+    `bits` is how many of the 16 in a deep picture the camera fills, and so says which value is white. `masks` says
+    what the values in masks mean. `fit` sets these two from its data if they are None. See docs/pictures.md.
     """
 
     crop: float = 1.0
     stretch: bool = False
     interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear"
+    bits: int | None = None
+    masks: MaskMeaning | None = None
 
     _checks = {
         "crop": checks.number("above 0 and at most 1", lambda crop: 0 < crop <= 1),
         "stretch": checks.flag,
         "interpolation": checks.one_of("bilinear", "bicubic", "nearest"),
+        "bits": checks.optional(checks.integer(8, 16)),
+        "masks": checks.optional(_mask_meaning),
     }
 
-    def _box(self, picture: tuple[int, int], target: tuple[int, int]) -> Box:
+    def _box(self, picture: tuple[float, float], target: tuple[int, int]) -> Box:
         """Sizes are (width, height)."""
         width, height = picture
         zoom = min(width / target[0], height / target[1])

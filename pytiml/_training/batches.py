@@ -1,5 +1,6 @@
 """Batches from a pair of arrays or from a data set."""
 
+import warnings
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -10,12 +11,14 @@ from pytiml._api import arrays
 from pytiml._api.network import CNN
 from pytiml._base.errors import about
 from pytiml._base.shape import Array
+from pytiml._data import scale
 from pytiml._data.dataset import Arrays, Dataset, Pictures
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
 
 Batch = tuple[Array, Array]
+Decoded = tuple[Array | None, Array]  # a picture of more than 8 bits, and the target
 
 
 class Batches:
@@ -40,6 +43,15 @@ class Batches:
                 self.arrays = self._checked(*data)
         if not len(self):
             raise ValueError(f"{name} is empty")
+        if note := scale.far_off(self._sample(), net.layers[0]):
+            warnings.warn(f"{name}: {note}", stacklevel=3)
+
+    def _sample(self) -> Iterator[Array]:
+        """Some of the images, unless they come from the caller's own code."""
+        if self.arrays:
+            yield from (self.arrays[0][index] for index in scale.sample(len(self)))
+        elif isinstance(self.items, Pictures):
+            yield from self.items._levels_sample()
 
     def __len__(self) -> int:
         return len(self.arrays[0] if self.arrays else self.items)
@@ -73,19 +85,25 @@ class Batches:
             current = next(started, None)
             while current is not None:
                 images, decoded = current
-                targets = [each.result() for each in decoded]
+                rows = [each.result() for each in decoded]
                 current = next(started, None)
-                yield (images, np.concatenate(targets)) if targets else self._join([])
+                if deep := {row: image for row, (image, _) in enumerate(rows) if image is not None}:
+                    images = images.astype(np.float32)
+                    images[list(deep)] = np.concatenate(list(deep.values()))
+                yield (images, np.concatenate([target for _, target in rows])) if rows else self._join([])
         finally:
             workers.shutdown(cancel_futures=True)
 
-    def _start_decoding(self, workers: "Executor", indices: Array) -> tuple[Array, list["Future[Array]"]]:
-        """Each picture goes straight to its row, so that a batch is never held twice. The futures give the targets."""
+    def _start_decoding(self, workers: "Executor", indices: Array) -> tuple[Array, list["Future[Decoded]"]]:
+        """Each picture of bytes goes straight to its row, so that a batch is never held twice."""
         images = np.empty((len(indices), *self.net.input_shape), np.uint8)
 
-        def decode(row: int, index: int) -> Array:
-            images[row : row + 1], target = self._item(index)
-            return target
+        def decode(row: int, index: int) -> Decoded:
+            image, target = self._item(index)
+            if image.dtype != np.uint8:
+                return image, target
+            images[row : row + 1] = image
+            return None, target
 
         try:
             return images, [workers.submit(decode, *each) for each in enumerate(indices.tolist())]

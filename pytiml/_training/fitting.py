@@ -14,9 +14,10 @@ import numpy as np
 
 from pytiml._api.network import CNN
 from pytiml._base import checks
+from pytiml._base.errors import about
 from pytiml._base.shape import Array
 from pytiml._data.augment import Augment
-from pytiml._data.dataset import Dataset
+from pytiml._data.dataset import Dataset, Model
 from pytiml._files.atomic import check_writable
 from pytiml._files.models import check_name
 from pytiml._machine.signals import deferred_signals
@@ -71,8 +72,7 @@ def fit(
         if checkpoint is not None and ranks.rank == 0:
             check_name(checkpoint)
             check_writable(checkpoint, trainer.least_checkpoint_bytes())
-        batches = Batches("data", data, net)
-        net._name_classes(data.classes if isinstance(data, Dataset) else None)  # validation goes by these
+        batches = _take_up(data, net)
         held_out = None if validation is None else Batches("validation", validation, net)
 
         if ranks.peers:
@@ -82,6 +82,22 @@ def fit(
         if not signals:  # after a failure or a signal, another call goes on
             trainer.close_run()
     return [dict(figures) for figures in run.history]
+
+
+def _take_up(data: Any, net: CNN) -> Batches:
+    """The network keeps what a data set tells of classes, pixels and masks, so that all later data is read alike."""
+    if not isinstance(data, Dataset):
+        return Batches("data", data, net)
+    before = net.preprocess
+    with about("data"):
+        net._learn_from_data(None, data._settled(before, Model.of(net)))
+    try:
+        batches = Batches("data", data, net)
+    except BaseException:
+        net._learn_from_data(None, before)  # refused data teaches nothing
+        raise
+    net._learn_from_data(data.classes, net.preprocess)
+    return batches
 
 
 @dataclass

@@ -9,7 +9,7 @@ from PIL import Image
 
 import pytiml as tm
 from pytiml._api import network
-from pytiml._files import pictures
+from pytiml._data import masks
 
 LAYERS = [
     tm.Normalize(128, 64),
@@ -114,12 +114,12 @@ def test_the_values_in_the_masks_decide_the_head(pytiml, greys, classes, ignored
 
 
 def test_each_mask_is_read_once_to_choose_the_head_and_once_per_epoch(pytiml, monkeypatch):
-    masks, reads, read_mask = list(write_masked(Path("scenes")).glob("masks/*")), [], pictures.read_mask
-    monkeypatch.setattr(pictures, "read_mask", lambda path: reads.append(path) or read_mask(path))
-    for path in masks:
+    paths, reads, read_mask = list(write_masked(Path("scenes")).glob("masks/*")), [], masks.read
+    monkeypatch.setattr(masks, "read", lambda path: reads.append(path) or read_mask(path))
+    for path in paths:
         save(path, np.resize(np.array((0, 1, 2), "u1"), (24, 36)))
     assert pytiml("train segnet scenes -o net --size 16 --epochs 1 --validation 0").status == 0
-    assert sorted(reads) == sorted(2 * masks)
+    assert sorted(reads) == sorted(2 * paths)
 
 
 def test_an_onnx_model_is_built_once(pytiml, base, monkeypatch):
@@ -196,3 +196,12 @@ def test_classes_with_no_picture_to_spare_train_without_validation(pytiml):
     for name in "abcdef":
         save(Path("few", name, "0.png"), noisy("red", 0))
     assert "training on 6 images, with" in pytiml("train lenet few -o net --epochs 1").out
+
+
+@pytest.mark.parametrize(
+    "loss", [tm.CrossEntropy(class_weights=[1, 5]), tm.BinaryCrossEntropy([1, 5]), tm.MSE()], ids=repr
+)
+def test_a_saved_loss_does_not_block_a_new_head(pytiml, loss):
+    tm.CNN([*LAYERS[:-1], tm.Linear(2, name="head")], (3, 10, 10), loss=loss, classes=["a", "b"]).save("two")
+    assert pytiml("train two photos -o three --epochs 1").status == 0
+    assert tm.load("three").classes == ["blue", "green", "red"]

@@ -6,7 +6,7 @@ from picture_files import save
 from PIL import Image
 
 import pytiml as tm
-from pytiml._files import pictures
+from pytiml._files import framing, pictures
 
 # Flat 16×16 patches survive JPEG compression.
 PATCHES = np.array([[(250, 10, 10), (10, 250, 10), (10, 10, 250)], [(0, 0, 0), (128, 128, 128), (255, 255, 255)]], "u1")
@@ -101,8 +101,8 @@ def test_the_centre_is_taken_as_saved_with_the_model(tmp_path, preprocess, size,
 
 def test_a_large_jpeg_is_decoded_small_and_looks_the_same(tmp_path, monkeypatch):
     large = np.asarray(Image.fromarray(PATCHES).resize((1200, 800), Image.Resampling.BICUBIC))
-    decoded, as_shown = [], pictures.as_shown
-    monkeypatch.setattr(pictures, "as_shown", lambda image, mode: decoded.append(image.size) or as_shown(image, mode))
+    decoded, as_shown = [], framing.as_shown
+    monkeypatch.setattr(framing, "as_shown", lambda image, mode: decoded.append(image.size) or as_shown(image, mode))
     np.testing.assert_allclose(seen(save(tmp_path / "large.jpg", large, **JPEG)), seen(large), atol=2)
     assert decoded == [(150, 100), (1200, 800)]
 

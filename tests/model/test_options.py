@@ -166,3 +166,20 @@ def test_a_bad_option_is_refused_by_name(options, error, message):
     for build in (tm.CNN, tm.plan):
         with pytest.raises(error, match=message):
             build(plain(), SHAPE, **options)
+
+
+@pytest.mark.parametrize(
+    ("loss", "expected"),
+    [
+        (tm.CrossEntropy(255, [1, 5], 0.1), tm.CrossEntropy(255, None, 0.1)),
+        (tm.CrossEntropy(2), tm.CrossEntropy()),
+        (tm.BinaryCrossEntropy([1, 5]), tm.BinaryCrossEntropy()),
+        (tm.BinaryCrossEntropy(5), tm.BinaryCrossEntropy(5)),
+    ],
+    ids=repr,
+)
+def test_what_a_saved_loss_says_of_each_class_blocks_no_other_output(loss, expected, tmp_path):
+    tm.CNN([tm.Linear(3, name="body"), tm.Linear(2, name="head")], (4,), loss=loss).save(tmp_path / "net")
+    assert tm.load(tmp_path / "net")._options.loss == loss
+    for change in ({"replace": {"head": tm.Linear(3)}}, {"outputs": "body"}):
+        assert tm.load(tmp_path / "net", **change)._options.loss == expected

@@ -92,3 +92,13 @@ def test_what_was_loaded_is_saved_as_the_same_file(release, tmp_path):
     for path, state in ((HERE / "format-1/model.safetensors", False), (release / "checkpoint.safetensors", True)):
         tm.load(path).save(tmp_path / "again", state=state)
         assert (tmp_path / "again").read_bytes() == path.read_bytes()
+
+
+@every_release
+def test_a_released_model_sees_the_pixels_that_it_was_trained_on(release):
+    with np.load(release / "pixels/expected.npz") as expected:
+        assert len(expected) == 18
+        for key, pixels in expected.items():
+            channels, name = key.split("-")
+            net = tm.load(release / f"pixels/{channels}.safetensors")
+            np.testing.assert_array_equal(net.prepare(release / "pixels" / name), pixels, err_msg=key, strict=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytiml._cli import sources
+from pytiml._cli import pixels, sources
 from pytiml._cli.shared import check_outputs, check_replaceable, file_path, print_notes
 from pytiml._data.folders import read_names
 from pytiml._files.models import is_onnx
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--crop", type=float, metavar="SHARE", help="of a picture's centre that the model sees, such as 0.875"
     )
+    pixels.add_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -29,8 +30,9 @@ def run(args: argparse.Namespace) -> int:
     check_replaceable(args.output)
     source = sources.open_source(args)
     options: dict[str, Any] = {"classes": read_names(args.classes)} if args.classes else {}
+    options["preprocess"] = pixels.preprocess_of(source, args)
     if args.crop is not None:
-        options["preprocess"] = replace(source.options.get("preprocess", Preprocess()), crop=args.crop)
+        options["preprocess"] = replace(options["preprocess"] or Preprocess(), crop=args.crop)
     net = sources.for_inference(source, args, **options)
     if is_onnx(args.output):
         to_onnx(net, args.output)

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from pytiml._base.errors import about
-from pytiml._cli import heads, sources
+from pytiml._cli import pixels, sources
 from pytiml._cli.shared import (
     add_data_arguments,
     add_resource_arguments,
@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=Path, metavar="DATA", help="a data set, as for train")
     parser.add_argument("--split", choices=SPLITS, help="default: the first of these that DATA has")
     add_data_arguments(parser)
+    pixels.add_arguments(parser)
     add_resource_arguments(parser, str(DEFAULT_BATCH))
     parser.add_argument("--json", action="store_true", help="print all figures, with the confusion matrix, as JSON")
 
@@ -36,11 +37,10 @@ def run(args: argparse.Namespace) -> int:
     present = splits(args.data, data_choices(args))
     split = args.split or min(present, key=SPLITS.index)
     source = sources.open_source(args)
-    net = sources.for_inference(source, args, DEFAULT_BATCH)
+    net = sources.for_inference(source, args, DEFAULT_BATCH, preprocess=pixels.preprocess_of(source, args))
     data = read_split(args.data, present, split)
     print(describe(data), file=sys.stderr if args.json else sys.stdout, flush=True)
     with about(args.data):
-        heads.note_black_and_white(data, None)
         data = data.prepared_for(net)
     figures = evaluate(net, data)
     if args.json:

@@ -11,7 +11,7 @@ from pytiml._api.network import CNN
 from pytiml._api.reports import spell_measures
 from pytiml._base.errors import about, import_extra
 from pytiml._base.shape import ceil_div
-from pytiml._cli import heads, resuming, settings, sources
+from pytiml._cli import heads, pixels, resuming, settings, sources
 from pytiml._cli.shared import (
     add_data_arguments,
     add_resource_arguments,
@@ -53,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--epochs", type=count, metavar="N", help=f"in all (default: MODEL's, or {DEFAULT_EPOCHS})")
     add("--lr", type=float, help="the learning rate, or the peak of a schedule")
     settings.add_training_arguments(parser)
+    pixels.add_arguments(parser)
     add("--flip", action="store_true", help="mirror half of the images")
     add("--shift", type=int, default=0, metavar="PIXELS", help="crop each image at a random offset up to this")
     add(
@@ -91,10 +92,11 @@ def run(args: argparse.Namespace) -> int:
         seed = given(seed=args.seed).get("seed", source.options.get("seed", 0))
         training, validation = _hold_out(parts, args.validation, seed)
         del parts  # or its arrays would stay in memory beside their two shares
-        heads.note_black_and_white(training, validation)
         if resumed:
             resuming.check_same_run(source, training, args)
-        head = {} if resumed else heads.options_for(training, source)
+        preprocess = pixels.preprocess_of(source, args)
+        with about(args.data):
+            head = given(preprocess=preprocess) if resumed else heads.options_for(training, source, preprocess)
         net = _build(source, args, head)
         if not args.resume:
             net._trainer.close_run()

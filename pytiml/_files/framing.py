@@ -1,0 +1,105 @@
+"""Fits a picture to a network's input. Training and prediction both come through here."""
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pytiml._base.shape import Array, Shape
+from pytiml._model.preprocess import Box, Preprocess
+
+from . import pictures
+from .pictures import FULL_WHITE, MODES, Picture, pillow
+
+DRAFT_MARGIN = 2  # a JPEG is decoded at no less than twice the size needed, so that the result hardly changes
+LUMA = np.array([[0.299], [0.587], [0.114]])  # as Pillow makes grey
+
+
+@dataclass(frozen=True)
+class Framing:
+    """What a network takes, and how a picture gets there."""
+
+    input: Shape
+    preprocess: Preprocess
+    legacy_pixels: bool = False
+
+    def __post_init__(self) -> None:
+        if self.input.axes != 2 or self.input.channels not in MODES:
+            raise ValueError(
+                f"pictures need an input of (1, H, W), (3, H, W) or (4, H, W), but the network takes {self.input}"
+            )
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.input.cols, self.input.rows
+
+    def box(self, picture: tuple[int, int]) -> Box:
+        return self.preprocess._box(picture, self.size)
+
+    def pixels(self, source: Any, bgr: bool = False) -> Array:
+        """The input for a path, a Pillow image or a frame, as (C, H, W) with white at 255.
+
+        It is bytes, or for a picture of more than 8 bits, float32.
+        """
+        legacy = self.legacy_pixels and not self.preprocess.bits
+        if isinstance(source, str | os.PathLike):
+            picture = pictures.read(
+                Path(source), math.ceil(DRAFT_MARGIN * max(self.size) / self.preprocess.crop), legacy
+            )
+        else:
+            picture = pictures.picture_of(source, bgr, legacy)
+        if picture.is_deep and not legacy:
+            values = _levels(picture, self.input.channels, picture.bits or self.preprocess.bits or 16)
+            resized = [self._resized(pillow().fromarray(plane), picture) for plane in np.moveaxis(values, 2, 0)]
+            return np.stack(resized).clip(0, max(float(values.max()), 255))
+        image = as_shown(picture, MODES[self.input.channels])
+        if image.mode == "RGBA" and not legacy:  # together, Pillow would weigh the first three by the fourth
+            return np.stack([self._resized(band, picture) for band in image.split()])
+        return planes(self._resized(image, picture))
+
+    def _resized(self, image: Any, picture: Picture) -> Array:
+        left, top, right, bottom = picture.extent or (0, 0, *picture.size)
+        box = np.add(self.preprocess._box((right - left, bottom - top), self.size), (left, top, left, top))
+        resampling = pillow().Resampling[self.preprocess.interpolation.upper()]
+        return np.asarray(image.resize(self.size, resampling, tuple(np.minimum(box, 2 * picture.size).tolist())))
+
+    def labels(self, mask: Array, scores: Shape) -> Array:
+        """The part of a mask that `pixels` takes of its picture, at the size of the network's output."""
+        image = pillow().fromarray(mask)
+        return np.array(image.resize((scores.cols, scores.rows), pillow().Resampling.NEAREST, self.box(image.size)))
+
+
+def as_shown(picture: Picture, mode: str) -> Any:
+    """A Pillow image of 8 bits. Unless the mode has a fourth channel, what is transparent is on white."""
+    image = picture.pixels
+    if picture.is_deep:
+        white = (1 << (picture.bits or 16)) - 1
+        values = np.where(image[..., 1:] == 0, white, image[..., :1]) if image.shape[2] == 2 else image
+        image = pictures.as_image(np.rint(values * (255 / white)).astype(np.uint8))
+    if picture.fourth and mode == "RGBA":
+        return pillow().merge(mode, [*image.split(), picture.fourth])
+    if image.has_transparency_data and mode != "RGBA":
+        image = pillow().alpha_composite(pillow().new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)
+
+
+def planes(image: Any) -> Array:
+    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1).copy()
+
+
+def _levels(picture: Picture, channels: int, bits: int) -> Array:
+    """`as_shown` for a deep picture, without rounding. A value above the camera's white stays above 255."""
+    stored = picture.pixels
+    values = stored * (255 / ((1 << bits) - 1))
+    if stored.shape[2] == 2 or (stored.shape[2] == 4 and channels < 4):
+        opacity = stored[..., -1:] / FULL_WHITE
+        values = values[..., :-1] * opacity + 255 * (1 - opacity)
+    if channels == 1:
+        values = values @ LUMA if values.shape[2] == 3 else values
+    elif values.shape[2] < channels:
+        colour = np.broadcast_to(values, (*values.shape[:2], 3))
+        values = np.dstack([colour, np.full(values.shape[:2], 255)])[..., :channels]
+    return np.asarray(values, np.float32)
