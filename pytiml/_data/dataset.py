@@ -244,16 +244,22 @@ class Pictures(Dataset):
 
     def _deep_sample(self) -> Iterator[pictures.Picture]:
         for source in map(self._source, scale.sample(len(self))):
-            if not isinstance(source, Path):
-                yield pictures.picture_of(source)
-            elif pictures.may_be_deep(source):
-                yield pictures.read(source)
+            with suppress(ValueError):  # a bad picture is reported in its turn
+                if not isinstance(source, Path):
+                    yield pictures.picture_of(source)
+                elif pictures.may_be_deep(source):
+                    yield pictures.read(source)
+
+    def _note_on_scale(self, net: CNN) -> str | None:
+        has_bits = net.preprocess and net.preprocess.bits
+        note = None if has_bits else scale.unused_bits(self._deep_sample())
+        return note or scale.far_off(self._levels_sample(), net.layers[0])
 
     def _levels_sample(self) -> Iterator[Array]:
         """Prepared images that show the scale. For files of bytes it is known, so they need no decoding."""
         assert self._framing
         for index in scale.sample(len(self)):
-            with suppress(ValueError):  # a bad picture is reported in its turn
+            with suppress(ValueError):
                 is_bytes = isinstance(source := self._x[index], Path) and not pictures.may_be_deep(source)
                 yield np.tile([0, 255], (self._framing.input.channels, 1)) if is_bytes else self._image(index)
 

@@ -22,12 +22,20 @@ def sample(count: int) -> list[int]:
 
 def camera_bits(pictures: Iterable[Picture]) -> int | None:
     """The fewest that hold the brightest pixel. None if no picture has more than 8."""
-    needed = [
-        each.bits or int(each.pixels[..., : 3 if each.pixels.shape[2] > 2 else 1].max()).bit_length()
-        for each in pictures
-        if each.is_deep
-    ]
-    return next(bits for bits in CAMERA_BITS if bits >= max(needed)) if needed else None
+    needed = max((each.bits or _brightest(each).bit_length() for each in pictures if each.is_deep), default=None)
+    return None if needed is None else next(bits for bits in CAMERA_BITS if bits >= needed)
+
+
+def _brightest(picture: Picture) -> int:
+    colours = 3 if picture.pixels.shape[2] >= 3 else 1  # and then perhaps alpha
+    return int(picture.pixels[..., :colours].max())
+
+
+def unused_bits(pictures: Iterable[Picture]) -> str | None:
+    """A note for a model that takes all 16 bits for the camera's, if these pictures fill fewer."""
+    bits = camera_bits(each for each in pictures if not each.bits) or 16
+    advice = f"unless the model was trained on them as they are, give it Preprocess(bits={bits}) or --bits {bits}"
+    return f"its pictures fill only {bits} of their 16 bits, and so are dark; {advice}" if bits < 16 else None
 
 
 def far_off(images: Iterable[Array], first_layer: Layer) -> str | None:

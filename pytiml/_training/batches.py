@@ -43,15 +43,14 @@ class Batches:
                 self.arrays = self._checked(*data)
         if not len(self):
             raise ValueError(f"{name} is empty")
-        if note := scale.far_off(self._sample(), net.layers[0]):
+        if note := self._note_on_scale():
             warnings.warn(f"{name}: {note}", stacklevel=3)
 
-    def _sample(self) -> Iterator[Array]:
-        """Some of the images, unless they come from the caller's own code."""
+    def _note_on_scale(self) -> str | None:
+        """A data set of the caller's own is not looked into, since fetching an item may have effects."""
         if self.arrays:
-            yield from (self.arrays[0][index] for index in scale.sample(len(self)))
-        elif isinstance(self.items, Pictures):
-            yield from self.items._levels_sample()
+            return scale.far_off((self.arrays[0][index] for index in scale.sample(len(self))), self.net.layers[0])
+        return self.items._note_on_scale(self.net) if isinstance(self.items, Pictures) else None
 
     def __len__(self) -> int:
         return len(self.arrays[0] if self.arrays else self.items)

@@ -119,6 +119,11 @@ def test_fit_finds_the_cameras_bits_and_the_model_keeps_them(white, bits, tmp_pa
     assert tm.evaluate(loaded, data)["accuracy"] == 1
 
 
+def test_a_model_without_bits_gets_a_note_on_pictures_that_fill_few(tmp_path):
+    with pytest.warns(UserWarning, match=r"only 12 of their 16 bits.*Preprocess\(bits=12\)"):
+        tm.evaluate(trainer(), write_deep(tmp_path, 4095))
+
+
 def test_a_batch_may_mix_depths(tmp_path):
     write_deep(tmp_path, 1023)
     save(tmp_path / "a/0.png", np.full((8, 8), 77, "u1"))
@@ -145,7 +150,7 @@ def test_arrays_of_any_size_are_scaled_by_the_models_bits():
 def test_a_released_model_keeps_its_pixels_through_copies_saves_and_training(tmp_path):
     trainer(legacy_pixels=True).save(tmp_path / "net")
     net = tm.load(tmp_path / "net").copy(share_params=False, max_batch=4, optimizer=tm.SGD(0.1))
-    with pytest.warns(UserWarning, match="run from 0 to 4, but the model expects 0 to 255"):
+    with pytest.warns(UserWarning, match="fill only 10 of their 16 bits"):
         tm.fit(net, write_deep(tmp_path / "data", 1023), 1)
     net.save(tmp_path / "net")
     assert np.unique(tm.load(tmp_path / "net").prepare(tmp_path / "data/b/0.png")).tolist() == [0, 1, 2, 3, 4]
