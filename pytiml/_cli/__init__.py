@@ -9,13 +9,14 @@ import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
 from pytiml._machine.builds import build_info
 
 from .commands import convert, evaluate, info, predict, profile, state, train
-from .shared import FAILED, print_error
+from .shared import FAILED, print_error, print_notes
 
 COMMANDS = {
     "train": train,
@@ -49,7 +50,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be text in the terminal's encoding
     try:
         args = _parse(arguments)
-        status: int = args.run(args)
+        with warnings.catch_warnings(action="default", category=UserWarning):
+            warnings.showwarning = lambda message, *_, **__: print_notes(str(message))
+            status: int = args.run(args)
         print(end="", flush=True)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,5 +1,6 @@
 """The data sets that `datasets.load` gives."""
 
+import unicodedata
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,7 @@ from pytiml._model.losses import CrossEntropy, Loss
 from pytiml._model.preprocess import MaskMeaning, Preprocess
 
 from . import masks, scale
+from .labels import class_numbers, has_rows
 
 # The words that the names of files, folders and arrays use for each split.
 SPLITS = {
@@ -91,6 +93,7 @@ class Dataset(ABC):
         ours, theirs = self.classes, net.classes
         if not (ours and theirs and isinstance(loss := net._options.loss, CrossEntropy)) or ours == theirs:
             return None
+        ours, theirs = ([unicodedata.normalize("NFC", name) for name in names] for names in (ours, theirs))
         numbers, places, uses = np.arange(len(ours)), {name: i for i, name in enumerate(theirs)}, Counter(theirs)
         for number, name in enumerate(ours):
             if number == loss.ignore_index and name not in places:
@@ -138,6 +141,31 @@ class Arrays(Dataset):
         return self._x[index], self._y[index]
 
     def prepared_for(self, net: CNN) -> Dataset:
+        """Only a network's loss tells whether the target [0, 1] is class 1 or two values to learn."""
+        meant, scores = copy(self), net._scores.shape
+        if not isinstance(net._options.loss, CrossEntropy):
+            if self._y.ndim == 1 and scores.public == (1,):
+                meant._y = self._y[:, None]
+        elif scores.pixels == 1:
+            meant = self._with_class_numbers()
+            if has_rows(meant._y):
+                raise ValueError(
+                    "its rows of labels are not all one-hot, but CrossEntropy takes one class for each image; "
+                    "for several, use BinaryCrossEntropy"
+                )
+        return meant._fitted_to(net)
+
+    def _with_class_numbers(self) -> Self:
+        meant, numbers = copy(self), class_numbers(self._y)
+        meant._y = self._y if numbers is None else numbers
+        return meant
+
+    def _label_values(self, preprocess: Preprocess | None) -> set[float]:
+        if has_rows(self._y) and class_numbers(self._y) is not None:
+            return set(range(self._y.shape[1]))
+        return super()._label_values(preprocess)
+
+    def _fitted_to(self, net: CNN) -> Dataset:
         if self._needs_framing(net.preprocess, net.input_shape):
             return Pictures(self._x, self._y, self.classes).prepared_for(net)
         if not self._has_shape(net.input_shape):
@@ -155,8 +183,9 @@ class Arrays(Dataset):
         return not self._has_shape(shape) or bool(preprocess.bits and self._x.dtype.str[1:] == "u2")
 
     def _settled(self, preprocess: Preprocess | None, model: Model) -> Preprocess | None:
-        if self._needs_framing(preprocess, model.input_shape):
-            return Pictures(self._x, self._y, self.classes)._settled(preprocess, model)
+        meant = self._with_class_numbers() if isinstance(model.loss, CrossEntropy) else self
+        if meant._needs_framing(preprocess, model.input_shape):
+            return Pictures(meant._x, meant._y, self.classes)._settled(preprocess, model)
         return preprocess
 
 

@@ -14,7 +14,6 @@ from pytiml._base.shape import Array
 from pytiml._machine.memory import require
 
 from .dataset import SPLITS, Arrays
-from .labels import StoredArrays
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 READ_BYTES = 1 << 20
@@ -34,7 +33,7 @@ def read_split(folder: Path, split: str) -> Arrays:
         raise FormatError(
             f"{images_path} has {len(images):,} images, but {labels_path.name} has {len(labels):,} labels"
         )
-    return StoredArrays(images[:, None] if images.ndim == 3 else images, labels)
+    return Arrays(images[:, None] if images.ndim == 3 else images, labels)
 
 
 def _candidates(folder: Path, split: str, part: str) -> list[Path]:

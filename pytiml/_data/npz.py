@@ -15,7 +15,7 @@ from pytiml._machine.memory import require
 
 from .account import remarked
 from .dataset import SPLITS, Arrays
-from .labels import StoredArrays, in_order
+from .labels import in_order
 
 PAIRS = (("x", "y"), ("images", "labels"), ("images", "masks"))
 COLOUR_COUNTS = (1, 3, 4)
@@ -91,7 +91,7 @@ def read_split(path: Path, split: str) -> Arrays:
         if classes and y.dtype.kind in "US":
             y = _numbered(y, classes)
         y = y[:, 0] if y.shape[1:] == (1,) and y.dtype.kind in "iu" else y
-        return remarked(StoredArrays(_channels_first(x), y, classes), unused)
+        return remarked(Arrays(_channels_first(x), y, classes), unused)
     except (ValueError, TypeError) as error:
         raise FormatError(f"{path}: {error}") from None
 

@@ -54,4 +54,4 @@ def far_off(images: Iterable[Array], first_layer: Layer) -> str | None:
         return None
     low, high = np.sort([np.min((mean - 2 * std) / scale), np.max((mean + 2 * std) / scale)])
     expected = "0 to 255" if 150 < high < 400 else "0 to 1" if 0.6 < high < 1.6 else f"about {low:.3g} to {high:.3g}"
-    return f"the data's values run from {lows.min():.5g} to {highs.max():.5g}, but the model expects {expected}"
+    return f"its values run from {lows.min():.5g} to {highs.max():.5g}, but the model expects {expected}"

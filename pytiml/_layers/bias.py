@@ -10,10 +10,8 @@ from pytiml._ir.params import Start
 from pytiml._ir.program import Op, PartialSums, PartialSumsOp, Parts
 
 SUM_ROWS = 128  # per partial sum, at least: fewer would make the partial sums nearly as large as the map
-MOMENT_FIGURES, SUM_FIGURES = (
-    4,
-    2,
-)  # that a part holds for each channel, as `PartialSums` in partial_sums.pxi lists them
+# What a part holds for each channel, as `PartialSums` in partial_sums.pxi lists them.
+MOMENT_FIGURES, SUM_FIGURES = 4, 2
 
 
 def weight_start(init: str, fan_in: int) -> Start:

@@ -119,11 +119,10 @@ class Conv(_Convolution):
         size, (before, after) = (x.rows, x.cols)[axis], x.margins(self.padding)[axis]
         room = size + before + after - reach(kernel, dilation)
         if room < 0:
+            hint = "; unlike PyTorch's, a Conv is not given its input channels" if self._has_inputs_first(x) else ""
             raise ValueError(
                 f"the input {x} has {size + before + after} {AXIS_NAMES[axis]} with its padding, "
-                f"fewer than the {reach(kernel, dilation)} that the kernel spans"
-                + "; unlike PyTorch's, a Conv is not given its input channels"
-                * self._has_inputs_first(x)
+                f"fewer than the {reach(kernel, dilation)} that the kernel spans{hint}"
             )
         steps = room // stride if self.caffe_mode else ceil_div(room, stride)
         return Window(size, steps + 1, kernel, stride, dilation, before)

@@ -283,3 +283,9 @@ def test_flags_settle_an_ambiguous_folder(pytiml, flags):
             "read 4 images of 2 classes: dark (2) | light (2)",
             "passed over 1 (no picture's extension): photos/fold1/dark/notes.txt",
         ]
+
+
+def test_a_warning_of_the_library_is_one_line_of_a_note(pytiml):
+    np.savez("unit.npz", x=np.linspace(0, 1, 8 * 28 * 28).reshape(8, 28, 28), y=np.arange(8) % 2)
+    status, _, err = pytiml("train lenet unit.npz -o net --epochs 1")
+    assert (status, err) == (0, "pytiml: note: data: its values run from 0 to 1, but the model expects 0 to 255\n")

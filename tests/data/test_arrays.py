@@ -196,3 +196,9 @@ def test_a_class_may_have_any_name_that_fits_on_a_line(tmp_path, name):
 def test_a_name_with_a_line_break_or_a_control_code_is_refused(name):
     with pytest.raises(ValueError, match="printable text"):
         tm.datasets.Arrays(X, Y, [name])
+
+
+def test_a_users_own_arrays_take_one_hot_rows_and_names_in_either_spelling():
+    net = tm.CNN([tm.Linear(2)], (4,), classes=["b", "e\N{COMBINING ACUTE ACCENT}"])
+    data = tm.datasets.Arrays(np.ones((3, 4)), np.eye(2)[[0, 1, 0]], ["\N{LATIN SMALL LETTER E WITH ACUTE}", "b"])
+    assert data.prepared_for(net).y.tolist() == [1, 0, 1]
