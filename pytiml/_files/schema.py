@@ -55,11 +55,12 @@ D = TypeVar("D", bound=Description)
 
 
 def graph_table(graph: Graph) -> dict[str, Any]:
-    return {"input_shape": graph.input.public, "layers": to_table(graph.layers)}
+    table = {"input_shape": graph.input.public, "layers": to_table(graph.layers)}
+    return table | {"sizing": graph.sizing} if graph.sizing else table
 
 
 def graph_from(table: Any) -> Graph:
-    return Graph([from_table(layer, Layer) for layer in table["layers"]], table["input_shape"])
+    return Graph([from_table(layer, Layer) for layer in table["layers"]], table["input_shape"], table.get("sizing"))
 
 
 def options_table(options: Options, of_checkpoint: bool) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Connects a list of layers, names them, and works out every shape."""
 
 from collections import Counter
+from collections.abc import Mapping
+from typing import Any
 
 from pytiml._base import checks
 from pytiml._base.errors import about, unknown
@@ -14,13 +16,13 @@ MAX_CONNECTIONS = 1 << 14  # the inputs of all layers together
 
 
 class Graph:
-    def __init__(self, layers: object, input_shape: object) -> None:
+    """`sizing` is what imported layers owe to the size of their input, as sizing.py describes it."""
+
+    def __init__(self, layers: object, input_shape: object, sizing: Mapping[str, Any] | None = None) -> None:
         given = checks.checked("layers", layers, checks.several(checks.instance(Layer, "a layer")))
         if len(given) > MAX_LAYERS:
             raise ValueError(f"a network may have {MAX_LAYERS:,} layers at most, got {len(given):,}")
-        public = checks.checked("input_shape", input_shape, checks.several(checks.size, 1, 2, 3))
-        with about("input_shape"):
-            self.input = within_limits(Shape.of(public))
+        self.input, self.sizing = _input_of(input_shape), sizing
         self.nodes: dict[str, Node] = {}
         self.shapes = {INPUT: self.input}
         previous, connections = INPUT, 0
@@ -43,7 +45,8 @@ class Graph:
         """This graph with a layer between it and the input."""
         *_, front = named((*self.layers, first))
         assert front.name
-        return Graph([front, *(layer._rewired(INPUT, front.name) for layer in self.layers)], self.input.public)
+        layers = [front, *(layer._rewired(INPUT, front.name) for layer in self.layers)]
+        return Graph(layers, self.input.public, self.sizing)
 
     def varied(self, input_shape: object, replacements: object) -> tuple["Graph", set[str]]:
         """This graph on another input or with some layers swapped, and the keys of the parameters it keeps."""
@@ -60,12 +63,25 @@ class Graph:
                     f"replace: a layer takes the name of the one it replaces, {name!r}, not {layer.name!r}"
                 )
             layers[name] = replace(layer, name=name, inputs=layer.inputs or layers[name].inputs)
-        graph = Graph(list(layers.values()), self.input.public if input_shape is None else input_shape)
+        x = self.input if input_shape is None else _input_of(input_shape)
+        if self.sizing:
+            from .sizing import refitted, without  # here, to keep start-up short
+
+            sizing = without(self.sizing, swaps)
+            graph = Graph(refitted(layers.values(), x, sizing), x.public, sizing)
+        else:
+            graph = Graph(list(layers.values()), x.public)
         kept = {key for key in graph.params if key.rpartition(".")[0] not in swaps}
         for key, param in graph.params.items():
             if key in kept and param.shape != self.params[key].shape:
                 raise ValueError(f"{key} would have the shape {param.shape}, but it has {self.params[key].shape}")
         return graph, kept
+
+
+def _input_of(input_shape: object) -> Shape:
+    public = checks.checked("input_shape", input_shape, checks.several(checks.size, 1, 2, 3))
+    with about("input_shape"):
+        return within_limits(Shape.of(public))
 
 
 def named(layers: tuple[Layer, ...]) -> list[Layer]:

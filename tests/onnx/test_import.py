@@ -124,6 +124,15 @@ def test_softmax_before_opset_13_is_not_taken_for_one_over_channels(path):
         tm.from_onnx(write(path, "y = Softmax<axis=1>(x)", opset=11))
 
 
+@pytest.mark.parametrize("versions", [(11, 13), (13, 11), (10, 13)])
+def test_nodes_bind_to_the_highest_opset_that_is_listed(versions, path):
+    model = onnx.load(write(path, "y = Softmax(x)", "N, 3, 1, 1", opset=versions[0]))
+    model.opset_import.add(domain="ai.onnx", version=versions[1])
+    onnx.save(model, path)
+    with pytest.raises(ValueError, match="it works along axis 3"):  # before opset 13, the axis is 1
+        tm.from_onnx(path)
+
+
 def test_symbolic_sizes_need_input_shape(path):
     body = 'a = Conv(x, w) s = Shape<start=2>(x) y = Resize<mode="linear", axes=[2,3]>(a, "", "", s)'
     write(path, body, "N, 3, H, W", w=CONSTANTS["w"])

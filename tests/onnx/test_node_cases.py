@@ -147,7 +147,7 @@ def test_each_case_passes_or_is_refused_for_its_known_reason(cases, path):
         if not as_expected:
             surprises[name] = found or "passes, though it is listed as an exception"
     assert len(cases) > 300
-    assert set(OPERATORS) - set(map(operator, cases.values())) == {"Shape", "Size"}  # whose results are no floats
+    assert set(OPERATORS) <= set(map(operator, cases.values()))
     assert surprises == {}
 
 

@@ -88,7 +88,9 @@ def test_unpooling(shape, symbolic, build, export, compare):
 @EXPORTERS
 def test_symbolic_image_size(dynamo, build, export, compare):
     module = build("UNet")
-    compare(tm.from_onnx(export(module, module.shape, dynamo, (0, 2, 3)), input_shape=(2, 16, 9), threads=1), module)
+    net = tm.from_onnx(export(module, module.shape, dynamo, (0, 2, 3)), input_shape=(2, 16, 9), threads=1)
+    compare(net, module)
+    compare(net.copy(share_params=True, input_shape=(2, 20, 13)), module)
 
 
 @EXPORTERS

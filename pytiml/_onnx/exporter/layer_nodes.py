@@ -17,7 +17,9 @@ from pytiml._layers.merge import Add, Concat, Mul
 from pytiml._layers.norm import LRN, BatchNorm, Normalize
 from pytiml._layers.pool import AvgPool, GlobalAvgPool, MaxPool, MaxUnpool
 from pytiml._layers.resize import Nearest, Pad, Upsample
-from pytiml._onnx.importer.operators.resizing import PAD_MODES, simplest
+from pytiml._model.sampling import simplest
+from pytiml._onnx.importer.operators.resizing import PAD_MODES
+from pytiml._onnx.importer.patterns.wide_padding import uncounting
 
 from .writer import Writer
 
@@ -93,39 +95,61 @@ def _pool_attributes(layer: MaxPool | AvgPool, x: Shape) -> tuple[list[Window], 
     return windows, _sliding(windows, [max(_beyond(window), 0) for window in windows]) | {"ceil_mode": 0}
 
 
-def _padded(out: Writer, x: str, pads: Sequence[int], value: float = 0, mode: str = "constant") -> str:
-    before, after = pads[: len(pads) // 2], pads[len(pads) // 2 :]
-    all_axes = out.constant("pads", [0, 0, *before, 0, 0, *after], np.int64)
-    return out.step("Pad", x, all_axes, *([out.constant("value", value)] if value else []), mode=mode)
+def _padded(
+    out: Writer, x: str, pads: Sequence[int], value: float = 0, mode: str = "constant", apart: bool = False
+) -> str:
+    """ONNX Runtime merges a Pad of zeros into the pool after it, unless it lists its axes. That keeps it `apart`."""
+    axes = len(pads) // 2
+    fill = [out.constant("value", value)] if value or apart else []
+    if apart:
+        listed = out.constant("axes", range(2, 2 + axes), np.int64)
+        return out.step("Pad", x, out.constant("pads", pads, np.int64), *fill, listed, mode=mode)
+    all_axes = out.constant("pads", [0, 0, *pads[:axes], 0, 0, *pads[axes:]], np.int64)
+    return out.step("Pad", x, all_axes, *fill, mode=mode)
+
+
+def _is_too_wide(attributes: dict[str, Any]) -> bool:
+    """ONNX Runtime takes a pool's padding only below its kernel, however far dilation spreads that."""
+    return bool(np.greater_equal(attributes["pads"], attributes["kernel_shape"] * 2).any())
 
 
 def _max_pool(out: Writer, layer: MaxPool, x: str) -> None:
     windows, attributes = _pool_attributes(layer, out.node.x)
-    too_wide = np.greater_equal(attributes["pads"], attributes["kernel_shape"] * 2).any()  # for ONNX Runtime
-    if too_wide and out.node.name not in out.indices:
+    if _is_too_wide(attributes):
         x = _padded(out, x, attributes.pop("pads"), -math.inf)
+    out.pool_inputs[out.node.name] = x
     out.step("MaxPool", x, **attributes, dilations=[window.dilation for window in windows])
 
 
 def _avg_pool(out: Writer, layer: AvgPool, x: str) -> None:
+    """Padding that the operator cannot take, or would count wrongly, becomes a Pad."""
     windows, attributes = _pool_attributes(layer, out.node.x)
-    margins, pads = _far_margins(layer, out.node.x), attributes["pads"]
-    attributes["dilations"] = [window.dilation for window in windows]
-    overhangs = np.maximum(np.subtract(pads[len(windows) :], margins), 0).tolist()
-    if layer.count_include_pad and any(overhangs):  # the padding counts, and the overhang does not
-        unpadded = [0] * len(windows) + overhangs
-        x = _padded(out, x, np.subtract(pads, unpadded).tolist())
-        out.step("AveragePool", x, **attributes | {"pads": unpadded}, count_include_pad=0)
-    else:
-        out.step("AveragePool", x, **attributes, count_include_pad=int(layer.count_include_pad))
+    axes, margins = len(windows), _far_margins(layer, out.node.x)
+    attributes |= {"dilations": [window.dilation for window in windows], "count_include_pad": layer.count_include_pad}
+    overhangs = [0] * axes + np.maximum(np.subtract(attributes["pads"][axes:], margins), 0).tolist()
+    if layer.count_include_pad and (any(overhangs) or _is_too_wide(attributes)):  # an overhang never counts
+        x = _padded(out, x, np.subtract(attributes["pads"], overhangs).tolist(), apart=True)
+        attributes |= {"pads": overhangs, "count_include_pad": 0}
+    if not _is_too_wide(attributes):
+        out.step("AveragePool", x, **attributes)
+        return
+    if attributes["ceil_mode"]:
+        attributes["pads"][axes:], attributes["ceil_mode"] = map(_beyond, windows), 0
+    x = _padded(out, x, attributes.pop("pads"), apart=True)
+    means = out.step("AveragePool", x, **attributes)
+    out.step("Mul", means, out.constant("uncounted", uncounting(windows)))
 
 
 def _max_unpool(out: Writer, layer: MaxUnpool, x: str) -> None:
     """The output's shape is given. The attributes only have to imply one that is no larger."""
     pool, tied = layer._tied(out.node)
-    windows = _seen(tied.x, pool._windows(tied.x))
-    attributes = _sliding(windows, [max(_beyond(window), 0) for window in windows])
-    out.step("MaxUnpool", x, out.indices[layer.pool], out.step("Shape", tied.sources[0]), **attributes)
+    windows, pooling = _pool_attributes(pool, tied.x)
+    attributes = _sliding(windows, [min(max(_beyond(window), 0), window.kernel - 1) for window in windows])
+    if _is_too_wide(pooling):  # the pool read a padded map
+        attributes["pads"] = [0] * len(windows) + [window.kernel - 1 for window in windows]
+    y = out.step("MaxUnpool", x, out.indices[layer.pool], out.step("Shape", out.pool_inputs[layer.pool]), **attributes)
+    if _is_too_wide(pooling):
+        _padded(out, y, [-pad for pad in pooling["pads"]])
 
 
 # Resizing
@@ -133,7 +157,8 @@ def _max_unpool(out: Writer, layer: MaxUnpool, x: str) -> None:
 
 def _pad(out: Writer, layer: Pad, x: str) -> None:
     before, after = zip(*_seen(out.node.x, out.node.x.margins(layer.padding)), strict=True)
-    _padded(out, x, before + after, layer.value, next(name for name, mode in PAD_MODES.items() if mode == layer.mode))
+    mode = next(name for name, mode in PAD_MODES.items() if mode == layer.mode)
+    _padded(out, x, before + after, layer.value, mode, apart=out.node.name in out.pooled)
 
 
 def _upsample(out: Writer, layer: Upsample, x: str) -> None:

@@ -1,5 +1,6 @@
 """Collects the nodes and tensors of a graph that is being exported."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from pytiml._base.shape import Array
 from pytiml._layers.base import Node
-from pytiml._layers.pool import MaxUnpool
+from pytiml._layers.pool import AvgPool, MaxPool, MaxUnpool
 from pytiml._model.graph import Graph
 
 
@@ -22,13 +23,20 @@ class Writer:
         self.dtype, self._params = np.dtype(dtype), params
         self.nodes: list[onnx.NodeProto] = []
         self.tensors: list[onnx.TensorProto] = []
-        self._taken = set(graph.shapes)
+        self._taken, self._repeats = set(graph.shapes), Counter[str]()
         pools = (layer.pool for layer in graph.layers if isinstance(layer, MaxUnpool))
         self.indices = {pool: self.fresh(f"{pool}.indices") for pool in dict.fromkeys(pools)}
+        self.pool_inputs: dict[str, str] = {}  # what each MaxPool's indices point into
+        self.pooled: set[str] = set()  # what a pool reads, perhaps through layers that a runtime drops
+        for node in reversed(graph.nodes.values()):
+            if isinstance(node.layer, MaxPool | AvgPool) or (node.name in self.pooled and node.shape == node.x):
+                self.pooled.update(node.sources)
 
-    def fresh(self, name: str) -> str:
+    def fresh(self, wanted: str) -> str:
+        name = wanted
         while name in self._taken:
-            name += "_"
+            self._repeats[wanted] += 1
+            name = f"{wanted}_{self._repeats[wanted] + 1}"
         self._taken.add(name)
         return name
 

@@ -1,7 +1,9 @@
 """One node as its translator sees it, and the values that pass between nodes."""
 
-from collections.abc import Callable, Collection, Mapping
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -10,13 +12,17 @@ import onnx
 from pytiml._base.shape import Array
 from pytiml._layers.base import Layer
 from pytiml._machine.memory import require
+from pytiml._model.sizing import UNTRACED, Formula
 
 from .draft import Draft
+from .formulas import Traced, computed, formula_of, traced
 from .naming import label_of
 from .reading import Model
+from .sizes import differing
 
 Dims = tuple[int, ...]
 ACROSS_BATCH = "it works across the batch axis"
+SHORT_LIST = 64  # values, such as sizes or axes
 
 
 class UnsupportedError(ValueError):
@@ -45,6 +51,14 @@ class View(Flow):
     layer: str
 
 
+class Loose(Enum):
+    """What depends on a size, in a constant that has no formulas."""
+
+    SHAPE = auto()
+    VALUES = auto()
+
+
+Trace = Array | Loose | None  # of a constant: the formula of each value, or None if it depends on no size
 Value = Array | Flow | None  # a constant is an array; None is an input left out, or a refused constant
 Translator = Callable[["Call"], Value | tuple[Value, ...]]
 
@@ -54,17 +68,28 @@ class Context:
     model: Model
     draft: Draft
     batch: int
+    traces: dict[str, Trace] = field(default_factory=dict)  # by the constant's name
 
     def view(self, layer: str) -> View:
-        return View((self.batch, *self.draft.shapes[layer].public), layer)
+        return View((self.batch, *self.draft.sizes.dims[layer]), layer)
 
     def layer_of(self, view: View) -> str:
         """A layer whose output has the view's very shape."""
         batched = len(view.dims) > 1 and view.dims[0] == self.batch
         if batched and (layer := self.draft.reshaped(view.layer, view.dims[1:])):
+            self.require_reshaped(view.dims, self.view(layer).dims)
             return layer
         reason = "no layer gives that shape" if batched else ACROSS_BATCH
         raise ShapeError(f"it reshapes {self.view(view.layer).dims} to {view.dims}: {reason}", view.origin)
+
+    def require_reshaped(self, dims: Dims, wanted: Dims) -> None:
+        """At any size, the reshapes that led to `dims` must give `wanted`, which has as many values."""
+        pairs = differing(dims, wanted)
+        if len(pairs) == 1 and (isinstance(pairs[0][0], Traced) or self.model.is_fixed):
+            return  # the other axes leave it no choice
+        # An export at a fixed size has that size in its reshapes. Where they fail, its layers may well run.
+        fails = self.model.is_fixed and computed("Not", computed("Equal", math.prod(dims), math.prod(wanted)))
+        self.draft.sizes.require(*(computed("Or", fails, computed("Equal", a, b)) for a, b in pairs))
 
 
 class ShapeError(UnsupportedError):
@@ -78,6 +103,8 @@ class Call:
         self.guessed = guessed  # an earlier node was refused, and the shapes since then may be wrong
         self._attributes = {each.name: each for each in node.attribute}
         self.unread = set(self._attributes)
+        self.traces = [context.traces.get(name) for name in node.input]
+        self.followed: set[int] = set()  # the constants that may change with the size, by position
 
     # Attributes
 
@@ -142,9 +169,17 @@ class Call:
         if not self.given(position):
             return None
         values = self.constant(position)
-        if values.size > 64:
+        if values.size > SHORT_LIST:
             raise ValueError(f"its input {position} has {values.size} values, where a short list belongs")
-        return [int(value) for value in values.flat]
+        return [traced(int(value), each) for value, each in zip(values.flat, self.formulas(position), strict=True)]
+
+    def formulas(self, position: int) -> list[Formula]:
+        """For each value of a constant."""
+        trace = self.traces[position]
+        if isinstance(trace, np.ndarray):
+            return list(trace.flat)
+        numbers = map(formula_of, self.constant(position).flat)
+        return [(UNTRACED, each) if trace is Loose.VALUES else each for each in numbers]
 
     def dims(self, position: int = 0) -> Dims:
         value = self.inputs[position]
@@ -170,9 +205,17 @@ class Call:
     def label(self) -> str | None:
         return label_of(self.node, self.context.model)
 
-    def add(self, layer: Layer, *sources: str, params: Mapping[str, Array] | None = None) -> View:
-        """Adds a layer on `sources`, or else on the node's first input."""
-        return self.context.view(self.draft.add(layer, sources or [self.source()], self.label, **(params or {})))
+    def add(
+        self,
+        layer: Layer,
+        *sources: str,
+        params: Mapping[str, Array] | None = None,
+        follows: Mapping[str, Sequence[int]] | None = None,
+    ) -> View:
+        """Adds a layer on `sources`, or else on the node's first input. `follows` has arguments that may be traced."""
+        key = self.draft.add(layer, sources or [self.source()], self.label, **(params or {}))
+        self.draft.sizes.follow(key, follows or {})
+        return self.context.view(key)
 
     def pointwise(self, layer: Layer, x: View | None = None) -> View:
         """Adds a layer that treats all values alike, whatever shape they are seen in."""

@@ -1,5 +1,6 @@
 """The layers of an import in progress. They go by numbers until those that no output needs are dropped."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,10 +14,14 @@ from pytiml._layers.conv import Conv
 from pytiml._layers.dropout import Dropout
 from pytiml._layers.linear import Flatten, Linear
 from pytiml._layers.merge import Add, Concat, Mul
-from pytiml._layers.norm import BatchNorm, Normalize
-from pytiml._layers.pool import MaxUnpool
+from pytiml._layers.norm import LRN, BatchNorm, Normalize
+from pytiml._layers.pool import GlobalAvgPool, MaxUnpool
+from pytiml._layers.resize import Pad, Upsample
 from pytiml._model.graph import Graph, named
+from pytiml._model.sizing import compact
 from pytiml._runtime.param_block import ParamBlock
+
+from .sizes import Sizes, varies
 
 UNCHANGED_INPUT = "0"  # a layer, for a model whose output is its input
 _SAME_ON_A_PIXEL = (_Clamp, _Curve, _OverChannels, Dropout, Normalize, BatchNorm, Add, Mul, Concat)
@@ -27,7 +32,6 @@ class Imported:
     graph: Graph
     params: dict[str, Array]
     outputs: tuple[str, ...]
-    fits_other_sizes: bool
 
     def matches(self, other: "Imported") -> bool:
         return (self.graph.layers, self.outputs) == (other.graph.layers, other.outputs) and all(
@@ -46,7 +50,7 @@ class Draft:
         self.nodes, self.shapes = self._graph.nodes, self._graph.shapes
         self.params: dict[str, Mapping[str, Array]] = {}
         self.labels: dict[str, str | None] = {}
-        self.fits_other_sizes = True  # until a layer's arguments are worked out from the image size
+        self.sizes = Sizes(self.shapes)
         self._unflattened: dict[tuple[str, int], str | None] = {}
 
     def add(self, layer: Layer, sources: Sequence[str], label: str | None = None, **params: Array) -> str:
@@ -62,12 +66,31 @@ class Draft:
             if not np.isfinite([params[name].min(), params[name].max()]).all():
                 raise ValueError(f"its {name} has values that are not finite")
         self.nodes[key], self.shapes[key], self.params[key], self.labels[key] = node, node.shape, params, label
+        self._trace(node)
         return key
+
+    def _trace(self, node: Node) -> None:
+        """Which of the layer's sizes can vary, and whether they are those of its input."""
+        dims = self.sizes.dims
+        can_vary = isinstance(node.layer, Upsample | Pad | MaxUnpool) or any(
+            varies(dims[each]) for each in node.sources
+        )
+        if isinstance(node.layer, Linear | GlobalAvgPool) or not can_vary:
+            dims[node.name] = node.shape.public
+        elif isinstance(node.layer, (LRN, *_SAME_ON_A_PIXEL)) and len(node.sources) == 1:
+            dims[node.name] = dims[node.sources[0]]
+        else:
+            self.sizes.vary(node.name)
+
+    def settle(self, node: str, since: int) -> None:
+        """Ends a node, before which there were so many layers."""
+        self.sizes.settle(node, str(len(self.shapes) - 1) if len(self.shapes) > since else None)
 
     def stand_in(self, shape: tuple[int, ...]) -> str:
         """Takes the place of a refused node, so that those after it can be checked too."""
         key = str(len(self.shapes))
-        self.shapes[key] = Shape.of(shape)
+        self.shapes[key] = Shape.of(tuple(map(int, shape)))
+        self.sizes.vary(key)
         return key
 
     def layer(self, key: str) -> Layer | None:
@@ -104,7 +127,7 @@ class Draft:
             return None
         if isinstance(layer, Linear):
             x = self.shapes[sources[0]]
-            self.fits_other_sizes &= x.pixels == 1
+            self.sizes.keep(*self.sizes.dims[sources[0]])  # the Conv would slide over a larger map
             params["weight"] = params["weight"].reshape(-1, *x.public)
             layer = Conv(layer.features, x.extents, bias=layer.bias)
         return self.add(layer, sources, self.labels[key], **params)
@@ -121,8 +144,8 @@ class Draft:
             wiring: dict[str, Any] = {"pool": names[node.layer.pool]} if isinstance(node.layer, MaxUnpool) else {}
             layers.append(replace(node.layer, name=names[key], inputs=inputs and compact(inputs, 1), **wiring))
         params = {f"{names[key]}.{name}": values for key in keys for name, values in self.params.get(key, {}).items()}
-        graph = Graph(layers, self._graph.input.public)
-        return Imported(graph, params, tuple(names[key] for key in outputs), self.fits_other_sizes)
+        graph = Graph(layers, self._graph.input.public, self.sizes.record(names))
+        return Imported(graph, params, tuple(names[key] for key in outputs))
 
     def _needed_for(self, outputs: Sequence[str]) -> list[str]:
         needed = set(outputs)
@@ -132,20 +155,15 @@ class Draft:
         return [key for key in self.nodes if key in needed]
 
 
-def compact(values: Sequence[Any], most: int | None = None) -> Any:
-    """An argument as people write it: one value where up to `most` are all the same."""
-    return values[0] if len(set(values)) == 1 and len(values) <= (most or len(values)) else tuple(values)
-
-
 def _distinct(labels: Sequence[str | None]) -> list[str | None]:
     """The second `fc` becomes `fc_2`."""
-    taken, names = {INPUT}, list(labels)
+    taken, names, counts = {INPUT}, list(labels), Counter[str]()
     for i, label in enumerate(labels):
         if label:
-            name, count = label, 1
+            name = label
             while name in taken:
-                count += 1
-                name = f"{label}_{count}"
+                counts[label] += 1
+                name = f"{label}_{counts[label] + 1}"
             taken.add(name)
             names[i] = name
     return names

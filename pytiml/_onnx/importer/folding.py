@@ -2,34 +2,19 @@
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
 
 from pytiml._base.shape import Array
+from pytiml._model.sizing import ELEMENTWISE
 
 from .call import Call
 from .operators.reshaping import NEW_DIMS, permutation, slices
 
 SPARE_VALUES = 1 << 25  # that folding may compute besides a few copies of the weights
-
-
-def _divide(a: Array, b: Array) -> Any:
-    return a / b if a.dtype.kind == "f" else np.sign(a) * np.sign(b) * (abs(a) // abs(b))
-
-
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide, "Neg": np.negative, "Abs": np.abs},
-    **{"Floor": np.floor, "Ceil": np.ceil, "Sqrt": np.sqrt, "Reciprocal": np.reciprocal, "Exp": np.exp},
-    **{"Equal": np.equal, "Less": np.less, "Greater": np.greater, "LessOrEqual": np.less_equal},
-    **{"GreaterOrEqual": np.greater_equal, "Not": np.logical_not, "And": np.logical_and, "Or": np.logical_or},
-    "Where": np.where,
-    "Pow": lambda a, b: np.power(a, b).astype(a.dtype),
-    "Min": lambda *values: reduce(np.minimum, values),
-    "Max": lambda *values: reduce(np.maximum, values),
-}
 
 
 class Folder:
@@ -38,7 +23,7 @@ class Folder:
     def __init__(self, weights: int) -> None:
         self._allowance = SPARE_VALUES + 4 * weights
         self.operators: dict[str, Callable[[Call], Any]] = {
-            **{op: partial(self._elementwise, function) for op, function in _ELEMENTWISE.items()},
+            **{op: partial(self._elementwise, function) for op, function in ELEMENTWISE.items()},
             **dict.fromkeys(NEW_DIMS, self._reshape),
             "Cast": self._cast,
             "CastLike": self._cast,

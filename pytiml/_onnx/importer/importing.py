@@ -42,18 +42,16 @@ def read_network(path: str | os.PathLike[str], options: Mapping[str, Any]) -> tu
 
 def _at_shape(model: Model, wanted: tuple[int, ...] | None) -> Imported:
     declared = tuple(filter(None, model.input_shape))
-    is_fixed = bool(declared) and declared == model.input_shape
-    if wanted is None and not is_fixed:
+    if wanted is None and not model.is_fixed:
         found = model.input_shape or "not given"
         raise ValueError(f"its input's shape is {found}: pass input_shape=, without the batch, to set the sizes")
     try:
         return _for_any_batch(model, wanted or declared)
     except ValueError:
         # An export at a fixed size has that size in its constants, though its layers may well run at another.
-        if is_fixed and wanted not in (None, declared):
+        if model.is_fixed and wanted not in (None, declared):
             with suppress(ValueError):
-                if (imported := _for_any_batch(model, declared)).fits_other_sizes:
-                    return imported
+                return _for_any_batch(model, declared)  # its graph knows where that holds
         raise
 
 

@@ -41,7 +41,7 @@ class Model:
                 raise FormatError("not an ONNX model, or cut short: it has no graph or no operator set")
             if len(proto.graph.node) > MAX_NODES:
                 raise FormatError(f"it has {len(proto.graph.node):,} nodes, and the limit is {MAX_NODES:,}")
-            self.graph, self.opset = proto.graph, versions[0]
+            self.graph, self.opset = proto.graph, max(versions)
             self.is_ours = proto.producer_name == PRODUCER
             self.options = options_in({each.key: each.value for each in proto.metadata_props})
             self.constants = self.initializers(self.graph)
@@ -66,6 +66,7 @@ class Model:
             raise ValueError(f"its input must have a batch axis and 1 to 3 more, but its shape is {tuple(dims)}")
         self.batch = dims[0] if dims else None
         self.input_shape = tuple(dims[1:])
+        self.is_fixed = bool(dims) and all(self.input_shape)
 
     def initializers(self, graph: onnx.GraphProto) -> dict[str, Array]:
         return {each.name: self.array(each) for each in graph.initializer}

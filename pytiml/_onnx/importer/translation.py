@@ -10,19 +10,21 @@ import onnx
 from pytiml._base.errors import FormatError
 from pytiml._layers.base import INPUT
 
-from .call import Call, Context, Flow, ShapeError, Translator, UnsupportedError, Value, View
+from .call import Call, Context, Flow, ShapeError, Trace, Translator, UnsupportedError, Value, View
 from .draft import UNCHANGED_INPUT, Draft, Imported
 from .folding import Folder
 from .operators import arithmetic, reshaping, resizing, windows
 from .patterns import unpooling
 from .patterns.interpolation import follow_cells, gather_cells
 from .patterns.lrn import follow_lrn
+from .patterns.wide_padding import follow_wide_padding
 from .reading import DEFAULT_DOMAINS, Model
+from .tracing import keep_constants, tidy, trace_of_folded, trace_of_measure
 
 OPERATORS: dict[str, Translator] = (
     arithmetic.OPERATORS | reshaping.OPERATORS | resizing.OPERATORS | unpooling.OPERATORS | windows.OPERATORS
 ) | {"GatherND": gather_cells}
-_PATTERNS = (unpooling.follow_indices, follow_lrn, follow_cells)
+_PATTERNS = (unpooling.follow_indices, follow_lrn, follow_cells, follow_wide_padding)
 # Even when one of these is refused, the shape of its output is known.
 _KEEP_THE_SHAPE = frozenset(
     {"Abs", "BatchNormalization", "Cast", "Celu", "Clip", "Dropout", "Elu", "Erf", "Exp", "Gelu", "GroupNormalization"}
@@ -90,11 +92,17 @@ class _Translation:
 
     def _translate(self, call: Call, op: str) -> tuple[Value, ...]:
         operands = call.inputs[:1] if op == "CastLike" else call.inputs
+        layers = len(self.context.draft.shapes)
         result: Value | tuple[Value, ...]
         if op == "If":
             result = self._branch(call)
         elif op in self.folder.operators and not any(isinstance(each, Flow) for each in operands):
             result = np.asarray(self.folder.operators[op](call))
+            self._trace(call, [trace_of_folded(call, result, self.folder)])
+        elif op in ("Shape", "Size"):
+            sizes = np.array(reshaping.measured(call), np.int64)
+            result = sizes.reshape(()) if op == "Size" else sizes
+            self._trace(call, [trace_of_measure(call, result)])
         elif op not in OPERATORS:
             folds = op in self.folder.operators
             raise UnsupportedError("it is supported on constants only" if folds else "the operator is not supported")
@@ -102,15 +110,23 @@ class _Translation:
             steps = (follow(call) for follow in _PATTERNS)
             result = next((step for step in steps if step is not None), None)
             result = OPERATORS[op](call) if result is None else result
+            keep_constants(call)
         if call.unread:
             raise UnsupportedError(f"the attribute {', '.join(sorted(call.unread))} is not supported")
+        self.context.draft.settle(f"{op} at {call.title}", since=layers)
         return result if isinstance(result, tuple) else (result,)
+
+    def _trace(self, call: Call, traces: list[Trace]) -> None:
+        self.context.traces.update(zip(call.node.output, map(tidy, traces), strict=False))
 
     def _branch(self, call: Call) -> tuple[Value, ...]:
         branches = call.attribute("else_branch"), call.attribute("then_branch")
         taken = branches[bool(call.constant(0).item())]
+        keep_constants(call)
+        self.context.draft.sizes.settle(f"If at {call.title}")
         self.values |= self.model.initializers(taken)
         self._walk(taken)
+        self._trace(call, [self.context.traces.get(each.name) for each in taken.output])
         call.guessed |= any(each.name in self.guessed for each in taken.output)
         return tuple(self._value(each.name) for each in taken.output)
 
@@ -129,6 +145,7 @@ class _Translation:
             if value.dims == (self.context.batch,):  # one number per image keeps its axis
                 value = View((*value.dims, 1), value.layer, origin=value.origin)
             layer = self.context.layer_of(value)
+            self.context.draft.sizes.settle(f"the output {name!r}")
         except _MALFORMED as error:
             self.operators[f"output {name!r}"] = "Output"
             self._refuse(f"output {name!r}", error, name in self.guessed)

@@ -15,11 +15,11 @@ from pytiml._layers.linear import Linear
 from pytiml._layers.merge import Add, Mul
 from pytiml._layers.norm import LRN, BatchNorm, Normalize
 from pytiml._layers.resize import Upsample
+from pytiml._model.sizing import compact
 from pytiml._onnx.importer.call import ACROSS_BATCH, Call, Flow, Translator, UnsupportedError, View, decimal
-from pytiml._onnx.importer.draft import compact
 from pytiml._onnx.importer.folding import cast_type
 
-from .reshaping import broadcast
+from .reshaping import broadcast, broadcast_dims
 
 # Activations
 
@@ -125,6 +125,8 @@ def _conv_sum(call: Call, views: list[View]) -> View | None:
     shapes = {dims for view in views for dims in (view.dims, call.context.view(view.layer).dims)}
     if len(plain) < len(views) or len(shapes) > 1:
         return None
+    if any(view.layer in call.draft.sizes.followers for view in views):  # a term cannot follow the size
+        return None
     sources = [call.draft.nodes[view.layer].sources[0] for view in views]
     weights = {f"weight{i}": call.draft.params[view.layer]["weight"] for i, view in enumerate(views)}
     return call.add(ConvSum(plain, bias=False), *sources, params=weights)
@@ -143,7 +145,7 @@ def _gated(call: Call, x: View, gate: View) -> View | None:
 
 
 def _merge(call: Call, layer: Add | Mul, views: list[View]) -> View:
-    dims = np.broadcast_shapes(*(view.dims for view in views))
+    dims = broadcast_dims(*(view.dims for view in views))
     if len({(view.dims, call.draft.shapes[view.layer]) for view in views}) == 1:
         return replace(views[0], layer=call.add(layer, *(view.layer for view in views)).layer)
     pixel = (*dims[:2], *(1 for _ in dims[2:]))  # which the layers broadcast themselves
@@ -220,7 +222,9 @@ def _as_bias(call: Call, x: View, values: Array) -> View | None:
     bias = np.broadcast_to(values.ravel(), shape[:1]) if shared else np.broadcast_to(values, shape)
     change: dict[str, Any] = {"bias": shared or "unshared"}
     sources, label = draft.nodes[x.layer].sources, call.label or draft.labels[x.layer]
-    return call.context.view(draft.add(replace(layer, **change), sources, label, **draft.params[x.layer], bias=bias))
+    key = draft.add(replace(layer, **change), sources, label, **draft.params[x.layer], bias=bias)
+    draft.sizes.succeed(x.layer, key)
+    return call.context.view(key)
 
 
 OPERATORS: dict[str, Translator] = {

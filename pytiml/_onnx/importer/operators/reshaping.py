@@ -1,18 +1,20 @@
 """Operators that move values without changing them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from pytiml._base.shape import Array
+from pytiml._base import checks
 from pytiml._layers.activation import LogSoftmax, Softmax
 from pytiml._layers.merge import Concat
 from pytiml._layers.resize import Upsample
+from pytiml._model.sizing import compact
 from pytiml._onnx.importer.call import ACROSS_BATCH, Call, Dims, Flow, Translator, UnsupportedError, View
-from pytiml._onnx.importer.draft import compact
+from pytiml._onnx.importer.formulas import computed, formula_of
+from pytiml._onnx.importer.sizes import differing, varies
 
 MAX_REPEATS = 1 << 14  # of one channel, each of which is an input of a Concat
 
@@ -21,9 +23,10 @@ def _reshape(call: Call) -> Dims:
     old, keeps_zeros = call.dims(), call.attribute("allowzero", 0)
     new = [size if size or keeps_zeros else old[axis] for axis, size in enumerate(call.integers(1) or ())]
     if new.count(-1) == 1:
-        new[new.index(-1)] = math.prod(old) // -math.prod(new)
+        new[new.index(-1)] = math.prod(old) // math.prod(size for size in new if size != -1)
     if math.prod(new) != math.prod(old) or min(new, default=0) < 0:
         raise ValueError(f"it cannot reshape {old} to {call.integers(1)}")
+    call.followed.add(1)
     return tuple(new)
 
 
@@ -39,6 +42,8 @@ def _squeeze(call: Call) -> Dims:
     axes = {call.axis(axis, len(dims)) for axis in listed or ()}
     if any(dims[axis] != 1 for axis in axes):
         raise ValueError(f"it cannot squeeze the axes {listed} of {dims}")
+    looked_at = [dims[axis] for axis in axes] if listed else dims
+    call.draft.sizes.require(*(computed("Equal" if size == 1 else "Greater", size, 1) for size in looked_at))
     return tuple(size for axis, size in enumerate(dims) if (axis not in axes if listed else size != 1))
 
 
@@ -65,8 +70,10 @@ def _review(call: Call) -> Flow:
     return replace(x, dims=dims, origin=call.title if isinstance(x, View) and dims != x.dims else x.origin)
 
 
-def _shape(call: Call) -> Array:
-    return np.array(call.dims()[call.attribute("start", 0) : call.attribute("end")], np.int64)
+def measured(call: Call) -> Dims:
+    """What a Shape or a Size gives."""
+    dims = call.dims()
+    return (math.prod(dims),) if call.op == "Size" else dims[call.attribute("start", 0) : call.attribute("end")]
 
 
 def slices(call: Call) -> tuple[slice, ...]:
@@ -83,7 +90,22 @@ def _slice(call: Call) -> View:
     for axis, (size, taken) in enumerate(zip(x.dims, slices(call), strict=True)):
         if range(size)[taken] != range(size):
             raise UnsupportedError("no layer takes a part of a map" if axis else ACROSS_BATCH)
+        call.draft.sizes.require(*_takes_all(taken, size))
+    call.followed.update((1, 2))
     return x
+
+
+def _takes_all(taken: slice, size: int) -> list[int]:
+    """The conditions for a slice to go on taking a whole axis."""
+    if taken.step != 1:
+        return (
+            []
+            if taken.step is None
+            else [computed("Equal", each, int(each)) for each in (size, taken.start, taken.stop)]
+        )
+    is_open = not varies([taken.stop]) and taken.stop >= checks.MAX_SIZE
+    starts = computed("Equal", taken.start, 0) if taken.start == 0 else computed("LessOrEqual", taken.start + size, 0)
+    return [starts, is_open or computed("GreaterOrEqual", taken.stop, size)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +138,7 @@ def _transpose(call: Call) -> Flow:
     if list(order) == sorted(order):
         return view
     if order[0] == 0 and long_axes == sorted(long_axes) and len(long_axes) <= 1 + (call.batch > 1):
+        call.draft.sizes.keep_ones(dims)
         return replace(view, dims=dims, origin=call.title)
     return Transposed(dims, view, order, origin=call.title)
 
@@ -129,10 +152,13 @@ def _softmax(layer: Softmax | LogSoftmax, call: Call) -> Flow:
     x = call.view()
     whole_image = math.prod(dims[axis:] if flattens else [dims[axis]]) == math.prod(dims[1:])
     if axis and whole_image and call.draft.shapes[x.layer].pixels == 1 and dims[0] == call.batch:
+        if flattens or axis != 1 or len(dims) != len(own := call.context.view(x.layer).dims) or differing(dims, own):
+            call.draft.sizes.keep(*call.draft.sizes.dims[x.layer][1:])  # the one pixel
         return call.pointwise(layer)
     call.require_channel_axis(axis)
     if flattens and math.prod(dims[2:]) > 1:
         raise UnsupportedError("before opset 13 it works over channels and pixels together")
+    call.draft.sizes.keep(*dims[2:] if flattens else ())
     return call.add(layer)
 
 
@@ -150,21 +176,36 @@ def broadcast(call: Call, x: View, dims: Dims) -> View:
         if dims[1] > MAX_REPEATS:
             raise ValueError(f"it repeats a channel {dims[1]:,} times, and the limit is {MAX_REPEATS:,}")
         x = call.add(Concat(), *[call.context.layer_of(x)] * dims[1])
-    if x.dims != dims:
-        x = call.add(Upsample(size=compact(dims[2:])), call.context.layer_of(x))
-    return x
+    if x.dims == dims:
+        return x
+    return call.add(Upsample(size=compact(dims[2:])), call.context.layer_of(x), follows={"size": dims[2:]})
+
+
+def broadcast_dims(*shapes: Sequence[int]) -> Dims:
+    """As NumPy's, with the formulas."""
+    rank = len(np.broadcast_shapes(*shapes))
+    aligned = ((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes)
+    return tuple(map(_longest, zip(*aligned, strict=True)))
+
+
+def _longest(sizes: Dims) -> int:
+    distinct = list({formula_of(size): size for size in sizes if formula_of(size) != 1}.values()) or [1]
+    return computed("Max", *distinct) if len(distinct) > 1 else distinct[0]
 
 
 def _expand(call: Call) -> View:
-    return broadcast(call, call.view(), np.broadcast_shapes(call.dims(), tuple(call.integers(1) or ())))
+    x, dims = call.view(), broadcast_dims(call.dims(), call.integers(1) or ())
+    call.followed.add(1)
+    kept = len(dims) if x.dims == dims else 2  # else an Upsample follows the extents
+    y = broadcast(call, x, dims)
+    call.draft.sizes.match(y.dims[:kept], dims[:kept])
+    return y
 
 
 OPERATORS: dict[str, Translator] = {
     **dict.fromkeys(NEW_DIMS, _review),
     "Concat": _concat,
     "Expand": _expand,
-    "Shape": _shape,
-    "Size": lambda call: np.array(math.prod(call.dims()), np.int64),
     "Slice": _slice,
     "Softmax": partial(_softmax, Softmax()),
     "LogSoftmax": partial(_softmax, LogSoftmax()),

@@ -11,9 +11,11 @@ from pytiml._ir.axis_taps import reach
 from pytiml._layers.conv import Conv, ConvTranspose
 from pytiml._layers.linear import Linear
 from pytiml._layers.pool import AvgPool, GlobalAvgPool, MaxPool
+from pytiml._model.sizing import compact, padding
 from pytiml._onnx.importer.call import ACROSS_BATCH, Call, Dims, Translator, UnsupportedError, Value, View
-from pytiml._onnx.importer.draft import compact
+from pytiml._onnx.importer.formulas import computed
 from pytiml._onnx.importer.patterns.unpooling import indices_of
+from pytiml._onnx.importer.sizes import varies
 
 from .arithmetic import per_image
 
@@ -43,24 +45,24 @@ class _Windows:
         return list(zip(self.call.dims()[2:], self.strides, self.reaches, strict=True))
 
     def share_out(self, totals: list[int]) -> None:
-        before = [max(total + (self.auto_pad != "SAME_UPPER"), 0) // 2 for total in totals]
+        before = [_positive(total + (self.auto_pad != "SAME_UPPER")) // 2 for total in totals]
         self.pads = before + [total - first for total, first in zip(totals, before, strict=True)]
 
     def sliding(self) -> dict[str, Any]:
         """The arguments of a layer that slides over its input."""
         sizes = self.per_axis()
         if self.auto_pad in SAME:
-            self.call.draft.fits_other_sizes &= max(self.strides) == 1
-            self.share_out([max((size - 1) // stride * stride + span - size, 0) for size, stride, span in sizes])
+            # The last window starts so many cells before the last cell.
+            lags = [(size - 1) % stride if stride > 1 and span > 1 else 0 for size, stride, span in sizes]
+            self.share_out([_positive(span - 1 - lag) for span, lag in zip(self.reaches, lags, strict=True)])
         return self.arguments()
 
     def arguments(self) -> dict[str, Any]:
         return {"kernel_size": compact(self.kernel), "stride": compact(self.strides), "padding": padding(self.pads)}
 
 
-def padding(pads: list[int]) -> Any:
-    before, after = pads[: len(pads) // 2], pads[len(pads) // 2 :]
-    return compact(before) if before == after else tuple(pads)
+def _positive(number: int) -> int:
+    return computed("Max", number, 0)
 
 
 def _convolution(call: Call) -> View:
@@ -71,10 +73,12 @@ def _convolution(call: Call) -> View:
     params = {"weight": weight} | ({"bias": call.constant(2)} if call.given(2) else {})
     shared: dict[str, Any] = {"dilation": compact(windows.dilations), "groups": groups, "bias": call.given(2)}
     if call.op == "Conv":
-        return call.add(Conv(len(weight), **windows.sliding(), **shared), params=params)
+        return call.add(
+            Conv(len(weight), **windows.sliding(), **shared), params=params, follows={"padding": windows.pads}
+        )
     extra = _fit_output(call, windows)
     layer = ConvTranspose(weight.shape[1] * groups, **windows.arguments(), **shared, output_padding=compact(extra))
-    return call.add(layer, params=params)
+    return call.add(layer, params=params, follows={"padding": windows.pads, "output_padding": extra})
 
 
 def _fit_output(call: Call, windows: _Windows) -> list[int]:
@@ -82,15 +86,14 @@ def _fit_output(call: Call, windows: _Windows) -> list[int]:
     sizes = windows.per_axis()
     extra = list(call.attribute("output_padding") or [0] * len(sizes))
     wanted = call.attribute("output_shape")
-    call.draft.fits_other_sizes &= not wanted
     if not wanted and windows.auto_pad in SAME:
-        wanted = [size * stride for size, stride, _ in sizes]
+        sizes = [(1, stride, span) for _, stride, span in sizes]  # the pads are the same at any size
+        wanted = list(windows.strides)
     if wanted:
         full = [(size - 1) * stride + span + more for (size, stride, span), more in zip(sizes, extra, strict=True)]
         windows.share_out([have - want for have, want in zip(full, wanted[-len(sizes) :], strict=True)])
         for axis, after in enumerate(windows.pads[len(sizes) :]):
-            if after < 0:
-                extra[axis], windows.pads[len(sizes) + axis] = extra[axis] - after, 0
+            extra[axis], windows.pads[len(sizes) + axis] = extra[axis] + _positive(0 - after), _positive(after)
     return extra
 
 
@@ -123,18 +126,18 @@ def _pool_windows(call: Call) -> tuple[_Windows, bool]:
 def _max_pool(call: Call) -> tuple[Value, Value]:
     windows, ceil_mode = _pool_windows(call)
     call.attribute("storage_order", 0, among=[0] if any(call.node.output[1:]) else [0, 1])
-    y = call.add(MaxPool(**windows.sliding(), dilation=compact(windows.dilations), ceil_mode=ceil_mode))
+    layer = MaxPool(**windows.sliding(), dilation=compact(windows.dilations), ceil_mode=ceil_mode)
+    y = call.add(layer, follows={"padding": windows.pads})
     return y, indices_of(call, y) if any(call.node.output[1:]) else None
 
 
 def _average_pool(call: Call) -> View:
     windows, ceil_mode = _pool_windows(call)
     counts_pad = bool(call.attribute("count_include_pad", 0))
-    return call.add(
-        AvgPool(
-            **windows.sliding(), dilation=compact(windows.dilations), ceil_mode=ceil_mode, count_include_pad=counts_pad
-        )
+    layer = AvgPool(
+        **windows.sliding(), dilation=compact(windows.dilations), ceil_mode=ceil_mode, count_include_pad=counts_pad
     )
+    return call.add(layer, follows={"padding": windows.pads})
 
 
 def _global_pool(call: Call) -> View:
@@ -154,16 +157,25 @@ def _reduce(call: Call) -> View:
 
 def _reduced(call: Call, axes: set[int], keeps_axes: bool) -> View:
     x, is_mean = call.view(), "Max" not in call.op
-    shape = call.draft.shapes[x.layer]
-    if x.dims[:2] == (call.batch, shape.channels) and math.prod(x.dims[axis] for axis in axes) == shape.pixels:
-        source, window = x.layer, shape.extents  # all the pixels, however they are seen
+    own, others = call.context.view(x.layer).dims, [size for axis, size in enumerate(x.dims) if axis not in axes]
+    takes_all = x.dims[:2] == own[:2] and math.prod(others[2:]) == 1  # the pixels, however they are seen
+    if takes_all and not (x.dims == own and varies(others[2:])):
+        source, window = x.layer, own[2:]
+        call.context.require_reshaped(
+            (*others, math.prod(x.dims[axis] for axis in sorted(axes))),
+            (*own[:2], *(1 for _ in others[2:]), math.prod(window)),
+        )
     else:
-        source, window = call.source(), tuple(x.dims[axis] if axis in axes else 1 for axis in range(2, len(x.dims)))
-    if is_mean and window == call.draft.shapes[source].extents:
+        source, takes_all = call.source(), False
+        window = tuple(x.dims[axis] if axis in axes else 1 for axis in range(2, len(x.dims)))
+    if is_mean and takes_all:
         y = call.add(GlobalAvgPool(), source)
     else:
-        call.draft.fits_other_sizes = False
-        y = call.add((AvgPool if is_mean else MaxPool)(compact(window)), source)
+        y = call.add((AvgPool if is_mean else MaxPool)(compact(window)), source, follows={"kernel_size": window})
+        left = (
+            1 if takes_all or axis in axes else size for axis, size in enumerate(call.context.view(source).dims[2:], 2)
+        )
+        call.draft.sizes.dims[y.layer] = (y.dims[1], *left)
     dims = tuple(1 if axis in axes else size for axis, size in enumerate(x.dims) if keeps_axes or axis not in axes)
     return replace(y, dims=dims, origin=call.title)
 

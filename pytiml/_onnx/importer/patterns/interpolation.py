@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pytiml._base.shape import Array
+from pytiml._model.sampling import LINEAR_STYLES, Axis, sampling_at
 from pytiml._onnx.importer.call import Call, Flow, UnsupportedError, Value
 from pytiml._onnx.importer.operators.reshaping import Transposed, permutation
-from pytiml._onnx.importer.operators.resizing import LINEAR_STYLES, Axis, sampling_at
 
 _ONLY_USE = "it is supported only as PyTorch writes the interpolation of a signal"
 
@@ -65,6 +65,7 @@ def _blended(call: Call, step: Cells) -> Value:
     gaps, size, length = step.above - step.below, call.draft.shapes[step.x].cols, len(step.below)
     if not np.isin(gaps, (0, 1)).all() or step.share.min() < 0 or step.share.max() > 1:
         return None
-    call.draft.fits_other_sizes = False
+    call.draft.sizes.keep(*call.draft.sizes.dims[step.x])
     places = step.below + gaps * step.share
-    return sampling_at(call, step.x, [Axis(size, length, length / size)], [places], {"size": [length]}, LINEAR_STYLES)
+    layer = sampling_at([Axis(size, length, length / size)], [places], {"size": [length]}, LINEAR_STYLES)
+    return call.add(layer, step.x) if layer else None

@@ -71,6 +71,8 @@ def _max_unpool(call: Call) -> View:
     dims = tuple(call.integers(2) or (*call.dims()[:2], *inferred))
     if dims != y.dims:
         raise ValueError(f"its output {dims} must have the shape of its pool's input, {y.dims}")
+    call.followed.add(2)
+    call.draft.sizes.match(dims, call.context.view(call.draft.nodes[pool].sources[0]).dims)
     return y
 
 

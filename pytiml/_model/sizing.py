@@ -1,0 +1,120 @@
+"""Carries an imported network to another input size.
+
+A layer's arguments are numbers, where an ONNX file may have a rule: "as wide as that map". So whatever the importer
+works out from a size, it also records as a *formula*. At another size, the formulas give the layers new arguments, and
+tell whether the layers still stand for the file. docs/file-format.md describes the record, which is plain JSON.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from pytiml._base.errors import about
+from pytiml._base.records import replace
+from pytiml._base.shape import Array, Shape
+from pytiml._layers.base import INPUT, Layer, Node
+
+Formula = Any  # a number, (SIZE, layer, axis), (UNTRACED, number), or an operation or a dtype with its operands
+SIZE = "size"
+UNTRACED = "untraced"  # known only at the size of the import
+
+
+def _divide(a: Array, b: Array) -> Any:
+    return a / b if a.dtype.kind == "f" else np.sign(a) * np.sign(b) * (abs(a) // abs(b))
+
+
+ELEMENTWISE: dict[str, Callable[..., Any]] = {  # by ONNX's names
+    **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide, "Neg": np.negative, "Abs": np.abs},
+    **{"Floor": np.floor, "Ceil": np.ceil, "Sqrt": np.sqrt, "Reciprocal": np.reciprocal, "Exp": np.exp},
+    **{"Equal": np.equal, "Less": np.less, "Greater": np.greater, "LessOrEqual": np.less_equal},
+    **{"GreaterOrEqual": np.greater_equal, "Not": np.logical_not, "And": np.logical_and, "Or": np.logical_or},
+    "Where": np.where,
+    "Pow": lambda a, b: np.power(a, b).astype(a.dtype),
+    "Min": lambda *values: reduce(np.minimum, values),
+    "Max": lambda *values: reduce(np.maximum, values),
+}
+OPERATIONS: dict[str, Callable[..., Any]] = ELEMENTWISE | {"Mod": np.mod, "FMod": np.fmod}
+
+
+def refitted(layers: Iterable[Layer], x: Shape, sizing: Mapping[str, Any]) -> list[Layer]:
+    """The layers for the input `x`, or a ValueError if they cannot compute there what the file does."""
+    imported_at = tuple(sizing["input_shape"])
+    fitting = _Fitting(x, is_as_imported=x.public == imported_at)
+    try:
+        with np.errstate(all="ignore"):
+            for layer in layers:
+                with about(layer.name):
+                    fitting.add(layer, sizing["layers"].get(layer.name))
+            for condition in sizing["conditions"]:
+                with about(condition["node"]):
+                    if not fitting.value(condition["formula"]):
+                        raise ValueError("at this size it does something else than the imported layers")
+    except ValueError as error:
+        if fitting.is_as_imported:
+            raise
+        raise ValueError(
+            f"{error}. The network was imported for the input {imported_at}: keep that size, "
+            f"or import an ONNX file that is made for {x}, with from_onnx(path, input_shape={x})"
+        ) from None
+    return [node.layer for node in fitting.nodes.values()]
+
+
+def without(sizing: Mapping[str, Any], replaced: Collection[str]) -> dict[str, Any]:
+    """A layer that replaces an imported one owes nothing to the file."""
+    layers = {name: formulas for name, formulas in sizing["layers"].items() if name not in replaced}
+    conditions = [each for each in sizing["conditions"] if each["layer"] not in replaced]
+    return {**sizing, "layers": layers, "conditions": conditions}
+
+
+class _Fitting:
+    def __init__(self, x: Shape, is_as_imported: bool) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.shapes, self.is_as_imported = {INPUT: x}, is_as_imported
+
+    def add(self, layer: Layer, formulas: Mapping[str, Any] | None) -> None:
+        previous = next(reversed(self.shapes))
+        if formulas:
+            layer = self._following(layer, formulas, self.shapes[layer._sources(previous)[0]])
+        node = Node(layer, previous, self.nodes, self.shapes)
+        self.nodes[node.name], self.shapes[node.name] = node, node.shape
+
+    def _following(self, layer: Layer, formulas: Mapping[str, Any], x: Shape) -> Layer:
+        values = {name: list(map(self.value, each)) for name, each in formulas.items() if name != "resize"}
+        if "resize" in formulas:
+            from .sampling import Resize
+
+            resize = Resize(**formulas["resize"])
+            return replace(resize.layer(resize.axes(x.extents, **values)), name=layer.name, inputs=layer.inputs)
+        return replace(layer, **{name: (padding if name == "padding" else compact)(values[name]) for name in values})
+
+    def value(self, formula: Formula) -> Any:
+        with suppress(TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
+            return self._evaluated(formula).item()
+        raise ValueError("its formula cannot be worked out")
+
+    def _evaluated(self, formula: Formula) -> Array:
+        if not isinstance(formula, list | tuple):
+            return np.array(formula)
+        operation, *operands = formula
+        if operation == SIZE:
+            return np.array(self.shapes[operands[0]].public[operands[1]])
+        values = list(map(self._evaluated, operands))
+        if operation == UNTRACED:
+            if not self.is_as_imported:
+                raise ValueError("it has numbers that were worked out for one size")
+            return values[0]
+        return np.asarray(OPERATIONS[operation](*values)) if operation in OPERATIONS else values[0].astype(operation)
+
+
+def compact(values: Sequence[Any], most: int | None = None) -> Any:
+    """An argument as people write it: one value where up to `most` are all the same."""
+    return values[0] if len(set(values)) == 1 and len(values) <= (most or len(values)) else tuple(values)
+
+
+def padding(pads: list[int]) -> Any:
+    """ONNX's pads as a layer's argument."""
+    before, after = pads[: len(pads) // 2], pads[len(pads) // 2 :]
+    return compact(before) if before == after else tuple(pads)
