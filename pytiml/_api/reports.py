@@ -10,23 +10,26 @@ from pytiml._ir.program import Op
 from pytiml._model.graph import Graph
 from pytiml._planning.layout import ArenaLayout, Plan
 
+UNUSED = "unused: no output needs it"
+
 
 def summary(layout: ArenaLayout) -> str:
     """A layer's own bytes are those of its parameters and state. Pooled memory belongs to no layer."""
     storage, totals = layout.storage, np.zeros(3, object)
-    rows: list[Row] = [("input", "", str(layout.graph.input), "", None, None, None)]
+    rows: list[Row] = [("input", "", str(layout.graph.input), "", None, None, None, "")]
     for name, node in layout.graph.nodes.items():
         buffers = [storage.params.buffers[f"{name}.{param}"] for param in node.params]
         buffers += [state.buffer for state in storage.state.get(name, {}).values()]
         figures = (
             sum(param.size for param in node.params.values() if param.trainable),
             sum(buffer.nbytes * layout.instances(buffer) for buffer in buffers),
-            node.flops,
+            node.flops if name in layout.predicting else 0,
         )
-        rows.append((name, type(node.layer).__name__, str(node.shape), layout.levels[name].name, *figures))
+        remark = "" if name in layout.predicting else UNUSED
+        rows.append((name, type(node.layer).__name__, str(node.shape), layout.levels[name].name, *figures, remark))
         totals += figures
-    header = ("layer", "kind", "output", "level", "parameters", "own bytes", "FLOPs per image")
-    return f"{table(header, rows, total=('total', '', '', '', *totals.tolist()))}\n\n{layout.plan}"
+    header = ("layer", "kind", "output", "level", "parameters", "own bytes", "FLOPs per image", "")
+    return f"{table(header, rows, total=('total', '', '', '', *totals.tolist(), ''))}\n\n{layout.plan}"
 
 
 def memory_report(layout: ArenaLayout) -> str:
@@ -77,13 +80,13 @@ def profile(graph: Graph, timed: list[tuple[Op, float]]) -> str:
     for op, taken in timed:
         seconds[op.layer] += taken
         kernels[op.layer][op.kernel] += 1
-    total = sum(seconds.values())
+    total, fused = sum(seconds.values()), {layer for op, _ in timed for layer in op.joined}
     rows = [
         (
             layer,
             1e3 * seconds[layer],
             f"{seconds[layer] / total:6.1%}" if total else "",
-            ", ".join(kernels[layer]) or "(fused)",
+            ", ".join(kernels[layer]) or ("(fused)" if layer in fused else "(not run)"),
         )
         for layer in dict.fromkeys(("input", *graph.nodes, *seconds))
         if layer in seconds or layer in graph.nodes

@@ -38,6 +38,7 @@ def _fuse_epilogues(program: Program, readers: Counter[Buffer]) -> None:
             if _is_only_reader(op, readers) and op.x in producers and (epilogue := _joined(producers[op.x], op)):
                 producer = producers.pop(op.x)
                 producer.epilogue, producer.y = epilogue, op.y
+                producer.takes_over(op)
                 op = producer
         positions[op] = position
         if op.epilogue:
@@ -78,6 +79,7 @@ def _absorb_producers(program: Program, readers: Counter[Buffer]) -> None:
     for op in program.ops:
         producer = producers.get(op.x)
         if op.absorb and producer and _is_only_reader(op, readers) and op.absorb(op, producer):
+            op.takes_over(producer)
             absorbed.add(producer)
     program.ops = [op for op in program.ops if op not in absorbed]
 
@@ -158,6 +160,7 @@ def _can_derive(reader: Op, op: Op) -> bool:
 
 def _derive(reader: Op, op: Op, transform: InputTransform) -> None:
     assert op.x
+    reader.takes_over(op)
     if reader.x is op.y:
         reader.x, reader.input_transform = op.x, transform
     if reader.epilogue and (mask := reader.epilogue.clamp_mask) and mask.map is op.y:

@@ -1,21 +1,26 @@
 """Turns a graph into the programs that a network runs."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
-from pytiml._base.shape import ceil_div
-from pytiml._ir.buffers import Buffer, Map
+from pytiml._base.shape import Shape, ceil_div
+from pytiml._ir.buffers import Buffer, Clamp, Map
 from pytiml._ir.builder import OpBuilder, Trace
 from pytiml._ir.params import ParamLayout
 from pytiml._ir.program import Op, Program, Timeline
 from pytiml._ir.storage import MapState, Storage
-from pytiml._layers.activation import Softmax
+from pytiml._layers.activation import clamp_mask
 from pytiml._layers.base import INPUT
+from pytiml._layers.linear import Flatten
 from pytiml._layers.norm import BatchNorm
 from pytiml._machine.builds import Build
 from pytiml._model.graph import Graph
+from pytiml._model.meaning import meaning_of
 from pytiml._model.options import Level, Options
 
 from .rewriting import simplify
+
+LOSS = "(loss)"
 
 
 class Lowering:
@@ -44,11 +49,20 @@ class Lowering:
             frugal=frugal,
         )
 
-        # Backward stops at the lowest layers that learn.
-        self.needs_delta = {INPUT: options.input_grad}
+        self.meaning = meaning_of(graph, self.outputs[0])
+        self.taken = options.loss._takes(self.outputs[0], self.meaning)
+
+        # Backward stops at the lowest layers that learn, or that show their delta.
+        self.needs_delta = {INPUT: options.input_grad, LOSS: True}
         for name, node in graph.nodes.items():
-            learns = bool(node.params) and self.levels[name].trains
-            self.needs_delta[name] = learns or any(self.needs_delta[source] for source in node.sources)
+            wants = self.levels[name].trains and (bool(node.params) or self.levels[name].inspects)
+            self.needs_delta[name] = wants or any(self.needs_delta[source] for source in node.sources)
+
+        # A prediction runs only what leads to an output, or to a map that is there to be inspected.
+        self.predicting = {*self.outputs, *(name for name, level in self.levels.items() if level.inspects)}
+        for name, node in reversed(graph.nodes.items()):
+            if name in self.predicting:
+                self.predicting.update(node.sources, node.layer._pools_followed())
 
         # Where an unpool follows a pool's winners, all that leads to that pool must keep equal values equal.
         self.keeps_ties: set[str] = set()
@@ -76,14 +90,27 @@ class Lowering:
         for name in self.outputs:
             self._builder(trace, name).deliver(maps[name])
         trace.program = Program()
-        self.options.loss._lower(self._builder(trace, "(loss)"), self._scores(maps))
+        loss, builder = self.options.loss, self._builder(trace, LOSS)
+        scores = self._as_output(builder, maps[self.taken.values])
+        loss._lower(builder, scores, loss._receive_targets(builder, scores.shape), self.taken)
         trace.tape.clear()
         return {"predict": predict, "measure": trace.program}
 
     def _step(self) -> Timeline:
         trace = Trace(training=True)
-        scores = self._scores(self._forward(trace))
-        self._backward(trace, [(scores, self.options.loss._lower(self._builder(trace, "(loss)"), scores))])
+        maps = self._forward(trace)
+        loss, builder = self.options.loss, self._builder(trace, LOSS)
+        scores = self._as_output(builder, maps[self.taken.values])
+        targets = loss._receive_targets(builder, scores.shape)
+        gradient = loss._lower(builder, scores, targets, self.taken)
+        if bypassed := [name for name in self._bypassed() if self._owns_delta(name)]:
+            of_values = gradient
+            if self.taken.values != self.meaning.values:
+                values = self._as_output(builder, maps[self.meaning.values])
+                of_values = loss._lower(builder, values, targets, self.meaning, counts=False)
+            for name in bypassed:
+                self._show_delta(self._builder(trace, name), maps.pop(name).shape, of_values)
+        self._backward(trace, maps, [(scores, gradient)])
         return {"accumulate": trace.program}
 
     def _halves(self) -> Timeline:
@@ -92,9 +119,8 @@ class Lowering:
         for name in self.outputs:
             self._builder(trace, name).deliver(maps[name])
         trace.program = Program()
-        deltas = self._backward(
-            trace, [(maps[name], self._builder(trace, name).receive(maps[name].shape)) for name in self.outputs]
-        )
+        seeds = [(maps[name], self._builder(trace, name).receive(maps[name].shape)) for name in self.outputs]
+        deltas = self._backward(trace, maps, seeds)
         if self.options.input_grad:
             self._builder(trace, INPUT).deliver(deltas[maps[INPUT]])
         return {"forward": forward, "backward": trace.program}
@@ -112,31 +138,37 @@ class Lowering:
     def _forward(self, trace: Trace) -> dict[str, Map]:
         maps = {INPUT: self._builder(trace, INPUT).receive(self.graph.input)}
         for name, node in self.graph.nodes.items():
+            if not trace.training and name not in self.predicting:
+                continue
             builder = self._builder(trace, name)
             y = node.layer._lower(builder, node, *(maps[source] for source in node.sources))
-            maps[name] = self._inspected(builder, y, self.levels[name].trains) if builder.inspects else y
+            maps[name] = self._inspected(builder, y, self._owns_delta(name)) if builder.inspects else y
         return maps
 
     @staticmethod
     def _inspected(builder: OpBuilder, y: Map, owns_delta: bool) -> Map:
         kept = _keep(builder, y, builder.own("feature_map", MapState(y.shape)))
-        delta = builder.own("delta", MapState(y.shape, "backward")) if owns_delta else None
+        delta = _own_delta(builder, y.shape) if owns_delta else None
         builder.on_backward(kept, y, lambda dy: _keep(builder, dy, delta) if delta else dy)
         return kept
 
-    def _backward(self, trace: Trace, seeds: list[tuple[Map, Map]]) -> dict[Map, Map]:
+    def _backward(self, trace: Trace, maps: dict[str, Map], seeds: list[tuple[Map, Map]]) -> dict[Map, Map]:
         deltas: dict[Map, Map] = {}
 
         def contribute(builder: OpBuilder, x: Map, dx: Map) -> None:
             deltas[x] = builder.pointwise(dx, residual=deltas[x]) if x in deltas else dx
 
         for y, dy in seeds:
-            contribute(self._builder(trace, "(loss)"), y, dy)
+            contribute(self._builder(trace, LOSS), y, dy)
         for rule in reversed(trace.tape):
             if self.needs_delta[rule.builder.name] and rule.y in deltas:
                 dx = rule.derive(deltas[rule.y])
                 if rule.x and dx:
                     contribute(rule.builder, rule.x, dx)
+        for name, y in maps.items():
+            if self._owns_delta(name) and y not in deltas:  # it has no effect, but an earlier pass's delta may be there
+                builder = self._builder(trace, name)
+                self._show_delta(builder, y.shape, clamp_mask(builder, y, y, Clamp(0, 0)))
         trace.tape.clear()  # its rules refer to the trace, and would wait for the garbage collector
         gradients = self.storage.gradients
         if self.options.copies > 1 and gradients.count:
@@ -144,16 +176,36 @@ class Lowering:
             self._builder(trace, "(copies)").emit(reduction)
         return deltas
 
-    def _scores(self, maps: dict[str, Map]) -> Map:
-        """What the loss is taken of."""
-        node = self.graph.nodes[self.outputs[0]]
-        skips_softmax = isinstance(node.layer, Softmax) and self.options.loss._includes_softmax
-        return maps[node.sources[0] if skips_softmax else node.name]
+    def _as_output(self, builder: OpBuilder, x: Map) -> Map:
+        """A map that the first output is made of value by value, in that one's shape."""
+        output = self.graph.nodes[self.outputs[0]]
+        return x if x.shape == output.shape else Flatten()._lower(builder, output, x)
+
+    def _bypassed(self) -> Iterator[str]:
+        """The layers between the map that the loss takes and the first output."""
+        name = self.outputs[0]
+        while name != self.taken.values:
+            yield name
+            name = self.graph.nodes[name].sources[0]
+
+    def _owns_delta(self, name: str) -> bool:
+        return self.levels.get(name) is Level.TRAIN_INSPECT
+
+    @staticmethod
+    def _show_delta(builder: OpBuilder, shape: Shape, dy: Map) -> None:
+        """Fills the delta of a layer that backward does not go through. `dy` may be flattened."""
+        if dy.shape != shape:
+            dy = Map(builder.relayout(dy.buffer, shape, to_channels_last=True), shape)
+        _keep(builder, builder.pointwise(dy), _own_delta(builder, shape))
 
     def _builder(self, trace: Trace, name: str) -> OpBuilder:
         level, node = self.levels.get(name, Level.INFER), self.graph.nodes.get(name)
         flops = node.flops if node else 0
         return OpBuilder(self.storage, trace, name, level.trains, level.inspects, name in self.keeps_ties, flops)
+
+
+def _own_delta(builder: OpBuilder, shape: Shape) -> Buffer:
+    return builder.own("delta", MapState(shape, "backward"))
 
 
 def _keep(builder: OpBuilder, y: Map, owned: Buffer) -> Map:

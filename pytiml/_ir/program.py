@@ -178,6 +178,7 @@ class Op(_HoldsBuffers):
 
     # What the compiler and the planner need to know besides.
     layer: str = ""
+    joined: tuple[str, ...] = ()  # the layers whose work fusion has moved into it
     shape: Shape | None = None  # of the map that it passes over
     flops: int = 0  # of its layer, for a batch: what it is taken to cost to compute y again
     scratch_bytes: int = 0  # per worker
@@ -216,6 +217,10 @@ class Op(_HoldsBuffers):
         if self.partial_sums and self.y:  # taken in passing
             found.append(self.partial_sums.buffer)
         return list(filter(None, found))
+
+    def takes_over(self, other: "Op") -> None:
+        """Notes that it now does the other's work."""
+        self.joined += (other.layer, *other.joined)
 
     def skip(self, unwanted: Collection[Buffer]) -> None:
         """Leaves some of the optional outputs unwritten."""

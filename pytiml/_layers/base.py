@@ -82,7 +82,7 @@ class Node:
     def __init__(self, layer: Layer, previous: str, earlier: Mapping[str, "Node"], shapes: Mapping[str, Shape]) -> None:
         assert layer.name
         self.layer, self.name = layer, layer.name
-        self.earlier = earlier
+        self.earlier, self.number = earlier, len(earlier)
         self.sources = layer._sources(previous)
         for source in self.sources:
             if source not in shapes:

@@ -1,7 +1,7 @@
 """Losses. Each is a mean over the whole batch, however that is split."""
 
 from collections.abc import Callable, Sequence
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +14,14 @@ from pytiml._ir.builder import OpBuilder, rows_of
 from pytiml._ir.program import Op, Port
 from pytiml._machine.builds import Build
 
+from .meaning import Meaning
+
 # Checks staged targets, given the number of their first image, and says how much they add to the divisor.
 Weigher = Callable[[Array, int], float]
 
 
 class Loss(Description, abstract=True):
     """What training minimises."""
-
-    _includes_softmax: ClassVar[bool] = False
 
     def _target_shapes(self, scores: Shape) -> list[tuple[int, ...]]:
         """The shapes that one image's targets may have."""
@@ -36,30 +36,48 @@ class Loss(Description, abstract=True):
     def _weigher(self, scores: Shape, build: Build) -> Weigher:
         return lambda staged, first_image: staged.size
 
-    def _lower(self, builder: OpBuilder, scores: Map) -> Map:
-        """Emits the loss, and returns its gradient. The targets become the program's last input."""
+    def _takes(self, output: str, meaning: Meaning) -> Meaning:
+        """The map that it is best taken of, given what the output is."""
+        return Meaning("logits", output)
+
+    def _receive_targets(self, builder: OpBuilder, scores: Shape) -> Buffer:
+        """They become the program's last input."""
+        return builder.receive(scores).buffer
+
+    def _conversion(self, taken: Meaning) -> dict[str, bool] | None:
+        """The settings of `Logits` in loss.pxi, if its own kernel cannot read such values."""
+        return None
+
+    def _op(self, builder: OpBuilder, scores: Shape, targets: Buffer, taken: Meaning) -> Op:
+        """With the loss's own arguments, but not those of the base `Loss` in loss.pxi."""
         raise NotImplementedError
 
-    @staticmethod
-    def _emit(builder: OpBuilder, op: Op, scores: Map) -> Map:
-        """Gives `op`, which has the loss's own arguments, those of the base `Loss` in loss.pxi."""
-        rows = rows_of(scores.shape)
-        sums, gradient = builder.buffer(rows.parts.count(builder.batch), "f8"), builder.map(scores.shape)
+    def _lower(self, builder: OpBuilder, x: Map, targets: Buffer, taken: Meaning, counts: bool = True) -> Map:
+        """Emits the loss of x, and returns its gradient. Unless it `counts`, the program's total leaves it out."""
+        conversion: dict[str, Any] | None = self._conversion(taken)
+        scores = builder.compute("Logits", x, overwrites=("x",), **conversion) if conversion else x
+        op, rows = self._op(builder, x.shape, targets, taken), rows_of(x.shape)
+        sums, gradient = builder.buffer(rows.parts.count(builder.batch), "f8"), builder.map(x.shape)
         op.x, op.y, op.rows, op.writes = scores.buffer, gradient.buffer, rows, {"sums": sums}
         op.may_skip_y, op.overwrites = True, ("x",)
         builder.emit(op)
-        builder.emit(Op("Total", rows=rows, reads={"sums": sums}))
+        if counts:
+            builder.emit(Op("Total", rows=rows, reads={"sums": sums}))
+        if conversion:
+            return builder.compute("Logits", x, dy=gradient, overwrites=("dy", "x"), **conversion)
         return gradient
 
 
 class CrossEntropy(Loss):
-    """Softmax cross-entropy of logits against class numbers, per image or per pixel."""
+    """Cross-entropy against class numbers, per image or per pixel.
+
+    It applies a softmax to logits, and none to the output of a `Softmax` or `LogSoftmax`.
+    """
 
     ignore_index: int = -100
     class_weights: Sequence[float] | None = None
     label_smoothing: float = 0.0
 
-    _includes_softmax = True
     _checks = {
         "ignore_index": checks.integer(-(1 << 53), 1 << 53),
         "class_weights": checks.optional(checks.several(checks.non_negative)),
@@ -78,6 +96,7 @@ class CrossEntropy(Loss):
                 raise ValueError(
                     f"image {first_image + wrong // scores.pixels} has the label {staged.flat[wrong]:.15g}, but labels "
                     f"are whole numbers from 0 to {scores.channels - 1}, or ignore_index ({self.ignore_index})"
+                    + ("; for an output of one channel, use BinaryCrossEntropy" if scores.channels == 1 else "")
                 )
             return float(total)
 
@@ -91,32 +110,48 @@ class CrossEntropy(Loss):
                 "give it a loss= that fits"
             )
 
-    def _lower(self, builder: OpBuilder, scores: Map) -> Map:
-        classes = scores.shape.channels
+    def _takes(self, output: str, meaning: Meaning) -> Meaning:
+        return Meaning("logits", meaning.logits) if meaning.logits else meaning
+
+    def _receive_targets(self, builder: OpBuilder, scores: Shape) -> Buffer:
         # Doubles hold any wrong label well enough to refuse it. In training they have memory of their
         # own, so that a refusal spoils no earlier forward.
         kind = Kind.OWNED if builder.trace.training else Kind.POOLED
-        labels = Buffer(kind, np.dtype("f8"), builder.batch * scores.shape.pixels, builder.name)
-        builder.trace.program.inputs.append(Port(labels, scores.shape.extents))
-        weights = builder.table(classes, builder.build.dtype, np.resize, self.class_weights or 1, classes)
-        op = Op(
-            "CrossEntropy",
-            reads={"labels": labels, "class_weights": weights},
-            settings={"ignored": self.ignore_index, "smoothing": self.label_smoothing},
-            scratch_bytes=builder.column_bytes(scores.shape),
+        labels = Buffer(kind, np.dtype("f8"), builder.batch * scores.pixels, builder.name)
+        builder.trace.program.inputs.append(Port(labels, scores.extents))
+        return labels
+
+    def _conversion(self, taken: Meaning) -> dict[str, bool] | None:
+        return {"odds": not taken.exclusive, "of_logarithms": False} if taken.form == "probabilities" else None
+
+    def _op(self, builder: OpBuilder, scores: Shape, targets: Buffer, taken: Meaning) -> Op:
+        weights = builder.table(
+            scores.channels, builder.build.dtype, np.resize, self.class_weights or 1, scores.channels
         )
-        return self._emit(builder, op, scores)
+        return Op(
+            "CrossEntropy",
+            reads={"labels": targets, "class_weights": weights},
+            settings={
+                "ignored": self.ignore_index,
+                "smoothing": self.label_smoothing,
+                "normalises": not taken.exclusive,
+            },
+            scratch_bytes=builder.column_bytes(scores),
+        )
 
 
 class MSE(Loss):
     """The mean squared difference from targets of the output's shape."""
 
-    def _lower(self, builder: OpBuilder, scores: Map) -> Map:
-        return self._emit(builder, Op("SquaredError", reads={"targets": builder.receive(scores.shape).buffer}), scores)
+    def _op(self, builder: OpBuilder, scores: Shape, targets: Buffer, taken: Meaning) -> Op:
+        return Op("SquaredError", reads={"targets": targets})
 
 
 class BinaryCrossEntropy(Loss):
-    """Cross-entropy of each logit against a target from 0 to 1. `pos_weight` is a number or one per channel."""
+    """Cross-entropy of each value against a target from 0 to 1. `pos_weight` is a number or one per channel.
+
+    It applies a sigmoid to logits, and none to probabilities.
+    """
 
     pos_weight: float | Sequence[float] | None = None
 
@@ -131,9 +166,14 @@ class BinaryCrossEntropy(Loss):
         if (count := np.size(self.pos_weight or 1)) not in (1, scores.channels):
             raise ValueError(f"pos_weight has {count} values, but the output has {scores.channels} channels")
 
-    def _lower(self, builder: OpBuilder, scores: Map) -> Map:
+    def _takes(self, output: str, meaning: Meaning) -> Meaning:
+        return Meaning("logits", meaning.logits) if meaning.logits and not meaning.exclusive else meaning
+
+    def _conversion(self, taken: Meaning) -> dict[str, bool] | None:
+        return None if taken.form == "logits" else {"odds": True, "of_logarithms": taken.form == "log-probabilities"}
+
+    def _op(self, builder: OpBuilder, scores: Shape, targets: Buffer, taken: Meaning) -> Op:
         weight = 1 if self.pos_weight is None else self.pos_weight
-        count = scores.shape.channels + builder.build.lanes
+        count = scores.channels + builder.build.lanes
         weights = builder.table(count, builder.build.dtype, np.resize, weight, count)
-        op = Op("BinaryCrossEntropy", reads={"targets": builder.receive(scores.shape).buffer, "pos_weights": weights})
-        return self._emit(builder, op, scores)
+        return Op("BinaryCrossEntropy", reads={"targets": targets, "pos_weights": weights})

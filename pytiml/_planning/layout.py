@@ -65,6 +65,7 @@ class ArenaLayout:
     def __init__(self, lowering: Lowering, shares_params: bool) -> None:
         self.graph, self.options, self.micro_batch = lowering.graph, lowering.options, lowering.micro_batch
         self.storage, self.levels, self.outputs = lowering.storage, lowering.levels, lowering.outputs
+        self.predicting = lowering.predicting  # the layers that a prediction needs
         self.pools = [pool_of(timeline) for timeline in lowering.timelines]
         self.threads = 1
         self.param_bytes = 0 if shares_params else self.storage.params.block.nbytes

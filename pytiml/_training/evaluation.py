@@ -8,6 +8,7 @@ from pytiml._api.network import CNN
 from pytiml._base import checks
 from pytiml._base.shape import Array
 from pytiml._model.losses import BinaryCrossEntropy, CrossEntropy, Loss
+from pytiml._model.meaning import Meaning, meaning_of
 
 from .batches import Batches
 
@@ -28,6 +29,7 @@ def measure(net: CNN, batches: Batches, with_confusion: bool) -> dict[str, Any]:
     trainer = net._trainer
     loss, scores, most = net._options.loss, net._scores.shape, trainer.micro_batch
     classes = scores.channels if isinstance(loss, CrossEntropy) else 2 if isinstance(loss, BinaryCrossEntropy) else 0
+    meaning = meaning_of(net._graph, net._scores.name)
     confusion = np.zeros((classes, classes) if with_confusion and classes <= MOST_CONFUSED else 0, np.int64)
     counts = truths, guesses, hits = np.zeros((3, classes), np.int64)
     outputs = net._new_outputs(most)
@@ -41,7 +43,7 @@ def measure(net: CNN, batches: Batches, with_confusion: bool) -> dict[str, Any]:
         with batches.blamed(selection(first)):
             sums += trainer.measure(x, y, outputs)
         if classes:
-            truth, guess = _decisions(loss, outputs[0][: len(x)], y)
+            truth, guess = _decisions(loss, meaning, outputs[0][: len(x)], y)
             counts += [np.bincount(each, minlength=classes) for each in (truth, guess, truth[truth == guess])]
             if confusion.size:
                 np.add.at(confusion.reshape(-1), truth * classes + guess, 1)
@@ -58,10 +60,10 @@ def measure(net: CNN, batches: Batches, with_confusion: bool) -> dict[str, Any]:
     return figures
 
 
-def _decisions(loss: Loss, scores: Array, targets: Array) -> tuple[Array, Array]:
+def _decisions(loss: Loss, meaning: Meaning, scores: Array, targets: Array) -> tuple[Array, Array]:
     """The true and the guessed class of everything that counts."""
     if isinstance(loss, CrossEntropy):
         labels = targets.astype(np.int64)
         counts = labels != loss.ignore_index
         return labels[counts], scores.argmax(axis=1)[counts]
-    return (targets >= 0.5).ravel().astype(np.int64), (scores > 0).ravel().astype(np.int64)
+    return (targets >= 0.5).ravel().astype(np.int64), (scores > meaning.even_chance).ravel().astype(np.int64)

@@ -15,6 +15,7 @@ cdef public struct CrossEntropy:
     const double* labels  # which have passed `weigh_labels`
     const real* class_weights
     double ignored, smoothing
+    bint normalises  # otherwise x holds logarithms of probabilities, which are taken as they are
 
 
 cdef public Py_ssize_t CrossEntropy_tasks(const CrossEntropy* k, const Pass* now) noexcept nogil:
@@ -37,7 +38,7 @@ cdef public void CrossEntropy_run(const CrossEntropy* k, const Task* task) noexc
         load_columns(k.base.x + row * width, pixels, width, columns)
         label = load_labels(k.labels + row, pixels, k.ignored)
         counts = vat_most(vzero(), label)
-        peak = largest(columns, width)
+        peak = largest(columns, width) if k.normalises else vzero()
 
         on_label = misfit = vzero()  # misfit is the sum of target * (peak - x)
         for c in range(width):
@@ -46,11 +47,14 @@ cdef public void CrossEntropy_run(const CrossEntropy* k, const Task* task) noexc
             misfit += vselect(vequal(label, vsplat(c)), share * (peak - vload(columns + c * LANES)), vzero())
             if spread:
                 misfit += (peak - vload(columns + c * LANES)) * (spread * weights[c])
-        total = exponentiate(columns, width, peak)
-        loss += vsum(vselect(counts, misfit + (on_label + spread_total) * vlog(total), vzero()))
+        share = vzero()
+        if k.normalises:
+            total = exponentiate(columns, width, peak)
+            misfit += (on_label + spread_total) * vlog(total)
+            share = (on_label + spread_total) / total
+        loss += vsum(vselect(counts, misfit, vzero()))
 
         if k.base.y:
-            share = (on_label + spread_total) / total
             for c in range(width):
                 gradient = vload(columns + c * LANES) * share - spread * weights[c]
                 gradient -= vselect(vequal(label, vsplat(c)), on_label, vzero())
@@ -118,3 +122,46 @@ cdef public void BinaryCrossEntropy_run(const BinaryCrossEntropy* k, const Task*
         if k.base.y:
             vstore_part(k.base.y + i, (negative * sigmoid(x) - positive * sigmoid(-x)) * scale, stop - i)
     k.base.sums[task.number] = vsum(loss)
+
+
+cdef public struct Logits:
+    # Turns probabilities into what a loss takes: y = log(p), or with `odds`, log(p) - log(1 - p).
+    # With `dy` given, y = dy * the slope of that. The limits at 0 and 1 are those of PyTorch's BCELoss.
+    const real* x
+    const real* dy  # optional
+    real* y
+    Rows rows
+    bint odds
+    bint of_logarithms  # x is log(p)
+
+
+cdef public Py_ssize_t Logits_tasks(const Logits* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.rows, now)
+
+
+cdef public void Logits_run(const Logits* k, const Task* task) noexcept nogil:
+    cdef Chunk chunk = find_chunk(k.rows, task)
+    cdef Py_ssize_t i, stop = chunk.end * k.rows.width
+    cdef vec x, p, y, one = vsplat(1)
+    for i from chunk.first * k.rows.width <= i < stop by LANES:
+        x = vload_part(k.x + i, stop - i)
+        p = vexp(x) if k.of_logarithms else x
+        if k.dy:
+            y = one if k.of_logarithms else limited_inverse(p)
+            if k.odds:
+                y += limited_inverse(one - p) * (p if k.of_logarithms else one)
+            y *= vload_part(k.dy + i, stop - i)
+        else:
+            y = x if k.of_logarithms else limited_log(p)
+            if k.odds:
+                y -= limited_log(one - p)
+        vstore_part(k.y + i, y, stop - i)
+
+
+cdef inline vec limited_log(vec p) noexcept nogil:
+    """-100 where p is as good as zero. A NaN is passed on."""
+    return vselect(vless(p, vsplat(1e-37)), vsplat(-100), vlog(p))
+
+
+cdef inline vec limited_inverse(vec p) noexcept nogil:
+    return vsplat(1) / vselect(vless(p, vsplat(1e-12)), vsplat(1e-12), p)

@@ -14,8 +14,8 @@ from pytiml._cli.shared import FAILED, add_threads_argument, count, print_error,
 from pytiml._data import folders
 from pytiml._files import pictures
 from pytiml._files.atomic import real_path, replacing
-from pytiml._layers.activation import Sigmoid, Softmax
 from pytiml._model.losses import BinaryCrossEntropy, CrossEntropy
+from pytiml._model.meaning import meaning_of
 
 UNSEEN = 255  # in a mask, where the crop left the picture out
 MARK = ("Software", "pytiml")  # in a mask's PNG text, to tell it from one that was drawn for training
@@ -96,11 +96,8 @@ def _probabilities(net: CNN, x: Array) -> Array:
     scores: Array = (outputs[0] if isinstance(outputs, tuple) else outputs)[0].astype(np.float64)
     if not np.isfinite(scores).all():
         raise ValueError("the model's outputs are not finite")
-    if isinstance(net._scores.layer, Softmax | Sigmoid):
-        return scores
     independent = isinstance(net._options.loss, BinaryCrossEntropy) or len(scores) == 1
-    chances: Array = np.exp(scores - (np.logaddexp(scores, 0) if independent else np.logaddexp.reduce(scores, axis=0)))
-    return chances
+    return meaning_of(net._graph, net._scores.name).probabilities(scores, independent)
 
 
 def _labels(chances: Array) -> Array:

@@ -43,16 +43,18 @@ def run(args: argparse.Namespace) -> int:
     sample = read_sample(args.input) if args.input else next(recorded, None)
     dump, *others = (dumps.get(path) or Dump.of_file(path, sample) for path in paths)
 
-    if args.layer:
-        dump, others = dump.only(args.layer), [other.only(args.layer, strict=False) for other in others]
+    shown = dump.only(args.layer) if args.layer else dump
     if args.npz:
-        dump.write(args.npz)
+        shown.write(args.npz)
     if args.plot:
-        plot(dump, args.plot)
+        plot(shown, args.plot)
     if not others:
-        print_json(dump.figures()) if args.json else print(_report(dump))
+        print_json(shown.figures()) if args.json else print(_report(shown))
         return 0
-    comparison = Comparison(dump, others[0], rtol, atol)
+    other, globs = others[0], args.layer or ["*"]
+    if not dump.rounds_like(other):
+        dump, other = (each if each.source in dumps else each.with_errors() for each in (dump, other))
+    comparison = Comparison(dump, other, dump.matching(globs) | other.matching(globs), rtol, atol)
     print_json(comparison.figures()) if args.json else print(comparison)
     return NOTHING_TO_COMPARE if not comparison.compared else DIFFERENT if comparison.differences else 0
 

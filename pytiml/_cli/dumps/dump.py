@@ -2,9 +2,12 @@
 
 import hashlib
 import json
+import platform
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +26,10 @@ from pytiml._model.options import FOR_INFERENCE, Level
 
 DUMP_VERSION = 1
 CONTEXT_KEY = "context"
-# From a key of the context to the field of a `Dump`.
-CONTEXT = {"isa": "isa", "version": "version", "step": "step", "layers": "layers", "checksums": "checksums"}
+# The fields of a `Dump` that its context holds. Older dumps lack the later ones.
+CONTEXT = ("isa", "version", "step", "layers", "checksums")
+LATER_CONTEXT = ("machine", "sources", "is_whole")
+MAP = "feature_map"
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,10 @@ class Dump:
     params: dict[str, Array]  # an .npz has only their checksums
     input: Array | None
     outputs: list[Array]  # of the normal plan, where layers are fused and share memory
+    machine: str | None = None  # the kind of processor, since each has an instruction set named baseline
+    sources: dict[str, list[str]] = field(default_factory=dict)  # the layers that each layer, and each output, reads
+    is_whole: bool = False  # whether it is known to have all of its network's layers
+    errors: dict[str, float] = field(default_factory=dict)  # of each buffer's rounding, where that was measured
 
     @classmethod
     def of_file(cls, path: Path, sample: Array | Path | None) -> "Dump":
@@ -71,6 +80,8 @@ class Dump:
     def _of_network(cls, net: CNN, path: Path, sample: Array | None, outputs: list[Array]) -> "Dump":
         built = {name: net[name] for name in net}
         params = net.get_params()
+        sources = {name: list(node.sources) for name, node in net._graph.nodes.items()}
+        sources |= {output_key(i): [name] for i, name in enumerate(net._options.outputs_of(net._graph))}
         return cls(
             source=path,
             isa=net._build.name,
@@ -85,7 +96,38 @@ class Dump:
             params=params,
             input=sample,
             outputs=outputs,
+            machine=platform.machine(),
+            sources=sources,
+            is_whole=True,
         )
+
+    def with_errors(self) -> "Dump":
+        """A model's dump, and how far each buffer is from that of the same run in float64."""
+        if self.input is None or self.isa == "float64":
+            return self
+        net = load(self.source, max_batch=1, **FOR_INFERENCE)
+        exact = net.copy(share_params=False, level=Level.INFER_INSPECT, max_batch=len(self.input), dtype="float64")
+        exact.predict(self.input)
+        with np.errstate(invalid="ignore"):
+            errors = {
+                f"{name}.{key}": largest(values.astype(np.float64) - self.buffers[f"{name}.{key}"])
+                for name in exact
+                for key, values in exact[name].state.items()
+            }
+        return replace(self, errors=errors)
+
+    def rounds_like(self, other: "Dump") -> bool:
+        same_machine = self.machine == other.machine or None in (self.machine, other.machine)
+        return same_machine and (self.isa, self.version) == (other.isa, other.version)
+
+    @property
+    def maps(self) -> dict[str, Array]:
+        """Each layer's feature map."""
+        return {layer: buffers[MAP] for layer, buffers in by_layer(self.buffers).items() if MAP in buffers}
+
+    def likely_sources(self) -> dict[str, list[str]]:
+        """For a dump that does not record them: most layers read the one before."""
+        return {name: [before] for before, name in pairwise((*self.layers, output_key(0)))}
 
     @classmethod
     def read(cls, path: Path) -> "Dump":
@@ -95,12 +137,12 @@ class Dump:
             version = int(context.pop("dump_version"))
             if version <= DUMP_VERSION:
                 outputs = [arrays.pop(f"output{i or ''}") for i in range(context.pop("outputs"))]
-                fields = {field: context[key] for key, field in CONTEXT.items()}
+                fields = {key: context[key] for key in (*CONTEXT, *(context.keys() & LATER_CONTEXT))}
                 return cls(path, **fields, input=arrays.pop("input", None), outputs=outputs, buffers=arrays, params={})
         raise FormatError(f"{path}: its dump version is {version}, and this pytiml reads up to {DUMP_VERSION}")
 
     def write(self, path: Path) -> None:
-        context = {key: getattr(self, field) for key, field in CONTEXT.items()}
+        context = {key: getattr(self, key) for key in CONTEXT + LATER_CONTEXT}
         arrays: dict[str, Any] = {
             CONTEXT_KEY: json.dumps(context | {"dump_version": DUMP_VERSION, "outputs": len(self.outputs)}),
             **({} if self.input is None else {"input": self.input}),
@@ -110,38 +152,58 @@ class Dump:
         with replacing(path) as file:
             np.savez_compressed(file, **arrays)
 
-    def only(self, globs: Sequence[str], strict: bool = True) -> "Dump":
-        for glob in globs if strict else ():
-            if glob not in self.layers and not any(fnmatchcase(name, glob) for name in self.layers):
+    def matching(self, globs: Sequence[str]) -> set[str]:
+        """The layers that have one of those names, or match it."""
+        return {name for glob in globs for name in self._matching(glob)}
+
+    def _matching(self, glob: str) -> list[str]:
+        return [glob] if glob in self.layers else [name for name in self.layers if fnmatchcase(name, glob)]
+
+    def only(self, globs: Sequence[str]) -> "Dump":
+        for glob in globs:
+            if not self._matching(glob):
                 raise ValueError(unknown("layer or glob", glob, self.layers))
-        layers = {
-            name: each
-            for name, each in self.layers.items()
-            if name in globs or any(fnmatchcase(name, glob) for glob in globs)
-        }
+        chosen = self.matching(globs)
         tables: dict[str, Any] = {
-            field: {key: value for key, value in getattr(self, field).items() if key.rpartition(".")[0] in layers}
-            for field in ("checksums", "buffers", "params")
+            table: {key: value for key, value in getattr(self, table).items() if key.rpartition(".")[0] in chosen}
+            for table in ("checksums", "buffers", "params")
         }
-        return replace(self, layers=layers, **tables)
+        layers = {name: traits for name, traits in self.layers.items() if name in chosen}
+        return replace(self, layers=layers, is_whole=self.is_whole and layers == self.layers, **tables)
 
     @property
     def title(self) -> str:
         return f"{self.source}: step {self.step:,}, pytiml {self.version} on {self.isa}"
 
     def figures(self) -> dict[str, Any]:
-        def described(arrays: dict[str, Array], layer: str) -> dict[str, Any]:
-            return {name: statistics(values) for name, values in of_layer(arrays, layer).items()}
-
+        params, buffers = (
+            by_layer({key: statistics(values) for key, values in arrays.items()})
+            for arrays in (self.params, self.buffers)
+        )
         layers = [
-            {"name": name, **traits, "params": described(self.params, name), "buffers": described(self.buffers, name)}
+            {"name": name, **traits, "params": params[name], "buffers": buffers[name]}
             for name, traits in self.layers.items()
         ]
         return {"file": str(self.source), "isa": self.isa, "version": self.version, "step": self.step, "layers": layers}
 
 
-def of_layer(table: dict[str, Any], layer: str) -> dict[str, Any]:
-    return {key.rpartition(".")[2]: value for key, value in table.items() if key.rpartition(".")[0] == layer}
+def by_layer(table: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """It has an empty entry for any other layer."""
+    grouped: dict[str, dict[str, Any]] = defaultdict(dict)
+    for key, value in table.items():
+        layer, _, name = key.rpartition(".")
+        grouped[layer][name] = value
+    return grouped
+
+
+def output_key(number: int) -> str:
+    """In `sources`."""
+    return f"(output{number or ''})"
+
+
+def largest(values: Array) -> float:
+    """The magnitude of the largest finite value."""
+    return float(np.abs(values).max(initial=0, where=np.isfinite(values)))
 
 
 def statistics(values: Array) -> dict[str, Any]:

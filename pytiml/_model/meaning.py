@@ -1,0 +1,127 @@
+"""What an output's values are. The losses, `evaluate` and `predict` ask here, so that nothing is applied twice."""
+
+import math
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from pytiml._base.records import record
+from pytiml._base.shape import Array
+from pytiml._layers.activation import Clip, HardSigmoid, LeakyReLU, LogSoftmax, ReLU, ReLU6, Sigmoid, Softmax
+from pytiml._layers.base import INPUT, Node
+from pytiml._layers.dropout import Dropout
+from pytiml._layers.linear import Flatten
+from pytiml._layers.merge import Concat, Mul
+from pytiml._layers.norm import Normalize
+from pytiml._layers.pool import AvgPool, GlobalAvgPool, MaxPool, MaxUnpool
+from pytiml._layers.resize import Pad, Upsample
+
+from .graph import Graph
+
+Form = Literal["logits", "probabilities", "log-probabilities"]
+
+
+@record(frozen=True)
+class Meaning:
+    """`values` and `logits` name layers. Their maps have the output's shape, or get it by being flattened."""
+
+    form: Form
+    values: str  # the last one that changes anything
+    exclusive: bool = False  # whether the channels share one whole, as after a softmax, or each stands alone
+    logits: str | None = None  # the one with the logits that these values were made of, if there is one
+
+    @property
+    def even_chance(self) -> float:
+        """The value above which a channel that stands alone says yes."""
+        return {"logits": 0, "probabilities": 0.5, "log-probabilities": math.log(0.5)}[self.form]
+
+    def probabilities(self, image: Array, independent: bool) -> Array:
+        """Of one image's output. `independent` says how logits are to be read, which they cannot tell."""
+        if self.form == "logits":
+            image = image - (np.logaddexp(image, 0) if independent else np.logaddexp.reduce(image, axis=0))
+        return image if self.form == "probabilities" else np.exp(image)
+
+
+def meaning_of(graph: Graph, output: str) -> Meaning:
+    """Whatever is not known to be something else counts as logits."""
+    last, *_ = _ends(graph, output, _changes_nothing)
+    if _all_are(graph, _ends(graph, last, _repeats_pixels), LogSoftmax):
+        return Meaning("log-probabilities", last, True, last if _same_classes(graph, last, output) else None)
+
+    last, *_ = _ends(graph, output, _changes_no_probability)
+    if not _all_are(graph, _ends(graph, last, _keeps_probabilities), Softmax, Sigmoid, HardSigmoid):
+        return Meaning("logits", output)
+    node = graph.nodes[last]
+    exclusive = _all_are(graph, _ends(graph, last, _keeps_channels), Softmax)
+    has_logits = isinstance(node.layer, Sigmoid) or (
+        isinstance(node.layer, Softmax) and _same_classes(graph, last, output)
+    )
+    return Meaning("probabilities", last, exclusive, node.sources[0] if has_logits else None)
+
+
+def _ends(graph: Graph, start: str, passes: Callable[[Node], bool]) -> set[str]:
+    """Where the ways back from a layer end, if they go through all layers that pass."""
+    ends, seen, waiting = set(), {start}, [start]
+    while waiting:
+        name = waiting.pop()
+        if name != INPUT and passes(node := graph.nodes[name]):
+            waiting += set(node.sources) - seen
+            seen.update(node.sources)
+        else:
+            ends.add(name)
+    return ends
+
+
+def _all_are(graph: Graph, names: set[str], *kinds: type) -> bool:
+    return all(name != INPUT and isinstance(graph.nodes[name].layer, kinds) for name in names)
+
+
+def _same_classes(graph: Graph, one: str, other: str) -> bool:
+    """Flattening several pixels makes one row of what were several wholes."""
+    return graph.shapes[one].channels == graph.shapes[other].channels
+
+
+def _changes_nothing(node: Node) -> bool:
+    """At inference, and but for the shape."""
+    match layer := node.layer:
+        case Flatten() | Dropout():
+            return True
+        case Normalize():
+            return not np.any(layer.mean) and bool(np.all(np.equal(layer.scale, layer.std)))
+        case Pad() | GlobalAvgPool():
+            return node.shape == node.x
+        case Upsample():
+            return node.shape == node.x and bool(np.all(np.equal(layer.scale or 1, 1)))
+        case MaxPool() | AvgPool():
+            return node.shape == node.x and bool(np.all(np.equal(layer.kernel_size, 1)))
+    return False
+
+
+def _repeats_pixels(node: Node) -> bool:
+    return _changes_nothing(node) or (isinstance(node.layer, Upsample) and node.layer.mode == "nearest")
+
+
+def _changes_no_probability(node: Node) -> bool:
+    if isinstance(node.layer, Clip):
+        return _clipped(node.layer) == (0, 1)
+    return isinstance(node.layer, ReLU | ReLU6 | LeakyReLU) or _changes_nothing(node)
+
+
+def _keeps_channels(node: Node) -> bool:
+    """Whether each channel's probabilities are still that channel's, though picked, averaged or limited."""
+    match layer := node.layer:
+        case Clip():
+            return all(0 <= end <= 1 for end in _clipped(layer))
+        case Pad():
+            return 0 <= layer.value <= 1
+    return isinstance(layer, Upsample | MaxPool | MaxUnpool | AvgPool | GlobalAvgPool) or _changes_no_probability(node)
+
+
+def _keeps_probabilities(node: Node) -> bool:
+    return isinstance(node.layer, Concat | Mul) or _keeps_channels(node)
+
+
+def _clipped(layer: Clip) -> tuple[float, ...]:
+    """What it makes of 0 and 1."""
+    return tuple(np.clip((0.0, 1.0), layer.low, layer.high).tolist())
