@@ -60,7 +60,17 @@ def graph_table(graph: Graph) -> dict[str, Any]:
 
 
 def graph_from(table: Any) -> Graph:
-    return Graph([from_table(layer, Layer) for layer in table["layers"]], table["input_shape"], table.get("sizing"))
+    layers = [from_table(layer, Layer) for layer in table["layers"]]
+    return Graph(layers, table["input_shape"], _sizing_from(table["sizing"]) if "sizing" in table else None)
+
+
+def _sizing_from(table: Any) -> dict[str, Any]:
+    """Its formulas are checked when another size needs them."""
+    return {
+        "input_shape": list(table["input_shape"]),
+        "layers": {name: dict(formulas) for name, formulas in table["layers"].items()},
+        "conditions": [{key: each[key] for key in ("layer", "node", "formula")} for each in table["conditions"]],
+    }
 
 
 def options_table(options: Options, of_checkpoint: bool) -> dict[str, Any]:

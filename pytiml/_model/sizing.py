@@ -6,7 +6,6 @@ tell whether the layers still stand for the file. docs/file-format.md describes 
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import reduce
 from typing import Any
 
@@ -52,6 +51,8 @@ def refitted(layers: Iterable[Layer], x: Shape, sizing: Mapping[str, Any]) -> li
                 with about(condition["node"]):
                     if not fitting.value(condition["formula"]):
                         raise ValueError("at this size it does something else than the imported layers")
+    except (TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+        raise ValueError(f"the imported layers cannot be fitted to the input {x}: {error!r}") from None
     except ValueError as error:
         if fitting.is_as_imported:
             raise
@@ -91,9 +92,7 @@ class _Fitting:
         return replace(layer, **{name: (padding if name == "padding" else compact)(values[name]) for name in values})
 
     def value(self, formula: Formula) -> Any:
-        with suppress(TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
-            return self._evaluated(formula).item()
-        raise ValueError("its formula cannot be worked out")
+        return self._evaluated(formula).item()
 
     def _evaluated(self, formula: Formula) -> Array:
         if not isinstance(formula, list | tuple):
@@ -106,7 +105,11 @@ class _Fitting:
             if not self.is_as_imported:
                 raise ValueError("it has numbers that were worked out for one size")
             return values[0]
-        return np.asarray(OPERATIONS[operation](*values)) if operation in OPERATIONS else values[0].astype(operation)
+        if operation in OPERATIONS:
+            return np.asarray(OPERATIONS[operation](*values))
+        if np.dtype(operation).kind not in "biuf":
+            raise ValueError(f"a formula has no operation {operation!r}")
+        return values[0].astype(operation)
 
 
 def compact(values: Sequence[Any], most: int | None = None) -> Any:

@@ -135,6 +135,14 @@ def test_layer_names_may_be_those_of_tensors(path):
     check_export(randomised(layers, SHAPE), path)
 
 
+def test_a_file_grows_in_step_with_a_layers_inputs(path):
+    def nbytes(inputs):
+        tm.to_onnx(tm.CNN([tm.Add(inputs=["input"] * inputs)], FLAT, threads=1), path)
+        return path.stat().st_size
+
+    assert nbytes(500) < 12 * nbytes(50)
+
+
 def test_float64(path):
     net = randomised([*plain()[:-1], tm.BatchNorm(), tm.LRN(3, 0.5), tm.Linear(4)], SHAPE, dtype="float64")
     tm.to_onnx(net, path)

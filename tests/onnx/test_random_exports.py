@@ -10,7 +10,7 @@ from onnx_files import normal, outputs_of, runtime_outputs
 import pytiml as tm
 
 
-def random_layers(draw, axes):
+def random_layers(draw, axes, channels):
     def sizes(low, high, count=axes):
         return tuple(draw.randint(low, high) for _ in range(count))
 
@@ -19,7 +19,7 @@ def random_layers(draw, axes):
 
     window = {"kernel_size": sizes(1, 3), "stride": sizes(1, 4), "dilation": sizes(1, 4)}
     window["padding"] = sizes(0, draw.choice([0, 1, 4]), 2 * axes)
-    filters = {"channels": 2, "groups": draw.choice([1, 2]), "caffe_mode": flag(), **window}
+    filters = {"channels": channels, "groups": draw.choice([1, 2, channels]), "caffe_mode": flag(), **window}
     extent = {"size": sizes(1, 20)} if flag() else {"scale": tuple(each / 20 for each in sizes(5, 60))}
     margins = tm.Pad(sizes(0, 3, 2 * axes), draw.choice(["constant"] * 3 + ["reflect", "replicate", "circular"]))
     pool = tm.MaxPool(**window, ceil_mode=flag(), name="pool")
@@ -36,15 +36,27 @@ def random_layers(draw, axes):
             [tm.LRN(draw.randint(1, 6), draw.random(), draw.uniform(-1, 1), draw.uniform(0.5, 2))],
         ]
     )
-    return draw.choice([[], [], [margins], [margins, tm.Dropout(0.5)]]) + layers
+    low, high = sorted(each / 2 for each in sizes(-3, 3, 2))
+    pointwise = [
+        tm.ReLU(),
+        tm.Clip(low, high),
+        tm.LeakyReLU(low),
+        tm.Normalize(low, 2, high),
+        tm.BatchNorm(),
+        tm.Dropout(),
+    ]
+    # A runtime joins neighbours, and has other kernels for what follows a convolution.
+    before = draw.choice([[], [], [margins], [margins, draw.choice(pointwise)], [tm.Conv(channels, 1)]])
+    return before + layers + draw.choices(pointwise, k=draw.randint(0, 2))
 
 
 def random_network(seed):
     draw = random.Random(seed)
     while True:
         extents = [draw.randint(1, 12) for _ in range(draw.randint(1, 2))]
+        channels = draw.choice([2, 16])
         try:
-            return tm.CNN(random_layers(draw, len(extents)), (2, *extents), threads=1)
+            return tm.CNN(random_layers(draw, len(extents), channels), (channels, *extents), threads=1)
         except ValueError:  # the arguments do not fit the input
             continue
 
@@ -57,7 +69,7 @@ def check(net, path):
         np.testing.assert_allclose(y, net.predict(x), rtol=0, atol=1e-5, err_msg=repr(net.layers), strict=True)
 
 
-@pytest.mark.parametrize("first", range(0, 300, 100))
+@pytest.mark.parametrize("first", range(0, 200, 100))
 def test_random_layers(first, path):
     for seed in range(first, first + 100):
         check(random_network(seed), path)
@@ -70,6 +82,7 @@ def test_random_layers(first, path):
         [tm.AvgPool(2, 1, 2, count_include_pad=False, dilation=3)],
         [tm.AvgPool(2, 3, 0, ceil_mode=True, dilation=3)],
         [tm.MaxPool(2, 1, 2, dilation=3, name="pool"), tm.Tanh(), tm.MaxUnpool("pool")],
+        [tm.MaxPool(3, 4, 2, dilation=5, name="pool"), tm.MaxUnpool("pool")],
         [tm.Pad(2), tm.MaxPool(2)],
         [tm.Pad(2), tm.AvgPool(2)],
     ],

@@ -144,9 +144,10 @@ def _max_unpool(out: Writer, layer: MaxUnpool, x: str) -> None:
     """The output's shape is given. The attributes only have to imply one that is no larger."""
     pool, tied = layer._tied(out.node)
     windows, pooling = _pool_attributes(pool, tied.x)
-    attributes = _sliding(windows, [min(max(_beyond(window), 0), window.kernel - 1) for window in windows])
-    if _is_too_wide(pooling):  # the pool read a padded map
-        attributes["pads"] = [0] * len(windows) + [window.kernel - 1 for window in windows]
+    attributes = _sliding(windows, [max(_beyond(window), 0) for window in windows])
+    if any(window.dilation > 1 for window in windows):  # which the operator lacks: these imply a single cell
+        counts = [window.count for window in windows]
+        attributes = {"kernel_shape": counts, "pads": [count - 1 for count in counts] * 2}
     y = out.step("MaxUnpool", x, out.indices[layer.pool], out.step("Shape", out.pool_inputs[layer.pool]), **attributes)
     if _is_too_wide(pooling):
         _padded(out, y, [-pad for pad in pooling["pads"]])

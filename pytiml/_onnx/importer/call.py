@@ -85,8 +85,8 @@ class Context:
     def require_reshaped(self, dims: Dims, wanted: Dims) -> None:
         """At any size, the reshapes that led to `dims` must give `wanted`, which has as many values."""
         pairs = differing(dims, wanted)
-        if len(pairs) == 1 and (isinstance(pairs[0][0], Traced) or self.model.is_fixed):
-            return  # the other axes leave it no choice
+        if not pairs or (len(pairs) == 1 and (isinstance(pairs[0][0], Traced) or self.model.is_fixed)):
+            return  # the other axes leave a single one no choice
         # An export at a fixed size has that size in its reshapes. Where they fail, its layers may well run.
         fails = self.model.is_fixed and computed("Not", computed("Equal", math.prod(dims), math.prod(wanted)))
         self.draft.sizes.require(*(computed("Or", fails, computed("Equal", a, b)) for a, b in pairs))

@@ -62,7 +62,7 @@ class _Windows:
 
 
 def _positive(number: int) -> int:
-    return computed("Max", number, 0)
+    return computed("Max", number, 0) if varies([number]) else max(number, 0)
 
 
 def _convolution(call: Call) -> View:
