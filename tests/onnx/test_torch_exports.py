@@ -23,7 +23,7 @@ def torch():
 def build(torch):
     def model(name, *arguments):
         torch.manual_seed(0)
-        module = getattr(importlib.import_module("exchange.torch_models"), name)(*arguments)
+        module = getattr(importlib.import_module("torch_models"), name)(*arguments)
         for key, values in module.state_dict().items():
             if values.ndim == 1 and not key.endswith("bias"):
                 values.uniform_(0.3, 0.9)
