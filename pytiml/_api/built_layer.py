@@ -2,7 +2,7 @@
 
 from pytiml._base import checks
 from pytiml._base.shape import Array
-from pytiml._machine.signals import deferred_signals
+from pytiml._machine.signals import DeferredSignals
 from pytiml._model.options import Level
 from pytiml._runtime.state import LayerState
 
@@ -42,7 +42,7 @@ class BuiltLayer:
         """Copies each buffer that both layers own, and returns their names."""
         source = checks.checked("other", other, checks.instance(BuiltLayer, "a network's layer, such as net['conv1']"))
         first, second = self._state.holds(source._state)
-        with deferred_signals(), first, second:
+        with DeferredSignals(), first, second:
             self._state.check_source(source._state)
             return self._state.read_from(source._state)
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -24,7 +23,7 @@ from pytiml._model.options import Options
 from pytiml._model.preprocess import Preprocess
 from pytiml._model.schedules import Schedule, rate_or_schedule
 from pytiml._planning.layout import Plan
-from pytiml._runtime.engine import Engine, new_engine
+from pytiml._runtime.engine import Engine, new_engine, uninterrupted
 
 from . import arrays
 
@@ -81,13 +80,13 @@ class CNN:
     def train_step(self, x: ArrayLike, y: ArrayLike) -> float:
         """`accumulate`, then `update`. Returns the mean loss."""
         images, targets = self._labelled_batch(x, y)
-        with self._lock.writing():
+        with self._lock.changing():
             return self._engine.train_step(images, targets)
 
     def accumulate(self, x: ArrayLike, y: ArrayLike, scale: float = 1) -> float:
         """Forward, loss and backward. Adds `scale` times the gradient, and returns the mean loss."""
         images, targets = self._labelled_batch(x, y)
-        with self._lock.writing():
+        with self._lock.changing():
             return self._engine.accumulate(images, targets, checks.checked("scale", scale, checks.finite))
 
     def forward(self, x: ArrayLike) -> Any:
@@ -99,14 +98,14 @@ class CNN:
                 "call forward and backward for each slice"
             )
         results = self._new_outputs(len(images))
-        with self._lock.writing():
+        with self._lock.changing():
             self._engine.forward(images, results)
         return tuple(results) if self._as_tuple else results[0]
 
     def backward(self, dy: Any) -> Any:
         """Adds the gradients of the latest `forward`. Returns that of its input if the network has `input_grad`."""
         given = arrays.one_per_output("dy", dy, len(self._output_shapes), self._as_tuple)
-        with self._lock.writing():
+        with self._lock.changing():
             batch = self._engine.open_batch()
             deltas = [
                 arrays.batch_of("dy", each, shape, batch)
@@ -118,17 +117,17 @@ class CNN:
 
     def update(self) -> None:
         """Applies the optimizer, commits batch-norm statistics, and clears the gradients."""
-        with self._lock.writing():
+        with self._lock.changing():
             self._engine.update()
 
     def zero_grad(self) -> None:
         """Clears the gradients and the staged batch-norm statistics."""
-        with self._lock.writing():
+        with self._lock.changing():
             self._engine.zero_grad()
 
     def reset_optimizer(self) -> None:
         """Drops the momenta."""
-        with _uninterrupted(), self._lock.writing():
+        with uninterrupted(), self._lock.changing():
             self._engine.reset_optimizer()
 
     @property
@@ -161,7 +160,7 @@ class CNN:
     def get_grads(self) -> dict[str, Array]:
         """Copies of the accumulated gradients of the parameters that train."""
         engine = self._engine
-        with self._lock.writing():
+        with self._lock.changing():
             engine.collect()
             return {
                 key: engine.graph.params[key].unpack(
@@ -174,7 +173,7 @@ class CNN:
         """Checks all the values, and then writes them. Without `strict`, keys may be missing."""
         block, known = self._engine.block, self._engine.graph.params
         checked = arrays.parameters(params, known, self._dtype, strict)
-        with _uninterrupted(), block.lock.writing():
+        with uninterrupted(), block.lock.changing():
             block.count_change(checked)
             for key, array in checked.items():
                 block.set(key, array)
@@ -222,7 +221,7 @@ class CNN:
         from .reports import profile
 
         images, targets = (self._batch(x), None) if y is None else self._labelled_batch(x, y)
-        with self._lock.writing():
+        with self._lock.changing():
             return profile(self._graph, time_operations(self._engine, images, targets))
 
     def __getitem__(self, name: str) -> BuiltLayer:
@@ -312,7 +311,7 @@ class CNN:
 
         source = checks.checked("other", other, checks.instance(CNN, "a CNN"))._engine
         first, second = holds(self._engine, source)
-        with _uninterrupted(), first, second:
+        with uninterrupted(), first, second:
             return read_state_from(self._engine, source)
 
     def take_grads_from(self, other: CNN) -> None:
@@ -321,7 +320,7 @@ class CNN:
 
         source = checks.checked("other", other, checks.instance(CNN, "a CNN"))._engine
         first, second = holds(self._engine, source)
-        with _uninterrupted(), first, second:
+        with uninterrupted(), first, second:
             take_grads_from(self._engine, source)
 
     @property
@@ -331,12 +330,12 @@ class CNN:
 
     def write_state(self, buffer: Any) -> None:
         """Copies all state to your memory. Only a network of the same layers and options can read it back."""
-        with self._lock.writing():
+        with uninterrupted(), self._lock.changing():
             self._state_image.write(buffer)
 
     def read_state(self, buffer: Any) -> None:
         """Restores what `write_state` wrote. A damaged or foreign buffer raises FormatError and changes nothing."""
-        with _uninterrupted(), self._lock.writing():
+        with uninterrupted(), self._lock.changing():
             self._state_image.read(buffer)
 
     # The internal interface: all that the rest of pytiml may use, besides `_options` and the public names
@@ -422,10 +421,3 @@ class CNN:
             return [out if is_ready and out.flags.writeable else arrays.result_array(out, shape, count)]
         given = arrays.one_per_output("out", out, len(self._output_shapes), as_tuple=True)
         return [arrays.result_array(each, shape, count) for each, shape in zip(given, self._output_shapes, strict=True)]
-
-
-def _uninterrupted() -> AbstractContextManager[object]:
-    """For a change that takes several steps, which Ctrl-C must not leave half done."""
-    from pytiml._machine.signals import deferred_signals
-
-    return deferred_signals()

@@ -4,18 +4,23 @@ import errno
 import fcntl
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import BinaryIO
 
+from pytiml._machine.signals import DeferredSignals
+
+LOCK_POLL_SECONDS = 0.005
+
 
 def check_writable(path: str | os.PathLike[str], least_bytes: int = 0) -> Path:
     """The file that `path` leads to. Writes a byte beside it, since permissions do not tell of a full disk."""
     target = _target(path)
     try:
-        with TemporaryFile(dir=target.parent, buffering=0) as file:
+        with DeferredSignals(), TemporaryFile(dir=target.parent, buffering=0) as file:
             file.write(b"\0")
     except OSError as error:
         raise OSError(error.errno, f"its folder cannot be written to: {error.strerror}", str(path)) from None
@@ -47,25 +52,29 @@ def _target(path: str | os.PathLike[str]) -> Path:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete and on the disk."""
+    """A file that takes the place of `path` once it is complete and on the disk.
+
+    Signals wait for that. One that raised on the way could leave a descriptor open, and the file locked.
+    """
     target = _target(path)
     partial = target.with_name(f".{target.name[:60]}.partial")  # one name, so that kills leave no pile of them
-    with _naming(path), _exclusive(partial) as file:
+    with DeferredSignals() as signals:
+        with _naming(path), _exclusive(partial, signals) as file:
+            try:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+                if target.exists():
+                    shutil.copymode(target, partial)
+            except BaseException:
+                partial.unlink()
+                raise
+            partial.replace(target)
+        folder = os.open(target.parent, os.O_RDONLY)
         try:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, partial)
-        except BaseException:
-            partial.unlink()
-            raise
-        partial.replace(target)
-    folder = os.open(target.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 @contextmanager
@@ -79,11 +88,11 @@ def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
 
 
 @contextmanager
-def _exclusive(path: Path) -> Iterator[BinaryIO]:
+def _exclusive(path: Path, signals: DeferredSignals) -> Iterator[BinaryIO]:
     """Waits for any other writer of the same file."""
     while True:
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666), "wb", buffering=0) as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+            _lock(file, signals)
             try:
                 if path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno())):
                     file.truncate()
@@ -92,3 +101,13 @@ def _exclusive(path: Path) -> Iterator[BinaryIO]:
                     return
             finally:
                 fcntl.flock(file, fcntl.LOCK_UN)  # closing would not free it if a fork has the descriptor too
+
+
+def _lock(file: BinaryIO, signals: DeferredSignals) -> None:
+    """The other writer may be stuck, so signals do not wait for it."""
+    while True:
+        try:
+            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(LOCK_POLL_SECONDS)
+        signals.deliver()

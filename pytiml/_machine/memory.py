@@ -1,21 +1,17 @@
-"""The only place where a network gets memory, and the locks that guard it."""
+"""The only place where a network gets memory."""
 
 import ctypes
 import mmap
-import os
 import weakref
 from contextlib import suppress
 
 import numpy as np
 
 from pytiml._base.shape import ALIGNMENT, Array
-from pytiml._compiled.locks import ReadWriteLock
 
 from .system import free_memory
 
 HUGE_PAGE = 2 << 20
-
-_locks: weakref.WeakSet[ReadWriteLock] = weakref.WeakSet()
 
 
 def require(nbytes: int, what: str) -> None:
@@ -59,18 +55,3 @@ def _on_huge_pages(nbytes: int) -> Array:
 def _aligned_part(memory: Array, alignment: int, nbytes: int) -> Array:
     start = -memory.ctypes.data % alignment
     return memory[start : start + nbytes]
-
-
-def new_lock() -> ReadWriteLock:
-    lock = ReadWriteLock()
-    _locks.add(lock)
-    return lock
-
-
-def _free_locks() -> None:
-    """The threads that held them at a fork do not exist in the child."""
-    for lock in _locks:
-        lock.reset()
-
-
-os.register_at_fork(after_in_child=_free_locks)

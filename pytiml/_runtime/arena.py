@@ -8,6 +8,7 @@ import numpy as np
 from pytiml import _compiled
 from pytiml._base.records import record
 from pytiml._base.shape import Array, ceil_div
+from pytiml._compiled.locks import ReadWriteLock
 from pytiml._ir.buffers import Buffer, Kind
 from pytiml._ir.program import Op, Port, Program
 from pytiml._machine import builds, memory
@@ -34,7 +35,8 @@ class Arena:
         self.layout, self.block, self.build = layout, block, layout.storage.build
         self.memory = memory.allocate(layout.plan.arena_bytes)
         self.scratch = self.memory[layout.scratch_offset : layout.copies_offset].reshape(layout.plan.threads, -1)
-        self.lock = memory.new_lock()
+        self.layer_numbers = {name: number for number, name in enumerate(layout.graph.nodes)}
+        self.lock = ReadWriteLock()
         # How many rows of each layer's owned maps are from the last pass: [pass][copy][layer].
         self.filled = np.zeros((len(PASSES), layout.plan.copies, len(layout.graph.nodes)), np.int64)
         self.refreshed_version = -1  # of the parameters that the tables were derived from
@@ -95,6 +97,7 @@ class BoundProgram:
         self.outputs = [self._views(port) for port in program.outputs]
         self._shares: list[slice] | None = None  # that the ports were cut for
         self._threads = arena.layout.threads
+        self.runs = 0  # tells a caller that was interrupted whether its run took place
 
     def _bind(self, op: Op, copy: int) -> bytes:
         def address(buffer: Buffer, is_written: bool) -> int:
@@ -138,7 +141,9 @@ class BoundProgram:
         self._shares = shares
 
     def run(self) -> None:
-        self.executor.run(builds.usable_threads(self._threads))
+        threads = builds.usable_threads(self._threads)
+        self.runs += 1
+        self.executor.run(threads)
 
     def run_some(self, wanted: Sequence[bool]) -> None:
         """Runs the operations that are marked, with one call for each stretch of them."""

@@ -1,7 +1,13 @@
-"""Runs a network's passes and updates. Its callers have checked the arrays, and hold the arena's lock."""
+"""Runs a network's passes and updates. Its callers have checked the arrays, and hold the arena's lock.
+
+Ctrl-C leaves each call whole or undone. Holding signals back would slow a small network, so the `except` clauses here
+finish or undo what was begun. Python runs a signal's handler only at a call or a loop, so statements that have neither
+between them, and the compiled call that follows, take place together.
+"""
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import NoReturn
 
 import numpy as np
@@ -17,7 +23,7 @@ from pytiml._planning.budget import lay_out
 
 from .arena import Arena, BoundProgram, CopyGroup, OpenForward
 from .param_block import ParamBlock
-from .progress import Progress, Run
+from .progress import FitCall, Progress, Run
 from .room import make_room
 
 
@@ -29,7 +35,9 @@ class Engine:
         self.programs = {name: BoundProgram(self.group, program) for name, program in self.layout.programs.items()}
         self.progress = Progress(stream, options.optimizer.lr if options.optimizer else None)
         self.run: Run | None = None
-        self.resumes = False  # whether the next `fit` continues that run
+        self.resumes = False  # whether that run came from a checkpoint, so that any `fit` continues it
+        self.fit_call: FitCall | None = None  # until it has returned from the end of its run
+        self.loss = 0.0  # the mean of the latest batch
         self.output_shapes = [self.graph.shapes[name] for name in self.layout.outputs]
         self._weigh = options.loss._weigher(self.output_shapes[0], arena.build)
         self._dtype_limit = float(np.finfo(arena.build.dtype).max)
@@ -38,6 +46,7 @@ class Engine:
         self._trained_layers = {key.rpartition(".")[0] for key in storage.gradient_of}
         self.gradients = [arena.view(storage.gradients, copy) for copy in copies]
         self.staged = [arena.view(storage.staged, copy) for copy in copies]
+        self._has_statistics = storage.staged.nbytes > 0
         self.momenta = [arena.view(buffer) for buffer in storage.momenta.values()] if options.optimizer else []
 
     def predict(self, x: Array, outputs: Sequence[Array]) -> None:
@@ -70,17 +79,28 @@ class Engine:
         before_update: Callable[["Engine"], None] | None = None,
     ) -> float:
         self.require_rate()
+        step, passes = self.progress.step, self.progress.passes
         try:
             loss = self.accumulate(x, y, 1, first_sample, over_ranks)
             if before_update:
                 before_update(self)
             self.update()
-        except ValueError:
-            raise  # a refused batch has changed nothing
         except BaseException:
-            self.zero_grad()  # after a Ctrl-C, half a step must not join the next one
+            if self.progress.step == step and self.progress.passes > passes:
+                self._settle_step(step, passes, is_alone=before_update is None)
             raise
         return loss
+
+    def _settle_step(self, step: int, passes: int, is_alone: bool) -> None:
+        """Finishes a step that was cut after its pass, since undoing it would also drop what was accumulated before."""
+        try:
+            if is_alone:
+                with suppress(NonFiniteError):
+                    self.update()
+        finally:
+            if self.progress.step == step and self.progress.passes > passes:  # half a step must not join the next
+                self.zero_grad()
+                self.progress.passes = passes
 
     def accumulate(
         self, x: Array, y: Array, scale: float, first_sample: int = 0, over_ranks: Callable[[float], float] = float
@@ -94,25 +114,35 @@ class Engine:
         )
         self.group.cnn.set_loss_scale(scale / divisor if divisor else 0)
         self._draw_masks()
-        with self.block.lock.reading():
-            if len(starts) == 1:
+        if len(starts) > 1:
+            with uninterrupted():  # like a single pass
+                return self._close_pass(over_ranks(self._run_slices(program, x, y, first_sample)), divisor)
+        runs, passes = program.runs, self.progress.passes
+        try:
+            with self.block.lock.reading():
                 self._run_forward(program, x, first_sample)
-                loss = program.total
-            else:
-                loss = self._run_slices(program, x, y, first_sample)
+            return self._close_pass(over_ranks(program.total), divisor)
+        except NonFiniteError:
+            raise
+        except BaseException:
+            if program.runs > runs and self.progress.passes == passes:
+                self.group.note_pass("forward")
+                with suppress(NonFiniteError):
+                    self._close_pass(program.total, divisor)
+            raise
+
+    def _close_pass(self, summed_loss: float, divisor: float) -> float:
         self.group.note_pass("backward")
-        loss = over_ranks(loss)
-        if not math.isfinite(loss):
-            self._refuse_step(f"the loss is {loss}")
+        if not math.isfinite(summed_loss):
+            self._refuse_step(f"the loss is {summed_loss}", self.progress.passes)
+        self.loss = summed_loss / divisor if divisor else 0.0
         self.progress.passes += 1
-        return loss / divisor if divisor else 0.0
+        return self.loss
 
     def _run_slices(self, program: BoundProgram, x: Array, y: Array, first_sample: int) -> float:
-        """Like a single pass, it is never cut short by Ctrl-C. Returns the summed loss."""
-        from pytiml._machine.signals import deferred_signals  # here, to keep start-up short
-
+        """Returns the summed loss."""
         loss = 0.0
-        with deferred_signals():
+        with self.block.lock.reading():
             try:
                 for start in range(0, len(x), self.micro_batch):
                     images = x[start : start + self.micro_batch]
@@ -128,11 +158,19 @@ class Engine:
     def forward(self, x: Array, outputs: Sequence[Array]) -> None:
         program = self.programs.get("forward") or self.programs["predict"]
         self._draw_masks()
-        with self.block.lock.reading():
-            self._run_forward(program, x)
-            opened = OpenForward(self.progress, self.block.version, len(x))
-            self.arena.open_forwards.update(dict.fromkeys(self.group.copies, opened))
-        program.read(outputs)
+        runs, staged = program.runs, [values.copy() for values in self.staged] if self._has_statistics else ()
+        try:
+            with self.block.lock.reading():
+                self._run_forward(program, x)
+                opened = OpenForward(self.progress, self.block.version, len(x))
+                self.arena.open_forwards.update(dict.fromkeys(self.group.copies, opened))
+            program.read(outputs)
+        except BaseException:  # nobody gets the outputs, so the same batch will come again
+            if program.runs > runs:
+                self.close_forward()
+                for values, before in zip(self.staged, staged, strict=False):
+                    values[...] = before
+            raise
         self.progress.passes += 1
 
     def close_forward(self) -> None:
@@ -156,13 +194,20 @@ class Engine:
 
     def backward(self, deltas: Sequence[Array], outputs: Sequence[Array]) -> None:
         program = self.programs["backward"]
-        with self.block.lock.reading():
-            self.group.set_batch(self.open_batch())
+        runs = program.runs
+        try:
+            with self.block.lock.reading():
+                self.group.set_batch(self.open_batch())
+                for port, delta in enumerate(deltas):
+                    program.write(port, delta)
+                program.run()
             self.close_forward()
-            for port, delta in enumerate(deltas):
-                program.write(port, delta)
-            program.run()
-        self.group.note_pass("backward")
+            self.group.note_pass("backward")
+        except BaseException:
+            if program.runs > runs:
+                self.close_forward()
+                self.group.note_pass("backward")
+            raise
         program.read(outputs)
 
     def update(self) -> None:
@@ -173,7 +218,6 @@ class Engine:
         self.collect()
         check.run()
         norm = math.sqrt(check.total)
-        progress.passes = 0
         if not math.isfinite(norm):
             self._refuse_step("a gradient or batch statistic is not finite")
         clipping = min(1, optimizer.clip_norm / (norm + 1e-6)) if optimizer.clip_norm else 1
@@ -187,10 +231,13 @@ class Engine:
             self.block.layer_versions |= changed
             progress.step += 1
             progress.optimizer_steps += 1
+            progress.passes = 0
             run(threads)
 
-    def _refuse_step(self, cause: str) -> NoReturn:
-        self.zero_grad()
+    def _refuse_step(self, cause: str, passes: int = 0) -> NoReturn:
+        with uninterrupted():
+            self.zero_grad()
+            self.progress.passes = passes
         raise NonFiniteError(f"{cause} at step {self.progress.step}; the model is unchanged")
 
     def require_rate(self) -> None:
@@ -224,8 +271,14 @@ class Engine:
         self.arena.build.run("MoveStatistics", target=self.staged[0], source=staged, count=len(staged))
 
     def zero_grad(self) -> None:
-        for values in (*self.gradients, *self.staged):
-            values.fill(0)
+        sums = (*self.gradients, *self.staged)
+        try:
+            for values in sums:
+                values.fill(0)
+        except BaseException:
+            for values in sums:
+                values.fill(0)
+            raise
 
     def reset_optimizer(self) -> None:
         for values in self.momenta:
@@ -276,6 +329,13 @@ class Engine:
         program.write(0, x)
         program.run()
         self.group.note_pass("forward")
+
+
+def uninterrupted() -> AbstractContextManager[object]:
+    """For a change that takes several steps, which a signal must not find or leave half done."""
+    from pytiml._machine.signals import DeferredSignals  # here, to keep start-up short
+
+    return DeferredSignals()
 
 
 def new_engine(graph: Graph, options: Options, shared: ParamBlock | None = None, unset: Collection[str] = ()) -> Engine:

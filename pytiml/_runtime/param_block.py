@@ -9,8 +9,9 @@ import numpy as np
 
 from pytiml import _compiled
 from pytiml._base.shape import Array
+from pytiml._compiled.locks import ReadWriteLock
 from pytiml._ir.params import PIECE_SIZE, ParamLayout
-from pytiml._machine.memory import allocate, new_lock
+from pytiml._machine.memory import allocate
 
 
 class ParamBlock:
@@ -19,7 +20,7 @@ class ParamBlock:
     def __init__(self, layout: ParamLayout) -> None:
         self.layout = layout
         self.memory = allocate(layout.block.nbytes)
-        self.lock = new_lock()
+        self.lock = ReadWriteLock()
         self.version = 0  # counts the changes, so that networks notice those made through a copy
         # That count at each layer's last change. A frozen layer's stays, and so does what was derived from it.
         self.layer_versions = {key.rpartition(".")[0]: 0 for key in layout.params}

@@ -27,6 +27,12 @@ def _time_pass(engine: Engine, x: Array, y: Array | None) -> Array:
     sums = [] if y is None else [(values, values.copy()) for values in (*engine.gradients, *engine.staged)]
     passes = engine.progress.passes
     seconds = np.zeros((PROFILE_RUNS, len(program.ops)))
+
+    def restore() -> None:
+        engine.progress.passes = passes
+        for values, before in sums:
+            values[...] = before
+
     try:
         if y is None:
             engine.predict(x, [np.empty((len(x), *shape.public)) for shape in engine.output_shapes])
@@ -40,8 +46,8 @@ def _time_pass(engine: Engine, x: Array, y: Array | None) -> Array:
                     start = time.perf_counter()
                     program.executor.run_range(index, index + 1, threads)
                     run[index] = time.perf_counter() - start
-    finally:
-        engine.progress.passes = passes
-        for values, before in sums:
-            values[...] = before
+        restore()
+    except BaseException:  # unlike `finally`, this also covers a Ctrl-C within `restore`
+        restore()
+        raise
     return np.asarray(np.median(seconds, axis=0))

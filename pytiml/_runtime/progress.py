@@ -29,3 +29,14 @@ class Run:
     seen: int = 0  # samples of the current epoch
     loss_sum: float = 0
     seconds: float = 0
+
+
+@record()
+class FitCall:
+    """What the same call of `fit` needs besides the run, to go on after an interruption. No file holds it."""
+
+    arguments: object  # equal for calls that are the same
+    run: Run | None = None
+    left_at: tuple[int, int] | None = None  # the step and the version of the parameters, once it was interrupted
+    owes_report: bool = False  # whether `on_epoch` is yet to hear of the latest epoch
+    is_stopped: bool = False  # by `on_epoch`

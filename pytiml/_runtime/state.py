@@ -32,7 +32,7 @@ def holds(one: Engine, other: Engine) -> Holds:
     Enter them in a plain `with`: through a helper in Python, a KeyboardInterrupt could leave one held.
     """
     first, second = sorted((one.arena, other.arena), key=id)
-    return first.lock.writing(), nullcontext() if first is second else second.lock.writing()
+    return first.lock.changing(), nullcontext() if first is second else second.lock.changing()
 
 
 class LayerState:
@@ -45,7 +45,7 @@ class LayerState:
             for key, state in engine.layout.storage.state.get(name, {}).items()
             if engine.options.optimizer or state.buffer.kind is not Kind.OPTIMIZER
         }
-        self._filled = engine.group.filled[:, :, list(engine.graph.nodes).index(name)]
+        self._filled = engine.group.filled[:, :, engine.arena.layer_numbers[name]]
 
     @property
     def level(self) -> Level:
@@ -116,7 +116,7 @@ class LayerState:
             state.from_public(values[share], piece.view(state.buffer.dtype), build)
 
     def snapshot(self) -> dict[str, Array]:
-        with self.engine.arena.lock.writing():
+        with self.engine.arena.lock.changing():
             self.engine.collect()
             arrays = {key: self.get(key) for key in self.buffers}
         for key, state in self.buffers.items():
@@ -155,6 +155,10 @@ class LayerState:
     def read_from(self, source: "LayerState") -> list[str]:
         self.engine.collect()
         source.engine.collect()
+        return self.copy_buffers(source)
+
+    def copy_buffers(self, source: "LayerState") -> list[str]:
+        """Both engines have collected their sums."""
         keys = [key for key in self.buffers if key in source.buffers]
         if not _momenta_suffice(self.engine, source.engine):
             keys = [key for key in keys if self.buffers[key].buffer.kind is not Kind.OPTIMIZER]
@@ -176,12 +180,15 @@ def _momenta_suffice(engine: Engine, source: Engine) -> bool:
 
 def _copy_pieces(targets: list[Array], sources: list[Array]) -> None:
     """One memcpy if both are in one piece, and one for each overlap otherwise."""
+    targets, sources = targets[::-1], sources[::-1]  # stacks
     while targets and sources:
-        count = min(len(targets[0]), len(sources[0]))
-        _compiled.executor.copy_bytes(targets[0][:count], sources[0][:count])
-        targets, sources = (
-            [each[0][count:], *each[1:]] if count < len(each[0]) else each[1:] for each in (targets, sources)
-        )
+        target, source = targets.pop(), sources.pop()
+        count = min(len(target), len(source))
+        _compiled.executor.copy_bytes(target[:count], source[:count])
+        if count < len(target):
+            targets.append(target[count:])
+        if count < len(source):
+            sources.append(source[count:])
 
 
 def _require_same_layers(engine: Engine, other: Engine) -> None:
@@ -199,7 +206,9 @@ def read_state_from(engine: Engine, source: Engine) -> list[str]:
     pairs = {name: (LayerState(engine, name), LayerState(source, name)) for name in engine.graph.nodes}
     for ours, theirs in pairs.values():
         ours.check_source(theirs)
-    copied = [f"{name}.{key}" for name, (ours, theirs) in pairs.items() for key in ours.read_from(theirs)]
+    engine.collect()
+    source.collect()
+    copied = [f"{name}.{key}" for name, (ours, theirs) in pairs.items() for key in ours.copy_buffers(theirs)]
     engine.progress.step, engine.progress.passes = source.progress.step, source.progress.passes
     if engine.momenta and _momenta_suffice(engine, source):
         engine.progress.optimizer_steps = source.progress.optimizer_steps

@@ -9,7 +9,7 @@ from pytiml._base.records import replace
 from pytiml._base.shape import Array
 
 from .engine import Engine
-from .progress import Run
+from .progress import FitCall, Run
 
 
 class Peers(Protocol):
@@ -46,12 +46,23 @@ class Trainer:
         with self._engine.arena.lock.writing():
             return self._engine.measure(x, y, outputs)
 
-    def train_step(self, x: Array, y: Array, first_sample: int, peers: Peers | None) -> float:
-        """With `peers`, x is the share of a batch that starts at `first_sample`, and all make the same update."""
-        with self._engine.arena.lock.writing():
-            if peers is None:
-                return self._engine.train_step(x, y)
-            return self._engine.train_step(x, y, first_sample, peers.sum, partial(_join_gradients, peers))
+    def train_step(self, x: Array, y: Array, run: Run, samples: int, first_sample: int, peers: Peers | None) -> None:
+        """Takes the run `samples` further, exactly if the update takes place.
+
+        With `peers`, x is the share of a batch that starts at `first_sample`, and all make the same update.
+        """
+        engine = self._engine
+        with engine.arena.lock.changing():
+            step = engine.progress.step
+            try:
+                if peers is None:
+                    engine.train_step(x, y)
+                else:
+                    engine.train_step(x, y, first_sample, peers.sum, partial(_join_gradients, peers))
+            finally:
+                if engine.progress.step != step:
+                    run.loss_sum += engine.loss * samples
+                    run.seen += samples
 
     # The run
 
@@ -71,14 +82,35 @@ class Trainer:
         """Whether `begin` continues the run that a checkpoint brought."""
         return self._engine.resumes
 
+    @property
+    def call(self) -> FitCall:
+        assert self._engine.fit_call
+        return self._engine.fit_call
+
+    def enter_call(self, arguments: object) -> None:
+        """Takes up an interrupted call if it had these arguments, and the network is as it left it."""
+        engine, call = self._engine, self._engine.fit_call
+        if call and call.arguments == arguments and call.left_at == self._position():
+            call.left_at = None
+        else:
+            engine.fit_call = FitCall(arguments)
+
+    def leave_call(self) -> None:
+        """Lets the same call go on later."""
+        if (call := self._engine.fit_call) and not call.left_at:
+            call.left_at = self._position()
+
+    def _position(self) -> tuple[int, int]:
+        return self._engine.progress.step, self._engine.block.version
+
     def close_run(self) -> None:
         """Makes the next run a new one."""
-        self._engine.resumes = False
+        self._engine.resumes, self._engine.fit_call = False, None
 
     def begin(self, epochs: int, samples: int, batch_size: int | None, shuffle: bool, ranks: int) -> Run:
-        """A new run, or the one that a checkpoint brought. Tells the schedule how long it is."""
+        """A new run, or that of a checkpoint or an interrupted call. Tells the schedule how long it is."""
         engine = self._engine
-        step, run = engine.progress.step, engine.run if engine.resumes else None
+        step, run = engine.progress.step, engine.run if engine.resumes else self.call.run
         most = engine.options.batch * ranks
         joined = batch_size * ranks if batch_size else min(run.batch_size, most) if run else most
         if run is None:
@@ -94,7 +126,7 @@ class Trainer:
         if steps_left > 0:
             first = min(run.first_step, step)  # a read of state may have set the count back
             engine.progress.fit_span = (first, step - first + steps_left)
-        engine.run = run
+        engine.run = self.call.run = run
         return run
 
     def fingerprint(self) -> object:
@@ -119,12 +151,12 @@ class Trainer:
         for trait, value in peers.first_ones(ours).items():
             if value != ours[trait]:
                 raise ValueError(f"this rank differs from rank 0 in its {trait}")
-        with engine.arena.lock.writing(), engine.block.lock.writing():
+        with engine.arena.lock.changing(), engine.block.lock.writing():
             engine.block.count_change(engine.graph.params)
             for values in (engine.block.memory, *engine.momenta):
                 peers.fill_from_first(values)
-            engine.progress, engine.run, engine.resumes = peers.first_ones(
-                (engine.progress, engine.run, engine.resumes)
+            engine.progress, engine.run, engine.resumes, engine.fit_call = peers.first_ones(
+                (engine.progress, engine.run, engine.resumes, engine.fit_call)
             )
 
 

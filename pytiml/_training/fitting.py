@@ -14,20 +14,24 @@ import numpy as np
 
 from pytiml._api.network import CNN
 from pytiml._base import checks
-from pytiml._base.errors import about
+from pytiml._base.errors import NonFiniteError, about
 from pytiml._base.shape import Array
 from pytiml._data.augment import Augment
 from pytiml._data.dataset import Dataset, Model
 from pytiml._files.atomic import check_writable
 from pytiml._files.models import check_name
-from pytiml._machine.signals import deferred_signals
+from pytiml._machine.signals import StopRequests
 from pytiml._runtime.progress import Run
 
 from .batches import Batch, Batches
 from .evaluation import measure
+from .interruptions import SignalledError, UntilSignal, identity
 from .ranks import Alone, Ranks
 
 CHECKPOINT_SECONDS = 60  # between checkpoints within an epoch
+# A checkpoint holds the whole history, so writing one after each of many short epochs would take quadratic time.
+SHORT_HISTORY = 100  # epochs
+SECONDS_PER_RECORD = 1e-4  # between checkpoints, for each epoch beyond those; many times what it takes to write
 
 Figures = dict[str, float]
 Augmenter = Callable[[Array, Array, "np.random.Generator"], tuple[Array, Array]]
@@ -54,12 +58,12 @@ def fit(
     A true result of `on_epoch(figures)` ends the run.
 
     The file `checkpoint` is written after every epoch, every minute, and on Ctrl-C or SIGTERM. A
-    network loaded from it continues its run, up to `epochs` in all. With an mpi4py communicator as
-    `comm`, each rank takes `batch_size` samples of every step.
+    network loaded from it continues its run, up to `epochs` in all. After an interruption, the same call
+    goes on where it was, with or without that file. With an mpi4py communicator as `comm`, each rank takes
+    `batch_size` samples of every step.
     """
     ranks = Alone() if comm is None else Ranks(comm)
-    deferring = nullcontext(list[int]()) if checkpoint is None else deferred_signals(fatal_too=True)
-    with deferring as signals, ranks.together():
+    with ranks.together():
         trainer, most = checks.checked("net", net, checks.instance(CNN, "a CNN"))._trainer, net._options.batch
         trainer.require_optimizer()
         checks.checked("epochs", epochs, checks.integer(0))
@@ -75,13 +79,27 @@ def fit(
         batches = _take_up(data, net)
         held_out = None if validation is None else Batches("validation", validation, net)
 
-        if ranks.peers:
-            trainer.agree_with(ranks.peers, (len(batches), batch_size or most, epochs))
-        run = trainer.begin(int(epochs), len(batches), batch_size and int(batch_size), bool(shuffle), ranks.size)
-        _Loop(net, run, ranks, batches, held_out, augment, on_epoch, checkpoint, signals).finish()
-        if not signals:  # after a failure or a signal, another call goes on
+    requests = StopRequests()
+    try:
+        with nullcontext() if checkpoint is None else requests, ranks.together():
+            settings = (len(batches), batch_size or most, epochs)
+            trainer.enter_call((settings, shuffle, ranks.size, identity(batches)))
+            if ranks.peers:
+                trainer.agree_with(ranks.peers, settings)
+            run = trainer.begin(int(epochs), len(batches), batch_size and int(batch_size), bool(shuffle), ranks.size)
+            loop = _Loop(net, run, ranks, batches, held_out, augment, on_epoch, checkpoint, requests.caught)
+            has_ended = loop.finish()
+        history = [dict(figures) for figures in run.history]
+        if has_ended:
             trainer.close_run()
-    return [dict(figures) for figures in run.history]
+        else:
+            trainer.leave_call()
+    except NonFiniteError:
+        raise  # going on would only meet it again
+    except BaseException:
+        trainer.leave_call()
+        raise
+    return history
 
 
 def _take_up(data: Any, net: CNN) -> Batches:
@@ -112,20 +130,25 @@ class _Loop:
     checkpoint: str | os.PathLike[str] | None
     signals: list[int]
 
-    def finish(self) -> None:
-        self.trainer, self.saved_at = self.net._trainer, time.monotonic()
-        while len(self.run.history) < self.run.epochs:
-            if not self._train_epoch():
-                self._save_and_wait()
-                return
-            figures = self._close_epoch()
-            self._save()
-            saved = self.trainer.fingerprint()
-            stops = bool(self.on_epoch and self.on_epoch(figures))
-            if saved != self.trainer.fingerprint():  # a resume does not call it again
+    def finish(self) -> bool:
+        """Returns False if a signal cut the run short."""
+        self.trainer, self.saved_at, self.owes_save = self.net._trainer, time.monotonic(), False
+        self.call = self.trainer.call
+        try:
+            self._report()
+            while len(self.run.history) < self.run.epochs and not self.call.is_stopped:
+                if not (self._train_epoch() and self._close_epoch()):
+                    self._save_and_wait()
+                    return False
+                self._save_epoch()
+                self._report()
+        except Exception:
+            if self.owes_save:
                 self._save()
-            if self.ranks.anyone(stops):
-                return
+            raise
+        if self.owes_save:
+            self._save()
+        return True
 
     def _train_epoch(self) -> bool:
         """Trains on the rest of the current epoch. Returns False if a signal cut it short."""
@@ -139,18 +162,16 @@ class _Loop:
         with closing(batches), _progress_bar(run, visible=self.ranks.rank == 0) as advance:
             for indices in steps:
                 if self.ranks.anyone(bool(self.signals)):
-                    self.signals[:] = self.signals or [signal.SIGTERM]  # it was another rank that got one
                     return False
                 started = time.monotonic()
-                run.loss_sum += self._train_step(next(batches), indices, seed) * len(indices)
-                run.seen += len(indices)
+                self._train_step(next(batches), indices, seed)
                 run.seconds += time.monotonic() - started
                 advance(len(indices))
                 if time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
                     self._save()
         return True
 
-    def _train_step(self, batch: Batch, indices: Array, seed: tuple[int, ...]) -> float:
+    def _train_step(self, batch: Batch, indices: Array, seed: tuple[int, ...]) -> None:
         """`batch` is this rank's share of the step's `indices`."""
         (x, y), share = batch, self.ranks.share(len(indices))
         if self.augment and len(x):
@@ -158,9 +179,10 @@ class _Loop:
             if type(self.augment) is not Augment:  # which keeps shapes and values
                 x, y = self.net._labelled_batch(x, y)
         with self.batches.blamed(indices[share]):
-            return self.trainer.train_step(x, y, share.start, self.ranks.peers)
+            self.trainer.train_step(x, y, self.run, len(indices), share.start, self.ranks.peers)
 
-    def _close_epoch(self) -> Figures:
+    def _close_epoch(self) -> bool:
+        """Validates, and adds the epoch to the history. Returns False if a signal cut that short."""
         run = self.run
         figures = {
             "epoch": len(run.history) + 1,
@@ -168,22 +190,53 @@ class _Loop:
             "lr": self.trainer.rate(),
             "seconds": run.seconds,
         }
-        if self.held_out:
-            try:
-                measured = measure(self.net, self.held_out, with_confusion=False)
-            except Exception:
-                self._save_and_wait()  # a bad picture there must not cost the epoch
-                raise
-            figures |= {f"val_{name}": value for name, value in measured.items()}
-        run.history.append(figures)
-        run.seen, run.loss_sum, run.seconds = 0, 0, 0
-        return dict(figures)
+        try:
+            measured = self._validate()
+        except Exception:
+            self.ranks.anyone(True)  # the others ask below
+            self._save_and_wait()  # a bad picture there must not cost the epoch
+            raise
+        if self.ranks.anyone(measured is None) or measured is None:
+            return False
+        figures |= {f"val_{name}": value for name, value in measured.items()}
+        run.seen, run.loss_sum, run.seconds, self.call.owes_report = 0, 0, 0, True
+        run.history.append(figures)  # with no call before it, Ctrl-C cannot part it from the line above
+        return True
+
+    def _validate(self) -> Figures | None:
+        if not self.held_out:
+            return {}
+        try:
+            return measure(self.net, UntilSignal(self.held_out, self.signals), with_confusion=False)
+        except SignalledError:
+            return None
+
+    def _report(self) -> None:
+        """Calls `on_epoch` once for an epoch, even if that call is cut short."""
+        call = self.call
+        if not call.owes_report:
+            return
+        figures, before = dict(self.run.history[-1]), self.trainer.fingerprint()
+        call.owes_report = False
+        if self.on_epoch and self.on_epoch(figures):
+            call.is_stopped = True
+        if before != self.trainer.fingerprint():  # a resume does not call it again
+            self._save_epoch()
+        call.is_stopped = self.ranks.anyone(call.is_stopped)
+
+    def _save_epoch(self) -> None:
+        pause = min((len(self.run.history) - SHORT_HISTORY) * SECONDS_PER_RECORD, CHECKPOINT_SECONDS)
+        self.owes_save = True
+        if time.monotonic() - self.saved_at >= pause:
+            self._save()
 
     def _save_and_wait(self) -> None:
         self._save()
-        self.ranks.anyone(True)  # a rank that ended now would take the one that is saving with it
+        if self.ranks.anyone(bool(self.signals)):  # a rank that ended now would take the one that is saving with it
+            self.signals[:] = self.signals or [signal.SIGTERM]  # it was another rank that got one
 
     def _save(self) -> None:
+        self.owes_save = False
         if self.checkpoint is not None and self.ranks.rank == 0:
             self.net.save(self.checkpoint, state=True)
         self.saved_at = time.monotonic()

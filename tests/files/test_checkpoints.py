@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -217,3 +218,30 @@ def test_a_run_whose_step_count_was_rolled_back_still_saves_what_loads(path):
     net.save(path, state=True)
     tm.fit(tm.load(path), (X, Y), 3, checkpoint=path)
     assert (tm.load(path).step, tm.load(path).lr) == (2, 0)
+
+
+class TestLongHistories:
+    @pytest.fixture
+    def written(self, monkeypatch):
+        """The epochs in each checkpoint, on a clock by which an epoch takes a millisecond."""
+        lengths, save = [], tm.CNN.save
+
+        def save_and_count(net, *arguments, **keywords):
+            lengths.append(len(net._engine.run.history))
+            save(net, *arguments, **keywords)
+
+        self.net = tm.CNN([tm.Linear(4)], X.shape[1:], max_batch=6, optimizer=tm.SGD(0.01), threads=1)
+        monkeypatch.setattr(tm.CNN, "save", save_and_count)
+        monkeypatch.setattr(fitting, "time", SimpleNamespace(monotonic=lambda: self.net.step / 1000))
+        return lengths
+
+    def test_what_is_written_grows_no_faster_than_the_run(self, path, written):
+        tm.fit(self.net, (X, Y), 2000, checkpoint=path)
+        assert written[:100] == list(range(1, 101))
+        assert sum(written) < 20 * 2000  # a save after each epoch would write a thousand times that many
+        assert tm.load(path).step == 2000
+
+    def test_an_error_does_not_cost_the_epochs_that_were_not_saved_yet(self, path, written):
+        with pytest.raises(ZeroDivisionError):
+            tm.fit(self.net, (X, Y), 400, checkpoint=path, on_epoch=lambda figures: not 1 / (figures["epoch"] - 333))
+        assert tm.load(path).step == 333

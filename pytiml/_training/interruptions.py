@@ -1,0 +1,50 @@
+"""What `fit` needs of its batches to stop at a signal, and to recognise the call that goes on afterwards."""
+
+import zlib
+from collections.abc import Generator, Iterable
+
+import numpy as np
+
+from pytiml._base.shape import Array
+from pytiml._data.dataset import Pictures
+
+from .batches import Batch, Batches
+
+
+def identity(batches: Batches) -> object:
+    """Tells other data of the same length apart, as far as that is quick and runs none of the caller's code."""
+    items, some = batches.items, range(0, len(batches), len(batches) // 8 | 1)
+    if batches.arrays:
+        return _checksums(batches.arrays)
+    if isinstance(items, list | tuple):
+        pairs = (items[index] for index in some if isinstance(items[index], list | tuple))
+        return [_checksums(pair) for pair in pairs]
+    if isinstance(items, Pictures):
+        return [items._name(index) for index in some]
+    return type(items).__qualname__
+
+
+def _checksums(values: Iterable[object]) -> list[int]:
+    """Of about a thousand numbers from each array."""
+    arrays = (each for each in values if isinstance(each, np.ndarray))
+    return [zlib.crc32(array.flat[:: array.size // 1000 | 1].tobytes()) for array in arrays]
+
+
+class SignalledError(Exception):
+    """The batches ended early."""
+
+
+class UntilSignal(Batches):
+    """The same batches, which raise instead of fetching another once a signal has come."""
+
+    def __init__(self, batches: Batches, signals: list[int]) -> None:
+        vars(self).update(vars(batches))
+        self.signals = signals
+
+    def stream(self, selections: Iterable[Array]) -> Generator[Batch, None, None]:
+        return super().stream(map(self._unless_signalled, selections))
+
+    def _unless_signalled(self, indices: Array) -> Array:
+        if self.signals:
+            raise SignalledError
+        return indices
