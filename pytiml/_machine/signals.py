@@ -29,7 +29,7 @@ class DeferredSignals:
                 self._previous[number] = getsignal(number)
                 signal(number, self._catch)
         except ValueError:  # only the main thread may set handlers, and only it is ever interrupted
-            self._previous.clear()
+            self._previous.popitem()
         except BaseException:
             self._restore()
             raise
@@ -55,7 +55,12 @@ class DeferredSignals:
                 self.deliver()
 
     def _numbers(self) -> list[int]:
-        return [number for number in range(1, NSIG) if callable(getsignal(number))]
+        return [number for number in range(1, NSIG) if callable(each := getsignal(number)) and not self._defers(each)]
+
+    def _defers(self, handler: object) -> bool:
+        """Whether it is that of an outer `with`, which must go on counting the requests to stop."""
+        outer = getattr(handler, "__self__", None)
+        return isinstance(outer, DeferredSignals) and outer._process == self._process
 
     def _catch(self, number: int, frame: FrameType | None) -> None:
         if self._process != os.getpid():  # a forked worker may never come to the end of the `with`

@@ -116,7 +116,11 @@ class Engine:
         self._draw_masks()
         if len(starts) > 1:
             with uninterrupted():  # like a single pass
-                return self._close_pass(over_ranks(self._run_slices(program, x, y, first_sample)), divisor)
+                try:
+                    return self._close_pass(over_ranks(self._run_slices(program, x, y, first_sample)), divisor)
+                except BaseException:
+                    self.zero_grad()  # part of a batch must not join the next step
+                    raise
         runs, passes = program.runs, self.progress.passes
         try:
             with self.block.lock.reading():
@@ -143,16 +147,12 @@ class Engine:
         """Returns the summed loss."""
         loss = 0.0
         with self.block.lock.reading():
-            try:
-                for start in range(0, len(x), self.micro_batch):
-                    images = x[start : start + self.micro_batch]
-                    self.group.set_batch(len(images), first_sample + start)
-                    program.write(-1, y[start : start + self.micro_batch])
-                    self._run_forward(program, images, first_sample + start)
-                    loss += program.total
-            except BaseException:
-                self.zero_grad()  # part of a batch must not join the next step
-                raise
+            for start in range(0, len(x), self.micro_batch):
+                images = x[start : start + self.micro_batch]
+                self.group.set_batch(len(images), first_sample + start)
+                program.write(-1, y[start : start + self.micro_batch])
+                self._run_forward(program, images, first_sample + start)
+                loss += program.total
         return loss
 
     def forward(self, x: Array, outputs: Sequence[Array]) -> None:

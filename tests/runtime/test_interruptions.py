@@ -2,6 +2,7 @@
 
 import fcntl
 import itertools
+import os
 import signal
 import sys
 import time
@@ -317,6 +318,13 @@ def test_a_third_ctrl_c_does_not_wait_for_the_step(presses, steps, ctrl_c, tmp_p
         tm.fit(net, batch(12), 1, augment=impatient, checkpoint=tmp_path / "run")
     assert net.step == steps
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_a_third_ctrl_c_does_not_wait_for_the_checkpoint_either(ctrl_c, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: [ctrl_c() for _ in range(3)])
+    with pytest.raises(KeyboardInterrupt):
+        tm.fit(trainer(), batch(), 1, checkpoint=tmp_path / "run")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_failed_validation_does_not_cost_the_epoch(tmp_path):
