@@ -205,3 +205,10 @@ def test_a_saved_loss_does_not_block_a_new_head(pytiml, loss):
     tm.CNN([*LAYERS[:-1], tm.Linear(2, name="head")], (3, 10, 10), loss=loss, classes=["a", "b"]).save("two")
     assert pytiml("train two photos -o three --epochs 1").status == 0
     assert tm.load("three").classes == ["blue", "green", "red"]
+
+
+def test_predict_tells_of_the_files_that_it_passed_over(pytiml):
+    Path("photos/red/scan.raw").touch()
+    result = pytiml("predict base photos --json")
+    assert len(json.loads(result.out)) == 15
+    assert result.err == "pytiml: note: passed over 1 (no picture's extension): photos/red/scan.raw\n"

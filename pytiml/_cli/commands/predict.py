@@ -12,6 +12,7 @@ from pytiml._base.shape import Array
 from pytiml._cli import sources
 from pytiml._cli.shared import FAILED, add_threads_argument, count, print_error, print_json, print_notes
 from pytiml._data import folders
+from pytiml._data.account import spell_passed_over
 from pytiml._files import pictures
 from pytiml._files.atomic import real_path, replacing
 from pytiml._model.losses import BinaryCrossEntropy, CrossEntropy
@@ -65,10 +66,13 @@ def _find(paths: list[Path]) -> dict[Path, Path]:
     for path in paths:
         if not path.is_dir():
             found[path] = Path(path.stem + ".png")
-        elif inside := folders.pictures_in(path):
-            found |= {each: each.relative_to(path).with_suffix(".png") for each in inside}
-        else:
-            raise ValueError(f"{path}: it has no pictures")
+            continue
+        inside = folders.search(path)
+        passed_over = list(spell_passed_over(inside.passed_over))
+        if not inside.pictures:
+            raise ValueError("; ".join([f"{path}: it has no pictures", *passed_over]))
+        print_notes(*passed_over)
+        found |= {each: each.relative_to(path).with_suffix(".png") for each in inside.pictures}
     return found
 
 
