@@ -23,6 +23,10 @@ def catalogue(module: Path) -> Iterator[str]:
     included = re.findall(r'^include "(.*)"', module.read_text("utf-8"), re.MULTILINE)
     source = "\n".join((module.parent / name).read_text("utf-8") for name in included if name != CONTRACT)
     functions, names = set(FUNCTION.findall(source)), list(NUMBERS)
+    kernels = {name.rpartition("_")[0] for name in functions if name.endswith(("_tasks", "_run"))}
+    for name in sorted(kernels):
+        if f"cdef public struct {name}:" not in source or not {f"{name}_tasks", f"{name}_run"} <= functions:
+            sys.exit(f"{name}: a kernel is the struct {name}, {name}_tasks and {name}_run, and all three are public")
     yield from (f'#include "{module.stem}.c"', "typedef int bint;")
     for name, kind in NUMBERS.items():
         yield f"static const struct CType {name}_type = {{\"{name}\", '{kind}', sizeof({name})}};"
@@ -33,7 +37,7 @@ def catalogue(module: Path) -> Iterator[str]:
             fields = [f'{{"{code}", NULL, {code}}}' for code, _ in lines]
         else:
             fields = [field for code, comment in lines for field in _fields(name, code, comment, names)]
-        yield from _entry(keyword, name, fields, is_kernel=bool(functions & {f"{name}_tasks", f"{name}_run"}))
+        yield from _entry(keyword, name, fields, is_kernel=name in kernels)
         names.append(name)
     yield f"const struct CType *catalogue[] = {{{', '.join(f'&{name}_type' for name in names)}, NULL}};"
 

@@ -122,6 +122,9 @@ class Lowering:
         seeds = [(maps[name], self._builder(trace, name).receive(maps[name].shape)) for name in self.outputs]
         deltas = self._backward(trace, maps, seeds)
         if self.options.input_grad:
+            if maps[INPUT] not in deltas:
+                lowest = next(name for name, y in maps.items() if y in deltas)
+                raise TypeError(f"{lowest} passes no delta back, which input_grad needs")
             self._builder(trace, INPUT).deliver(deltas[maps[INPUT]])
         return {"forward": forward, "backward": trace.program}
 
@@ -142,6 +145,8 @@ class Lowering:
                 continue
             builder = self._builder(trace, name)
             y = node.layer._lower(builder, node, *(maps[source] for source in node.sources))
+            if not isinstance(y, Map):
+                raise TypeError(f"{name}: _lower must return the output map, got {y!r}")
             maps[name] = self._inspected(builder, y, self._owns_delta(name)) if builder.inspects else y
         return maps
 

@@ -110,6 +110,8 @@ class OpBuilder:
         """
         source = x or dy
         assert source
+        if not {*overwrites} <= {"x", "dy", "residual"}:
+            raise ValueError(f"{kernel}: overwrites names some of x, dy and residual, got {overwrites!r}")
         y = self.map(shape or source.shape)
         op = Op(
             kernel,

@@ -66,7 +66,7 @@ class Layer(Description, abstract=True):
 
     def _lower(self, builder: OpBuilder, node: "Node", x: Map, *others: Any) -> Map:
         """Emits the forward operations, and records their gradient rules with `builder.on_backward`."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} does not define _lower")
 
     def _pools_followed(self) -> tuple[str, ...]:
         """The pools whose winners decide where this layer's values go."""

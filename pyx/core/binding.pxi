@@ -15,7 +15,8 @@ cdef class Catalogue:
 
     cdef const CType* find(self, str name, bint is_kernel) except NULL:
         if name not in self.places or (is_kernel and not self.entries[<Py_ssize_t>self.places[name]].run):
-            raise LookupError(f"there is no {'kernel' if is_kernel else 'struct'} {name}")
+            kind = "kernel" if is_kernel else "struct"
+            raise LookupError(f"there is no {kind} {name} among the public ones that kernels.pyx includes")
         return self.entries[<Py_ssize_t>self.places[name]]
 
     cpdef dtype(self, str name):
@@ -58,7 +59,9 @@ cdef class Catalogue:
     cdef fill(self, char* struct, const CType* ctype, source, address):
         if type(source) is dict and source.keys() != self.arguments(ctype.name):
             missing, unknown = self.arguments(ctype.name) - source.keys(), source.keys() - self.arguments(ctype.name)
-            raise TypeError(f"{ctype.name} {'lacks' if missing else 'has no'} {', '.join(sorted(missing or unknown))}")
+            faults = [f"lacks {', '.join(sorted(missing))}"] if missing else []
+            faults += [f"has no {', '.join(sorted(unknown))}"] if unknown else []
+            raise TypeError(f"the struct {ctype.name} {' and '.join(faults)}")
         self.fill_fields(struct, ctype, ctype.name, source, address)
 
     cdef fill_fields(self, char* struct, const CType* ctype, const char* owner, source, address):

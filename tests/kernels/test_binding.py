@@ -38,6 +38,7 @@ def test_each_argument_lands_in_its_field(dtype):
         ({"slope": GONE}, "Activate lacks slope"),
         ({"dy": GONE}, "Activate lacks dy"),
         ({"slop": 1}, "Activate has no slop"),
+        ({"slop": 1, "slope": GONE}, "the struct Activate lacks slope and has no slop"),
         ({"x": None}, "Activate.x: expected a buffer of float32, got None"),
         ({"x": np.zeros(2)}, "Activate.x: expected a buffer of float32, got float64"),
         ({"x": 4096}, "Activate.x: "),
@@ -48,7 +49,7 @@ def test_each_argument_lands_in_its_field(dtype):
         ({"rows": None}, "Activate.rows: Rows.per_image: "),
         ({"rows": Rows(1.0, 2, 16)}, "Activate.rows: Rows.per_image: 'float'"),
         ({"rows": Rows(1 << 63, 2, 16)}, "Activate.rows: Rows.per_image: "),
-        ({"rows": {"per_image": 1, "width": 2}}, "Activate.rows: Rows lacks chunk"),
+        ({"rows": {"per_image": 1, "width": 2}}, "Activate.rows: the struct Rows lacks chunk"),
     ],
 )
 def test_a_missing_unknown_or_mistyped_argument_is_refused_by_name(changes, message):
@@ -121,13 +122,40 @@ def test_a_layers_mistake_shows_when_the_network_is_built(make_op, error, messag
         tm.CNN(emitting(make_op), (4,))
 
 
+@pytest.mark.parametrize(
+    ("lower", "message"),
+    [
+        (tm.Layer._lower, "Unfinished does not define _lower"),
+        (lambda self, builder, node, x: None, "unfinished1: _lower must return the output map, got None"),
+        (lambda self, builder, node, x: builder.pointwise(x), "unfinished1 passes no delta back"),
+        (lambda self, builder, node, x: builder.compute("Softmax", x, overwrites=("y",)), "Softmax: overwrites names"),
+    ],
+)
+def test_an_unfinished_layer_is_named(lower, message):
+    class Unfinished(tm.Layer):
+        _lower = lower
+
+    with pytest.raises((NotImplementedError, TypeError, ValueError), match=message):
+        tm.CNN([tm.ReLU(), Unfinished(), tm.Tanh()], (4,), input_grad=True)
+
+
+def refusal_of(source, folder):
+    (folder / "kernels.pyx").write_text('include "new.pxi"\n')
+    (folder / "new.pxi").write_text(source)
+    command = [sys.executable, PYX / "write_catalogue.py", "kernels.pyx", "out.c"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert bool(done.returncode) == bool(done.stderr)
+    return done.stderr
+
+
 @pytest.mark.parametrize("field", ["real* x, y", "int count", "real values[4]", "Later inner"])
 def test_a_field_that_binding_could_not_check_stops_the_build(field, tmp_path):
-    (tmp_path / "kernels.pyx").write_text('include "new.pxi"\n')
-    (tmp_path / "new.pxi").write_text(f"cdef public struct New:\n    # A comment.\n    {field}  # another\n")
-    script = PYX / "write_catalogue.py"
-    done = subprocess.run(
-        [sys.executable, script, "kernels.pyx", "out.c"], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert done.returncode
-    assert f"New: `{field}` must declare" in done.stderr
+    source = f"cdef public struct New:\n    # A comment.\n    {field}  # another\n"
+    assert f"New: `{field}` must declare" in refusal_of(source, tmp_path)
+
+
+@pytest.mark.parametrize("part", ["struct New", "Py_ssize_t New_tasks", "void New_run"])
+def test_a_kernel_with_a_part_that_is_not_public_stops_the_build(part, tmp_path):
+    source = "cdef public struct New:\n    real* y\ncdef public Py_ssize_t New_tasks(\ncdef public void New_run(\n"
+    assert not refusal_of(source, tmp_path)
+    assert "New: a kernel is" in refusal_of(source.replace(f"public {part}", part), tmp_path)

@@ -84,7 +84,7 @@ def test_sizes_beyond_64_bits_do_not_wrap_around():
     ("layer", "shape", "message"),
     [
         (tm.Linear(4096), (4097,), "the plan needs"),
-        (tm.Conv(1, 3, dilation=1 << 23, padding=1 << 23), (1, 4, 4), "the plan needs"),
+        (tm.LRN((1 << 24) - 1), (1, 4, 4), "the plan needs"),
         (tm.MaxPool(2048, 1), (1, 4096), "while the tables of maxpool1 are made"),
     ],
     ids=["parameters", "scratch", "tables"],

@@ -90,13 +90,15 @@ class TestFrozenLayers:
         assert nets[1].get_grads() == {}
 
 
-def test_backward_stops_at_the_lowest_layer_that_learns():
-    levels = {"conv1": Level.INFER}
-    for input_grad in (False, True):
-        net = trainer(plain, level=Level.TRAIN_INSPECT, levels=levels, input_grad=input_grad)
-        net.backward(net.forward(X))
-        assert net["conv2"].state["delta"].any()
-        assert net["relu1"].state["delta"].any() == input_grad
+@pytest.mark.parametrize(
+    ("relu_level", "input_grad", "reaches_the_pool"),
+    [(Level.TRAIN, False, False), (Level.TRAIN, True, True), (Level.TRAIN_INSPECT, False, True)],
+)
+def test_backward_stops_at_the_lowest_layer_that_learns_or_shows_its_delta(relu_level, input_grad, reaches_the_pool):
+    net = trainer(plain, levels={"conv1": Level.INFER, "relu1": relu_level}, input_grad=input_grad)
+    reached = {op.layer for op in net._engine.programs["backward"].ops}
+    assert "conv2" in reached
+    assert ("maxpool1" in reached) == reaches_the_pool
 
 
 def test_running_statistics_are_not_trainable():
