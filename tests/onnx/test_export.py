@@ -175,6 +175,15 @@ def test_classes_and_preprocessing_come_back(path):
     assert tm.from_onnx(path, classes=list("abcd")).classes == list("abcd")
 
 
+@pytest.mark.parametrize(("legacy_pixels", "expected"), [(False, 4000 / 257), (True, 16)])
+def test_an_export_gets_the_pixels_that_its_network_got(legacy_pixels, expected, path):
+    net = tm.CNN([tm.ReLU()], (1, 2, 2), legacy_pixels=legacy_pixels)
+    tm.to_onnx(net, path)
+    frame = np.full((4, 4), 4000, "u2")
+    assert_same(tm.from_onnx(path).prepare(frame), net.prepare(frame))
+    assert net.prepare(frame).flat[0] == pytest.approx(expected)
+
+
 def test_an_export_runs_at_another_size(path):
     net = randomised(per_pixel(), SHAPE)
     tm.to_onnx(net, path)

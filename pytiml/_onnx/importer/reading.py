@@ -43,7 +43,7 @@ class Model:
                 raise FormatError(f"it has {len(proto.graph.node):,} nodes, and the limit is {MAX_NODES:,}")
             self.graph, self.opset = proto.graph, max(versions)
             self.is_ours = proto.producer_name == PRODUCER
-            self.options = options_in({each.key: each.value for each in proto.metadata_props})
+            self.options = options_in({each.key: each.value for each in proto.metadata_props}, self.is_ours)
             self.constants = self.initializers(self.graph)
             self.readers = Counter(_reads(self.graph))
         if self.opset < FIRST_OPSET:
