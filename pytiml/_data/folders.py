@@ -25,7 +25,7 @@ SUFFIXES = {
 }
 SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 IMAGE_FOLDERS = ("images", "image", "imgs", "img")
-MASK_FOLDERS = ("masks", "mask", "labels", "annotations")
+MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "label", "annotation", "gt")
 NAMES_FILE = "classes.txt"
 SPLIT_WORDS = {word: split for split, words in SPLITS.items() for word in words}
 ClassFolders = Sequence[tuple[str, Path]]  # each with the name of its class
@@ -163,6 +163,8 @@ def _in_two_classes(named: list[tuple[Path, str]], skip_conflicts: bool) -> set[
 
 def read_masked(images: Path, masks: Path, classes: list[str] | None) -> Pictures:
     found, found_masks = search(images), search(masks)
+    if found.pictures and not found_masks.pictures:
+        raise FormatError(f"{masks}: it has no masks; if a table labels the pictures, name it with labels= (--labels)")
     by_stem: dict[str, Path] = {}
     for mask in found_masks.pictures:
         if by_stem.setdefault(_stem(mask, masks), mask) != mask:

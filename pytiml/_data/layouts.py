@@ -17,6 +17,7 @@ from .labels import in_order
 Readers = dict[str, Callable[[], Dataset]]  # by split
 
 LAYOUTS = ("classes", "splits", "groups")
+NO_CLASS = ("unknown", "unlabeled", "unlabelled", *folders.IMAGE_FOLDERS)  # as other loaders need a folder in test/
 EXPECTED = "expected a folder of pictures per class, pictures with a .csv table of labels, or images/ and masks/"
 
 
@@ -62,7 +63,13 @@ def _under_splits(top: Path, is_sure: bool, skip_conflicts: bool) -> Readers:
         _check_could_be_classes(first, inner, "splits")
     repeated = _repeated_names(inner)
     notes = [f"the classes hold {spell_some(repeated)}, which are not taken for classes"] if repeated else []
-    return _by_class(top, {split: [*subfolders(each).items()] for split, each in parts.items()}, skip_conflicts, notes)
+    classes = {split: subfolders(folder) for split, folder in parts.items()}
+    labelled = {
+        split: list(present.items())
+        for split, present in classes.items()
+        if any(name in inner or name.lower() not in NO_CLASS for name in present)
+    }
+    return _by_class(top, labelled, skip_conflicts, notes)
 
 
 def _option(layout: str) -> str:
@@ -134,6 +141,11 @@ def _check_could_be_classes(folder: Path, inner: Mapping[str, Mapping[str, Path]
             f"{folder}: expected a folder per class, but there is only {next(iter(inner))!r}; is the data in there? "
             f"If it is the only class, give {_option(sure_layout)}"
         )
+    if masked := next((name for name, path in subfolders(folder).items() if _has_masks(path)), None):
+        raise FormatError(
+            f"{folder}: {masked!r} looks like a class, but holds images and masks; name one such folder, or a table "
+            f"with labels= (--labels), or if the masks are pictures of the class too, give {_option(sure_layout)}"
+        )
     named = {split_named(name) for name in inner}
     if (None not in named and len(named) > 1) or any(name.lower() in ("images", "imgs") for name in inner):
         raise FormatError(
@@ -172,6 +184,11 @@ def _by_class(top: Path, parts: Mapping[str, ClassFolders], skip_conflicts: bool
 def _images_and_masks(folder: Path) -> tuple[Path, Path] | None:
     images, masks = folders.subfolder(folder, folders.IMAGE_FOLDERS), folders.subfolder(folder, folders.MASK_FOLDERS)
     return (images, masks) if images and masks else None
+
+
+def _has_masks(folder: Path) -> bool:
+    pair = _images_and_masks(folder)
+    return bool(pair and _has_pictures(pair[1]))
 
 
 def _split_pair(images: Path, masks: Path) -> dict[str, tuple[Path, Path]]:

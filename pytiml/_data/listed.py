@@ -185,7 +185,8 @@ def _check_spelling(meant: dict[str, str], rows: dict[str, Row]) -> None:
             raise FormatError(f"{rows[label]}: the label {label!r} holds a line break or a control code")
         if name == spoiled_number or re.fullmatch(f"{NO_VALUE}|{FRACTION}", name, re.IGNORECASE):
             raise FormatError(f"{rows[label]}: the label {label!r} does not look like a class; {IF_MEANT}")
-        if len(several := re.split(r"\s*[,;|]\s*", name)) > 1 and any(each in rows for each in several):
+        several, spaced = re.split(r"\s*[,;|]\s*", name), name.split()
+        if (several[1:] and any(each in rows for each in several)) or (spaced[1:] and set(spaced) <= rows.keys()):
             raise FormatError(f"{rows[label]}: {label!r} looks like several labels, and one is needed; {IF_MEANT}")
         # Single letters are left alone, since "a" and "A" are two classes of characters.
         plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".") if len(name) > 1 else name

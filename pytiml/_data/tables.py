@@ -47,6 +47,7 @@ class Index:
     """Finds pictures by the end of their path, in any case, and with or without the extension."""
 
     def __init__(self, top: Path, paths: Sequence[Path]) -> None:
+        self._top = top
         self._whole: dict[tuple[str, ...], list[Path]] = defaultdict(list)
         self._ends: dict[tuple[str, ...], list[Path]] = defaultdict(list)
         for path in paths:
@@ -63,6 +64,9 @@ class Index:
         # A path may start further up than the data set does, as on the machine where the table was made.
         longer = (self._whole.get(parts[start:]) for start in range(len(parts)))
         return self._whole.get(parts) or self._ends.get(parts) or next(filter(None, longer), [])
+
+    def is_in_split(self, path: Path, split: str) -> bool:
+        return split in map(split_named, path.parts[len(self._top.parts) : -1])
 
 
 @record(frozen=True)
@@ -107,7 +111,7 @@ def read(table: Path, index: Index, label_column: str | None) -> Table:
             names = [row[labels[0]]] if row[labels[0]] else []
         else:
             names = [header[column] for column in labels if whole_number(row[column]) == "1"]
-        entries.append(Entry(row, _picture(row, row[files], index), names, split))
+        entries.append(Entry(row, _picture(row, row[files], index, split), names, split))
     return Table(entries, (header[labels[0]] or None) if len(labels) == 1 else None)
 
 
@@ -212,11 +216,11 @@ def _label_columns(header: Row, rows: list[Row], taken: set[int | None], wanted:
     raise FormatError(f"{header.table}: the labels could be {choices}; give the right one's title as {COLUMN_OPTION}")
 
 
-def _picture(row: Row, cell: str, index: Index) -> Path:
+def _picture(row: Row, cell: str, index: Index, split: str | None) -> Path:
     found = index.find(cell)
     if len(found) > 1:  # a table that is not named for a split labels the training pictures
-        split = split_named(row.table.stem) or "train"
-        found = [path for path in found if split_named(path.parent.name) == split] or found
+        split = split or split_named(row.table.stem) or "train"
+        found = [path for path in found if index.is_in_split(path, split)] or found
     if len(found) > 1:
         found = [path for path in found if Path(cell).name in (as_text(path.name), as_text(path.stem))] or found
     if not found:

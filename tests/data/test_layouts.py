@@ -179,3 +179,24 @@ def test_names_are_compared_in_proportion_to_the_classes(monkeypatch, with_table
     monkeypatch.setattr(folders, "as_text", lambda name: Counted(as_text(name)))
     work(2)  # for the imports
     assert work(400) < 11 * work(40)
+
+
+@pytest.mark.parametrize("name", ["unknown", "images"])
+def test_a_test_split_whose_only_folder_is_a_placeholder_is_passed_over(name):
+    fill(f"train/cat train/dog test/{name}")
+    assert list(describe(load("d")).passed_over) == ["d/test"]
+    fill(f"train/{name}")
+    assert counts("test", layout="splits")[name] == 1
+
+
+def test_masks_do_not_pass_for_pictures_of_a_class():
+    fill("ill/images ill/masks well/images well/masks")
+    with pytest.raises(tm.FormatError, match="'ill' looks like a class, but holds images and masks"):
+        load("d")
+    assert counts(layout="classes") == {"ill": 2, "well": 2}
+
+
+@pytest.mark.parametrize("names", ["image label", "img gt", "train/image train/label"])
+def test_folders_of_pictures_and_their_masks_are_not_two_classes(names):
+    fill(names)
+    assert (len(load("d")), load("d")[0][1].shape) == (1, PIXEL.shape)

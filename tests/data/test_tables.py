@@ -157,3 +157,24 @@ def test_class_folders_count_unless_a_table_of_labels_contradicts_them():
     with pytest.raises(tm.FormatError, match="in another way than their folders"):
         load("d")
     assert (labels(labels="d/labels.csv"), labels(layout="classes")) == (LABELS, {1: "x", 2: "x", 3: "y"})
+
+
+@pytest.mark.parametrize("inner", ["", "images/"])
+@pytest.mark.parametrize(
+    "tables",
+    [
+        "file,label,split\n1.png,cat,train\n2.png,dog,train\n1.png,cat,test\n",
+        {"train.csv": "file,label\n1.png,cat\n2.png,dog\n", "test.csv": "file,label\n1.png,cat\n"},
+    ],
+)
+def test_a_name_that_two_splits_use_is_the_picture_in_the_rows_split(tables, inner):
+    write(tables, f"train/{inner}1 train/{inner}2 test/{inner}1")
+    assert (labels(), labels("test")) == ({1: "cat", 2: "dog"}, {3: "cat"})
+
+
+def test_labels_with_a_space_between_them_are_not_one_more_class():
+    write("file,labels\n1.png,scab\n2.png,rust\n3.png,scab rust\n")
+    with pytest.raises(tm.FormatError, match="line 4: 'scab rust' looks like several labels"):
+        load("d")
+    write("file,labels\n1.png,dog\n2.png,cat\n3.png,hot dog\n")
+    assert labels()[3] == "hot dog"
