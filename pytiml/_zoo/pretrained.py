@@ -78,9 +78,13 @@ class Pretrained:
                 options["normalize"] = pictures.normalize()
             if "preprocess" not in given:
                 options["preprocess"] = pictures.preprocess()
-        if HEAD not in (given.get("replace") or {}) and "classes" not in given:
-            with about(f"{self.source}: {CONFIG_FILE}"):
-                options |= network_config.loss_option(self._config) | {"classes": self._class_names()}
+        if HEAD in (given.get("replace") or {}):
+            return options
+        with about(f"{self.source}: {CONFIG_FILE}"):
+            if "classes" not in given:
+                options["classes"] = self._class_names()
+            if "classes" not in given or not given.get("optimizer"):  # other names alone make no other task
+                options |= network_config.loss_option(self._config)
         return options
 
     @cached_property

@@ -62,8 +62,9 @@ def test_the_strides_go_where_transformers_puts_them(key, strides, configured):
     assert [layers[f"layer{stage}_0_{unit}"].stride for stage in (1, 2) for unit in units] == strides
 
 
-def test_the_problem_type_sets_the_loss(configured):
-    net = configured({"problem_type": "multi_label_classification"})
+@pytest.mark.parametrize("options", [{}, {"classes": [str(number) for number in range(1000)]}])
+def test_the_problem_type_sets_the_loss(configured, options):
+    net = configured({"problem_type": "multi_label_classification"}, **options)
     assert net._options.loss == tm.BinaryCrossEntropy()
 
 
