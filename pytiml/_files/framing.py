@@ -79,7 +79,7 @@ def as_shown(picture: Picture, mode: str) -> Any:
         white = (1 << (picture.bits or 16)) - 1
         values = np.where(image[..., 1:] == 0, white, image[..., :1]) if image.shape[2] == 2 else image
         image = pictures.as_image(np.rint(values * (255 / white)).astype(np.uint8))
-    if picture.fourth and mode == "RGBA":
+    elif picture.fourth and mode == "RGBA":
         return pillow().merge(mode, [*image.split(), picture.fourth])
     if image.has_transparency_data and mode != "RGBA":
         image = pillow().alpha_composite(pillow().new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -92,7 +92,7 @@ def planes(image: Any) -> Array:
 
 def _levels(picture: Picture, channels: int, bits: int) -> Array:
     """`as_shown` for a deep picture, without rounding. A value above the camera's white stays above 255."""
-    stored = picture.pixels
+    stored = picture.pixels if picture.fourth is None or channels < 4 else np.dstack([picture.pixels, picture.fourth])
     values = stored * (255 / ((1 << bits) - 1))
     if stored.shape[2] == 2 or (stored.shape[2] == 4 and channels < 4):
         opacity = stored[..., -1:] / FULL_WHITE

@@ -1,5 +1,6 @@
 """Decodes pictures as a viewer shows them, at their full depth. `framing` then fits them to a network."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +18,7 @@ TURNS: dict[object, str] = dict(
         ("FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM", "TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"), 2
     )
 )  # by EXIF orientation
-BITS_PER_SAMPLE, PHOTOMETRIC = 258, 262  # tags of a TIFF
+BITS_PER_SAMPLE, PHOTOMETRIC, PLANAR = 258, 262, 284  # tags of a TIFF
 FULL_WHITE = 65535
 
 
@@ -27,7 +28,7 @@ class Picture(NamedTuple):
     pixels: Any
     bits: int | None = None  # that are in use, where a file says so
     extent: tuple[float, float, float, float] | None = None  # of the picture within pixels that were decoded small
-    fourth: Any = None  # a channel that is not alpha, as a grey Pillow image
+    fourth: Any = None  # a channel that is not alpha, in the same form as `pixels`
 
     @property
     def is_deep(self) -> bool:
@@ -65,6 +66,10 @@ def picture_of(source: Any, bgr: bool = False, legacy: bool = False) -> Picture:
         return _from_frame(source, bgr, legacy)
     if not legacy and getattr(source, "filename", None) and _has_more(source):
         return read(Path(source.filename))
+    if not legacy and getattr(source, "filename", None) and (source.format, source.mode) == ("PPM", "I"):
+        with opened(Path(source.filename)) as unloaded:
+            if (_netpbm_bits(unloaded) or 16) < 16:  # Pillow has stretched them
+                return _from_image(source, legacy)._replace(bits=16)
     return _from_image(source, legacy)
 
 
@@ -76,7 +81,7 @@ def read(path: Path, least_side: int | None = None, legacy: bool = False) -> Pic
             raise ValueError("its pixels are signed or of 32 bits, so their range is unknown")
         layout, turn = _layout(image), TURNS.get(_orientation(image) if extent else None)
         if not legacy and _has_more(image):
-            return _with_hidden_bytes(path, image, layout)
+            return _from_netpbm(path, image) if image.format == "PPM" else _with_hidden_bytes(path, image, layout)
         image.load()
         picture = _from_image(image, legacy)
         return picture._replace(extent=_turned(extent, image.size, turn)) if extent and not legacy else picture
@@ -169,7 +174,7 @@ def as_image(values: Array) -> Any:
 
 OTHER_ORDER = {"RGBX": "XBGR"} | {
     f"{bands};16{order}": f"{bands};16{other}"
-    for bands in ("RGB", "RGBA")
+    for bands in ("RGB", "RGBA", "RGBX")
     for order, other in ("BL", "LB", "NB")  # native is little-endian wherever pytiml runs
 }
 
@@ -181,18 +186,49 @@ def _layout(image: Any) -> object:
 
 
 def _has_more(image: Any) -> bool:
-    return image.format in ("PNG", "TIFF") and _layout(image) in OTHER_ORDER
+    is_hidden = image.format in ("PNG", "TIFF") and _layout(image) in OTHER_ORDER
+    return is_hidden or _has_deep_planes(image) or bool(_netpbm_bits(image))
+
+
+def _has_deep_planes(image: Any) -> bool:
+    tags = getattr(image, "tag_v2", {})
+    return bool(tags.get(PLANAR) == 2 and len(image.getbands()) > 1 and tags.get(BITS_PER_SAMPLE, (8,))[0] > 8)
+
+
+def _netpbm_bits(image: Any) -> int | None:
+    """Of a binary PGM or PPM that Pillow would rescale, as its header states them."""
+    if image.format != "PPM" or not image.tile or image.tile[0].codec_name != "ppm":
+        return None
+    white: int = image.tile[0].args[-1]
+    return white.bit_length() if white > 255 and not white & (white + 1) else None
+
+
+def _from_netpbm(path: Path, image: Any) -> Picture:
+    shape, bits = (image.height, image.width, len(image.getbands())), _netpbm_bits(image)
+    values = np.fromfile(path, ">u2", math.prod(shape), offset=image.tile[0].offset)
+    if values.size < math.prod(shape):
+        raise ValueError("it is cut short")
+    return Picture(values.reshape(shape).astype(np.uint16), None if bits == 16 else bits)
 
 
 def _with_hidden_bytes(path: Path, image: Any, layout: Any) -> Picture:
-    with path.open("rb") as file:
-        again, order = pillow().open(file), OTHER_ORDER[layout]
-        again.tile = [
-            tile._replace(args=(order, *tile.args[1:]) if isinstance(tile.args, tuple) else order)
-            for tile in again.tile
-        ]
-        hidden = np.array(upright(again))
-    shown = np.array(upright(image))
+    if _has_deep_planes(image):
+        raise ValueError("Pillow misreads 16-bit channels that lie in separate planes; save them interleaved")
+    hidden = _decoded_as(path, OTHER_ORDER[layout])
     if layout == "RGBX":
-        return Picture(as_image(shown), fourth=as_image(hidden[..., :1]))
-    return Picture(shown.astype(np.uint16) << 8 | hidden)
+        return Picture(as_image(np.array(upright(image))), fourth=as_image(hidden[..., :1]))
+    has_fourth = layout.startswith("RGBX")
+    values = (_decoded_as(path, layout) if has_fourth else np.array(upright(image))).astype(np.uint16) << 8 | hidden
+    return Picture(values[..., :3], fourth=values[..., 3:]) if has_fourth else Picture(values)
+
+
+def _decoded_as(path: Path, layout: str) -> Array:
+    with path.open("rb") as file:
+        image = pillow().open(file)
+        if layout.startswith("RGBX;"):  # only as alpha is the fourth sample kept
+            image._mode, layout = "RGBA", layout.replace("X", "A")
+        image.tile = [
+            tile._replace(args=(layout, *tile.args[1:]) if isinstance(tile.args, tuple) else layout)
+            for tile in image.tile
+        ]
+        return np.array(upright(image))

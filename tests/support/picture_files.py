@@ -55,11 +55,11 @@ def save_deep_png(path, values):
     return path
 
 
-def save_tiff(path, data, size, bits, photometric, samples=1, deflated=False, extra=None):
+def save_tiff(path, data, size, bits, photometric, samples=1, deflated=False, extra=None, planar=False):
     """One strip of little-endian bytes, in kinds that Pillow cannot write."""
     data = zlib.compress(data) if deflated else data
     tags = {256: size[0], 257: size[1], 258: bits, 259: 8 if deflated else 1, 262: photometric, 273: 8, 277: samples}
-    tags |= {278: size[1], 279: len(data)} | ({} if extra is None else {338: extra})
+    tags |= {278: size[1], 279: len(data), 284: 1 + planar} | ({} if extra is None else {338: extra})
     entries = b"".join(
         struct.pack("<HHII", tag, 4 if tag in (273, 279) else 3, 1, value) for tag, value in tags.items()
     )
