@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from pytiml._data.dataset import Dataset, Model, Pictures
+from pytiml._data.dataset import Dataset, Model
 from pytiml._data.masks import VOID
 from pytiml._layers.base import Node
 from pytiml._layers.conv import Conv, ConvTranspose
@@ -24,6 +24,20 @@ def find(source: Source) -> Node:
     raise ValueError("the model has no Linear or convolution to be its head")
 
 
+def without_old_task(source: Source, data: Dataset) -> Source:
+    """What a trained model says of masks holds for its own classes, and says nothing of data with others."""
+    options = dict(source.options)
+    loss, names, own_names = options.get("loss", CrossEntropy()), data.classes, options.get("classes")
+    is_other_task = names and own_names and sorted(names) != sorted(own_names)
+    if not (source.trained and is_other_task and isinstance(loss, CrossEntropy)):
+        return source
+    if preprocess := options.get("preprocess"):
+        options["preprocess"] = replace(preprocess, masks=None)
+    if loss.ignore_index == VOID:
+        options["loss"] = replace(loss, ignore_index=CrossEntropy.ignore_index)
+    return replace(source, options=options)
+
+
 def options_for(data: Dataset, source: Source, preprocess: Preprocess | None) -> dict[str, Any]:
     """The build options that give the model the data's classes, and the meaning of its pixels and masks."""
     loss, names, own_names = source.options.get("loss", CrossEntropy()), data.classes, source.options.get("classes")
@@ -36,7 +50,7 @@ def options_for(data: Dataset, source: Source, preprocess: Preprocess | None) ->
     if not isinstance(loss, CrossEntropy):
         return options
     values = data._label_values(preprocess)
-    if isinstance(data, Pictures) and not data._has_labels and VOID in values and loss.ignore_index < 0:
+    if preprocess and preprocess.masks and not data._has_labels and VOID in values and loss.ignore_index < 0:
         options["loss"] = loss = replace(loss, ignore_index=VOID)
     if names and not (own_names and sorted(own_names) == sorted(names)):
         wanted, other_task = len(names), bool(own_names)

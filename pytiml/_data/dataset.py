@@ -1,6 +1,7 @@
 """The data sets that `datasets.load` gives."""
 
 import unicodedata
+import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -114,6 +115,10 @@ class Dataset(ABC):
         values = set(np.unique(self._y).tolist())
         return values if all(value % 1 == 0 for value in values) else set()
 
+    def _meaning_of(self, findings: masks.Findings, preprocess: Preprocess | None, model: Model) -> MaskMeaning | None:
+        declared = preprocess.masks if preprocess else None
+        return findings.meaning(declared, model.loss, len(self.classes or ()) or model.classes)
+
     def _subset(self, indices: Array) -> Self:
         part = copy(self)
         part._x, part._y = self._x[indices], self._y[indices]
@@ -153,7 +158,27 @@ class Arrays(Dataset):
                     "its rows of labels are not all one-hot, but CrossEntropy takes one class for each image; "
                     "for several, use BinaryCrossEntropy"
                 )
+        elif mask := self._as_mask(net.preprocess, model := Model.of(net)):
+            findings = masks.findings_in(mask)
+            meaning = self._meaning_of(findings, net.preprocess, model)
+            if note := findings.note(meaning, model.loss, scores.channels):
+                warnings.warn(note, stacklevel=2)
+            labels = masks.labels(masks.IN_MEMORY, mask, meaning)
+            meant._y = masks.voided(labels, meaning, net._options.loss, scores.channels)
+            meant.classes = (net.classes or self.classes) if isinstance(meaning, tuple) else self.classes
         return meant._fitted_to(net)
+
+    def _as_mask(self, preprocess: Preprocess | None, model: Model) -> masks.Mask | None:
+        """The targets, if they are a class per pixel and may be something else than the model's own numbers."""
+        y = self._y
+        if y.ndim != 3 or not y.size or not isinstance(model.loss, CrossEntropy):
+            return None
+        highest, is_declared = y.max(), bool(preprocess and preprocess.masks)
+        if highest < (model.classes or 0) or (masks.VOID < highest != pictures.FULL_WHITE and not is_declared):
+            return None
+        with np.errstate(invalid="ignore"):  # what does not fit compares unequal, and is left to the loss
+            mask = masks.of_greys(y)
+        return mask if (mask.values == y).all() else None
 
     def _with_class_numbers(self) -> Self:
         meant, numbers = copy(self), class_numbers(self._y)
@@ -163,6 +188,8 @@ class Arrays(Dataset):
     def _label_values(self, preprocess: Preprocess | None) -> set[float]:
         if has_rows(self._y) and class_numbers(self._y) is not None:
             return set(range(self._y.shape[1]))
+        if self._y.ndim == 3 and preprocess and (values := masks.class_values(preprocess.masks)):
+            return values
         return super()._label_values(preprocess)
 
     def _fitted_to(self, net: CNN) -> Dataset:
@@ -186,6 +213,9 @@ class Arrays(Dataset):
         meant = self._with_class_numbers() if isinstance(model.loss, CrossEntropy) else self
         if meant._needs_framing(preprocess, model.input_shape):
             return Pictures(meant._x, meant._y, self.classes)._settled(preprocess, model)
+        if not (preprocess and preprocess.masks) and (mask := self._as_mask(preprocess, model)):
+            meaning = self._meaning_of(masks.findings_in(mask), preprocess, model)
+            return replace(preprocess or Preprocess(), masks=meaning or "numbers")
         return preprocess
 
 
@@ -237,9 +267,9 @@ class Pictures(Dataset):
         labels = self._framing.labels(masks.labels(path, mask, self._meaning), self._scores)
         if not isinstance(self._loss, CrossEntropy):
             return (labels > 0)[None]
-        if self._meaning in ("numbers", "indices") and self._scores.channels <= masks.VOID != self._loss.ignore_index:
-            labels = np.where(labels == masks.VOID, np.int64(self._loss.ignore_index), labels)
-        return _renumbered(labels, self._numbers)
+        labels = masks.voided(labels, self._meaning, self._loss, self._scores.channels)
+        is_by_colour = isinstance(self._meaning, tuple)  # that list is the model's, and so in its order already
+        return labels if is_by_colour else _renumbered(labels, self._numbers)
 
     def prepared_for(self, net: CNN) -> Dataset:
         prepared = copy(self)
@@ -259,8 +289,7 @@ class Pictures(Dataset):
         return prepared
 
     def _mask_meaning(self, preprocess: Preprocess | None, model: Model) -> MaskMeaning | None:
-        declared = preprocess.masks if preprocess else None
-        return self._survey.of(self._y).meaning(declared, model.loss, len(self.classes or ()) or model.classes)
+        return self._meaning_of(self._survey.of(self._y), preprocess, model)
 
     def _settled(self, preprocess: Preprocess | None, model: Model) -> Preprocess | None:
         given, found = preprocess or Preprocess(), dict[str, Any]()
@@ -280,8 +309,9 @@ class Pictures(Dataset):
                     yield pictures.read(source)
 
     def _note_on_scale(self, net: CNN) -> str | None:
-        has_bits = net.preprocess and net.preprocess.bits
-        note = None if has_bits else scale.unused_bits(self._deep_sample())
+        note = scale.other_depth(self._deep_sample(), net.preprocess.bits if net.preprocess else None)
+        if not self._has_labels:
+            note = self._survey.of(self._y).note(self._meaning, self._loss, self._scores.channels) or note
         return note or scale.far_off(self._levels_sample(), net.layers[0])
 
     def _levels_sample(self) -> Iterator[Array]:
@@ -295,10 +325,7 @@ class Pictures(Dataset):
     def _label_values(self, preprocess: Preprocess | None) -> set[float]:
         if self._has_labels:
             return super()._label_values(preprocess)
-        meaning = preprocess.masks if preprocess else None
-        if meaning in (None, "numbers", "indices"):
-            return set(self._survey.of(self._y).numbers)
-        return set(range(2 if meaning == "binary" else len(meaning or ())))
+        return masks.class_values(preprocess.masks if preprocess else None) or set(self._survey.of(self._y).numbers)
 
     def _name(self, index: int) -> str | None:
         """The file that a bad target came from."""

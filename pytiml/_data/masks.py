@@ -16,6 +16,7 @@ VOID = 255  # by convention, the number of pixels that are of no class
 GREY = 0x010101  # times a level, that grey as a colour
 MOST_UNNAMED = 200  # classes; above that, levels of grey are far more likely
 FEW_CLASSES = 32  # up to here, a data set may lack most of its class numbers
+IN_MEMORY = Path("masks")  # what errors call an array of them
 HOW_TO_SAY = "Preprocess(masks=...) or --mask-values"
 
 
@@ -54,7 +55,26 @@ def read(path: Path) -> Mask:
     numbers = values.astype(np.uint8 if values.itemsize == 1 else np.int32)
     if palette is not None:
         return Mask(numbers, _packed(np.resize(palette + [0] * 768, (256, 3))))
-    return Mask(numbers, white=1 if values.dtype == bool else pictures.FULL_WHITE if numbers.max() > 255 else 255)
+    return Mask(numbers, white=1) if values.dtype == bool else of_greys(numbers)
+
+
+def of_greys(values: Array) -> Mask:
+    numbers = values if values.dtype == np.uint8 else values.astype(np.int32)
+    return Mask(numbers, white=pictures.FULL_WHITE if numbers.max() > 255 else 255)
+
+
+def voided(labels: Array, meaning: MaskMeaning | None, loss: CrossEntropy, classes: int) -> Array:
+    """With the loss's own number for the pixels of no class."""
+    if meaning in ("numbers", "indices") and classes <= VOID != loss.ignore_index:
+        return np.where(labels == VOID, np.int64(loss.ignore_index), labels)
+    return labels
+
+
+def class_values(meaning: MaskMeaning | None) -> set[float] | None:
+    """None where the masks' own numbers count."""
+    if meaning is None or meaning in ("numbers", "indices"):
+        return None
+    return set(range(2 if meaning == "binary" else len(meaning)))
 
 
 def _packed(rgb: Array) -> Array:
@@ -130,23 +150,37 @@ class Findings(NamedTuple):
             )
         if declared == "indices":
             return declared
-        is_black_and_white = self.colours - {0} == {255 * GREY} and bool(self.clash or max(self.numbers) >= VOID)
         if declared == "binary":
-            return self._binary(is_black_and_white)
+            return self._binary()
         ignores_white = isinstance(loss, CrossEntropy) and loss.ignore_index == VOID
-        if is_black_and_white and not declared and not ignores_white and (classes or 2) <= VOID:
+        if self._is_black_and_white and not declared and not ignores_white and (classes or 2) <= VOID:
             return "binary"
         refuse_clash(self.clash)
         if isinstance(loss, CrossEntropy) and not declared:
             self._refuse_greys(classes, loss.ignore_index)
         return declared
 
-    def _binary(self, is_black_and_white: bool) -> MaskMeaning | None:
+    def note(self, meaning: MaskMeaning | None, loss: Loss, classes: int) -> str | None:
+        """A model's saved meaning can leave black and white masks with nothing but background, and a perfect score."""
+        if not (isinstance(loss, CrossEntropy) and self.numbers.keys() == {0, VOID} and self._is_black_and_white):
+            return None
+        if meaning not in ("numbers", "indices") or classes > VOID:
+            return None
+        return (
+            "its masks hold only black and white, and the model ignores white as no class; "
+            f"if it is one, give 'binary' to {HOW_TO_SAY}"
+        )
+
+    @property
+    def _is_black_and_white(self) -> bool:
+        return self.colours - {0} == {255 * GREY} and bool(self.clash or max(self.numbers, default=0) >= VOID)
+
+    def _binary(self) -> MaskMeaning | None:
         if self.numbers.keys() <= {0, 1} and not self.clash:
             return None
         levels = {colour // GREY for colour in self.colours}
         has_only_greys = not any(colour % GREY for colour in self.colours)
-        if is_black_and_white or (has_only_greys and max(levels) >= 128 and levels != {0, 1, VOID}):
+        if self._is_black_and_white or (has_only_greys and max(levels) >= 128 and levels != {0, 1, VOID}):
             return "binary"
         raise FormatError(
             f"the model takes masks of black and white, but these hold the numbers {_spelled(self.numbers)}; "
@@ -168,6 +202,12 @@ class Findings(NamedTuple):
                 f"but {problem}; say what they mean with {HOW_TO_SAY}: 'binary' for black and white with soft "
                 "edges, 'numbers', or the colour of each class"
             )
+
+
+def findings_in(mask: Mask) -> Findings:
+    survey = Survey()
+    survey.add(IN_MEMORY, mask)
+    return survey.of([IN_MEMORY])
 
 
 def refuse_clash(clash: str | None) -> None:

@@ -23,7 +23,11 @@ def sample(count: int) -> list[int]:
 def camera_bits(pictures: Iterable[Picture]) -> int | None:
     """The fewest that hold the brightest pixel. None if no picture has more than 8."""
     needed = max((each.bits or _brightest(each).bit_length() for each in pictures if each.is_deep), default=None)
-    return None if needed is None else next(bits for bits in CAMERA_BITS if bits >= needed)
+    return None if needed is None else _camera_for(needed)
+
+
+def _camera_for(needed: int) -> int:
+    return next(bits for bits in CAMERA_BITS if bits >= needed)
 
 
 def _brightest(picture: Picture) -> int:
@@ -31,10 +35,18 @@ def _brightest(picture: Picture) -> int:
     return int(picture.pixels[..., :colours].max())
 
 
-def unused_bits(pictures: Iterable[Picture]) -> str | None:
-    """A note for a model that takes all 16 bits for the camera's, if these pictures fill fewer."""
-    bits = camera_bits(each for each in pictures if not each.bits) or 16
+def other_depth(pictures: Iterable[Picture], models_bits: int | None) -> str | None:
+    """A note, if these pictures fill more bits than the model's camera, or fewer than 16 for a model without one."""
+    deep = (each for each in pictures if each.is_deep and not each.bits)
+    if (needed := max((_brightest(each).bit_length() for each in deep), default=None)) is None:
+        return None
+    bits = _camera_for(needed)
     advice = f"unless the model was trained on them as they are, give it Preprocess(bits={bits}) or --bits {bits}"
+    if models_bits:
+        is_over = needed > models_bits
+        return (
+            f"its pictures fill {needed} bits, but the model's white has {models_bits}; {advice}" if is_over else None
+        )
     return f"its pictures fill only {bits} of their 16 bits, and so are dark; {advice}" if bits < 16 else None
 
 

@@ -71,7 +71,8 @@ def test_both_interfaces_decide_alike_and_save_it(mask, meaning, classes, tmp_pa
 def test_white_stays_void_for_a_model_that_was_trained_so(tmp_path):
     net = segmenter()
     tm.fit(net, scenes(tmp_path / "train", SQUARE, SQUARE * 255), 1)
-    assert tm.evaluate(net, scenes(tmp_path / "test", SQUARE * 255))["confusion"].sum() == 256 - 64
+    with pytest.warns(UserWarning, match="ignores white as no class"):
+        assert tm.evaluate(net, scenes(tmp_path / "test", SQUARE * 255))["confusion"].sum() == 256 - 64
     ignoring = segmenter(loss=tm.CrossEntropy(255))
     assert tm.evaluate(ignoring, tm.datasets.load(tmp_path / "test"))["confusion"].sum() == 256 - 64
 
@@ -131,3 +132,59 @@ def test_pictures_are_sliced_like_arrays(tmp_path):
         assert all((image == prepared[row][0]).all() for image, row in zip(x, rows, strict=True))
     with pytest.raises(ValueError, match="differ in size"):
         data[:2]
+
+
+def segnet_on(data, *flags, model="segnet", out="m.safetensors"):
+    assert main(["train", model, data, "-o", out, "--size", "16", "--epochs", "1", "--threads", "1", *flags]) == 0
+    return tm.load(out)
+
+
+@pytest.mark.parametrize(
+    ("stored", "given", "meaning", "expected"),
+    [
+        (SQUARE * 255, None, "binary", SQUARE),
+        (SQUARE * 255.0, None, "binary", SQUARE),
+        (SQUARE * 200 + 9, "binary", "binary", SQUARE),
+        (SQUARE * 128, "#808080,#000000", ("#808080", "#000000"), 1 - SQUARE),
+        (np.where(np.eye(16), 255, SQUARE), None, "numbers", np.where(np.eye(16), -100, SQUARE.astype(int))),
+    ],
+)
+def test_masks_in_arrays_mean_what_those_in_files_do(stored, given, meaning, expected, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savez("d.npz", images=np.stack([np.dstack([SQUARE * 255] * 3)] * 2), masks=[stored] * 2)
+    data, net = tm.datasets.load("d.npz"), segmenter(masks=given and meaning)
+    tm.fit(net, data, 1)
+    trained = segnet_on("d.npz", *(["--mask-values", given] if given else []))
+    assert (net.preprocess.masks, trained.preprocess.masks, trained["head"].shape[0]) == (meaning, meaning, 2)
+    assert (labels(data.prepared_for(net), net) == expected).all()
+
+
+def test_white_that_a_model_ignores_in_arrays_gets_a_note():
+    data = tm.datasets.Arrays(np.zeros((1, 3, 16, 16)), [SQUARE * 255])
+    with pytest.warns(UserWarning, match="ignores white as no class"):
+        data.prepared_for(segmenter(masks="numbers"))
+
+
+def test_a_head_for_other_classes_forgets_what_the_old_masks_meant(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, mask, names in (
+        ("old", SQUARE + np.eye(16, dtype="u1") * (255 - SQUARE), "a b"),
+        ("new", SQUARE * 255, "c d"),
+    ):
+        scenes(tmp_path / name, mask, mask)
+        (tmp_path / name / "classes.txt").write_text(names.replace(" ", "\n"))
+    assert segnet_on("old").preprocess.masks == "numbers"
+    net = segnet_on("new", model="m.safetensors", out="new.safetensors")
+    assert (labels(tm.datasets.load("new"), net) == SQUARE).all()
+
+
+def test_a_models_colours_are_in_its_own_order_and_paint_its_predictions(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scenes(tmp_path / "d", np.array([BLACK, RED], "u1")[SQUARE])
+    (tmp_path / "d/classes.txt").write_text("rust\nmetal")
+    net = segmenter(masks=["#000000", "#800000"]).copy(share_params=False, classes=["metal", "rust"])
+    assert (labels(tm.datasets.load("d"), net) == SQUARE).all()
+    net.save("m.safetensors")
+    assert main(["predict", "m.safetensors", "d/images", "--masks", "out"]) == 0
+    with Image.open("out/0.png") as mask:
+        assert mask.getpalette()[:6] == BLACK + RED

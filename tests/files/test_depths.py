@@ -173,3 +173,38 @@ def test_data_far_off_the_models_scale_gets_a_note(first, white, note, recwarn):
     x = np.linspace(0, white, 32).reshape(2, 1, 4, 4)
     tm.evaluate(tm.CNN([first, tm.Linear(2)], (1, 4, 4)), (x, [0, 1]))
     assert [str(each.message).partition("run ")[2] for each in recwarn] == [note] * bool(note)
+
+
+@pytest.mark.parametrize("deflated", [False, True])
+@pytest.mark.parametrize("channels", [3, 4])
+def test_a_fourth_sample_of_16_bits_is_data_and_not_alpha(deflated, channels, tmp_path):
+    frame = np.dstack([COLOUR, COLOUR[::-1, :, 0]])
+    path = save_tiff(tmp_path / "nir.tif", frame.tobytes(), (18, 12), 16, 2, 4, extra=0, deflated=deflated)
+    assert_one_input(taking(channels, 12, 18, preprocess=tm.Preprocess(bits=10)), path, frame[..., :channels])
+
+
+@pytest.mark.parametrize("white", [1023, 65535])
+@pytest.mark.parametrize(("magic", "channels"), [("P5", 1), ("P6", 3)])
+def test_pgm_and_ppm_keep_their_levels(magic, channels, white, tmp_path):
+    frame, path = COLOUR[..., :channels], tmp_path / "deep.pnm"
+    path.write_bytes(f"{magic} 18 12 {white}\n".encode() + frame.astype(">u2").tobytes())
+    net = taking(channels, 12, 18, preprocess=tm.Preprocess(bits=10))
+    assert_one_input(net, path, frame)
+    if channels == 1:
+        with Image.open(path) as image:
+            image.load()
+            np.testing.assert_allclose(net.prepare(image), net.prepare(frame), atol=0.01)
+
+
+def test_deep_planes_are_refused(tmp_path):
+    path = save_tiff(tmp_path / "planes.tif", COLOUR.tobytes(), (18, 12), 16, 2, 3, planar=True)
+    with pytest.raises(tm.FormatError, match="separate planes"):
+        taking(3, 12, 18).prepare(path)
+
+
+def test_pictures_brighter_than_the_models_white_get_a_note(tmp_path):
+    for name in "ab":
+        save(tmp_path / name / "0.png", np.full((2, 2), 4000, "u2"))
+    net = tm.CNN([tm.Linear(2)], (1, 2, 2), preprocess=tm.Preprocess(bits=10))
+    with pytest.warns(UserWarning, match="fill 12 bits, but the model's white has 10.*--bits 12"):
+        tm.evaluate(net, tm.datasets.load(tmp_path))

@@ -137,6 +137,8 @@ def _write_mask(net: CNN, picture: Path, labels: Array, target: Path) -> Path:
     mask = image.new("L", size, UNSEEN)
     mask.paste(seen, (left, top))
     colours = np.arange(256)[:, None] * (151, 83, 211) % 256  # odd factors, so that no two are alike
+    if net.preprocess and isinstance(own := net.preprocess.masks, tuple):
+        colours[: len(own)] = [list(bytes.fromhex(colour[1:])) for colour in own[: len(colours)]]
     colours[UNSEEN] = 255
     mask.putpalette(colours.astype(np.uint8).tobytes())
     target.parent.mkdir(parents=True, exist_ok=True)

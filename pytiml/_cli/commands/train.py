@@ -94,6 +94,8 @@ def run(args: argparse.Namespace) -> int:
         del parts  # or its arrays would stay in memory beside their two shares
         if resumed:
             resuming.check_same_run(source, training, args)
+        else:
+            source = heads.without_old_task(source, training)
         preprocess = pixels.preprocess_of(source, args)
         with about(args.data):
             head = given(preprocess=preprocess) if resumed else heads.options_for(training, source, preprocess)
