@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from pytiml._layers.activation import Clip, HardSigmoid, LeakyReLU, LogSoftmax, 
 from pytiml._layers.base import INPUT, Node
 from pytiml._layers.dropout import Dropout
 from pytiml._layers.linear import Flatten
-from pytiml._layers.merge import Concat, Mul
+from pytiml._layers.merge import Add, Concat, Mul
 from pytiml._layers.norm import Normalize
 from pytiml._layers.pool import AvgPool, GlobalAvgPool, MaxPool, MaxUnpool
 from pytiml._layers.resize import Pad, Upsample
@@ -20,6 +20,7 @@ from pytiml._layers.resize import Pad, Upsample
 from .graph import Graph
 
 Form = Literal["logits", "probabilities", "log-probabilities"]
+SLACK = 1e-6  # by which the weights of a mean may miss 1, having been rounded to float32
 
 
 @record(frozen=True)
@@ -50,14 +51,57 @@ def meaning_of(graph: Graph, output: str) -> Meaning:
         return Meaning("log-probabilities", last, True, last if _same_classes(graph, last, output) else None)
 
     last, *_ = _ends(graph, output, _changes_no_probability)
-    if not _all_are(graph, _ends(graph, last, _keeps_probabilities), Softmax, Sigmoid, HardSigmoid):
+    span = _spans(graph).get(last)
+    if not (span and span.is_of_probabilities):
         return Meaning("logits", output)
-    node = graph.nodes[last]
-    exclusive = _all_are(graph, _ends(graph, last, _keeps_channels), Softmax)
+    node, exclusive = graph.nodes[last], abs(span.whole - 1) <= SLACK
     has_logits = isinstance(node.layer, Sigmoid) or (
         isinstance(node.layer, Softmax) and _same_classes(graph, last, output)
     )
     return Meaning("probabilities", last, exclusive, node.sources[0] if has_logits else None)
+
+
+class _Span(NamedTuple):
+    """The limits of a map that is made of probabilities, and what its channels add up to, if that is known."""
+
+    low: float = 0
+    high: float = 1
+    whole: float = math.nan
+
+    @property
+    def is_of_probabilities(self) -> bool:
+        return self.low >= -SLACK and self.high <= 1 + SLACK
+
+
+def _spans(graph: Graph) -> dict[str, _Span]:
+    spans: dict[str, _Span] = {}
+    for name, node in graph.nodes.items():
+        if isinstance(node.layer, Softmax | Sigmoid | HardSigmoid):
+            spans[name] = _Span(whole=1) if isinstance(node.layer, Softmax) else _Span()
+        elif spans.keys() >= set(node.sources) and (span := _span_after(node, [spans[key] for key in node.sources])):
+            spans[name] = span
+    return spans
+
+
+def _span_after(node: Node, inputs: list[_Span]) -> _Span | None:
+    """Sums and factors may leave 0 to 1 and come back, as in the mean of an ensemble."""
+    layer, x = node.layer, inputs[0]
+    if _changes_nothing(node):
+        return x
+    if isinstance(layer, Add):
+        return _Span(*map(sum, zip(*inputs, strict=True)))
+    if isinstance(layer, Normalize):
+        factors, shifts = np.divide(layer.scale, layer.std), -np.divide(layer.mean, layer.std)
+        ends = np.outer((x.low, x.high), factors) + shifts
+        whole = x.whole * factors.max() + np.resize(shifts, node.x.channels).sum()
+        return _Span(ends.min(), ends.max(), math.nan if np.ptp(factors) else float(whole))
+    if not all(each.is_of_probabilities for each in inputs):
+        return None
+    if isinstance(layer, Concat | Mul):
+        return _Span(high=(max if isinstance(layer, Concat) else min)(each.high for each in inputs))
+    if isinstance(layer, Clip | Pad):
+        return _Span(whole=x.whole) if _keeps_channels(node) else None
+    return x._replace(low=0) if _keeps_channels(node) else None
 
 
 def _ends(graph: Graph, start: str, passes: Callable[[Node], bool]) -> set[str]:
@@ -116,10 +160,6 @@ def _keeps_channels(node: Node) -> bool:
         case Pad():
             return 0 <= layer.value <= 1
     return isinstance(layer, Upsample | MaxPool | MaxUnpool | AvgPool | GlobalAvgPool) or _changes_no_probability(node)
-
-
-def _keeps_probabilities(node: Node) -> bool:
-    return isinstance(node.layer, Concat | Mul) or _keeps_channels(node)
 
 
 def _clipped(layer: Clip) -> tuple[float, ...]:

@@ -99,8 +99,37 @@ def test_probabilities_that_were_resized_are_still_probabilities():
 
 
 @pytest.mark.parametrize(
+    "mean",
+    [
+        [tm.Add(inputs=["a", "b"]), tm.Normalize(std=2)],
+        [tm.Add(inputs=["a", "b", "b"]), tm.Flatten(), tm.Normalize(scale=float(np.float32(1 / 3)))],
+        [
+            tm.Normalize(scale=0.3, inputs="a", name="some"),
+            tm.Normalize(scale=0.7, inputs="b", name="most"),
+            tm.Add(inputs=["some", "most"]),
+        ],
+    ],
+)
+def test_the_mean_of_an_ensemble_is_still_probabilities(mean):
+    rng = Random("ensemble")
+    z, labels = rng.values(5, 3), rng.integers(3, size=5)
+    net = network([tm.Softmax(name="a"), tm.Tanh(inputs="z"), tm.Softmax(name="b"), *mean], (3,))
+    expected = -np.log(net.predict(z)[range(5), labels]).mean()
+    assert (net.accumulate(z, labels), tm.evaluate(net, (z, labels))["loss"]) == pytest.approx((expected, expected))
+
+
+def test_the_complement_of_a_probability_is_one():
+    net = network([tm.Sigmoid(), tm.Normalize(mean=-1, scale=-1)], (1,), loss=BinaryCrossEntropy())
+    figures = tm.evaluate(net, (np.log([[9], [1 / 9]]), [[0], [1]]))
+    assert (figures["loss"], figures["accuracy"]) == pytest.approx((-np.log(0.9), 1))
+
+
+@pytest.mark.parametrize(
     ("layers", "form"),
     [
+        ([tm.Sigmoid(), tm.Add(inputs=["sigmoid1", "sigmoid1"])], "logits"),
+        ([tm.Sigmoid(), tm.Add(inputs=["sigmoid1", "input"]), tm.Normalize(std=2)], "logits"),
+        ([tm.Sigmoid(), tm.Normalize(mean=(0, 0.5))], "logits"),
         ([tm.Sigmoid(), tm.Clip(1e-7, 1 - 1e-7), tm.GlobalAvgPool(), tm.ReLU()], "probabilities"),
         (
             [tm.Sigmoid(), tm.HardSigmoid(inputs="input"), tm.Concat(inputs=["sigmoid1", "hardsigmoid1"])],
