@@ -18,6 +18,8 @@ Readers = dict[str, Callable[[], Dataset]]  # by split
 
 LAYOUTS = ("classes", "splits", "groups")
 NO_CLASS = ("unknown", "unlabeled", "unlabelled", *folders.IMAGE_FOLDERS)  # as other loaders need a folder in test/
+MASK_ENDING = r"(masks|labels|annot|annotations|segmentationclass|ground.?truth|[_-]gt)$"
+MOST_SUSPECTS = 3  # each is compared with all other folders
 EXPECTED = "expected a folder of pictures per class, pictures with a .csv table of labels, or images/ and masks/"
 
 
@@ -146,12 +148,28 @@ def _check_could_be_classes(folder: Path, inner: Mapping[str, Mapping[str, Path]
             f"{folder}: {masked!r} looks like a class, but holds images and masks; name one such folder, or a table "
             f"with labels= (--labels), or if the masks are pictures of the class too, give {_option(sure_layout)}"
         )
+    if pair := _pictures_beside_masks(subfolders(folder)):
+        raise FormatError(
+            f"{folder}: {pair[1]!r} seems to hold the masks of the pictures in {pair[0]!r}; put them in images/ and "
+            f"masks/, or if these are classes, give {_option(sure_layout)}"
+        )
     named = {split_named(name) for name in inner}
     if (None not in named and len(named) > 1) or any(name.lower() in ("images", "imgs") for name in inner):
         raise FormatError(
             f"{folder}: found no labels for the pictures in {spell_some(list(inner))}; {EXPECTED}. "
             f"Name a table with labels= (--labels), or if these are classes, give {_option(sure_layout)}"
         )
+
+
+def _pictures_beside_masks(present: Mapping[str, Path]) -> tuple[str, str] | None:
+    """Such as train/ and train_masks/. The names of the files must match too, as "with_masks" may be a class."""
+    suspects = [name for name in present if re.search(MASK_ENDING, name.lower())]
+    for masks in suspects[:MOST_SUSPECTS]:
+        stems = {path.stem.removesuffix("_mask") for path in folders.pictures_in(present[masks])}
+        for name in present:
+            if stems and name not in suspects and stems <= {path.stem for path in folders.pictures_in(present[name])}:
+                return name, masks
+    return None
 
 
 def _repeated_names(inner: Mapping[str, Mapping[str, Path]]) -> list[str]:

@@ -200,3 +200,18 @@ def test_masks_do_not_pass_for_pictures_of_a_class():
 def test_folders_of_pictures_and_their_masks_are_not_two_classes(names):
     fill(names)
     assert (len(load("d")), load("d")[0][1].shape) == (1, PIXEL.shape)
+
+
+@pytest.mark.parametrize("names", ["train train_masks", "JPEGImages SegmentationClass", "train trainannot", "a a_gt"])
+def test_masks_under_another_name_are_not_a_class(names):
+    fill(names)
+    pictures, masks = names.split()
+    with pytest.raises(tm.FormatError, match=f"'{masks}' seems to hold the masks of the pictures in '{pictures}'"):
+        load("d")
+    assert counts(layout="classes") == {pictures: 1, masks: 1}
+
+
+def test_a_class_may_be_named_after_masks():
+    fill("faces with_masks")
+    save(Path("d", "with_masks", "1.png"), PIXEL)
+    assert counts() == {"faces": 1, "with_masks": 2}
