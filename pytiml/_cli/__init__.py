@@ -34,9 +34,19 @@ class _Parser(argparse.ArgumentParser):
         self.exit(FAILED, f"pytiml: error: {message} (see {self.prog} --help)\n")
 
 
+class _Version(argparse.Action):
+    """Loads the build only when asked. An MPI rank that fails before it joins leaves the others waiting."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print("pytiml {version} ({isa})".format(**build_info()))
+        parser.exit()
+
+
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = _Parser("pytiml", description="Train, run and inspect CNNs on the CPU.")
-    parser.add_argument("--version", action="version", version="pytiml {version} ({isa})".format(**build_info()))
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version and exit"
+    )
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)

@@ -184,6 +184,26 @@ def test_a_failure_of_the_first_rank_alone_ends_the_job():
     assert "its folder does not exist" in ranks.stderr
 
 
+@pytest.mark.mpi
+def test_a_wrong_instruction_set_on_one_rank_ends_the_job():
+    rank = [sys.executable, "-m", "pytiml", *TRAIN.split(), "--mpi"]
+    command = [
+        Path(sys.executable).with_name("mpiexec"),
+        "-n",
+        "1",
+        *rank,
+        ":",
+        "-n",
+        "1",
+        "env",
+        "PYTIML_ISA=x",
+        *rank,
+    ]
+    ranks = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert ranks.returncode != 0
+    assert "rank 1 failed: ValueError: PYTIML_ISA is 'x'" in ranks.stderr
+
+
 def test_a_budget_that_is_too_small_names_one_that_works_and_a_resume_keeps_it(pytiml):
     refused = pytiml(f"{TRAIN} --memory-budget 1kB")
     assert (refused.status, list(Path().glob("*.safetensors"))) == (2, [])
