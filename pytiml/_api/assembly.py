@@ -33,7 +33,7 @@ def load(
 
 def restored(saved: "SavedNetwork", /, input_shape: object = None, replace: object = None, **options: Any) -> CNN:
     graph, kept = saved.graph.varied(input_shape, replace)
-    net = CNN._filled(graph, saved.options.inherited(options, saved.graph, graph), kept, saved.fill)
+    net = CNN._filled(graph, saved.options.inherited(options, saved.graph, graph, bool(replace)), kept, saved.fill)
     if saved.progress:
         from pytiml._runtime.snapshots import Snapshot
 
@@ -55,7 +55,8 @@ def assemble(
     """
     options, defaults = dict(given), dict(defaults)
     normalize = options.pop("normalize", defaults.pop("normalize", None))
-    varied, kept = graph.varied(options.pop("input_shape", None), options.pop("replace", None))
+    replace = options.pop("replace", None)
+    varied, kept = graph.varied(options.pop("input_shape", None), replace)
     if normalize is not None:
         varied = varied.behind(checks.checked("normalize", normalize, checks.instance(Normalize, "a Normalize layer")))
 
@@ -64,4 +65,5 @@ def assemble(
         with block.converting(key):
             fill(block, key)
 
-    return CNN._filled(varied, Options.parse(defaults).inherited(options, graph, varied), kept if fill else (), convert)
+    inherited = Options.parse(defaults).inherited(options, graph, varied, bool(replace))
+    return CNN._filled(varied, inherited, kept if fill else (), convert)

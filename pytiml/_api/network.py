@@ -269,7 +269,7 @@ class CNN:
         """
         engine = self._engine
         graph, kept = engine.graph.varied(input_shape, replace)
-        inherited = self._options.inherited(options, engine.graph, graph)
+        inherited = self._options.inherited(options, engine.graph, graph, bool(replace))
         if checks.checked("share_params", share_params, checks.flag):
             if replace or inherited.dtype != self._options.dtype:
                 raise ValueError("a copy with replaced layers or another dtype needs share_params=False")

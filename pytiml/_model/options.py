@@ -10,7 +10,7 @@ import numpy as np
 
 from pytiml._base import checks
 from pytiml._base.errors import unknown
-from pytiml._base.records import field, record
+from pytiml._base.records import field, record, replace
 from pytiml._machine.builds import MAX_THREADS
 
 from .graph import Graph
@@ -100,7 +100,7 @@ def byte_count(value: Any) -> int:
 
 
 def loss_for(loss: Loss, old_classes: int, new_classes: int) -> Loss:
-    """The loss without what it says of each class, for an output with another number of them."""
+    """The loss without what it says of each class, for an output with other classes."""
     if isinstance(loss, CrossEntropy):
         becomes_a_class = old_classes <= loss.ignore_index < new_classes
         return CrossEntropy(
@@ -164,7 +164,7 @@ class Options:
             raise ValueError("max_batch is required with an optimizer: the memory for a batch is taken in advance")
         return options
 
-    def inherited(self, given: Mapping[str, Any], old: Graph, new: Graph) -> "Options":
+    def inherited(self, given: Mapping[str, Any], old: Graph, new: Graph, has_new_layers: bool) -> "Options":
         """These options with the `given` ones on top, for a copy or a loaded network on the graph `new`."""
         options = self.as_dict()
         if self.optimizer:
@@ -173,8 +173,12 @@ class Options:
             old.shapes[self.outputs_of(old)[0]],
             new.shapes[Options.parse({"outputs": given.get("outputs", self.outputs)}).outputs_of(new)[0]],
         )
-        if old_scores.channels != new_scores.channels:
+        names = Options.parse({"classes": given.get("classes")}).classes
+        has_other_names = names and self.classes and sorted(names) != sorted(self.classes)
+        if old_scores.channels != new_scores.channels or (has_new_layers and has_other_names):
             options |= {"classes": None, "loss": loss_for(self.loss, old_scores.channels, new_scores.channels)}
+            if self.preprocess and has_new_layers:
+                options["preprocess"] = replace(self.preprocess, masks=None)
         return Options.parse(options | dict(given))
 
     def as_dict(self) -> dict[str, Any]:

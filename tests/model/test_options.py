@@ -185,3 +185,21 @@ def test_what_a_saved_loss_says_of_each_class_blocks_no_other_output(loss, expec
     assert tm.load(tmp_path / "net")._options.loss == loss
     for change in ({"replace": {"head": tm.Linear(3)}}, {"outputs": "body"}):
         assert tm.load(tmp_path / "net", **change)._options.loss == expected
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_kept"),
+    [
+        ({"replace": {"head": tm.Linear(3)}}, False),
+        ({"replace": {"head": tm.Linear(4)}, "classes": list("wxyz")}, False),
+        ({"replace": {"head": tm.Linear(4)}}, True),
+        ({"classes": list("ABCD")}, True),
+    ],
+)
+def test_a_new_head_for_other_classes_forgets_the_weights_and_masks_of_the_old(changes, is_kept, tmp_path):
+    loss, preprocess = tm.CrossEntropy(class_weights=[1, 2, 3, 4]), tm.Preprocess(0.5, masks="indices")
+    net = tm.CNN(plain(), SHAPE, classes=list("abcd"), loss=loss, preprocess=preprocess)
+    net.save(tmp_path / "net")
+    for new in (tm.load(tmp_path / "net", **changes), net.copy(share_params=False, **changes)):
+        assert new._options.loss == (loss if is_kept else tm.CrossEntropy())
+        assert new.preprocess == (preprocess if is_kept else tm.Preprocess(0.5))
