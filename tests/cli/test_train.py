@@ -187,21 +187,11 @@ def test_a_failure_of_the_first_rank_alone_ends_the_job():
 @pytest.mark.mpi
 def test_a_wrong_instruction_set_on_one_rank_ends_the_job():
     rank = [sys.executable, "-m", "pytiml", *TRAIN.split(), "--mpi"]
-    command = [
-        Path(sys.executable).with_name("mpiexec"),
-        "-n",
-        "1",
-        *rank,
-        ":",
-        "-n",
-        "1",
-        "env",
-        "PYTIML_ISA=x",
-        *rank,
-    ]
+    mpiexec = Path(sys.executable).with_name("mpiexec")
+    command = [mpiexec, "-n", "1", *rank, ":", "-n", "1", "env", "PYTIML_ISA=x", *rank]
     ranks = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert ranks.returncode != 0
-    assert "rank 1 failed: ValueError: PYTIML_ISA is 'x'" in ranks.stderr
+    assert "rank 1 failed: ImportError: PYTIML_ISA is 'x'" in ranks.stderr
 
 
 def test_a_budget_that_is_too_small_names_one_that_works_and_a_resume_keeps_it(pytiml):
