@@ -16,6 +16,7 @@ C_FLAGS = (
 TESTS = [
     *KERNEL_TESTS,
     *("tests/runtime/test_poisoning.py", "tests/runtime/test_copies.py", "tests/runtime/test_state.py"),
+    "tests/api/test_arguments.py",
     *("tests/api/test_network.py", "tests/model/test_options.py", "tests/files/test_fuzzing.py"),
 ]
 SLOW_TESTS = [
