@@ -9,16 +9,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 try:
-    from .cpu import VERSION
+    from .cpu import OPENMP, VERSION
 except ModuleNotFoundError:
     # In a checkout, this folder hides the installed package, which is where the compiled modules are.
     __path__ = [os.sep.join([folder or os.curdir, "pytiml", "_compiled"]) for folder in sys.path]  # noqa: PTH118
     try:
-        from .cpu import VERSION
+        from .cpu import OPENMP, VERSION
     except ModuleNotFoundError:
         raise ImportError(
             "pytiml is not built for this Python: run `pip install .`, or after `make demo`, `. .venv/bin/activate`"
         ) from None
+
+
+def binds_threads() -> bool:
+    return OPENMP and any(name in os.environ for name in ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY"))
 
 
 def _load_executor() -> object:
@@ -27,6 +31,10 @@ def _load_executor() -> object:
     """
     cores = os.sched_getaffinity(0) if sys.platform == "linux" else None
     module = import_module(f"{__name__}.executor")
+    if binds_threads():
+        import ctypes  # here, to keep start-up short
+
+        ctypes.CDLL(module.__file__).omp_get_num_places()  # LLVM's OpenMP binds only at its first call
     if cores and cores != os.sched_getaffinity(0):
         os.sched_setaffinity(0, cores)
     return module
@@ -43,4 +51,4 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-__all__ = ["VERSION", "executor"]
+__all__ = ["VERSION", "binds_threads", "executor"]

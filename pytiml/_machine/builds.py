@@ -15,7 +15,6 @@ from pytiml._compiled import cpu
 from .system import cgroup_quotas, inherited_openmp
 
 MAX_THREADS = 1024
-BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")
 BOUND_TO_PRIMARY = 2  # omp_proc_bind_primary: all threads share the first place
 
 
@@ -89,7 +88,7 @@ def usable_threads(threads: int) -> int:
 
 def _bound_cores() -> set[int]:
     """Those that OpenMP binds its workers to, if it does. This thread's own affinity then says nothing about them."""
-    if not (cpu.OPENMP and any(name in os.environ for name in BINDING_VARIABLES)):
+    if not _compiled.binds_threads():
         return set()
     import ctypes  # here, to keep start-up short
 
