@@ -1,6 +1,7 @@
 """What is left after a call is cut short, or is made from within another."""
 
 import fcntl
+import gc
 import itertools
 import os
 import signal
@@ -84,6 +85,7 @@ def cut_at(point, call, happen):
         if event in ("call", "c_return") and not is_finalizer and next(points) == point:
             happen()
 
+    gc.disable()  # Python drops an interrupt that lands in a collector's callback, and Hypothesis installs one
     try:
         sys.setprofile(profile)
         call()
@@ -92,6 +94,7 @@ def cut_at(point, call, happen):
         error = interrupt  # which keeps the frames alive, as an interactive session does
     finally:
         sys.setprofile(None)
+        gc.enable()
     return error, next(points)
 
 
