@@ -143,12 +143,13 @@ def _check_could_be_classes(folder: Path, inner: Mapping[str, Mapping[str, Path]
             f"{folder}: expected a folder per class, but there is only {next(iter(inner))!r}; is the data in there? "
             f"If it is the only class, give {_option(sure_layout)}"
         )
-    if masked := next((name for name, path in subfolders(folder).items() if _has_masks(path)), None):
+    present = subfolders(folder)
+    if masked := next((name for name, path in present.items() if _has_masks(path)), None):
         raise FormatError(
             f"{folder}: {masked!r} looks like a class, but holds images and masks; name one such folder, or a table "
             f"with labels= (--labels), or if the masks are pictures of the class too, give {_option(sure_layout)}"
         )
-    if pair := _pictures_beside_masks(subfolders(folder)):
+    if pair := _pictures_beside_masks(present):
         raise FormatError(
             f"{folder}: {pair[1]!r} seems to hold the masks of the pictures in {pair[0]!r}; put them in images/ and "
             f"masks/, or if these are classes, give {_option(sure_layout)}"

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pytiml._base.shape import Array
+from pytiml._base.shape import Array, ceil_div
 from pytiml._files.pictures import Picture
 from pytiml._layers.base import Layer
 from pytiml._layers.norm import Normalize
@@ -17,7 +17,7 @@ LEAST_SPREAD, MOST_SIZE = 0.07, 5
 
 def sample(count: int) -> list[int]:
     """Spread evenly, so that every class has its share."""
-    return list(range(0, count, -(-count // SAMPLES) or 1))
+    return list(range(0, count, ceil_div(count, SAMPLES) or 1))
 
 
 def camera_bits(pictures: Iterable[Picture]) -> int | None:

@@ -20,6 +20,7 @@ TURNS: dict[object, str] = dict(
 )  # by EXIF orientation
 BITS_PER_SAMPLE, PHOTOMETRIC, PLANAR = 258, 262, 284  # tags of a TIFF
 FULL_WHITE = 65535
+NO_RANGE = "its pixels are signed or of 32 bits, so their range is unknown"
 
 
 class Picture(NamedTuple):
@@ -78,7 +79,7 @@ def read(path: Path, least_side: int | None = None, legacy: bool = False) -> Pic
     with opened(path) as image:
         _, extent = (least_side and image.draft(None, (least_side, least_side))) or (None, None)
         if image.format == "TIFF" and image.mode == "I":
-            raise ValueError("its pixels are signed or of 32 bits, so their range is unknown")
+            raise ValueError(NO_RANGE)
         layout, turn = _layout(image), TURNS.get(_orientation(image) if extent else None)
         if not legacy and _has_more(image):
             return _from_netpbm(path, image) if image.format == "PPM" else _with_hidden_bytes(path, image, layout)
@@ -131,7 +132,7 @@ def _from_image(image: Any, legacy: bool) -> Picture:
     values, tags = np.array(upright(image)), {} if legacy else getattr(image, "tag_v2", {})
     bits = tags.get(BITS_PER_SAMPLE, (16,))[0]
     if bits > 16 or (not legacy and not 0 <= values.min() <= values.max() <= FULL_WHITE):
-        raise ValueError("its pixels are signed or of 32 bits, so their range is unknown")
+        raise ValueError(NO_RANGE)
     is_clear = values == image.info.get("transparency", -1)
     if tags.get(PHOTOMETRIC) == 0:  # zero is white; Pillow turns that round only in 8 bits
         values = (1 << bits) - 1 - values

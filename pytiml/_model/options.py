@@ -173,9 +173,9 @@ class Options:
             old.shapes[self.outputs_of(old)[0]],
             new.shapes[Options.parse({"outputs": given.get("outputs", self.outputs)}).outputs_of(new)[0]],
         )
-        names = Options.parse({"classes": given.get("classes")}).classes
+        names = Options.parse({"classes": given.get("classes")}).classes if has_new_layers else None
         has_other_names = names and self.classes and sorted(names) != sorted(self.classes)
-        if old_scores.channels != new_scores.channels or (has_new_layers and has_other_names):
+        if old_scores.channels != new_scores.channels or has_other_names:
             options |= {"classes": None, "loss": loss_for(self.loss, old_scores.channels, new_scores.channels)}
             if self.preprocess and has_new_layers:
                 options["preprocess"] = replace(self.preprocess, masks=None)
