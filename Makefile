@@ -2,6 +2,8 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
+# For extras that pin another PyTorch than .venv has. What this environment lacks, it takes from .venv.
+APART := build/apart
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 SOURCES := meson.build meson.options $(shell find pyx pytiml -type f -not -name '*.pyc')
@@ -14,8 +16,8 @@ listed = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.t
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses=logical --dist=worksteal
 
 .PHONY: demo test test-torch test-mpi test-sanitize test-emulated test-packages fuzz lint examples benchmark clean
-.PHONY: same-bits same-speed
-.PRECIOUS: .venv/with-%
+.PHONY: same-bits same-speed test-timm benchmark-onnx
+.PRECIOUS: .venv/with-% $(APART)/with-%
 .NOTPARALLEL:
 
 demo: .venv/installed
@@ -27,6 +29,9 @@ test: .venv/installed .venv/with-test
 
 test-torch: .venv/installed .venv/with-test .venv/with-torch
 	$(PYTEST) -m torch
+
+test-timm: .venv/installed .venv/with-test $(APART)/with-timm
+	OMP_WAIT_POLICY=passive $(APART)/bin/python -m pytest -m timm tests/zoo
 
 test-mpi: .venv/installed .venv/with-test .venv/with-test-mpi
 	$(BIN)/pytest -m mpi
@@ -64,6 +69,9 @@ same-speed: .venv/installed
 benchmark: .venv/installed .venv/with-benchmark
 	$(BIN)/python tools/benchmark/benchmark.py $(TABLES)
 
+benchmark-onnx: .venv/installed $(APART)/with-benchmark-onnx
+	$(APART)/bin/python tools/benchmark/benchmark.py $(or $(TABLES),onnx_inference onnx_training)
+
 clean:
 	rm -rf .venv build
 
@@ -83,4 +91,11 @@ clean:
 .venv/with-%: .venv/tools
 	$(call listed,['project']['optional-dependencies']['$*']) > .venv/$*.txt
 	$(PIP_INSTALL) --requirement .venv/$*.txt
+	touch $@
+
+$(APART)/with-%: .venv/tools
+	$(PYTHON) -m venv $(APART)
+	echo $(CURDIR)/.venv/lib/python*/site-packages > $$(echo $(APART)/lib/python*/site-packages)/checkout.pth
+	$(call listed,['project']['optional-dependencies']['$*']) > $(APART)/$*.txt
+	$(APART)/bin/pip install --quiet --no-compile --requirement $(APART)/$*.txt
 	touch $@

@@ -62,6 +62,22 @@ def test_inference_says_why_a_peer_is_missing(monkeypatch, tmp_path):
     assert (cells["ncnn, ms"], cells["speed-up"]) == ("– (no unpooling)", "1.50")
 
 
+def test_the_tables_from_onnx_compare_with_the_fastest_peer(monkeypatch, tmp_path):
+    monkeypatch.setattr(exports, "exported", lambda name: tmp_path)
+    monkeypatch.setattr(turns, "median_seconds", lambda *jobs, turns: [0.002, 0.009, 0.005, 0.004, 0.003, 0.007, 0.008])
+    (header, row, _), _ = table("onnx_inference", foreign=["yolov8n"])
+    assert header[1:6] == ("pytiml, ms", "PyTorch, ms", "ONNX Runtime, ms", "OpenVINO, ms", "ncnn, ms")
+    assert row == ("yolov8n", "2", "7", "9", "5", "3", "1.50")
+    (_, row, _), _ = table("onnx_training", foreign=["unet"], time=lambda *jobs: [0.004, 0.002, 0.006, 0.005])
+    assert row == ("unet", "4", "4", "2", "6", "5", "2.50")
+
+
+def test_each_table_takes_its_own_of_the_networks_named(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["benchmark.py", "inference", "onnx_inference", "--networks", "unet", "lenet"])
+    args = benchmark.parse_arguments()
+    assert (args.networks, args.foreign) == (["lenet"], ["unet"])
+
+
 @pytest.mark.parametrize("builds", [["avx512", "avx2", "baseline"], ["avx2", "baseline"], ["baseline"]])
 def test_isa_covers_the_builds_that_the_processor_runs(builds, monkeypatch):
     monkeypatch.setattr(benchmark.tm, "build_info", lambda: {"available": builds})
@@ -97,7 +113,11 @@ def test_the_chart_is_repeatable_and_keeps_its_text(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "arguments", ["nothing", "--turns 0", "startup --chart a.svg", "--chart a.txt", "--chart missing/a.svg"]
+    "arguments",
+    [
+        *("nothing", "--turns 0", "startup --chart a.svg", "--chart a.txt", "--chart missing/a.svg"),
+        *("onnx_training --networks lenet", "training --networks unet", "training onnx_training --chart a.svg"),
+    ],
 )
 def test_bad_arguments_are_refused_before_any_timing(arguments, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)

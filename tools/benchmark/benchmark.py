@@ -11,11 +11,14 @@ from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
+import exports
 import footprint
+import foreign_steps
 import jobs
 import numpy as np
 import predictors
 import races
+from foreign import FOREIGN_NETWORKS
 from networks import ALL_NETWORKS, NETWORKS
 from startup import lenet_seconds
 from turns import Timing, WithVariables, best_seconds, median_seconds, new_process, timings
@@ -88,6 +91,35 @@ def inference(args: argparse.Namespace) -> Rows:
         ours = seconds.pop("pytiml")
         speed_ups[name], share = min(seconds.values()) / ours, sum(product_flops(name)) / ours / args.peak
         yield name, *(cells[runtime] for runtime in runtimes), f"{speed_ups[name]:.2f}", f"{share:.0%}"
+    yield mean_row(header, speed_ups)
+
+
+def onnx_training(args: argparse.Namespace) -> Rows:
+    """A training step, from ONNX"""
+    copies = sorted({1, args.threads})
+    runtimes = (*(f"pytiml, copies={count}" for count in copies), "PyTorch eager", "torch.compile")
+    yield (header := ("network", "batch", *(f"{each}, ms" for each in runtimes), "speed-up"))
+    speed_ups = args.speed_ups[onnx_training.__doc__] = {}
+    for name in args.foreign:
+        setting, batch = (name, exports.exported(name), args.threads), FOREIGN_NETWORKS[name].batch
+        *ours, eager, compiled = seconds = args.time(
+            *(partial(foreign_steps.pytiml, *setting, min(count, batch)) for count in copies),
+            *(partial(foreign_steps.pytorch, *setting, compiled) for compiled in (False, True)),
+        )
+        speed_ups[name] = min(eager, compiled) / min(ours)
+        yield name, str(batch), *map(milliseconds, seconds), f"{speed_ups[name]:.2f}"
+    yield mean_row(header, speed_ups)
+
+
+def onnx_inference(args: argparse.Namespace) -> Rows:
+    """One image, from ONNX"""
+    runtimes = ("pytiml", *PEERS)
+    yield (header := ("network", *(f"{each}, ms" for each in runtimes), "speed-up"))
+    speed_ups = args.speed_ups[onnx_inference.__doc__] = {}
+    for name in args.foreign:
+        seconds = best_seconds(predictors.runtimes(name, args.threads), args.turns)
+        speed_ups[name] = min(seconds[peer] for peer in PEERS) / seconds["pytiml"]
+        yield name, *(milliseconds(seconds[runtime]) for runtime in runtimes), f"{speed_ups[name]:.2f}"
     yield mean_row(header, speed_ups)
 
 
@@ -165,8 +197,10 @@ def fine_tuning(args: argparse.Namespace) -> Rows:
 
 
 DEFAULT_TABLES = (training, inference, startup, copies, unpool)
+ONNX_TABLES = (onnx_training, onnx_inference)
 TABLES = {
-    table.__name__: table for table in (*DEFAULT_TABLES, isa, fashion, segmentation, fine_tuning, *footprint.TABLES)
+    table.__name__: table
+    for table in (*DEFAULT_TABLES, *ONNX_TABLES, isa, fashion, segmentation, fine_tuning, *footprint.TABLES)
 }
 
 
@@ -188,10 +222,12 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     tables_help = f"of {', '.join(TABLES)} (default: {', '.join(defaults)})"
     parser.add_argument("tables", nargs="*", default=defaults, metavar="TABLE", help=tables_help)
-    networks_help = f"of {', '.join(ALL_NETWORKS)} (default: all but the odd ones)"
-    parser.add_argument(
-        "--networks", nargs="+", choices=ALL_NETWORKS, default=list(NETWORKS), metavar="NAME", help=networks_help
+    networks_help = (
+        f"of {', '.join(ALL_NETWORKS)} (default: all but the odd ones); "
+        f"in the tables from ONNX, of {', '.join(FOREIGN_NETWORKS)}"
     )
+    names, usual = [*ALL_NETWORKS, *FOREIGN_NETWORKS], [*NETWORKS, *FOREIGN_NETWORKS]
+    parser.add_argument("--networks", nargs="+", choices=names, default=usual, metavar="NAME", help=networks_help)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--turns", type=int, default=9, help="how often each runtime is timed")
     parser.add_argument("--seeds", type=int, default=3, help="runs of each runtime in the tables of whole runs")
@@ -200,11 +236,17 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if unknown := set(args.tables) - set(TABLES):
         parser.error(f"unknown table: {', '.join(unknown)}")
+    args.foreign = [name for name in args.networks if name in FOREIGN_NETWORKS]
+    args.networks = [name for name in args.networks if name in ALL_NETWORKS]
+    for table in args.tables:
+        if not (args.foreign if TABLES[table] in ONNX_TABLES else args.networks):
+            parser.error(f"--networks names none that the table {table} has")
     if min(args.threads, args.turns, args.seeds) < 1:
         parser.error("--threads, --turns and --seeds must be at least 1")
     if args.chart:
-        if not {"training", "inference"} & set(args.tables):
-            parser.error("--chart needs the table training or inference")
+        kinds = ({training, inference}, set(ONNX_TABLES))
+        if sum(any(TABLES[table] in kind for table in args.tables) for kind in kinds) != 1:
+            parser.error("--chart needs the table training or inference, or else one from ONNX")
         try:
             check_plot(args.chart)  # now, and not after minutes of timing
             check_writable(args.chart)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import exports
 import numpy as np
+from foreign import FOREIGN_NETWORKS
 from jobs import Call
 from networks import ALL_NETWORKS
 from turns import Job
@@ -18,9 +19,12 @@ import pytiml as tm
 def runtimes(name: str, threads: int) -> dict[str, list[Job]]:
     """Each runtime in the forms that may be its fastest, which depends on the network and the processor."""
     folder = exports.exported(name)
-    onnx_files = (exports.PYTIML_ONNX, exports.TORCH_ONNX)
+    is_foreign = name in FOREIGN_NETWORKS
+    onnx_files = (exports.TORCH_ONNX,) if is_foreign else (exports.PYTIML_ONNX, exports.TORCH_ONNX)
     forms = {
-        "pytiml": [partial(pytiml, name, folder, threads)],
+        "pytiml": [
+            partial(pytiml_from_onnx, folder, threads) if is_foreign else partial(pytiml, name, folder, threads)
+        ],
         "ONNX Runtime": [partial(onnx_runtime, folder, threads, file) for file in onnx_files],
         "OpenVINO": [partial(openvino, folder, threads, file) for file in onnx_files],
         "ncnn": [partial(ncnn, folder, threads, winograd) for winograd in (True, False)],
@@ -31,7 +35,8 @@ def runtimes(name: str, threads: int) -> dict[str, list[Job]]:
 
 def obstacles(name: str) -> dict[str, str]:
     """The runtimes that cannot run this network, with the reason. Any other failure is an error."""
-    unpools = any(isinstance(layer, tm.MaxUnpool) for layer in ALL_NETWORKS[name].layers())
+    layers = ALL_NETWORKS[name].layers() if name in ALL_NETWORKS else []
+    unpools = any(isinstance(layer, tm.MaxUnpool) for layer in layers)
     return {"ncnn": "no unpooling"} if unpools else {}
 
 
@@ -40,6 +45,11 @@ def pytiml(name: str, folder: Path, threads: int) -> Call:
     with np.load(folder / exports.PARAMS) as params:
         net.set_params(dict(params))
     x = np.load(folder / exports.IMAGE)
+    return lambda: net.predict(x)
+
+
+def pytiml_from_onnx(folder: Path, threads: int) -> Call:
+    net, x = tm.from_onnx(folder / exports.TORCH_ONNX, threads=threads), np.load(folder / exports.IMAGE)
     return lambda: net.predict(x)
 
 
