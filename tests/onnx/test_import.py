@@ -74,7 +74,7 @@ REFUSALS = {
     "y = ReduceMean(x)": "ReduceMean at 'y': it works across the batch axis",
     "y = Slice(x, i0, i1, i0)": "Slice at 'y': it works across the batch axis",
     "a = Transpose<perm=[1,0,2,3]>(x) y = Relu(a)": "Transpose at 'a': it works across the batch axis",
-    "a = Flatten<axis=2>(x) y = Relu(a)": "Flatten at 'a': it reshapes .* across the batch axis",
+    "a = Flatten<axis=2>(x) y = Relu(a)": "Flatten at 'a': it works across the batch axis",
     "y = Softmax(x)": "Softmax at 'y': it works along axis 3",
     "y = ReduceMean(x, i1)": "no layer reduces over channels",
     "y = Div(two, x)": "no layer divides by a map",

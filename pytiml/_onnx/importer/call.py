@@ -1,9 +1,7 @@
-"""One node as its translator sees it, and the values that pass between nodes."""
+"""One node as its translator sees it."""
 
-import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,86 +12,16 @@ from pytiml._layers.base import Layer
 from pytiml._machine.memory import require
 from pytiml._model.sizing import UNTRACED, Formula
 
-from .draft import Draft
-from .formulas import Traced, computed, formula_of, traced
-from .naming import label_of
-from .reading import Model
-from .sizes import differing
+from .context import Context, Loose
+from .flows import ACROSS_BATCH, Dims, Flow, Operand, Pending, Place, Transposed, UnsupportedError, View
+from .formulas import formula_of, traced
+from .naming import label_of, label_of_tensor
+from .weights import address, is_mask
 
-Dims = tuple[int, ...]
-ACROSS_BATCH = "it works across the batch axis"
 SHORT_LIST = 64  # values, such as sizes or axes
 
-
-class UnsupportedError(ValueError):
-    """A refusal that holds whatever the shapes are. It is the fault of the node titled `culprit`, if one is given."""
-
-    def __init__(self, reason: str, culprit: str = "") -> None:
-        super().__init__(reason)
-        self.culprit = culprit
-
-
-@dataclass(frozen=True, eq=False)
-class Flow:
-    """A tensor that depends on the input. `dims` includes the batch."""
-
-    dims: Dims
-    origin: str = field(default="", kw_only=True)  # the node to blame if no layer can take the tensor
-
-    def refusal(self) -> ValueError:
-        raise NotImplementedError
-
-
-@dataclass(frozen=True, eq=False)
-class View(Flow):
-    """A layer's output, perhaps reshaped. Most reshapes are undone before any layer has to know of them."""
-
-    layer: str
-
-
-class Loose(Enum):
-    """What depends on a size, in a constant that has no formulas."""
-
-    SHAPE = auto()
-    VALUES = auto()
-
-
-Trace = Array | Loose | None  # of a constant: the formula of each value, or None if it depends on no size
 Value = Array | Flow | None  # a constant is an array; None is an input left out, or a refused constant
 Translator = Callable[["Call"], Value | tuple[Value, ...]]
-
-
-@dataclass
-class Context:
-    model: Model
-    draft: Draft
-    batch: int
-    traces: dict[str, Trace] = field(default_factory=dict)  # by the constant's name
-
-    def view(self, layer: str) -> View:
-        return View((self.batch, *self.draft.sizes.dims[layer]), layer)
-
-    def layer_of(self, view: View) -> str:
-        """A layer whose output has the view's very shape."""
-        batched = len(view.dims) > 1 and view.dims[0] == self.batch
-        if batched and (layer := self.draft.reshaped(view.layer, view.dims[1:])):
-            self.require_reshaped(view.dims, self.view(layer).dims)
-            return layer
-        reason = "no layer gives that shape" if batched else ACROSS_BATCH
-        raise ShapeError(f"it reshapes {self.view(view.layer).dims} to {view.dims}: {reason}", view.origin)
-
-    def require_reshaped(self, dims: Dims, wanted: Dims) -> None:
-        """At any size, the reshapes that led to `dims` must give `wanted`, which has as many values."""
-        pairs = differing(dims, wanted)
-        if not pairs or (len(pairs) == 1 and (isinstance(pairs[0][0], Traced) or self.model.is_fixed)):
-            return  # the other axes leave a single one no choice
-        # An export at a fixed size has that size in its reshapes. Where they fail, its layers may well run.
-        fails = self.model.is_fixed and computed("Not", computed("Equal", math.prod(dims), math.prod(wanted)))
-        self.draft.sizes.require(*(computed("Or", fails, computed("Equal", a, b)) for a, b in pairs))
-
-
-class ShapeError(UnsupportedError):
-    """A refusal that holds only if the shapes are known."""
 
 
 class Call:
@@ -105,6 +33,7 @@ class Call:
         self.unread = set(self._attributes)
         self.traces = [context.traces.get(name) for name in node.input]
         self.followed: set[int] = set()  # the constants that may change with the size, by position
+        context.calls.update(dict.fromkeys(node.output[:1], self))
 
     # Attributes
 
@@ -185,19 +114,64 @@ class Call:
         value = self.inputs[position]
         return value.dims if isinstance(value, Flow) else self.constant(position).shape
 
-    def view(self, position: int = 0) -> View:
+    def flow(self, position: int = 0) -> Pending:
+        """For operators that leave a transpose pending."""
         value = self.inputs[position]
         if not isinstance(value, Flow):
             raise ValueError(f"its input {position} must be computed from the network's input")
-        if not isinstance(value, View):
+        if not isinstance(value, View | Transposed):
             raise value.refusal()
         return value
+
+    def view(self, position: int = 0) -> View:
+        return self.context.settled(self.flow(position))
 
     def source(self, position: int = 0) -> str:
         return self.context.layer_of(self.view(position))
 
     def is_only_reader(self, position: int) -> bool:
         return self.context.model.readers[self.node.input[position]] == 1
+
+    def before(self, position: int, *operators: str) -> "Call | None":
+        """The node that gives an input, if it is one of those operators."""
+        call = self.context.calls.get(self.node.input[position]) if self.given(position) else None
+        return call if call and call.op in operators else None
+
+    # Constants as weights and as maps
+
+    def weight(self, position: int, values: Array | None = None) -> Array:
+        """A constant, or `values` that are made from it, for a parameter. Layers that read one tensor will share it."""
+        values = self.constant(position) if values is None else values
+        origin, origins = self.context.weights.origin(self.node.input[position]), self.draft.origins
+        if origins.get(address(values), origin) != origin:
+            values = values.copy()
+        self.draft.note(values, origin)
+        return values
+
+    def learns(self, position: int) -> bool:
+        """Whether a constant that is added, multiplied or joined to a map is a parameter of the original model."""
+        weights, name = self.context.weights, self.node.input[position]
+        if not weights.is_stored(name) or self.constant(position).dtype.kind != "f":
+            return False
+        if self.context.model.is_ours:
+            return weights.origin(name).endswith((".weight", ".bias", ".value"))
+        maps = [each.view if isinstance(each, Transposed) else each for each in self.inputs]
+        follows_weights = any(isinstance(each, View) and each.layer in self.draft.after_weights for each in maps)
+        is_between = follows_weights and self.node.output[0] in weights.leading_to_weights
+        return is_between and self.constant(position).size > 1 and not is_mask(self.constant(position))
+
+    def constant_map(self, position: int, values: Array) -> View:
+        """A constant input as a map that all images share. `values` is one image's part of it."""
+        from pytiml._layers.extended.constant import Parameter
+
+        image = values.shape
+        values = values.reshape(image[1:] if len(image) > 1 and image[0] == 1 else image or 1)
+        label = label_of_tensor(self.context.weights.origin(self.node.input[position]), self.context.model)
+        if self.learns(position):
+            key = self.draft.add(Parameter(shape=values.shape), [], label, value=self.weight(position, values))
+        else:
+            key = self.draft.constant(values.astype(self.context.model.dtype, copy=False), label)
+        return View(image, key, None)
 
     # Results
 
@@ -210,17 +184,39 @@ class Call:
         layer: Layer,
         *sources: str,
         params: Mapping[str, Array] | None = None,
-        follows: Mapping[str, Sequence[int]] | None = None,
+        follows: Mapping[str, Sequence[Any]] | None = None,
+        shape: Dims | None = None,
     ) -> View:
-        """Adds a layer on `sources`, or else on the node's first input. `follows` has arguments that may be traced."""
-        key = self.draft.add(layer, sources or [self.source()], self.label, **(params or {}))
+        """Adds a layer on `sources`, or else on the node's first input, and gives its output with the batch in front.
+
+        `follows` has arguments that may be traced, and `shape` is the layer's with the formulas, where they are known.
+        """
+        key = self.draft.add(layer, sources or [self.source()], self.label, shape, **(params or {}))
         self.draft.sizes.follow(key, follows or {})
         return self.context.view(key)
 
-    def pointwise(self, layer: Layer, x: View | None = None) -> View:
-        """Adds a layer that treats all values alike, whatever shape they are seen in."""
-        x = x or self.view()
-        return replace(x, layer=self.add(layer, x.layer).layer)
+    def apply(
+        self,
+        layer: Layer,
+        x: Operand,
+        image: Dims | None = None,
+        params: Mapping[str, Array] | None = None,
+        follows: Mapping[str, Sequence[Any]] | None = None,
+    ) -> View:
+        """Adds a layer that keeps the axes of `x`, wherever the batch is. `image` has their new sizes."""
+        image = x.image if image is None else image
+        y = self.add(layer, x.source, params=params, follows=follows, shape=image[1 - x.shift :] or (1,))
+        return self.seen(y.layer, image, x.place)
+
+    def seen(self, layer: str, image: Dims, place: Place | None) -> View:
+        return self.context.seen(layer, image, place, self.title)
+
+    def pointwise(self, layer: Layer, x: Pending | None = None) -> Pending:
+        """Adds a layer that treats all values alike, whatever shape they are seen in. The result is like `x`."""
+        x = x or self.flow()
+        if isinstance(x, Transposed):
+            return replace(x, view=self.context.settled(self.pointwise(layer, x.view)))
+        return replace(x, layer=self.add(layer, x.layer, shape=self.draft.sizes.dims[x.layer]).layer)
 
 
 def decimal(value: Any) -> float:

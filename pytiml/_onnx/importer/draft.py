@@ -1,7 +1,7 @@
 """The layers of an import in progress. They go by numbers until those that no output needs are dropped."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,12 +18,16 @@ from pytiml._layers.norm import LRN, BatchNorm, Normalize
 from pytiml._layers.pool import GlobalAvgPool, MaxUnpool
 from pytiml._layers.resize import Pad, Upsample
 from pytiml._model.graph import Graph, named
-from pytiml._model.sizing import compact
+from pytiml._model.sizing import SIZE, Formula, compact
 from pytiml._runtime.param_block import ParamBlock
 
+from .flows import Dims
+from .formulas import formula_of, traced
 from .sizes import Sizes, varies
+from .weights import address, tied
 
-UNCHANGED_INPUT = "0"  # a layer, for a model whose output is its input
+SHORT_FORMULA = 16  # terms
+_RESIZING = (Upsample, Pad, MaxUnpool)
 _SAME_ON_A_PIXEL = (_Clamp, _Curve, _OverChannels, Dropout, Normalize, BatchNorm, Add, Mul, Concat)
 
 
@@ -45,50 +49,95 @@ class Imported:
 
 
 class Draft:
-    def __init__(self, input_shape: Sequence[int]) -> None:
-        self._graph = Graph([Normalize(name=UNCHANGED_INPUT)], input_shape)
-        self.nodes, self.shapes = self._graph.nodes, self._graph.shapes
+    """`inputs` has the shape of each input, under the name that the network will know it by."""
+
+    def __init__(self, inputs: Mapping[str, Sequence[int]]) -> None:
+        self.inputs = {name: tuple(shape) for name, shape in inputs.items()}
+        self.nodes: dict[str, Node] = {}
+        self.shapes = dict(Graph([Normalize(inputs=next(iter(inputs)))], self._input_shape).shapes)
+        self.shapes.popitem()
         self.params: dict[str, Mapping[str, Array]] = {}
         self.labels: dict[str, str | None] = {}
         self.sizes = Sizes(self.shapes)
+        for name in inputs:
+            self.sizes.vary(name)
+        self.steady: set[str] = set()  # the layers that depend on no input
+        self.after_weights: set[str] = set()  # those that have weights, or depend on one that has
+        self.is_basic = True  # until a layer comes from `_layers/extended`
+        self.origins: dict[int, str] = {}  # the tensor of the file that a parameter's values are, by their address
+        self._noted: list[Array] = []  # which keeps those addresses taken
+        self._made: dict[tuple[Any, ...], str] = {}
         self._unflattened: dict[tuple[str, int], str | None] = {}
 
-    def add(self, layer: Layer, sources: Sequence[str], label: str | None = None, **params: Array) -> str:
+    @property
+    def _input_shape(self) -> Any:
+        return self.inputs[INPUT] if list(self.inputs) == [INPUT] else self.inputs
+
+    def _new_key(self) -> str:
         key = str(len(self.shapes))
-        node = Node(replace(layer, name=key, inputs=tuple(sources)), INPUT, self._graph.nodes, self._graph.shapes)
-        for name, param in node.params.items():
-            if params[name].shape != param.shape:
-                raise ValueError(
-                    f"its {name} has the shape {params[name].shape}, but the input {node.x} needs {param.shape}"
-                )
-            if params[name].dtype.kind != "f":
-                raise ValueError(f"its {name} is {params[name].dtype}, and not floating-point")
-            if not np.isfinite([params[name].min(), params[name].max()]).all():
-                raise ValueError(f"its {name} has values that are not finite")
-        self.nodes[key], self.shapes[key], self.params[key], self.labels[key] = node, node.shape, params, label
-        self._trace(node)
+        while key in self.shapes:  # an input may have a number for a name
+            key += "'"
         return key
 
-    def _trace(self, node: Node) -> None:
-        """Which of the layer's sizes can vary, and whether they are those of its input."""
-        dims = self.sizes.dims
-        can_vary = isinstance(node.layer, Upsample | Pad | MaxUnpool) or any(
-            varies(dims[each]) for each in node.sources
-        )
-        if isinstance(node.layer, Linear | GlobalAvgPool) or not can_vary:
-            dims[node.name] = node.shape.public
-        elif isinstance(node.layer, (LRN, *_SAME_ON_A_PIXEL)) and len(node.sources) == 1:
-            dims[node.name] = dims[node.sources[0]]
-        else:
-            self.sizes.vary(node.name)
+    def add(
+        self, layer: Layer, sources: Sequence[str], label: str | None = None, shape: Dims | None = None, **params: Array
+    ) -> str:
+        """`shape` is the layer's, with the formulas."""
+        key = self._new_key()
+        layer = replace(layer, name=key, inputs=tuple(sources) or None)
+        node = Node(layer, next(iter(self.inputs)), self.nodes, self.shapes)
+        for name, param in node.params.items():
+            _check(name, params[name], param.shape, node)
+        self.nodes[key], self.shapes[key], self.params[key], self.labels[key] = node, node.shape, params, label
+        self.sizes.dims[key] = self._traced(node, shape)
+        if self.steady.issuperset(sources):
+            self.steady.add(key)
+        if any(param.trainable for param in node.params.values()) or not self.after_weights.isdisjoint(sources):
+            self.after_weights.add(key)
+        self.is_basic &= ".extended." not in type(layer).__module__
+        return key
+
+    def _traced(self, node: Node, shape: Dims | None) -> Dims:
+        """The layer's sizes. Those that can vary keep a short formula, or else stand for themselves."""
+        layer, sizes = node.layer, node.shape.public
+        own = tuple(traced(size, (SIZE, node.name, axis)) for axis, size in enumerate(sizes))
+        if shape is not None:
+            if shape != sizes:
+                raise ValueError(f"it should give the shape {shape}, but its layer gives {sizes}")
+            return tuple(given if _is_short(given) else new for given, new in zip(shape, own, strict=True))
+        inputs = [self.sizes.dims[each] for each in node.sources]
+        if isinstance(layer, (LRN, *_SAME_ON_A_PIXEL)) and len(inputs) == 1:
+            return inputs[0]
+        if isinstance(layer, Linear) or not (isinstance(layer, _RESIZING) or any(map(varies, inputs))):
+            return sizes
+        if not node.shape.axes:
+            return own
+        has_channels = bool(node.params) or not any(varies(each[:1]) for each in inputs)
+        return (sizes if has_channels else own)[:1] + (sizes if isinstance(layer, GlobalAvgPool) else own)[1:]
+
+    def note(self, values: Array, origin: str) -> None:
+        self.origins[address(values)] = origin
+        self._noted.append(values)
+
+    def constant(self, values: Array, label: str | None = None) -> str:
+        """A map that is the same for all images, and never learns."""
+        from pytiml._layers.extended.constant import Constant
+
+        largest = np.finfo(values.dtype).max  # it stands in for infinity, which no parameter may be
+        values = values if np.isfinite([values.min(), values.max()]).all() else values.clip(-largest, largest)
+        return self.add(Constant(shape=values.shape), [], label, value=values)
+
+    def copied(self, key: str) -> str:
+        """A layer that passes a map on as it is, for a model whose output is its input."""
+        return self.add(Normalize(), [key])
 
     def settle(self, node: str, since: int) -> None:
         """Ends a node, before which there were so many layers."""
-        self.sizes.settle(node, str(len(self.shapes) - 1) if len(self.shapes) > since else None)
+        self.sizes.settle(node, next(reversed(self.shapes)) if len(self.shapes) > since else None)
 
     def stand_in(self, shape: tuple[int, ...]) -> str:
         """Takes the place of a refused node, so that those after it can be checked too."""
-        key = str(len(self.shapes))
+        key = self._new_key()
         self.shapes[key] = Shape.of(tuple(map(int, shape)))
         self.sizes.vary(key)
         return key
@@ -96,25 +145,44 @@ class Draft:
     def layer(self, key: str) -> Layer | None:
         return self.nodes[key].layer if key in self.nodes else None
 
-    def reshaped(self, key: str, shape: tuple[int, ...]) -> str | None:
-        """A layer that gives the same values in that shape, if there can be one."""
+    def reshaped(self, key: str, shape: Dims) -> str:
+        """A layer that gives the same values in that shape."""
         if self.shapes[key].public == shape:
             return key
         if len(shape) == 1:
             return self.add(Flatten(), [key])
-        if len(shape) <= 3 and shape[0] == self.shapes[key].size:
-            return self._as_pixel(key, len(shape) - 1)
-        return None
+        if len(shape) <= 3 and shape[0] == self.shapes[key].size and (pixel := self._as_pixel(key, len(shape) - 1)):
+            return pixel
+        from pytiml._layers.extended.rearranging import Reshape
+
+        recipe = (key, Reshape, *map(formula_of, shape))
+        if recipe not in self._made:
+            self._made[recipe] = self.add(Reshape(tuple(map(int, shape))), [key], shape=shape)
+            self.sizes.follow(self._made[recipe], {"shape": shape})
+        return self._made[recipe]
+
+    def transposed(self, key: str, order: Dims) -> str:
+        """A layer that gives the axes in that order, where 0 is the batch."""
+        from pytiml._layers.extended.rearranging import Transpose
+
+        if isinstance(before := self.layer(key), Transpose):
+            key, order = self.nodes[key].sources[0], tuple(before.order[axis] for axis in order)
+        if list(order) == sorted(order):
+            return key
+        if (key, order) not in self._made:
+            shape = tuple(self.sizes.dims[key][axis - 1] for axis in order[1:])
+            self._made[key, order] = self.add(Transpose(order), [key], shape=shape)
+        return self._made[key, order]
 
     def _as_pixel(self, key: str, axes: int) -> str | None:
-        """No layer unflattens, so the flat layers that lead to `key` are made again, on maps of one pixel."""
+        """The flat layers that lead to `key`, made again on maps of one pixel, as in squeeze-and-excitation."""
         if (key, axes) not in self._unflattened:
             self._unflattened[key, axes] = self._remake(key, axes)
         return self._unflattened[key, axes]
 
     def _remake(self, key: str, axes: int) -> str | None:
         if self.shapes[key].axes or key not in self.nodes:
-            return key if self.shapes[key] == Shape(self.shapes[key].size, axes=axes) else None
+            return key if self.shapes[key].extents == (1,) * axes else None
         node, params = self.nodes[key], dict(self.params[key])
         layer = node.layer
         if isinstance(layer, Flatten):
@@ -130,21 +198,23 @@ class Draft:
             self.sizes.keep(*self.sizes.dims[sources[0]])  # the Conv would slide over a larger map
             params["weight"] = params["weight"].reshape(-1, *x.public)
             layer = Conv(layer.features, x.extents, bias=layer.bias)
-        return self.add(layer, sources, self.labels[key], **params)
+        return self.add(layer, sources, self.labels[key], None, **params)
 
     def finish(self, outputs: Sequence[str]) -> Imported:
         keys = self._needed_for(outputs)
-        labels = _distinct([self.labels.get(key) for key in keys])
+        labels = _distinct([self.labels.get(key) for key in keys], self.inputs)
         labelled = [replace(self.nodes[key].layer, name=label) for key, label in zip(keys, labels, strict=True)]
-        names = {INPUT: INPUT} | {key: str(layer.name) for key, layer in zip(keys, named(tuple(labelled)), strict=True)}
+        others = [Normalize(name=name) for name in self.inputs if name != INPUT]  # no layer may take an input's name
+        names = {name: name for name in self.inputs}
+        names |= {key: str(layer.name) for key, layer in zip(keys, named((*labelled, *others)), strict=False)}
         layers = []
-        for key, previous in zip(keys, (INPUT, *keys), strict=False):
+        for key, previous in zip(keys, (INPUT if len(self.inputs) == 1 else None, *keys), strict=False):
             node = self.nodes[key]
-            inputs = None if node.sources == (previous,) else tuple(names[source] for source in node.sources)
+            inputs = None if node.sources in ((), (previous,)) else compact([names[each] for each in node.sources], 1)
             wiring: dict[str, Any] = {"pool": names[node.layer.pool]} if isinstance(node.layer, MaxUnpool) else {}
-            layers.append(replace(node.layer, name=names[key], inputs=inputs and compact(inputs, 1), **wiring))
-        params = {f"{names[key]}.{name}": values for key in keys for name, values in self.params.get(key, {}).items()}
-        graph = Graph(layers, self._graph.input.public, self.sizes.record(names))
+            layers.append(replace(node.layer, name=names[key], inputs=inputs, **wiring))
+        layers, params = tied(layers, {names[key]: self.params[key] for key in keys}, self.origins)
+        graph = Graph(layers, self._input_shape, self.sizes.record(names))
         return Imported(graph, params, tuple(names[key] for key in outputs))
 
     def _needed_for(self, outputs: Sequence[str]) -> list[str]:
@@ -155,9 +225,27 @@ class Draft:
         return [key for key in self.nodes if key in needed]
 
 
-def _distinct(labels: Sequence[str | None]) -> list[str | None]:
+def _check(name: str, values: Array, shape: Dims, node: Node) -> None:
+    if values.shape != shape:
+        raise ValueError(f"its {name} has the shape {values.shape}, but the input {node.x} needs {shape}")
+    if values.dtype.kind != "f":
+        raise ValueError(f"its {name} is {values.dtype}, and not floating-point")
+    if not np.isfinite([values.min(), values.max()]).all():
+        raise ValueError(f"its {name} has values that are not finite")
+
+
+def _is_short(size: int) -> bool:
+    """Whether a size's formula is worth keeping. It outlasts a layer that a pattern replaces."""
+
+    def terms(formula: Formula) -> int:
+        return sum(map(terms, formula)) if isinstance(formula, tuple) else 1
+
+    return terms(formula_of(size)) <= SHORT_FORMULA
+
+
+def _distinct(labels: Sequence[str | None], inputs: Collection[str]) -> list[str | None]:
     """The second `fc` becomes `fc_2`."""
-    taken, names, counts = {INPUT}, list(labels), Counter[str]()
+    taken, names, counts = {INPUT, *inputs}, list(labels), Counter[str]()
     for i, label in enumerate(labels):
         if label:
             name = label

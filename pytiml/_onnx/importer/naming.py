@@ -5,25 +5,34 @@ import re
 import onnx
 
 from .reading import Model
+from .weights import WITH_WEIGHTS, is_uniform
 
 _WEIGHT_NAME = re.compile(r"(.+?)[._/](?:weights?|kernel|gamma|scale|[wW])\d*(?::0)?")
-_WITH_WEIGHTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization")
+_TENSOR_NAME = re.compile(r"[A-Za-z][\w.]*(?<![\d.])\d?")  # and not "val_207" or "/head/Constant_output_0"
 
 
 def label_of(node: onnx.NodeProto, model: Model) -> str | None:
     """None leaves the layer its default name, such as `relu3`."""
-    if node.op_type in _WITH_WEIGHTS:
+    if node.op_type in WITH_WEIGHTS or node.op_type == "PRelu":
         label = _of_weight(node, model) or _of_module(node) or node.name
     else:
         label = node.name if model.is_ours else ""
     return label if isinstance(label, str) and label and label.isprintable() else None
 
 
+def label_of_tensor(name: str, model: Model) -> str | None:
+    """For the layer that a stored tensor becomes, such as `pos_embed` or `blocks.0.gamma`."""
+    if model.is_ours:
+        return name.rpartition(".")[0] or None if name.isprintable() else None
+    return name.removesuffix(".weight") if _TENSOR_NAME.fullmatch(name) and not name.startswith("val_") else None
+
+
 def _of_weight(node: onnx.NodeProto, model: Model) -> str | None:
-    """Exporters merge equal tensors, so one that several nodes read may be named after any of them."""
-    weight = node.input[1]
-    match = _WEIGHT_NAME.fullmatch(weight)
-    return match[1] if match and weight in model.constants and model.readers[weight] == 1 else None
+    """Exporters merge equal tensors, so a uniform one that several nodes read may be named after any of them."""
+    for weight in node.input[1:2]:
+        if (match := _WEIGHT_NAME.fullmatch(weight)) and weight in model.constants:
+            return match[1] if model.readers[weight] == 1 or not is_uniform(model.constants[weight]) else None
+    return None
 
 
 def _of_module(node: onnx.NodeProto) -> str | None:

@@ -7,7 +7,8 @@ import numpy as np
 from pytiml._base.shape import Array
 from pytiml._model.sizing import ELEMENTWISE, UNTRACED
 
-from .call import SHORT_LIST, Call, Loose, Trace
+from .call import SHORT_LIST, Call
+from .context import Loose, Trace
 from .folding import Folder
 from .formulas import combined, formula_of, is_traced
 from .operators.reshaping import NEW_DIMS, measured

@@ -10,8 +10,10 @@ import onnx
 from pytiml._base.errors import FormatError
 from pytiml._layers.base import INPUT
 
-from .call import Call, Context, Flow, ShapeError, Trace, Translator, UnsupportedError, Value, View
-from .draft import UNCHANGED_INPUT, Draft, Imported
+from .call import Call, Translator, Value
+from .context import Context, Trace
+from .draft import Draft, Imported
+from .flows import Flow, ShapeError, UnsupportedError
 from .folding import Folder
 from .operators import arithmetic, reshaping, resizing, windows
 from .patterns import unpooling
@@ -49,7 +51,7 @@ def translate(model: Model, input_shape: Sequence[int], batch: int) -> Imported:
 
 class _Translation:
     def __init__(self, model: Model, input_shape: Sequence[int], batch: int) -> None:
-        self.model, self.context = model, Context(model, Draft(input_shape), batch)
+        self.model, self.context = model, Context(model, Draft({INPUT: input_shape}), batch)
         self.values: dict[str, Value] = {"": None, **model.constants, model.input: self.context.view(INPUT)}
         self.folder = Folder(sum(each.size for each in model.constants.values()))
         self.guessed: set[str] = set()  # values whose shape is in doubt
@@ -59,6 +61,7 @@ class _Translation:
     def run(self) -> Imported:
         self._walk(self.model.graph)
         outputs = [self._output(each.name) for each in self.model.graph.output]
+        self.context.calls.clear()  # they and the context hold each other, and with that the weights
         if self.refusals:
             raise ValueError(self._report())
         return self.context.draft.finish(outputs)
@@ -140,17 +143,15 @@ class _Translation:
     def _output(self, name: str) -> str:
         value = self._value(name)
         try:
-            if not isinstance(value, View):
-                raise value.refusal() if isinstance(value, Flow) else ValueError("it does not depend on the input")
-            if value.dims == (self.context.batch,):  # one number per image keeps its axis
-                value = View((*value.dims, 1), value.layer, origin=value.origin)
-            layer = self.context.layer_of(value)
+            if not isinstance(value, Flow):
+                raise ValueError("it does not depend on the input")
+            layer = self.context.output(value)
             self.context.draft.sizes.settle(f"the output {name!r}")
         except _MALFORMED as error:
             self.operators[f"output {name!r}"] = "Output"
             self._refuse(f"output {name!r}", error, name in self.guessed)
             return ""
-        return UNCHANGED_INPUT if layer == INPUT else layer
+        return layer
 
     def _refuse(self, title: str, error: Exception, guessed: bool) -> None:
         """A complaint that may only follow from an earlier refusal is left out."""

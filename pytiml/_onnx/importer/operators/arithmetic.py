@@ -16,7 +16,8 @@ from pytiml._layers.merge import Add, Mul
 from pytiml._layers.norm import LRN, BatchNorm, Normalize
 from pytiml._layers.resize import Upsample
 from pytiml._model.sizing import compact
-from pytiml._onnx.importer.call import ACROSS_BATCH, Call, Flow, Translator, UnsupportedError, View, decimal
+from pytiml._onnx.importer.call import Call, Translator, decimal
+from pytiml._onnx.importer.flows import ACROSS_BATCH, Flow, UnsupportedError, View
 from pytiml._onnx.importer.folding import cast_type
 
 from .reshaping import broadcast, broadcast_dims

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,7 +12,8 @@ from pytiml._layers.activation import LogSoftmax, Softmax
 from pytiml._layers.merge import Concat
 from pytiml._layers.resize import Upsample
 from pytiml._model.sizing import compact
-from pytiml._onnx.importer.call import ACROSS_BATCH, Call, Dims, Flow, Translator, UnsupportedError, View
+from pytiml._onnx.importer.call import Call, Translator
+from pytiml._onnx.importer.flows import ACROSS_BATCH, Dims, Flow, Transposed, UnsupportedError, View
 from pytiml._onnx.importer.formulas import computed, formula_of
 from pytiml._onnx.importer.sizes import differing, varies
 
@@ -108,18 +109,6 @@ def _takes_all(taken: slice, size: int) -> list[int]:
     return [starts, is_open or computed("GreaterOrEqual", taken.stop, size)]
 
 
-@dataclass(frozen=True, eq=False)
-class Transposed(Flow):
-    """Before opset 13, a softmax over channels is one over the last axis, between two transposes."""
-
-    view: View
-    order: Dims
-
-    def refusal(self) -> ValueError:
-        reason = ACROSS_BATCH if self.order[0] else f"no layer puts the axes in the order {self.order}"
-        return UnsupportedError(reason, self.origin)
-
-
 def permutation(call: Call) -> Dims:
     axes = range(len(call.dims()))
     order: Dims = call.attribute("perm", tuple(reversed(axes)))
@@ -134,13 +123,7 @@ def _transpose(call: Call) -> Flow:
         (x.view, tuple(x.order[axis] for axis in order)) if isinstance(x, Transposed) else (call.view(), order)
     )
     dims = tuple(view.dims[axis] for axis in order)
-    long_axes = [axis for axis in order if view.dims[axis] > 1]
-    if list(order) == sorted(order):
-        return view
-    if order[0] == 0 and long_axes == sorted(long_axes) and len(long_axes) <= 1 + (call.batch > 1):
-        call.draft.sizes.keep_ones(dims)
-        return replace(view, dims=dims, origin=call.title)
-    return Transposed(dims, view, order, origin=call.title)
+    return view if list(order) == sorted(order) else Transposed(dims, view, order, origin=call.title)
 
 
 def _softmax(layer: Softmax | LogSoftmax, call: Call) -> Flow:

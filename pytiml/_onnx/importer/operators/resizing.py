@@ -8,7 +8,8 @@ from pytiml._base import checks
 from pytiml._layers.resize import Pad
 from pytiml._model.sampling import COORDINATES, ROUNDINGS, Axis, Resize, picking
 from pytiml._model.sizing import padding
-from pytiml._onnx.importer.call import ACROSS_BATCH, Call, Translator, UnsupportedError, View
+from pytiml._onnx.importer.call import Call, Translator
+from pytiml._onnx.importer.flows import ACROSS_BATCH, UnsupportedError, View
 from pytiml._onnx.importer.formulas import is_traced
 
 PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}

@@ -12,7 +12,8 @@ from pytiml._layers.conv import Conv, ConvTranspose
 from pytiml._layers.linear import Linear
 from pytiml._layers.pool import AvgPool, GlobalAvgPool, MaxPool
 from pytiml._model.sizing import compact, padding
-from pytiml._onnx.importer.call import ACROSS_BATCH, Call, Dims, Translator, UnsupportedError, Value, View
+from pytiml._onnx.importer.call import Call, Translator, Value
+from pytiml._onnx.importer.flows import ACROSS_BATCH, Dims, UnsupportedError, View
 from pytiml._onnx.importer.formulas import computed
 from pytiml._onnx.importer.patterns.unpooling import indices_of
 from pytiml._onnx.importer.sizes import varies

@@ -9,8 +9,9 @@ import numpy as np
 
 from pytiml._base.shape import Array
 from pytiml._model.sampling import LINEAR_STYLES, Axis, sampling_at
-from pytiml._onnx.importer.call import Call, Flow, UnsupportedError, Value
-from pytiml._onnx.importer.operators.reshaping import Transposed, permutation
+from pytiml._onnx.importer.call import Call, Value
+from pytiml._onnx.importer.flows import Flow, Transposed, UnsupportedError
+from pytiml._onnx.importer.operators.reshaping import permutation
 
 _ONLY_USE = "it is supported only as PyTorch writes the interpolation of a signal"
 

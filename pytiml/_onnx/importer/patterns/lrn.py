@@ -10,7 +10,8 @@ import numpy as np
 
 from pytiml._layers.merge import Mul
 from pytiml._layers.norm import LRN
-from pytiml._onnx.importer.call import Call, Flow, UnsupportedError, Value, View
+from pytiml._onnx.importer.call import Call, Value
+from pytiml._onnx.importer.flows import Flow, UnsupportedError, View
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,8 @@ import numpy as np
 from pytiml._base import checks
 from pytiml._base.shape import Array
 from pytiml._layers.pool import MaxPool, MaxUnpool
-from pytiml._onnx.importer.call import Call, Flow, Translator, UnsupportedError, Value, View
+from pytiml._onnx.importer.call import Call, Translator, Value
+from pytiml._onnx.importer.flows import Flow, UnsupportedError, View
 from pytiml._onnx.importer.operators.reshaping import slices
 
 

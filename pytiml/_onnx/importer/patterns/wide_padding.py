@@ -16,7 +16,8 @@ from pytiml._ir.axis_taps import Window
 from pytiml._layers.base import Node
 from pytiml._layers.pool import AvgPool, MaxPool, MaxUnpool
 from pytiml._layers.resize import Pad
-from pytiml._onnx.importer.call import Call, View
+from pytiml._onnx.importer.call import Call
+from pytiml._onnx.importer.flows import View
 
 
 def uncounting(windows: Sequence[Window]) -> Array:
