@@ -25,11 +25,19 @@ AXIS_NAMES = ("rows", "columns")
 bias_kind = checks.one_of(True, False, "unshared")
 
 
+def _padding_or_same(value: Any) -> object:
+    if not isinstance(value, str):
+        return checks.paddings(value)
+    if value != "same":
+        raise ValueError('a number, several of them, or "same"')
+    return "same"
+
+
 class _Convolution(Layer, abstract=True):
     channels: int
     kernel_size: Sizes
     stride: Sizes = 1
-    padding: Sizes = 0
+    padding: Sizes | Literal["same"] = 0
     dilation: Sizes = 1
     groups: int = 1
     bias: Bias = True
@@ -112,11 +120,19 @@ class Conv(_Convolution):
     """Cross-correlation with `channels` filters.
 
     `bias` is True (one per channel), "unshared" (one per output element) or False. Without
-    `caffe_mode`, the output size is rounded up and the overhang reads zeros.
+    `caffe_mode`, the output size is rounded up and the overhang reads zeros. `padding="same"` is
+    TensorFlow's: any input gives its size over the stride, rounded up, and an odd cell goes at the far edge.
     """
 
+    _checks = {"padding": _padding_or_same}
+
     def _window(self, x: Shape, axis: int, kernel: int, stride: int, dilation: int) -> Window:
-        size, (before, after) = (x.rows, x.cols)[axis], x.margins(self.padding)[axis]
+        size = (x.rows, x.cols)[axis]
+        if self.padding == "same":
+            count = ceil_div(size, stride)
+            missing = max((count - 1) * stride + reach(kernel, dilation) - size, 0)
+            return Window(size, count, kernel, stride, dilation, missing // 2)
+        before, after = x.margins(self.padding)[axis]
         room = size + before + after - reach(kernel, dilation)
         if room < 0:
             hint = "; unlike PyTorch's, a Conv is not given its input channels" if self._has_inputs_first(x) else ""
@@ -140,6 +156,7 @@ class ConvTranspose(_Convolution):
     _checks = {"output_padding": checks.one_or_several(checks.integer(0), 1, 2)}
 
     def _window(self, x: Shape, axis: int, kernel: int, stride: int, dilation: int) -> Window:
+        assert self.padding != "same"  # only Conv's check lets it through
         count, (before, after) = (x.rows, x.cols)[axis], x.margins(self.padding)[axis]
         extra = x.per_axis("output_padding", self.output_padding, 0)[axis]
         if extra >= max(stride, dilation):

@@ -45,7 +45,8 @@ def _sliding(windows: Sequence[Window], after: Sequence[int]) -> dict[str, list[
 
 
 def _far_margins(layer: Conv | ConvTranspose | MaxPool | AvgPool, x: Shape) -> list[int]:
-    return [after for _, after in _seen(x, x.margins(layer.padding))]
+    padding = 0 if layer.padding == "same" else layer.padding  # which reaches just as far as its last window
+    return [after for _, after in _seen(x, x.margins(padding))]
 
 
 def _term(out: Writer, layer: Conv | ConvTranspose, x: Shape, source: str, *params: str) -> str:

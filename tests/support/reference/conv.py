@@ -69,9 +69,17 @@ def _term(layer, site, x, key):
     return spread(x) if transposed else gather(x), backward
 
 
+def _same(size, kernel, stride, dilation):
+    """As TensorFlow's manual puts it."""
+    padding = max(span(kernel, dilation) - (size % stride or stride), 0)
+    return Axis(size, math.ceil(size / stride), kernel, stride, dilation, padding // 2)
+
+
 def _axes(layer, x):
     n = x.ndim - 2
     settings = (layer.kernel_size, layer.stride, layer.dilation, getattr(layer, "output_padding", 0))
+    if layer.padding == "same":
+        return [_same(*each) for each in zip(x.shape[2:], *(per_axis(each, n) for each in settings[:3]), strict=True)]
     axes = []
     for size, (before, after), kernel, stride, dilation, extra in zip(
         x.shape[2:], margins(layer.padding, n), *(per_axis(each, n) for each in settings), strict=True
