@@ -34,7 +34,6 @@ from ._layers.linear import Flatten, Linear
 from ._layers.merge import Add, Concat, Mul
 from ._layers.norm import LRN, BatchNorm, Normalize
 from ._layers.pool import AvgPool, GlobalAvgPool, MaxPool, MaxUnpool
-from ._layers.resize import Pad, Upsample
 from ._machine.builds import build_info
 from ._model.losses import MSE, BinaryCrossEntropy, CrossEntropy
 from ._model.optimizers import SGD, Adam, AdamW
@@ -53,12 +52,35 @@ _LAZY_NAMES = {
     "fit": "_training.fitting",
     "from_onnx": "_onnx",
     "to_onnx": "_onnx",
+    "Pad": "_layers.padding",
+    "Upsample": "_layers.resize",
+    **dict.fromkeys(("Div", "MatMul", "Max", "Min", "PReLU", "Scale", "Sub"), "_layers.extended.arithmetic"),
+    **dict.fromkeys(("Constant", "Parameter"), "_layers.extended.constant"),
+    **dict.fromkeys(
+        ("ELU", "GELU", "Abs", "Erf", "Exp", "Log", "Mish", "Pow", "Softplus", "Sqrt"), "_layers.extended.curves"
+    ),
+    **dict.fromkeys(
+        ("ChannelShuffle", "Expand", "PixelShuffle", "PixelUnshuffle", "Reshape", "Transpose"),
+        "_layers.extended.rearranging",
+    ),
+    **dict.fromkeys(("Crop", "Slice", "Split"), "_layers.extended.slicing"),
+    **dict.fromkeys(("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"), "_layers.extended.reduction"),
+    **dict.fromkeys(("GroupNorm", "InstanceNorm", "L2Norm", "LayerNorm"), "_layers.extended.standardizing"),
 }
 
 if TYPE_CHECKING:
     from . import datasets, models, ops
     from ._api.built_layer import BuiltLayer
     from ._data.augment import Augment
+    from ._layers.extended.arithmetic import Div, MatMul, Max, Min, PReLU, Scale, Sub
+    from ._layers.extended.constant import Constant, Parameter
+    from ._layers.extended.curves import ELU, GELU, Abs, Erf, Exp, Log, Mish, Pow, Softplus, Sqrt
+    from ._layers.extended.rearranging import ChannelShuffle, Expand, PixelShuffle, PixelUnshuffle, Reshape, Transpose
+    from ._layers.extended.reduction import ReduceMax, ReduceMean, ReduceMin, ReduceSum
+    from ._layers.extended.slicing import Crop, Slice, Split
+    from ._layers.extended.standardizing import GroupNorm, InstanceNorm, L2Norm, LayerNorm
+    from ._layers.padding import Pad
+    from ._layers.resize import Upsample
     from ._onnx import from_onnx, to_onnx
     from ._training.evaluation import evaluate
     from ._training.fitting import fit
@@ -79,9 +101,12 @@ __version__ = _VERSION
 
 __all__ = [
     "CNN",
+    "ELU",
+    "GELU",
     "LRN",
     "MSE",
     "SGD",
+    "Abs",
     "Adam",
     "AdamW",
     "Add",
@@ -91,40 +116,73 @@ __all__ = [
     "BinaryCrossEntropy",
     "BudgetError",
     "BuiltLayer",
+    "ChannelShuffle",
     "Clip",
     "Concat",
+    "Constant",
     "Conv",
     "ConvSum",
     "ConvTranspose",
     "Cosine",
+    "Crop",
     "CrossEntropy",
+    "Div",
     "Dropout",
+    "Erf",
+    "Exp",
+    "Expand",
     "Flatten",
     "FormatError",
     "GlobalAvgPool",
+    "GroupNorm",
     "HardSigmoid",
     "HardSwish",
+    "InstanceNorm",
+    "L2Norm",
     "Layer",
+    "LayerNorm",
     "LeakyReLU",
     "Level",
     "Linear",
+    "Log",
     "LogSoftmax",
+    "MatMul",
+    "Max",
     "MaxPool",
     "MaxUnpool",
+    "Min",
+    "Mish",
     "Mul",
     "NonFiniteError",
     "Normalize",
     "OneCycle",
+    "PReLU",
     "Pad",
+    "Parameter",
+    "PixelShuffle",
+    "PixelUnshuffle",
     "Plan",
+    "Pow",
     "Preprocess",
     "ReLU",
     "ReLU6",
+    "ReduceMax",
+    "ReduceMean",
+    "ReduceMin",
+    "ReduceSum",
+    "Reshape",
+    "Scale",
     "SiLU",
     "Sigmoid",
+    "Slice",
     "Softmax",
+    "Softplus",
+    "Split",
+    "Sqrt",
     "StepLR",
+    "Sub",
     "Tanh",
+    "Transpose",
     "Upsample",
     "build_info",
     "datasets",

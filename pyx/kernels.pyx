@@ -7,7 +7,7 @@ Loops that step by a C constant are spelled `for i from a <= i < b by LANES`, as
 """
 
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport INFINITY, M_PI, NAN, cos, isfinite, log, pow, sqrt
+from libc.math cimport INFINITY, M_2_SQRTPI, M_PI, M_SQRT1_2, M_SQRT2, NAN, cos, isfinite, log, pow, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
@@ -16,9 +16,11 @@ from simd cimport *
 include "core/kernel.pxi"
 include "core/tasks.pxi"
 include "core/layout.pxi"
+include "core/copy.pxi"
 include "core/random.pxi"
 include "core/sums.pxi"
 
+include "layers/activation.pxi"
 include "fusion/input_transform.pxi"
 include "fusion/partial_sums.pxi"
 include "fusion/epilogue.pxi"
@@ -33,7 +35,10 @@ include "conv/transforms.pxi"
 include "conv/winograd.pxi"
 
 include "layers/pointwise.pxi"
-include "layers/activation.pxi"
+include "layers/arithmetic.pxi"
+include "layers/reduce.pxi"
+include "layers/product.pxi"
+include "layers/standardize.pxi"
 include "layers/dropout.pxi"
 include "layers/resample.pxi"
 include "layers/pool.pxi"

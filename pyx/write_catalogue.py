@@ -16,7 +16,9 @@ NUMBERS = {
 }
 DECLARATION = re.compile(r"^cdef public (struct|enum) (\w+):.*\n((?:(?: .*)?\n)*)", re.MULTILINE)
 FUNCTION = re.compile(r"^cdef public \w+ (\w+)\(", re.MULTILINE)
-FIELDS = re.compile(r"(?P<const>const )?(?P<type>\w+)(?:(?P<star>\*) (?P<name>\w+)| (?P<names>\w+(?:, \w+)*))")
+FIELDS = re.compile(
+    r"(?P<const>const )?(?P<type>\w+)(?:(?P<star>\*) (?P<name>\w+)| (?P<names>\w+(?:, \w+)*)(?:\[(?P<length>\d+)\])?)"
+)
 
 
 def catalogue(module: Path) -> Iterator[str]:
@@ -45,11 +47,13 @@ def catalogue(module: Path) -> Iterator[str]:
 def _fields(struct: str, code: str, comment: str, types: list[str]) -> Iterator[str]:
     found = FIELDS.fullmatch(code)
     if not found or found["type"] not in types:
-        sys.exit(f"{struct}: `{code}` must declare one pointer or some values, of one of: {', '.join(types)}")
+        sys.exit(
+            f"{struct}: `{code}` must declare one pointer, one array or some values, of one of: {', '.join(types)}"
+        )
     flags = (found["star"], found["star"] and not found["const"], comment.startswith("optional"))
     for name in (found["name"] or found["names"]).split(", "):
         place = f'"{name}", &{found["type"]}_type, offsetof(struct {struct}, {name})'
-        yield f"{{{place}, {', '.join(str(int(bool(flag))) for flag in flags)}}}"
+        yield f"{{{place}, {', '.join(str(int(bool(flag))) for flag in flags)}, {found['length'] or 0}}}"
 
 
 def _entry(keyword: str, name: str, fields: list[str], is_kernel: bool) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .shape import Array
+from .shape import MAX_AXES, Array
 
 T = TypeVar("T")
 Check = Callable[[Any], Any]
@@ -142,3 +142,13 @@ def one_or_several(check: Check, *lengths: int) -> Check:
 
 sizes = one_or_several(size, 1, 2)
 paddings = one_or_several(integer(0), 1, 2, 4)
+axis = integer(-MAX_AXES - 1, MAX_AXES)
+axes = one_or_several(axis)
+
+
+def shape(value: Any, check: Check = size) -> tuple[int, ...]:
+    """Of one image."""
+    sizes = several(check)(value)
+    if len(sizes) > MAX_AXES:
+        raise ValueError(f"a list of 1 to {MAX_AXES} values")
+    return sizes

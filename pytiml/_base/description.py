@@ -1,5 +1,6 @@
 """The base of layers, losses, optimizers and schedules: immutable values that can be saved."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any, ClassVar, dataclass_transform
 
@@ -7,7 +8,16 @@ from .checks import Check, checked
 from .errors import about
 from .records import field, record
 
-KINDS: dict[str, type["Description"]] = {}  # pytiml's own, by name
+KINDS: dict[str, type["Description"]] = {}  # pytiml's own, by name, as far as they are imported
+
+
+def kinds() -> dict[str, type["Description"]]:
+    """All of them, with those that are imported on first use."""
+    package = sys.modules["pytiml"]
+    for name, module in package._LAZY_NAMES.items():
+        if module.startswith("_layers."):
+            getattr(package, name)
+    return KINDS
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))

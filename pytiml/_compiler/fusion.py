@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from pytiml._base.records import replace
 from pytiml._ir.buffers import Buffer
-from pytiml._ir.program import Epilogue, InputTransform, Op, PartialSumsOp, PointwiseOp, Program, Timeline
+from pytiml._ir.program import ActivationOp, Epilogue, InputTransform, Op, PartialSumsOp, PointwiseOp, Program, Timeline
 
 
 def fuse(timeline: Timeline) -> None:
@@ -26,7 +26,7 @@ def _is_only_reader(op: Op, readers: Counter[Buffer]) -> bool:
 
 
 def _fuse_epilogues(program: Program, readers: Counter[Buffer]) -> None:
-    """Moves each pointwise operation into the epilogue of the one that produces its input."""
+    """Moves each pointwise operation and activation into the epilogue of the one that produces its input."""
     positions: dict[Op, int] = {}
     producers: dict[Buffer | None, Op] = {}  # those that can still take more work, by their y
     main_output: dict[Buffer, Buffer | None] = {}  # the y of each optional output's producer
@@ -35,11 +35,12 @@ def _fuse_epilogues(program: Program, readers: Counter[Buffer]) -> None:
             producers.pop(main_output.get(buffer), None)
         if isinstance(op, PointwiseOp):
             _put_later_summand_first(op, producers, positions)
-            if _is_only_reader(op, readers) and op.x in producers and (epilogue := _joined(producers[op.x], op)):
-                producer = producers.pop(op.x)
-                producer.epilogue, producer.y = epilogue, op.y
-                producer.takes_over(op)
-                op = producer
+        can_move = isinstance(op, (PointwiseOp, ActivationOp)) and op.x in producers and _is_only_reader(op, readers)
+        if can_move and (epilogue := _joined(producers[op.x], op)):
+            producer = producers.pop(op.x)
+            producer.epilogue, producer.y = epilogue, op.y
+            producer.takes_over(op)
+            op = producer
         positions[op] = position
         if op.epilogue:
             producers[op.y] = op
@@ -58,7 +59,7 @@ def _put_later_summand_first(op: Op, producers: dict[Buffer | None, Op], positio
 
 def _joined(producer: Op, op: Op) -> Epilogue | None:
     """One epilogue that does the producer's and then the operation's, if the fixed order of the stages allows it."""
-    first, second = producer.epilogue, op.epilogue
+    first, second = producer.epilogue, op.epilogue or Epilogue(activation=op.settings["activation"])
     assert first and second and producer.shape and op.shape
     if second.works_per_channel and op.shape.channels != producer.shape.channels:
         return None

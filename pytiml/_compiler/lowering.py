@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from pytiml._base.shape import Shape, ceil_div
-from pytiml._ir.buffers import Buffer, Clamp, Map
+from pytiml._ir.buffers import Buffer, Map
 from pytiml._ir.builder import OpBuilder, Trace
 from pytiml._ir.params import ParamLayout
 from pytiml._ir.program import Op, Program, Timeline
 from pytiml._ir.storage import MapState, Storage
-from pytiml._layers.activation import clamp_mask
-from pytiml._layers.base import INPUT
-from pytiml._layers.linear import Flatten
+from pytiml._ir.views import View, arranged, as_map, channels_last, deliver, receive, reshaped
+from pytiml._layers.base import AnyOrder, Node
 from pytiml._layers.norm import BatchNorm
 from pytiml._machine.builds import Build
 from pytiml._model.graph import Graph
@@ -21,6 +20,7 @@ from pytiml._model.options import Level, Options
 from .rewriting import simplify
 
 LOSS = "(loss)"
+Maps = dict[str, Map | View]  # by layer
 
 
 class Lowering:
@@ -44,7 +44,7 @@ class Lowering:
             training={
                 f"{node.name}.{name}" for node in training for name, param in node.params.items() if param.trainable
             },
-            staging={node.name: node.shape.channels for node in training if isinstance(node.layer, BatchNorm)},
+            staging={node.name: node.shape.channels for node in training if BatchNorm._stages(node)},
             momenta=options.optimizer._momenta() if options.optimizer else (),
             frugal=frugal,
         )
@@ -53,9 +53,9 @@ class Lowering:
         self.taken = options.loss._takes(self.outputs[0], self.meaning)
 
         # Backward stops at the lowest layers that learn, or that show their delta.
-        self.needs_delta = {INPUT: options.input_grad, LOSS: True}
+        self.needs_delta = dict.fromkeys(graph.inputs, options.input_grad) | {LOSS: True}
         for name, node in graph.nodes.items():
-            wants = self.levels[name].trains and (bool(node.params) or self.levels[name].inspects)
+            wants = self.levels[name].trains and (bool(node.uses) or self.levels[name].inspects)
             self.needs_delta[name] = wants or any(self.needs_delta[source] for source in node.sources)
 
         # A prediction runs only what leads to an output, or to a map that is there to be inspected.
@@ -88,7 +88,7 @@ class Lowering:
         trace = Trace(training=False)
         predict, maps = trace.program, self._forward(trace)
         for name in self.outputs:
-            self._builder(trace, name).deliver(maps[name])
+            deliver(self._builder(trace, name), View.of(maps[name]))
         trace.program = Program()
         loss, builder = self.options.loss, self._builder(trace, LOSS)
         scores = self._as_output(builder, maps[self.taken.values])
@@ -109,24 +109,35 @@ class Lowering:
                 values = self._as_output(builder, maps[self.meaning.values])
                 of_values = loss._lower(builder, values, targets, self.meaning, counts=False)
             for name in bypassed:
-                self._show_delta(self._builder(trace, name), maps.pop(name).shape, of_values)
+                self._show_delta(self._builder(trace, name), self.graph.shapes[name], of_values)
+                del maps[name]
         self._backward(trace, maps, [(scores, gradient)])
         return {"accumulate": trace.program}
 
     def _halves(self) -> Timeline:
         trace = Trace(training=True)
         forward, maps = trace.program, self._forward(trace)
-        for name in self.outputs:
-            self._builder(trace, name).deliver(maps[name])
+        outputs = [deliver(self._builder(trace, name), View.of(maps[name])).map for name in self.outputs]
         trace.program = Program()
-        seeds = [(maps[name], self._builder(trace, name).receive(maps[name].shape)) for name in self.outputs]
+        given = [receive(self._builder(trace, name), self.graph.shapes[name]).map for name in self.outputs]
+        seeds = [(y, Map(dy.buffer, y.shape)) for y, dy in zip(outputs, given, strict=True)]
         deltas = self._backward(trace, maps, seeds)
-        if self.options.input_grad:
-            if maps[INPUT] not in deltas:
-                lowest = next(name for name, y in maps.items() if y in deltas)
-                raise TypeError(f"{lowest} passes no delta back, which input_grad needs")
-            self._builder(trace, INPUT).deliver(deltas[maps[INPUT]])
+        for name in self.graph.inputs if self.options.input_grad else ():
+            builder, x = self._builder(trace, name), View.of(maps[name])
+            if x.map not in deltas:
+                self._require_no_effect(name, maps, deltas)
+            deliver(builder, x.over(deltas.get(x.map) or _zeros_like(builder, x.map)))
+        trace.tape.clear()
         return {"forward": forward, "backward": trace.program}
+
+    def _require_no_effect(self, source: str, maps: Maps, deltas: dict[Map, Map]) -> None:
+        """For an input that got no delta."""
+        reached = {source}
+        for name, node in self.graph.nodes.items():
+            if not reached.isdisjoint(node.sources):
+                if View.of(maps[name]).map in deltas:
+                    raise TypeError(f"{name} passes no delta back, which input_grad needs")
+                reached.add(name)
 
     def _update(self) -> Timeline:
         assert self.options.optimizer
@@ -138,17 +149,33 @@ class Lowering:
                 node.layer._lower_update(self._builder(update, name))
         return {"check": check.program, "update": update.program}
 
-    def _forward(self, trace: Trace) -> dict[str, Map]:
-        maps = {INPUT: self._builder(trace, INPUT).receive(self.graph.input)}
+    def _forward(self, trace: Trace) -> Maps:
+        maps: Maps = {name: receive(self._builder(trace, name), shape) for name, shape in self.graph.inputs.items()}
         for name, node in self.graph.nodes.items():
-            if not trace.training and name not in self.predicting:
-                continue
-            builder = self._builder(trace, name)
-            y = node.layer._lower(builder, node, *(maps[source] for source in node.sources))
-            if not isinstance(y, Map):
-                raise TypeError(f"{name}: _lower must return the output map, got {y!r}")
-            maps[name] = self._inspected(builder, y, self._owns_delta(name)) if builder.inspects else y
+            if trace.training or name in self.predicting:
+                builder = self._builder(trace, name)
+                y = self._lowered(builder, node, maps)
+                maps[name] = (
+                    self._inspected(builder, as_map(builder, y), self._owns_delta(name)) if builder.inspects else y
+                )
         return maps
+
+    def _lowered(self, builder: OpBuilder, node: Node, maps: Maps) -> Map | View:
+        """A copy that brings a map into the order that a layer needs is put down to the layer that gave that map."""
+        layer, inputs = node.layer, [maps[source] for source in node.sources]
+        if isinstance(layer, AnyOrder):
+            return layer._lower_views(builder, node, *map(View.of, inputs))
+        if isinstance(x := inputs[0], View) and layer._is_elementwise and not x.is_in(channels_last(len(x.dims))):
+            x = arranged(builder, x, x.order) if x.map.shared else x
+            return x.over(layer._lower(builder, node, x.map))
+        stored = [
+            x if isinstance(x, Map) else as_map(self._builder(builder.trace, source), x)
+            for source, x in zip(node.sources, inputs, strict=True)
+        ]
+        y = layer._lower(builder, node, *stored)
+        if not isinstance(y, Map):
+            raise TypeError(f"{node.name}: _lower must return the output map, got {y!r}")
+        return y
 
     @staticmethod
     def _inspected(builder: OpBuilder, y: Map, owns_delta: bool) -> Map:
@@ -157,7 +184,7 @@ class Lowering:
         builder.on_backward(kept, y, lambda dy: _keep(builder, dy, delta) if delta else dy)
         return kept
 
-    def _backward(self, trace: Trace, maps: dict[str, Map], seeds: list[tuple[Map, Map]]) -> dict[Map, Map]:
+    def _backward(self, trace: Trace, maps: Maps, seeds: list[tuple[Map, Map]]) -> dict[Map, Map]:
         deltas: dict[Map, Map] = {}
 
         def contribute(builder: OpBuilder, x: Map, dx: Map) -> None:
@@ -170,10 +197,10 @@ class Lowering:
                 dx = rule.derive(deltas[rule.y])
                 if rule.x and dx:
                     contribute(rule.builder, rule.x, dx)
-        for name, y in maps.items():
-            if self._owns_delta(name) and y not in deltas:  # it has no effect, but an earlier pass's delta may be there
+        for name, kept in maps.items():
+            if self._owns_delta(name) and kept not in deltas:  # it has no effect, but an earlier delta may be there
                 builder = self._builder(trace, name)
-                self._show_delta(builder, y.shape, clamp_mask(builder, y, y, Clamp(0, 0)))
+                self._show_delta(builder, self.graph.shapes[name], _zeros_like(builder, View.of(kept).map))
         trace.tape.clear()  # its rules refer to the trace, and would wait for the garbage collector
         gradients = self.storage.gradients
         if self.options.copies > 1 and gradients.count:
@@ -181,10 +208,9 @@ class Lowering:
             self._builder(trace, "(copies)").emit(reduction)
         return deltas
 
-    def _as_output(self, builder: OpBuilder, x: Map) -> Map:
+    def _as_output(self, builder: OpBuilder, x: Map | View) -> Map:
         """A map that the first output is made of value by value, in that one's shape."""
-        output = self.graph.nodes[self.outputs[0]]
-        return x if x.shape == output.shape else Flatten()._lower(builder, output, x)
+        return as_map(builder, reshaped(builder, View.of(x), self.graph.shapes[self.outputs[0]].public))
 
     def _bypassed(self) -> Iterator[str]:
         """The layers between the map that the loss takes and the first output."""
@@ -198,15 +224,20 @@ class Lowering:
 
     @staticmethod
     def _show_delta(builder: OpBuilder, shape: Shape, dy: Map) -> None:
-        """Fills the delta of a layer that backward does not go through. `dy` may be flattened."""
-        if dy.shape != shape:
-            dy = Map(builder.relayout(dy.buffer, shape, to_channels_last=True), shape)
+        """Fills the delta of a layer that backward does not go through. `dy` may be reshaped."""
+        dy = as_map(builder, reshaped(builder, View.of(dy), shape.public))
         _keep(builder, builder.pointwise(dy), _own_delta(builder, shape))
 
     def _builder(self, trace: Trace, name: str) -> OpBuilder:
         level, node = self.levels.get(name, Level.INFER), self.graph.nodes.get(name)
-        flops = node.flops if node else 0
-        return OpBuilder(self.storage, trace, name, level.trains, level.inspects, name in self.keeps_ties, flops)
+        flops, keys = (node.flops, node.keys) if node else (0, None)
+        return OpBuilder(self.storage, trace, name, level.trains, level.inspects, name in self.keeps_ties, flops, keys)
+
+
+def _zeros_like(builder: OpBuilder, x: Map) -> Map:
+    from pytiml._ir.parts import filled  # here, to keep start-up short
+
+    return filled(builder, x.shape, 0)
 
 
 def _own_delta(builder: OpBuilder, shape: Shape) -> Buffer:

@@ -7,6 +7,7 @@ a new field changes no file.
 from typing import Any, TypeVar
 
 from pytiml._base.description import KINDS, Description
+from pytiml._base.description import kinds as all_kinds
 from pytiml._base.errors import about, unknown
 from pytiml._layers.base import Layer
 from pytiml._model.graph import Graph
@@ -97,7 +98,8 @@ def to_table(value: Any) -> Any:
 
 def from_table(table: object, base: type[D]) -> D:
     """The description that a table from JSON or TOML stands for."""
-    kinds = {name: kind for name, kind in KINDS.items() if issubclass(kind, base)}
+    is_loaded = isinstance(table, dict) and str(table.get("type")) in KINDS
+    kinds = {name: kind for name, kind in (KINDS if is_loaded else all_kinds()).items() if issubclass(kind, base)}
     if not isinstance(table, dict) or not isinstance(table.get("type"), str):
         raise ValueError(f"expected a table with a `type`, such as type = {next(iter(kinds))!r}; got {table!r}")
     arguments = dict(table)

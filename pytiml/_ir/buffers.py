@@ -55,12 +55,27 @@ class Clamp:
     high: float
 
 
+@record(frozen=True)
+class Activation:
+    """A function of each value. activation.pxi lists the curves, and what their numbers mean."""
+
+    curve: str
+    slope: float = 0
+    low: float = 0
+    high: float = 0
+
+
 @record(frozen=True, eq=False)
 class Map:
-    """A channels-last feature map, or its delta. Within a pass, each is written once."""
+    """A channels-last feature map, or its delta, of its buffer's type. Within a pass, each is written once."""
 
     buffer: Buffer
     shape: Shape
     clamp: Clamp | None = None  # the range that it was clamped to last
     derivable: bool = False  # from a training batch norm's input, so that it need not be stored
     masked_by: Buffer | None = None  # a delta that is already zero wherever that map was clamped
+    shared: bool = False  # the buffer has one image's values, which stand for all; a delta is still per image
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.buffer.dtype

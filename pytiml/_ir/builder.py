@@ -9,8 +9,8 @@ import numpy as np
 from pytiml._base.records import field, record
 from pytiml._base.shape import Array, Shape
 
-from .buffers import Buffer, Clamp, Kind, Map
-from .program import PLAIN_STORE, ClampMask, Epilogue, Op, Operand, PointwiseOp, Port, Program, Rows
+from .buffers import Activation, Buffer, Clamp, Kind, Map
+from .program import PLAIN_STORE, ActivationOp, ClampMask, Epilogue, Op, Operand, PointwiseOp, Program, Rows
 from .storage import StateBuffer, Storage
 
 TASK_SIZE = 8192  # values per task of a pass over a map: enough to hide the cost of handing it out
@@ -35,6 +35,7 @@ class Trace:
     program: Program = field(default_factory=Program)
     tape: list[Rule] = field(default_factory=list)
     winners: dict[str, Buffer] = field(default_factory=dict)  # of each MaxPool, for its MaxUnpool
+    copies: dict[Hashable, Any] = field(default_factory=dict)  # of maps in other orders, for all who need them
 
 
 def rows_of(shape: Shape, least: int = 16) -> Rows:
@@ -54,27 +55,29 @@ class OpBuilder:
         inspects: bool = False,
         keeps_ties: bool = False,
         flops: int = 0,
+        keys: Mapping[str, str] | None = None,
     ) -> None:
+        self.keys = keys or {}  # of the parameters that the layer uses, some of which may be another's
         self.storage, self.trace, self.name, self.inspects = storage, trace, name, inspects
         self.training = trains and trace.training  # False for a frozen layer, and for all at inference
         self.keeps_ties = keeps_ties  # equal patches must give equal bits
         self.build, self.batch, self.flops = storage.build, storage.batch, flops * storage.batch
 
-    def buffer(self, count: int, dtype: str | None = None) -> Buffer:
+    def buffer(self, count: int, dtype: np.dtype[Any] | str | None = None) -> Buffer:
         return Buffer(Kind.POOLED, np.dtype(self.build.dtype if dtype is None else dtype), count, self.name)
 
-    def map(self, shape: Shape) -> Map:
-        return Map(self.buffer(self.batch * shape.size), shape)
+    def map(self, shape: Shape, dtype: np.dtype[Any] | None = None) -> Map:
+        return Map(self.buffer(self.batch * shape.size, dtype), shape)
 
     def column_bytes(self, shape: Shape) -> int:
         """Scratch for one vector per channel."""
         return shape.channels * self.build.lanes * self.build.dtype.itemsize
 
     def param(self, name: str) -> Buffer:
-        return self.storage.params.buffers[f"{self.name}.{name}"]
+        return self.storage.params.buffers[self.keys[name]]
 
     def gradient(self, name: str) -> Buffer | None:
-        return self.storage.gradient_of.get(f"{self.name}.{name}")
+        return self.storage.gradient_of.get(self.keys.get(name, ""))
 
     def table(self, count: int, dtype: np.dtype[Any] | str, make: Callable[..., Array], *arguments: object) -> Buffer:
         """A constant of up to `count` values. `make(*arguments)` runs at the build, once for all who ask."""
@@ -112,7 +115,7 @@ class OpBuilder:
         assert source
         if not {*overwrites} <= {"x", "dy", "residual"}:
             raise ValueError(f"{kernel}: overwrites names some of x, dy and residual, got {overwrites!r}")
-        y = self.map(shape or source.shape)
+        y = self.map(shape or source.shape, source.dtype)
         op = Op(
             kernel,
             x=x.buffer if x else None,
@@ -135,7 +138,8 @@ class OpBuilder:
         """A table that follows the parameters. `renew` emits what writes it, which may use no pooled buffer."""
         if key not in self.storage.tables:
             self.storage.tables[key] = table = Buffer(Kind.TABLES, self.build.dtype, count, self.name)
-            renew(OpBuilder(self.storage, Trace(training=False, program=self.storage.refresh), self.name), table)
+            refresh = Trace(training=False, program=self.storage.refresh)
+            renew(OpBuilder(self.storage, refresh, self.name, keys=self.keys), table)
         return self.storage.tables[key]
 
     def pointwise(
@@ -150,11 +154,21 @@ class OpBuilder:
         clamp_mask: ClampMask | None = None,
     ) -> Map:
         """clamp((x + bias) * scale + shift + residual), and then the mask. The first three have a value per channel."""
-        y = self.map(x.shape)
+        y = self.map(x.shape, x.dtype)
         epilogue = Epilogue(bias, scale, shift, residual.buffer if residual else None, clamp, clamp_mask)
         op = PointwiseOp("Pointwise", x.buffer, y=y.buffer, rows=rows_of(x.shape), epilogue=epilogue, shape=x.shape)
         op.overwrites = ("x", "residual")
         self.emit(op)
+        return y
+
+    def activate(self, x: Map, activation: Activation) -> Map:
+        y, settings = self.map(x.shape, x.dtype), {"activation": activation}
+        op = ActivationOp("Activate", x.buffer, y=y.buffer, rows=rows_of(x.shape), settings=settings, shape=x.shape)
+        op.overwrites = ("x",)
+        self.emit(op)
+        self.on_backward(
+            y, x, lambda dy: self.compute("Activate", x, dy=dy, overwrites=("dy", "x"), activation=activation)
+        )
         return y
 
     def add(self, a: Map, b: Map) -> Map:
@@ -168,25 +182,6 @@ class OpBuilder:
         y = Map(x.buffer, shape)
         self.on_backward(y, x, lambda dy: Map(dy.buffer, x.shape))
         return y
-
-    def relayout(self, x: Buffer, shape: Shape, to_channels_last: bool) -> Buffer:
-        if shape.channels == 1 or shape.pixels == 1:
-            return x
-        y = self.map(shape).buffer
-        self.emit(Op("Relayout", x, y=y, rows=rows_of(shape), settings={"to_channels_last": to_channels_last}))
-        return y
-
-    def receive(self, shape: Shape) -> Map:
-        """A map that Python supplies, channels first, before the program runs."""
-        port = Port(self.map(shape).buffer, shape.public)
-        self.trace.program.inputs.append(port)
-        return Map(self.relayout(port.buffer, shape, to_channels_last=True), shape)
-
-    def deliver(self, y: Map) -> None:
-        """Leaves a map, channels first, for Python to read after the program."""
-        self.trace.program.outputs.append(
-            Port(self.relayout(y.buffer, y.shape, to_channels_last=False), y.shape.public)
-        )
 
     def on_backward(self, y: Map, x: Map | None, derive: Callable[[Map], Map | None]) -> None:
         """Records a gradient rule. Rules run last to first, and operations that nothing needs are dropped."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from pytiml._machine.builds import Build
 from .buffers import Buffer, Kind
 
 PIECE_SIZE = 1 << 15  # values that are converted at a time, so that no parameter is ever held twice
-Start = tuple[Literal["constant", "uniform", "normal"], float]  # with the value, the bound or the deviation
+Start = tuple[Literal["constant", "uniform", "normal"], Any]  # with the values, the bound or the deviation
 
 
 @record(frozen=True)

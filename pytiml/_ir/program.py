@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, Self
 from pytiml._base.records import field, record
 from pytiml._base.shape import Shape, ceil_div
 
-from .buffers import Buffer, Clamp
+from .buffers import Activation, Buffer, Clamp
 
 UNCLAMPED = Clamp(-math.inf, math.inf)
 Operand = Literal["x", "dy", "residual"]
@@ -69,7 +69,10 @@ class ClampMask(_HoldsBuffers):
 
 @record(frozen=True, eq=False)
 class Epilogue(_HoldsBuffers):
-    """What happens to a result as it is written: clamp((value + bias) * scale + shift + residual), then the mask."""
+    """What happens to a result as it is written: clamp((value + bias) * scale + shift + residual), then the mask.
+
+    The activation comes last, once a task has written its whole region.
+    """
 
     bias: Buffer | None = None  # a value per channel, like the next two
     scale: Buffer | None = None
@@ -77,6 +80,7 @@ class Epilogue(_HoldsBuffers):
     residual: Buffer | None = None  # shaped like the result
     clamp: Clamp | None = None
     clamp_mask: ClampMask | None = None
+    activation: Activation | None = None
 
     @property
     def clamps(self) -> bool:
@@ -88,7 +92,7 @@ class Epilogue(_HoldsBuffers):
 
     def stages(self) -> list[Any]:
         """In the order in which they apply, with None for those that it leaves out."""
-        return [self.bias, self.scale, self.shift, self.residual, self.clamp, self.clamp_mask]
+        return [self.bias, self.scale, self.shift, self.residual, self.clamp, self.clamp_mask, self.activation]
 
     def inputs(self) -> list[Buffer | None]:
         found = [self.bias, self.scale, self.shift, self.residual]
@@ -98,7 +102,7 @@ class Epilogue(_HoldsBuffers):
 
     def as_input_transform(self) -> InputTransform | None:
         """The same work for a reader to do, if one can."""
-        if self.residual or self.clamp_mask:
+        if self.residual or self.clamp_mask or self.activation:
             return None
         return InputTransform(self.bias, self.scale, self.shift, self.clamp or UNCLAMPED)
 
@@ -261,6 +265,10 @@ def _renamed(table: dict[str, Buffer | None], new_buffer: Callable[[Buffer], Buf
 
 class PointwiseOp(Op):
     """An epilogue on its own. Fusion moves it into the operation that writes its x, or into those that read its y."""
+
+
+class ActivationOp(Op):
+    """An activation on its own. Fusion moves it into the epilogue of the operation that writes x."""
 
 
 class PartialSumsOp(Op):

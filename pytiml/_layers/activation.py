@@ -5,14 +5,22 @@ from typing import Any, ClassVar
 
 from pytiml._base import checks
 from pytiml._base.records import replace
-from pytiml._ir.buffers import Clamp, Map
+from pytiml._base.shape import Shape
+from pytiml._ir.buffers import Activation, Clamp, Map
 from pytiml._ir.builder import OpBuilder
 from pytiml._ir.program import ClampMask
+from pytiml._ir.views import View, innermost, stored_as
 
-from .base import Layer, Node
+from .base import AnyOrder, Layer, Node
 
 
-class _Clamp(Layer, abstract=True):
+class _Elementwise(Layer, abstract=True):
+    @property
+    def _is_elementwise(self) -> bool:
+        return True
+
+
+class _Clamp(_Elementwise, abstract=True):
     """Runs in an epilogue both ways, since its output alone tells where the gradient passes."""
 
     _range: ClassVar[Clamp]
@@ -42,20 +50,17 @@ class ReLU6(_Clamp):
     _range = Clamp(0, 6)
 
 
-class _Curve(Layer, abstract=True):
+class _Curve(_Elementwise, abstract=True):
     _curve: ClassVar[str]  # a member of Curve in activation.pxi
 
     def _settings(self) -> dict[str, Any]:
         return {}
 
-    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
-        def run(dy: Map | None) -> Map:
-            settings: dict[str, Any] = {"slope": 0, "low": 0, "high": 0} | self._settings()
-            return builder.compute("Activate", x, dy=dy, overwrites=("dy", "x"), curve=self._curve, **settings)
+    def _activation(self) -> Activation:
+        return Activation(self._curve, **self._settings())
 
-        y = run(None)
-        builder.on_backward(y, x, run)
-        return y
+    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
+        return builder.activate(x, self._activation())
 
 
 class LeakyReLU(_Curve):
@@ -122,8 +127,19 @@ class Clip(_Curve):
             raise ValueError(f"low is {self.low}, which is above high, {self.high}")
 
 
-class _OverChannels(Layer, abstract=True):
+class _OverChannels(AnyOrder, abstract=True):
+    axis: int = 1
+
     _logarithm: ClassVar[bool]
+    _checks = {"axis": checks.axis}
+
+    def _shape(self, node: Node) -> Shape:
+        node.x.axis(self.axis)
+        return node.x
+
+    def _lower_views(self, builder: OpBuilder, node: Node, *inputs: View) -> View:
+        order = innermost(inputs[0], [node.x.axis(self.axis)])
+        return View.dense(self._lower(builder, node, stored_as(builder, inputs[0], order)), node.x.public, order)
 
     def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
         def derive(dy: Map) -> Map:
@@ -138,7 +154,7 @@ class _OverChannels(Layer, abstract=True):
 
 
 class Softmax(_OverChannels):
-    """Turns the channels of each pixel into probabilities."""
+    """Turns the values along `axis` into probabilities. By default, those are the channels of each pixel."""
 
     _logarithm = False
 

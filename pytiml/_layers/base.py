@@ -8,10 +8,11 @@ from pytiml._base import checks
 from pytiml._base.description import Description
 from pytiml._base.errors import unknown
 from pytiml._base.records import field, replace
-from pytiml._base.shape import Shape
+from pytiml._base.shape import MAX_AXES, Shape
 from pytiml._ir.buffers import Map
 from pytiml._ir.builder import OpBuilder
 from pytiml._ir.params import Param
+from pytiml._ir.views import View
 
 INPUT = "input"
 MAX_MAP_SIZE = 1 << 31  # values in one image's feature map
@@ -21,15 +22,18 @@ class Layer(Description, abstract=True):
     """An immutable description of one layer, without buffers.
 
     `name` defaults to the kind and a counter, such as `conv1`. `inputs` names earlier layers, or
-    `"input"` for the network's input, and defaults to the layer before.
+    `"input"` for the network's input, and defaults to the layer before. `shares` names an earlier layer whose
+    parameters this one uses in place of its own, or lists single ones, such as `["conv1.weight"]`.
     """
 
     name: str | None = field(default=None, kw_only=True)
     inputs: str | tuple[str, ...] | list[str] | None = field(default=None, kw_only=True)
+    shares: str | tuple[str, ...] | list[str] | None = field(default=None, kw_only=True)
 
     _checks: ClassVar[Mapping[str, checks.Check]] = {
         "name": checks.optional(checks.text),
         "inputs": checks.optional(checks.one_or_several(checks.text)),
+        "shares": checks.optional(checks.one_or_several(checks.text)),
     }
 
     @classmethod
@@ -68,6 +72,11 @@ class Layer(Description, abstract=True):
         """Emits the forward operations, and records their gradient rules with `builder.on_backward`."""
         raise NotImplementedError(f"{type(self).__name__} does not define _lower")
 
+    @property
+    def _is_elementwise(self) -> bool:
+        """Whether it treats all values alike, so that `_lower` may get its input in any order and shape."""
+        return False
+
     def _pools_followed(self) -> tuple[str, ...]:
         """The pools whose winners decide where this layer's values go."""
         return ()
@@ -76,21 +85,64 @@ class Layer(Description, abstract=True):
         """Emits what an update does to the layer besides the optimizer's step."""
 
 
+class AnyOrder(Layer, abstract=True):
+    """A layer that takes its inputs in whichever order they are stored, and chooses that of its output."""
+
+    def _lower_views(self, builder: OpBuilder, node: "Node", *inputs: View) -> View:
+        raise NotImplementedError
+
+
 class Node:
-    """A layer in its place in a network."""
+    """A layer in its place in a network.
+
+    `uses` has all parameters that it computes with, and `keys` their keys. `params` has those that are its own.
+    """
 
     def __init__(self, layer: Layer, previous: str, earlier: Mapping[str, "Node"], shapes: Mapping[str, Shape]) -> None:
         assert layer.name
         self.layer, self.name = layer, layer.name
-        self.earlier, self.number = earlier, len(earlier)
+        self.earlier, self.number, self._shapes = earlier, len(earlier), shapes
         self.sources = layer._sources(previous)
-        for source in self.sources:
-            if source not in shapes:
-                raise ValueError(f"{unknown('input', source, shapes)} (inputs are earlier layers)")
-        self.inputs = tuple(shapes[source] for source in self.sources)
-        self.x = self.inputs[0]
+        self.inputs = tuple(map(self.shape_of, self.sources))
+        self.x = self.inputs[0] if self.inputs else Shape(1)
         self.shape = within_limits(layer._shape(self))
-        self.params = layer._params(self)
+        self.params = self.uses = layer._params(self)
+        self.keys = {name: f"{self.name}.{name}" for name in self.uses}
+        self.owners: tuple[str, ...] = ()  # of the parameters that it shares
+        if layer.shares:
+            self._share(layer.shares)
+
+    def shape_of(self, name: str) -> Shape:
+        if name not in self._shapes:
+            raise ValueError(f"{unknown('input', name, self._shapes)} (inputs are earlier layers)")
+        return self._shapes[name]
+
+    def _share(self, shares: str | tuple[str, ...] | list[str]) -> None:
+        if isinstance(shares, str) and (shares in self.earlier or "." not in shares):
+            if not (names := [name for name in self.uses if name in self._owner(shares).uses]):
+                raise ValueError(f"shares: it has no parameter in common with {shares}")
+            shares = [f"{shares}.{name}" for name in names]
+        for key in [shares] if isinstance(shares, str) else shares:
+            layer, _, name = key.rpartition(".")
+            owner = self._owner(layer or name)
+            for node in (self, owner):
+                if name not in node.uses:
+                    raise ValueError(f"shares: {node.name} has an {unknown('parameter', name, node.uses)}")
+            ours, theirs = self.uses[name], owner.uses[name]
+            if ours.shape != theirs.shape:
+                raise ValueError(f"shares: {key} has the shape {theirs.shape}, and this layer needs {ours.shape}")
+            if ours != theirs:
+                raise ValueError(f"shares: {key} belongs to another kind of layer, or to one with other groups")
+            self.keys[name] = owner.keys[name]
+        self.params = {name: param for name, param in self.uses.items() if self.keys[name] == f"{self.name}.{name}"}
+        self.owners = tuple(
+            {key.rpartition(".")[0]: None for name, key in self.keys.items() if name not in self.params}
+        )
+
+    def _owner(self, name: str) -> "Node":
+        if name not in self.earlier:
+            raise ValueError(f"shares: {unknown('layer', name, self.earlier)} (it must be an earlier layer)")
+        return self.earlier[name]
 
     @cached_property
     def flops(self) -> int:
@@ -99,7 +151,9 @@ class Node:
 
 
 def within_limits(shape: Shape) -> Shape:
-    if shape.size > MAX_MAP_SIZE or max(shape.rows, shape.cols) > checks.MAX_SIZE:
+    if shape.axes >= MAX_AXES:
+        raise ValueError(f"the shape {shape} has more than {MAX_AXES} axes")
+    if shape.size > MAX_MAP_SIZE or max(shape.cols, *(shape.stacked or (shape.rows,))) > checks.MAX_SIZE:
         raise ValueError(
             f"the shape {shape} is beyond the limits: {MAX_MAP_SIZE:,} values, and {checks.MAX_SIZE:,} along an axis"
         )

@@ -27,12 +27,33 @@ def add_bias(builder: OpBuilder, x: Map, unshared: bool = False) -> Map:
         return builder.reshape(add_bias(builder, builder.reshape(x, Shape(x.shape.size))), x.shape)
 
     def derive(dy: Map) -> Map:
-        if gradient := builder.gradient("bias"):
-            sums, parts = take_sums(builder, dy)
-            builder.emit(Op("BiasGradient", sums, parts=parts, writes={"gradient": gradient}))
+        add_bias_gradient(builder, dy)
         return dy
 
     y = builder.pointwise(x, bias=builder.param("bias"))
+    builder.on_backward(y, x, derive)
+    return y
+
+
+def add_bias_gradient(builder: OpBuilder, dy: Map, name: str = "bias") -> None:
+    """Adds each channel's sum of the delta to that parameter's gradient, if it trains."""
+    if gradient := builder.gradient(name):
+        sums, parts = take_sums(builder, dy)
+        builder.emit(Op("AffineGradient", sums, parts=parts, writes={"of_bias": gradient, "of_weight": None}))
+
+
+def scale_and_shift(builder: OpBuilder, x: Map) -> Map:
+    """Times the layer's weight, plus its bias if it has one. Both have a value per channel."""
+
+    def derive(dy: Map) -> Map:
+        gradients = {"of_weight": builder.gradient("weight"), "of_bias": builder.gradient("bias")}
+        if any(gradients.values()):
+            sums, parts = take_sums(builder, dy, x.buffer)
+            builder.emit(Op("AffineGradient", sums, parts=parts, writes=gradients))
+        return builder.pointwise(dy, scale=weight)
+
+    weight = builder.param("weight")
+    y = builder.pointwise(x, scale=weight, shift=builder.param("bias") if "bias" in builder.keys else None)
     builder.on_backward(y, x, derive)
     return y
 

@@ -1,17 +1,17 @@
 """Dropout."""
 
 import zlib
-from typing import Any
 
 from pytiml._base import checks
 from pytiml._ir.buffers import Buffer, Map
 from pytiml._ir.builder import OpBuilder
 from pytiml._ir.storage import MapState
+from pytiml._ir.views import View, as_map
 
-from .base import Layer, Node
+from .base import AnyOrder, Node
 
 
-class Dropout(Layer):
+class Dropout(AnyOrder):
     """While it trains, zeroes each value with the chance `p` and scales the rest by 1 / (1 - p)."""
 
     p: float = 0.5
@@ -21,14 +21,15 @@ class Dropout(Layer):
     def _flops(self, node: Node) -> int:
         return 0
 
-    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
+    def _lower_views(self, builder: OpBuilder, node: Node, *inputs: View) -> View:
         def drop(values: Map, mask: Buffer | None = None) -> Map:
             layer = zlib.crc32(builder.name.encode())
             return builder.compute("Dropout", values, may_write={"kept": mask}, overwrites=("x",), p=p, layer=layer)
 
         p = self.p if builder.training else 0
         if not p and not builder.inspects:
-            return x
+            return inputs[0]
+        x = as_map(builder, inputs[0])  # so that a mask does not depend on the order of storage
         y = drop(x, builder.own("mask", MapState(x.shape, dtype="u1")) if builder.inspects else None)
         builder.on_backward(y, x, drop)
-        return y
+        return View.of(y)

@@ -9,12 +9,13 @@ from pytiml._convolution.geometry import Geometry
 from pytiml._ir.buffers import Map
 from pytiml._ir.builder import OpBuilder
 from pytiml._ir.params import Param, Weights
+from pytiml._ir.views import View, innermost, stored_as
 
-from .base import Layer, Node
+from .base import AnyOrder, Node
 from .bias import add_bias, bias_start, weight_start
 
 
-class Flatten(Layer):
+class Flatten(AnyOrder):
     """Makes each image a row of features, in (channel, row, column) order."""
 
     def _shape(self, node: Node) -> Shape:
@@ -23,8 +24,8 @@ class Flatten(Layer):
     def _flops(self, node: Node) -> int:
         return 0
 
-    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
-        return _flatten(builder, x)
+    def _lower_views(self, builder: OpBuilder, node: Node, *inputs: View) -> View:
+        return View.of(_flatten(builder, inputs[0]))
 
 
 def _bias_flag(value: Any) -> bool:
@@ -33,36 +34,59 @@ def _bias_flag(value: Any) -> bool:
     return checks.flag(value)
 
 
-class Linear(Layer):
-    """A fully connected layer. It flattens its input as `Flatten` does."""
+class Linear(AnyOrder):
+    """A fully connected layer. It flattens its input as `Flatten` does, unless it is to work along one `axis`.
+
+    PyTorch's has `axis=-1`. With `transposed`, the weight is (in, out), as for a decoder that shares an encoder's.
+    """
 
     features: int
     bias: bool = True
     init: Literal["uniform", "he"] = "uniform"
+    axis: int | None = None
+    transposed: bool = False
 
-    _checks = {"features": checks.size, "bias": _bias_flag, "init": checks.one_of("uniform", "he")}
+    _checks = {
+        "features": checks.size,
+        "bias": _bias_flag,
+        "init": checks.one_of("uniform", "he"),
+        "axis": checks.optional(checks.axis),
+        "transposed": checks.flag,
+    }
 
     def _shape(self, node: Node) -> Shape:
-        return Shape(self.features)
+        return Shape(self.features) if self.axis is None else node.x.resized({node.x.axis(self.axis): self.features})
+
+    def _fan_in(self, x: Shape) -> int:
+        return x.size if self.axis is None else x.public[x.axis(self.axis)]
 
     def _params(self, node: Node) -> dict[str, Param]:
-        params: dict[str, Param] = {
-            "weight": Weights((self.features, node.x.size), weight_start(self.init, node.x.size))
-        }
+        fan_in = self._fan_in(node.x)
+        shape = (fan_in, self.features) if self.transposed else (self.features, fan_in)
+        params: dict[str, Param] = {"weight": Weights(shape, weight_start(self.init, fan_in))}
         if self.bias:
-            params["bias"] = Param((self.features,), bias_start(self.init, node.x.size))
+            params["bias"] = Param((self.features,), bias_start(self.init, fan_in))
         return params
 
     def _flops(self, node: Node) -> int:
         return 2 * self.features * node.x.size
 
-    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
-        flat = _flatten(builder, x)
-        y = passes.convolve(builder, flat, Geometry.pointwise(flat.shape, self.features), "weight")
+    def _lower_views(self, builder: OpBuilder, node: Node, *inputs: View) -> View:
+        if self.axis is None:
+            return View.of(self._project(builder, _flatten(builder, inputs[0])))
+        order = innermost(inputs[0], [node.x.axis(self.axis)])
+        fan_in = self._fan_in(node.x)
+        rows = stored_as(builder, inputs[0], order, Shape(fan_in, 1, node.x.size // fan_in, 1))
+        return View.dense(self._project(builder, rows), node.shape.public, order)
+
+    def _project(self, builder: OpBuilder, x: Map) -> Map:
+        if self.transposed:
+            geometry = Geometry.pointwise(x.shape._replace(channels=self.features), x.shape.channels)
+        else:
+            geometry = Geometry.pointwise(x.shape, self.features)
+        y = passes.convolve(builder, x, geometry, "weight", adjoint=self.transposed)
         return add_bias(builder, y) if self.bias else y
 
 
-def _flatten(builder: OpBuilder, x: Map) -> Map:
-    y = Map(builder.relayout(x.buffer, x.shape, to_channels_last=False), Shape(x.shape.size))
-    builder.on_backward(y, x, lambda dy: Map(builder.relayout(dy.buffer, x.shape, to_channels_last=True), x.shape))
-    return y
+def _flatten(builder: OpBuilder, x: View) -> Map:
+    return stored_as(builder, x, tuple(range(len(x.dims))), Shape(x.size))

@@ -1,22 +1,26 @@
 """Layers that join branches."""
 
 from functools import partial, reduce
-from typing import Any
+from typing import TYPE_CHECKING, ClassVar
 
+from pytiml._base import checks
 from pytiml._base.shape import Shape
-from pytiml._ir.axis_taps import Window, weighted_sums
-from pytiml._ir.buffers import Map
-from pytiml._ir.builder import OpBuilder, rows_of
-from pytiml._ir.program import Op
+from pytiml._ir.builder import OpBuilder
+from pytiml._ir.views import Dims, View
 
-from .base import Layer, Node
+from .base import AnyOrder, Node
+
+if TYPE_CHECKING:
+    from pytiml._ir.algebra import Operation
 
 
-class _Merge(Layer, abstract=True):
+class _Merge(AnyOrder, abstract=True):
+    _takes_more: ClassVar[bool] = True  # than two inputs
+
     def _sources(self, previous: str) -> tuple[str, ...]:
         sources = self._named_inputs(previous)
-        if len(sources) < 2:
-            raise ValueError("needs two or more layers in inputs=[...]")
+        if len(sources) < 2 or (len(sources) > 2 and not self._takes_more):
+            raise ValueError(f"needs two {'or more ' * self._takes_more}layers in inputs=[...]")
         return sources
 
     @staticmethod
@@ -25,86 +29,68 @@ class _Merge(Layer, abstract=True):
         return ValueError(f"{rule}, but {shapes}")
 
 
-class _Elementwise(_Merge, abstract=True):
+def broadcast(*shapes: Dims) -> Dims | None:
+    """As NumPy's, at any size. None if they do not fit."""
+    rank = max(map(len, shapes))
+    columns = [{*sizes} - {1} for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)]
+    return None if any(len(sizes) > 1 for sizes in columns) else tuple(max(sizes, default=1) for sizes in columns)
+
+
+class _Broadcasting(_Merge, abstract=True):
+    _operation: ClassVar["Operation"]
+
     def _shape(self, node: Node) -> Shape:
-        largest = max(node.inputs, key=lambda shape: shape.pixels)
-        if not set(node.inputs) <= {largest, largest._replace(rows=1, cols=1)}:
-            raise self._mismatch(node, "the inputs must have the same shape, or one pixel of the same channels")
-        return largest
+        if len(set(node.inputs)) == 1:
+            return node.x
+        if not (dims := broadcast(*(shape.public for shape in node.inputs))):
+            raise self._mismatch(node, "along each axis, counted from the last, the inputs must have one size or 1")
+        return Shape.of(dims)
 
-    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
-        return reduce(partial(self._combine, builder), sorted((x, *others), key=lambda each: -each.shape.pixels))
+    def _lower_views(self, builder: OpBuilder, node: Node, *inputs: View) -> View:
+        from pytiml._ir.algebra import combined  # here, to keep start-up short
 
-    def _combine(self, builder: OpBuilder, a: Map, b: Map) -> Map:
-        """`b` has the shape of `a`, or one pixel."""
-        raise NotImplementedError
-
-
-def _whole(shape: Shape) -> tuple[Window, Window]:
-    """Taps from all pixels to one."""
-    return Window(shape.rows, 1, kernel=shape.rows), Window(shape.cols, 1, kernel=shape.cols)
+        if self._operation in ("ADD", "MULTIPLY"):
+            inputs = tuple(sorted(inputs, key=lambda x: -x.size))
+        return reduce(partial(combined, builder, self._operation), inputs)
 
 
-class Add(_Elementwise):
-    """The sum of its `inputs`. One with a single pixel is added to every pixel."""
+class Add(_Broadcasting):
+    """The sum of its `inputs`, which broadcast against each other."""
 
-    def _combine(self, builder: OpBuilder, a: Map, b: Map) -> Map:
-        if b.shape == a.shape:
-            return builder.add(a, b)
-        spread = weighted_sums(builder, b, _whole(a.shape), reverse=True)
-        builder.on_backward(spread, b, lambda dy: weighted_sums(builder, dy, _whole(a.shape)))
-        return builder.add(a, spread)
+    _operation = "ADD"
+
+    def _lower_views(self, builder: OpBuilder, node: Node, *inputs: View) -> View:
+        x = inputs[0]
+        if all((each.layout, each.map.shape, each.map.shared) == (x.layout, x.map.shape, False) for each in inputs):
+            return x.over(reduce(builder.add, (each.map for each in inputs)))
+        return super()._lower_views(builder, node, *inputs)
 
 
-class Mul(_Elementwise):
-    """The product of its `inputs`. One with a single pixel multiplies every pixel."""
+class Mul(_Broadcasting):
+    """The product of its `inputs`, which broadcast against each other."""
 
-    def _combine(self, builder: OpBuilder, a: Map, b: Map) -> Map:
-        def times(x: Map, factor: Map) -> Map:
-            return builder.compute(
-                "Multiply",
-                x,
-                reads={"factor": factor},
-                epilogue=True,
-                overwrites=("x",),
-                per_image=factor.shape != x.shape,
-            )
-
-        def derive_b(dy: Map) -> Map:
-            return times(dy, a) if b.shape == a.shape else weighted_sums(builder, times(dy, a), _whole(a.shape))
-
-        y = times(a, b)
-        builder.on_backward(y, a, lambda dy: times(dy, b))
-        builder.on_backward(y, b, derive_b)
-        return y
+    _operation = "MULTIPLY"
 
 
 class Concat(_Merge):
-    """The channels of its `inputs`, one after the other."""
+    """Its `inputs`, one after the other along `axis`. By default, it joins their channels."""
+
+    axis: int = 1
+
+    _checks = {"axis": checks.axis}
 
     def _shape(self, node: Node) -> Shape:
-        if len({shape.extents for shape in node.inputs}) > 1:
-            raise self._mismatch(node, "the inputs may differ in their channels only")
-        return node.x._replace(channels=sum(shape.channels for shape in node.inputs))
+        axis = node.x.axis(self.axis)
+        if len({shape.resized({axis: 1}) for shape in node.inputs}) > 1 or len({x.axes for x in node.inputs}) > 1:
+            raise self._mismatch(
+                node, f"the inputs may differ {f'along axis {self.axis}' if axis else 'in their channels'} only"
+            )
+        return node.x.resized({axis: sum(shape.public[axis] for shape in node.inputs)})
 
     def _flops(self, node: Node) -> int:
         return 0
 
-    def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
-        def copy(source: Map, target: Map, part: Shape, x_first: int = 0, y_first: int = 0) -> Map:
-            op = Op("CopyChannels", source.buffer, y=target.buffer, rows=rows_of(part))
-            op.settings.update(
-                x_channels=source.shape.channels, x_first=x_first, y_channels=target.shape.channels, y_first=y_first
-            )
-            builder.emit(op)
-            return target
+    def _lower_views(self, builder: OpBuilder, node: Node, *inputs: View) -> View:
+        from pytiml._ir.parts import joined  # here, to keep start-up short
 
-        def cut(part: Shape, first: int, dy: Map) -> Map:
-            return copy(dy, builder.map(part), part, x_first=first)
-
-        y, first = builder.map(node.shape), 0
-        for part in (x, *others):
-            copy(part, y, part.shape, y_first=first)
-            builder.on_backward(y, part, partial(cut, part.shape, first))
-            first += part.shape.channels
-        return y
+        return joined(builder, inputs, node.shape.public, node.x.axis(self.axis))

@@ -47,14 +47,19 @@ class Normalize(Layer):
                 )
         return node.x
 
+    @property
+    def _is_elementwise(self) -> bool:
+        return not any(isinstance(each, tuple) for each in (self.mean, self.std, self.scale))
+
     def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
         # An image has few channels. Taking a run of pixels as one fills the vectors.
-        run = np.gcd(node.x.pixels, builder.build.lanes).item() if node.x.channels < builder.build.lanes else 1
-        wide = builder.reshape(x, Shape(node.x.channels * run, 1, node.x.pixels // run))
+        channels, pixels = x.shape.channels, x.shape.pixels
+        run = np.gcd(pixels, builder.build.lanes).item() if channels < builder.build.lanes else 1
+        wide = builder.reshape(x, Shape(channels * run, 1, pixels // run))
         count, dtype = wide.shape.channels, builder.build.dtype
         scale = builder.table(count, dtype, _quotients, self.scale, self.std, 1, count)
         shift = builder.table(count, dtype, _quotients, self.mean, self.std, -1, count)
-        return builder.reshape(_affine(builder, wide, scale, shift), node.x)
+        return builder.reshape(_affine(builder, wide, scale, shift), x.shape)
 
 
 def _quotients(top: PerChannel, bottom: PerChannel, sign: int, count: int) -> Array:
@@ -92,6 +97,15 @@ class BatchNorm(Layer):
     def _flops(self, node: Node) -> int:
         return 2 * node.shape.size
 
+    @staticmethod
+    def _stages(node: Node) -> bool:
+        """Whether the node collects statistics. One that shares them adds to its owner's."""
+        if not isinstance(node.layer, BatchNorm):
+            return False
+        if len({node.keys[name].rpartition(".")[0] for name in ("running_mean", "running_var")}) > 1:
+            raise ValueError(f"{node.name}: shares: running_mean and running_var go together")
+        return "running_mean" in node.params
+
     def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
         return self._by_batch(builder, x) if builder.training else _affine(builder, x, *self._frozen(builder, node))
 
@@ -105,7 +119,7 @@ class BatchNorm(Layer):
         def freeze(builder: OpBuilder, table: Buffer) -> None:
             scale, shift = halves(table)
             op = Op("FreezeBatchNorm", writes={"scale": scale, "shift": shift})
-            op.reads = {name: builder.param(name) for name in node.params}
+            op.reads = {name: builder.param(name) for name in node.uses}
             op.settings = {"channels": channels, "eps": self.eps}
             builder.emit(op)
 
@@ -149,6 +163,8 @@ class BatchNorm(Layer):
         return y
 
     def _lower_update(self, builder: OpBuilder) -> None:
+        if builder.keys["running_mean"] != f"{builder.name}.running_mean":
+            return
         staged = _staged(builder)
         op = Op("CommitStatistics", settings={"channels": staged.count, "momentum": self.momentum})
         op.writes = {"staged": staged, **{name: builder.param(name) for name in ("running_mean", "running_var")}}
@@ -156,7 +172,7 @@ class BatchNorm(Layer):
 
 
 def _staged(builder: OpBuilder) -> Buffer:
-    return builder.storage.state[builder.name][StagedStatistics.NAME].buffer
+    return builder.storage.state[builder.keys["running_mean"].rpartition(".")[0]][StagedStatistics.NAME].buffer
 
 
 class LRN(Layer):

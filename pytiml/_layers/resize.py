@@ -1,4 +1,4 @@
-"""Layers that make a map larger: upsampling and padding."""
+"""Resizing."""
 
 import math
 from typing import Any, Literal
@@ -50,20 +50,6 @@ class Interpolation(AxisTaps):
         return np.hstack([1 - beyond, beyond])
 
 
-@record(frozen=True)
-class Margins(AxisTaps):
-    before: int
-    mode: str
-
-    def sources(self) -> Array:
-        margins = (self.before, self.count - self.size - self.before)
-        if self.mode == "constant":
-            return np.arange(self.count)[:, None] - self.before
-        mode: Any = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}[self.mode]
-        padded: Array = np.pad(np.arange(self.size), margins, mode)
-        return padded[:, None]
-
-
 class _Resize(Layer, abstract=True):
     def _axis_taps(self, x: Shape, axis: int) -> AxisTaps:
         raise NotImplementedError
@@ -72,7 +58,7 @@ class _Resize(Layer, abstract=True):
         return node.x._replace(rows=self._axis_taps(node.x, 0).count, cols=self._axis_taps(node.x, 1).count)
 
     def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
-        return resample(builder, x, (self._axis_taps(node.x, 0), self._axis_taps(node.x, 1)), getattr(self, "value", 0))
+        return resample(builder, x, (self._axis_taps(node.x, 0), self._axis_taps(node.x, 1)))
 
 
 class Upsample(_Resize):
@@ -114,31 +100,3 @@ class Upsample(_Resize):
             if self.mode == "nearest"
             else Interpolation(size, count, step, self.align_corners)
         )
-
-
-class Pad(_Resize):
-    """Adds margins: of a constant `value`, mirrored, repeating the edge, or wrapped around."""
-
-    padding: Sizes
-    mode: Literal["constant", "reflect", "replicate", "circular"] = "constant"
-    value: float = 0
-
-    _checks = {
-        "padding": checks.paddings,
-        "mode": checks.one_of("constant", "reflect", "replicate", "circular"),
-        "value": checks.bound,
-    }
-
-    def _validate(self) -> None:
-        if self.value and self.mode != "constant":
-            raise ValueError("value applies to mode='constant' only")
-
-    def _axis_taps(self, x: Shape, axis: int) -> AxisTaps:
-        size, (before, after) = (x.rows, x.cols)[axis], x.margins(self.padding)[axis]
-        widest = {"reflect": size - 1, "circular": size}.get(self.mode, checks.MAX_SIZE)
-        if max(before, after) > widest:
-            raise ValueError(
-                f"mode={self.mode!r} can add {widest} {AXIS_NAMES[axis]} to a side of the input {x}, "
-                f"not {max(before, after)}"
-            )
-        return Margins(size, before + size + after, before, self.mode)

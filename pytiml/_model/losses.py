@@ -12,6 +12,7 @@ from pytiml._base.shape import Array, Shape
 from pytiml._ir.buffers import Buffer, Kind, Map
 from pytiml._ir.builder import OpBuilder, rows_of
 from pytiml._ir.program import Op, Port
+from pytiml._ir.views import as_map, receive
 from pytiml._machine.builds import Build
 
 from .meaning import Meaning
@@ -42,7 +43,7 @@ class Loss(Description, abstract=True):
 
     def _receive_targets(self, builder: OpBuilder, scores: Shape) -> Buffer:
         """They become the program's last input."""
-        return builder.receive(scores).buffer
+        return as_map(builder, receive(builder, scores)).buffer
 
     def _conversion(self, taken: Meaning) -> dict[str, bool] | None:
         """The settings of `Logits` in loss.pxi, if its own kernel cannot read such values."""

@@ -7,13 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from pytiml._layers.activation import Clip, HardSigmoid, LeakyReLU, LogSoftmax, ReLU, ReLU6, Sigmoid, Softmax
-from pytiml._layers.base import INPUT, Node
+from pytiml._layers.base import Node
 from pytiml._layers.dropout import Dropout
+from pytiml._layers.extended.rearranging import Reshape, Transpose, _Rearranging
+from pytiml._layers.extended.reduction import ReduceMax, ReduceMean, ReduceMin
 from pytiml._layers.linear import Flatten
 from pytiml._layers.merge import Add, Concat, Mul
 from pytiml._layers.norm import Normalize
+from pytiml._layers.padding import Pad
 from pytiml._layers.pool import AvgPool, GlobalAvgPool, MaxPool, MaxUnpool
-from pytiml._layers.resize import Pad, Upsample
+from pytiml._layers.resize import Upsample
 
 from .graph import Graph
 from .meaning import Meaning
@@ -23,26 +26,27 @@ SLACK = 1e-6  # by which the weights of a mean may miss 1, having been rounded t
 
 def traced(graph: Graph, output: str) -> Meaning:
     last, *_ = _ends(graph, output, _changes_nothing)
-    if _all_are(graph, _ends(graph, last, _repeats_pixels), LogSoftmax):
+    if all(_is_over_channels(graph, name, LogSoftmax) for name in _ends(graph, last, _repeats_pixels)):
         return Meaning("log-probabilities", last, True, last if _same_classes(graph, last, output) else None)
 
     last, *_ = _ends(graph, output, _changes_no_probability)
     span = _spans(graph).get(last)
     if not (span and span.is_of_probabilities):
         return Meaning("logits", output)
-    node, exclusive = graph.nodes[last], abs(span.whole - 1) <= SLACK
+    node, exclusive = graph.nodes[last], abs(span.whole - 1) <= SLACK and not span.axis
     has_logits = isinstance(node.layer, Sigmoid) or (
-        isinstance(node.layer, Softmax) and _same_classes(graph, last, output)
+        _is_over_channels(graph, last, Softmax) and _same_classes(graph, last, output)
     )
     return Meaning("probabilities", last, exclusive, node.sources[0] if has_logits else None)
 
 
 class _Span(NamedTuple):
-    """The limits of a map that is made of probabilities, and what its channels add up to, if that is known."""
+    """The limits of a map that is made of probabilities, and what it adds up to along `axis`, if that is known."""
 
     low: float = 0
     high: float = 1
     whole: float = math.nan
+    axis: int = 0  # in the public shape, so the channels
 
     @property
     def is_of_probabilities(self) -> bool:
@@ -53,8 +57,12 @@ def _spans(graph: Graph) -> dict[str, _Span]:
     spans: dict[str, _Span] = {}
     for name, node in graph.nodes.items():
         if isinstance(node.layer, Softmax | Sigmoid | HardSigmoid):
-            spans[name] = _Span(whole=1) if isinstance(node.layer, Softmax) else _Span()
-        elif spans.keys() >= set(node.sources) and (span := _span_after(node, [spans[key] for key in node.sources])):
+            spans[name] = (
+                _Span(whole=1, axis=node.x.axis(node.layer.axis)) if isinstance(node.layer, Softmax) else _Span()
+            )
+        elif spans.keys() >= set(node.sources) > set() and (
+            span := _span_after(node, [spans[key] for key in node.sources])
+        ):
             spans[name] = span
     return spans
 
@@ -62,10 +70,15 @@ def _spans(graph: Graph) -> dict[str, _Span]:
 def _span_after(node: Node, inputs: list[_Span]) -> _Span | None:
     """Sums and factors may leave 0 to 1 and come back, as in the mean of an ensemble."""
     layer, x = node.layer, inputs[0]
-    if _changes_nothing(node):
-        return x
+    if isinstance(layer, Transpose):
+        return x._replace(axis=layer._axes(node.x).index(x.axis))
+    if _changes_nothing(node) and (not x.axis or node.x.public[x.axis] == node.shape.channels == node.x.size):
+        return x._replace(axis=0)
+    inputs = [each._replace(whole=math.nan, axis=0) if each.axis else each for each in inputs]
+    x = inputs[0]
     if isinstance(layer, Add):
-        return _Span(*map(sum, zip(*inputs, strict=True)))
+        low, high, whole, _ = map(sum, zip(*inputs, strict=True))
+        return _Span(low, high, whole if len({shape.public[0] for shape in node.inputs}) == 1 else math.nan)
     if isinstance(layer, Normalize):
         factors, shifts = np.divide(layer.scale, layer.std), -np.divide(layer.mean, layer.std)
         ends = np.outer((x.low, x.high), factors) + shifts
@@ -75,6 +88,11 @@ def _span_after(node: Node, inputs: list[_Span]) -> _Span | None:
         return None
     if isinstance(layer, Concat | Mul):
         return _Span(high=(max if isinstance(layer, Concat) else min)(each.high for each in inputs))
+    if isinstance(layer, ReduceMean | ReduceMax | ReduceMin):
+        return x if 0 not in node.x.distinct_axes(layer.axes) else _Span(high=x.high)
+    if isinstance(layer, _Rearranging):
+        keeps_pixels = node.shape.channels == node.x.channels and node.shape.pixels <= node.x.pixels
+        return x if keeps_pixels else _Span(high=x.high)
     if isinstance(layer, Clip | Pad):
         return _Span(whole=x.whole) if _keeps_channels(node) else None
     return x._replace(low=0) if _keeps_channels(node) else None
@@ -85,7 +103,7 @@ def _ends(graph: Graph, start: str, passes: Callable[[Node], bool]) -> set[str]:
     ends, seen, waiting = set(), {start}, [start]
     while waiting:
         name = waiting.pop()
-        if name != INPUT and passes(node := graph.nodes[name]):
+        if name in graph.nodes and passes(node := graph.nodes[name]):
             waiting += set(node.sources) - seen
             seen.update(node.sources)
         else:
@@ -93,8 +111,9 @@ def _ends(graph: Graph, start: str, passes: Callable[[Node], bool]) -> set[str]:
     return ends
 
 
-def _all_are(graph: Graph, names: set[str], *kinds: type) -> bool:
-    return all(name != INPUT and isinstance(graph.nodes[name].layer, kinds) for name in names)
+def _is_over_channels(graph: Graph, name: str, kind: type[Softmax | LogSoftmax]) -> bool:
+    node = graph.nodes.get(name)
+    return bool(node and isinstance(node.layer, kind) and node.x.axis(node.layer.axis) == 0)
 
 
 def _same_classes(graph: Graph, one: str, other: str) -> bool:
@@ -107,10 +126,14 @@ def _changes_nothing(node: Node) -> bool:
     match layer := node.layer:
         case Flatten() | Dropout():
             return True
+        case Reshape():
+            return node.shape.pixels == 1 or node.shape == node.x
         case Normalize():
             return not np.any(layer.mean) and bool(np.all(np.equal(layer.scale, layer.std)))
-        case Pad() | GlobalAvgPool():
+        case GlobalAvgPool():
             return node.shape == node.x
+        case Pad():
+            return not np.any(layer.padding)
         case Upsample():
             return node.shape == node.x and bool(np.all(np.equal(layer.scale or 1, 1)))
         case MaxPool() | AvgPool():
@@ -134,7 +157,9 @@ def _keeps_channels(node: Node) -> bool:
         case Clip():
             return all(0 <= end <= 1 for end in _clipped(layer))
         case Pad():
-            return 0 <= layer.value <= 1
+            return 0 <= layer.value <= 1 and 0 not in layer._margins(node.x)
+        case Upsample() if str(layer.mode) == "bicubic":  # which overshoots
+            return False
     return isinstance(layer, Upsample | MaxPool | MaxUnpool | AvgPool | GlobalAvgPool) or _changes_no_probability(node)
 
 

@@ -38,8 +38,9 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {  # by ONNX's names
 OPERATIONS: dict[str, Callable[..., Any]] = ELEMENTWISE | {"Mod": np.mod, "FMod": np.fmod}
 
 
-def refitted(layers: Iterable[Layer], x: Shape, sizing: Mapping[str, Any]) -> list[Layer]:
+def refitted(layers: Iterable[Layer], inputs: Mapping[str, Shape], sizing: Mapping[str, Any]) -> list[Layer]:
     """The layers for the input `x`, or a ValueError if they cannot compute there what the file does."""
+    x = inputs[INPUT]
     imported_at = tuple(sizing["input_shape"])
     fitting = _Fitting(x, is_as_imported=x.public == imported_at)
     try:

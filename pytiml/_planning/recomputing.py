@@ -98,8 +98,9 @@ def _pooled(buffers: Iterable[Buffer]) -> tuple[Buffer, ...]:
 def _recipes(timeline: Timeline, steps: list[_Step]) -> dict[Buffer, _Step]:
     """The step that makes each buffer of the forward pass again, where one does just that and nothing else."""
     writers = Counter(buffer for step in steps for buffer in step.writes)  # of whole pooled buffers
-    _, *later_inputs = (port.buffer for program in timeline.values() for port in program.inputs)
-    of_backward = set(later_inputs)  # all that depends on the targets, or on the caller's deltas
+    first, *later = timeline.values()
+    ports = [port for program in later for port in program.inputs] or first.inputs[-1:]
+    of_backward = {port.buffer for port in ports}  # all that depends on the targets, or on the caller's deltas
     recipes = {}
     for step in steps:
         if not (op := step.op):

@@ -62,8 +62,8 @@ class ParamBlock:
         """Each parameter has its own random stream, so its values do not depend on the other layers."""
         distribution, value = self.layout.params[key].start
         if distribution == "constant":
-            for piece in self.pieces(key):
-                piece[...] = value
+            stored = self.stored(key)  # only filters have padding, and they never start as a constant
+            stored.reshape(self.layout.params[key].shape)[...] = value
             return
         build, drawn = self.layout.build, 0
         stream = {

@@ -127,7 +127,7 @@ cdef void convolve(const Convolve* k, const Task* task, FindInput find_input) no
                     expect(&ahead, next_weights(s, k.base.weights, phase, piece, target))
                     spread_over(&ahead, p.rows * p.depth * p.b_pitch // LANES)
                 multiply(&p)
-    take_partial_sums(&k.base.partial_sums, k.base.y, box_region(s, box, piece), number)
+    finish_region(&k.base.epilogue, &k.base.partial_sums, k.base.y, box_region(s, box, piece), number)
 
 
 cdef void expect_box(const Convolution* k, Lookahead* ahead, Box box) noexcept nogil:

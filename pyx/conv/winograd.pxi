@@ -210,7 +210,7 @@ cdef public void Winograd_run(const Winograd* k, const Task* task) noexcept nogi
                 exchange_tiles(s, b, epilogue, k.base.y, box, tiles, piece.group * s.targets + target, width)
             if s.block < s.sources:
                 tiles += all_points(b, b.tiles)
-    take_partial_sums(&k.base.partial_sums, k.base.y, box_region(s, box, piece), number)
+    finish_region(&k.base.epilogue, &k.base.partial_sums, k.base.y, box_region(s, box, piece), number)
 
 
 cdef const real* panel_filters(

@@ -31,7 +31,8 @@ cdef class Catalogue:
         cdef dict layout = {"names": [], "formats": [], "offsets": [], "itemsize": ctype.size}
         for field in ctype.fields[:ctype.field_count]:
             layout["names"].append(field.name)
-            layout["formats"].append(np.uintp if field.is_pointer else self.dtype(field.type.name))
+            element = np.uintp if field.is_pointer else self.dtype(field.type.name)
+            layout["formats"].append((element, field.length) if field.length else element)
             layout["offsets"].append(field.offset)
         return self.dtypes.setdefault(name, np.dtype(layout))
 
@@ -80,7 +81,15 @@ cdef class Catalogue:
     cdef store(self, char* at, Field field, value, address):
         cdef const CType* ctype = field.type
         cdef bint is_flag = type(value) is bool
-        if field.is_pointer:
+        cdef Field element = field
+        cdef Py_ssize_t place
+        if field.length:
+            if len(value) > field.length:
+                raise ValueError(f"expected {field.length} values at most, got {len(value)}")
+            element.length = 0
+            for place, each in enumerate(value):
+                self.store(at + place * ctype.size, element, each, address)
+        elif field.is_pointer:
             if value is None or value.dtype != self.dtype(ctype.name):
                 raise TypeError(f"expected a buffer of {self.dtype(ctype.name)}, got {getattr(value, 'dtype', value)}")
             (<size_t*>at)[0] = address(value, field.is_written)

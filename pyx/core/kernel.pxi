@@ -38,6 +38,7 @@ cdef public struct Field:
     const CType* type
     Py_ssize_t offset  # or the member's value
     bint is_pointer, is_written, is_optional
+    Py_ssize_t length  # of an array, which is bound to a list of at most so many; otherwise 0
 
 
 cdef public struct CType:

@@ -1,4 +1,4 @@
-# Moving values without changing them: transposes and channel ranges.
+# Moving values without changing them: transposes and rows.
 
 cdef enum:
     STRIP = 4  # rows that share one trip through the operands and branches of an input transform or an epilogue
@@ -60,51 +60,3 @@ cdef inline void copy_rows(Matrix source, Matrix target, Py_ssize_t rows, Py_ssi
 cdef inline void clear(real* values, Py_ssize_t count) noexcept nogil:
     if count > 0:
         memset(values, 0, count * sizeof(real))
-
-
-cdef public struct Relayout:
-    # Channels-first to channels-last, or back.
-    const real* x
-    real* y
-    Rows rows
-    bint to_channels_last
-
-
-cdef public Py_ssize_t Relayout_tasks(const Relayout* k, const Pass* now) noexcept nogil:
-    return count_chunks(k.rows, now)
-
-
-cdef public void Relayout_run(const Relayout* k, const Task* task) noexcept nogil:
-    cdef Chunk rest = find_chunk(k.rows, task)
-    cdef Py_ssize_t pixel, count, in_planes, in_pixels, plane = k.rows.per_image, width = k.rows.width
-    while rest.first < rest.end:
-        pixel = rest.first % plane
-        count = min(rest.end - rest.first, plane - pixel)
-        in_planes, in_pixels = (rest.first - pixel) * width + pixel, rest.first * width
-        if k.to_channels_last:
-            transpose(read_only(k.x + in_planes, plane), Matrix(k.y + in_pixels, width), width, count)
-        else:
-            transpose(read_only(k.x + in_pixels, width), Matrix(k.y + in_planes, plane), count, width)
-        rest.first += count
-
-
-cdef public struct CopyChannels:
-    # `rows.width` channels, from channel `x_first` of x to channel `y_first` of y.
-    const real* x
-    real* y
-    Rows rows
-    Py_ssize_t x_channels, x_first, y_channels, y_first
-
-
-cdef public Py_ssize_t CopyChannels_tasks(const CopyChannels* k, const Pass* now) noexcept nogil:
-    return count_chunks(k.rows, now)
-
-
-cdef public void CopyChannels_run(const CopyChannels* k, const Task* task) noexcept nogil:
-    cdef Chunk chunk = find_chunk(k.rows, task)
-    copy_rows(
-        read_only(k.x + chunk.first * k.x_channels + k.x_first, k.x_channels),
-        Matrix(k.y + chunk.first * k.y_channels + k.y_first, k.y_channels),
-        chunk.end - chunk.first,
-        k.rows.width,
-    )

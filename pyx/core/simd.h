@@ -155,6 +155,8 @@ HELPER mask vequal(vec a, vec b) { return (mask)(a == b); }
 HELPER mask visnan(vec a) { return (mask)(a != a); }
 HELPER vec vselect(mask where, vec yes, vec no) { return (vec)((where & (mask)yes) | (~where & (mask)no)); }
 
+HELPER vec vabs(vec v) { return (vec)((mask)v & ~(mask)-vzero()); }
+
 /* A NaN in `v` passes through. */
 #if defined(X86)
 HELPER vec vmax(vec v, vec bound) { return X86(max)(bound, v); }
@@ -181,7 +183,11 @@ HELPER real vsum(vec v) {
 
 /* Transcendentals */
 
+#define LANE_POWER(i) (real)pow(v[i], exponent[i])
+static inline vec vpow(vec v, vec exponent) { return (vec){EVERY_LANE(LANE_POWER)}; }
+
 #if defined(PYTIML_FLOAT64)
+HELPER vec verfc(vec v) { return (vec){erfc(v[0]), erfc(v[1])}; }
 HELPER vec vexp(vec v) { return (vec){exp(v[0]), exp(v[1])}; }
 HELPER vec vlog(vec v) { return (vec){log(v[0]), log(v[1])}; }
 #else
@@ -208,6 +214,13 @@ HELPER vec vlog(vec v) {
     vec z = (m - 1.0f) / (m + 1.0f), z2 = z * z;
     vec series = (((z2 * (2.0f / 9) + 2.0f / 7) * z2 + 2.0f / 5) * z2 + 2.0f / 3) * z2 + 2.0f;
     return vselect(vless(v, vsplat(INFINITY)), series * z + n * LN2_TAIL + n * LN2_HEAD, v);
+}
+
+/* For v >= 0. Its logarithm is nearly a parabola: this polynomial is fitted so that the result is within 2e-8. */
+HELPER vec verfc(vec v) {
+    vec series = ((v * -3.1441898e-5f + 3.08814309e-4f) * v - 1.03243475e-3f) * v - 5.36888377e-4f;
+    series = (((series * v + 1.95839281e-2f) * v - 0.102919602f) * v - 0.636597735f) * v - 1.12838025f;
+    return vexp(series * v);
 }
 #endif
 

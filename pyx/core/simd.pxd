@@ -32,6 +32,7 @@ cdef extern from "simd.h" nogil:
     mask vequal(vec a, vec b)
     mask visnan(vec a)
     vec vselect(mask where, vec yes, vec no)
+    vec vabs(vec v)
     vec vmax(vec v, vec bound)
     vec vmin(vec v, vec bound)
 
@@ -42,6 +43,8 @@ cdef extern from "simd.h" nogil:
     vec vsqrt(vec v)
     vec vexp(vec v)
     vec vlog(vec v)
+    vec verfc(vec v)
+    vec vpow(vec v, vec exponent)
 
     void relax()
     uint64_t float_mode()

@@ -57,17 +57,22 @@ cdef void accumulate_column_sums(
         gradient[first + c] += totals[c] * (factor[first + c] if factor else 1)
 
 
-cdef public struct BiasGradient:
+cdef public struct AffineGradient:
+    # The gradients of a bias and of a factor per channel, from the sums of dy and of dy * x.
     Reduction base
-    real* gradient
+    real* of_bias  # optional
+    real* of_weight  # optional
 
 
-cdef public Py_ssize_t BiasGradient_tasks(const BiasGradient* k, const Pass* now) noexcept nogil:
+cdef public Py_ssize_t AffineGradient_tasks(const AffineGradient* k, const Pass* now) noexcept nogil:
     return count_channel_tasks(&k.base)
 
 
-cdef public void BiasGradient_run(const BiasGradient* k, const Task* task) noexcept nogil:
-    accumulate_column_sums(&k.base, task.now, 0, find_channels(&k.base, task), NULL, k.gradient)
+cdef public void AffineGradient_run(const AffineGradient* k, const Task* task) noexcept nogil:
+    if k.of_bias:
+        accumulate_column_sums(&k.base, task.now, 0, find_channels(&k.base, task), NULL, k.of_bias)
+    if k.of_weight:
+        accumulate_column_sums(&k.base, task.now, 1, find_channels(&k.base, task), NULL, k.of_weight)
 
 
 cdef inline void add_values(real* total, const real* values, Py_ssize_t count) noexcept nogil:

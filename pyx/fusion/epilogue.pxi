@@ -16,6 +16,7 @@ cdef public struct Epilogue:
     bint clamps
     Clamp clamp  # optional, unless it clamps
     ClampMask clamp_mask  # optional
+    Activation activation  # optional; see finish_region
 
 
 cdef inline Epilogue plain_store() noexcept nogil:
@@ -94,3 +95,25 @@ cdef inline void finish_one(
     const Epilogue* e, vec value, real* y, Py_ssize_t pixel, Py_ssize_t channel, Py_ssize_t channels
 ) noexcept nogil:
     finish(e, &value, y, Block(1, 1, &pixel, channel, channels - channel))
+
+
+cdef void finish_region(
+    const Epilogue* e, const PartialSums* wanted, real* y, Region region, Py_ssize_t part
+) noexcept nogil:
+    """What a task does with all that it has written, while that is in the cache.
+
+    Beside the sums of a tile, there are no registers for a curve's constants. Here it has them all.
+    """
+    cdef Py_ssize_t run
+    cdef Matrix values
+    for run in range(region.runs if e.activation.curve != NO_CURVE else 0):
+        values = Matrix(y + region.first + run * region.run_pitch + region.channel, region.width)
+        activate_rows(&e.activation, values, values.values, NULL, region.pixels, region.channels)
+    take_partial_sums(wanted, y, region, part)
+
+
+cdef inline void finish_chunk(
+    const Epilogue* e, const PartialSums* wanted, real* y, Rows rows, const Task* task
+) noexcept nogil:
+    """For a kernel that works by rows. Each task has a part of the partial sums."""
+    finish_region(e, wanted, y, chunk_region(rows, task), task.number)

@@ -28,11 +28,9 @@ cdef void take_partial_sums(
         take_sums(wanted, values, region, wanted.sums + 2 * part * region.width + region.channel)
 
 
-cdef void sum_chunk(const PartialSums* wanted, const real* values, Rows rows, const Task* task) noexcept nogil:
-    """For a kernel that works by rows. Each task has a part."""
+cdef inline Region chunk_region(Rows rows, const Task* task) noexcept nogil:
     cdef Chunk chunk = find_chunk(rows, task)
-    cdef Region region = Region(chunk.first * rows.width, 1, 0, chunk.end - chunk.first, 0, rows.width, rows.width)
-    take_partial_sums(wanted, values, region, task.number)
+    return Region(chunk.first * rows.width, 1, 0, chunk.end - chunk.first, 0, rows.width, rows.width)
 
 
 cdef void take_moments(const real* values, Region region, real* pivots) noexcept nogil:
@@ -51,7 +49,7 @@ cdef void take_moments(const real* values, Region region, real* pivots) noexcept
 
 
 cdef void take_sums(const PartialSums* wanted, const real* values, Region region, real* sums) noexcept nogil:
-    sum_region(values, wanted.partner, region, wanted.offset + region.channel if wanted.partner else NULL, sums, False)
+    sum_region(values, wanted.partner, region, wanted.offset + region.channel if wanted.offset else NULL, sums, False)
 
 
 cdef inline void sum_region(
@@ -68,7 +66,7 @@ cdef inline void sum_region(
                 at = region.first + run * region.run_pitch + pixel * width + region.channel + c
                 lanes = region.channels - c
                 total = product = vzero()
-                if partner:
+                if offsets:
                     offset = vload_part(offsets + c, lanes)
                 for i in range(min(<Py_ssize_t>SUM_STRIP, region.pixels - pixel)):
                     value = vload_part(values + at + i * width, lanes)
@@ -94,4 +92,4 @@ cdef public Py_ssize_t TakePartialSums_tasks(const TakePartialSums* k, const Pas
 
 
 cdef public void TakePartialSums_run(const TakePartialSums* k, const Task* task) noexcept nogil:
-    sum_chunk(&k.partial_sums, k.x, k.rows, task)
+    take_partial_sums(&k.partial_sums, k.x, chunk_region(k.rows, task), task.number)

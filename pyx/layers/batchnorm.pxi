@@ -139,7 +139,7 @@ cdef public void BatchNormGradient_run(const BatchNormGradient* k, const Task* t
                 centered = vload_part(own.x + pixels[i] + c, lanes) + minus_mean
                 values[i] = (vload_part(own.dy + pixels[i] + c, lanes) - mean_dy - centered * slope) * gain
             finish(&own.epilogue, values, own.y, Block(STRIP, 1, &pixels[0], c, lanes))
-    sum_chunk(&k.partial_sums, k.y, k.rows, task)
+    finish_chunk(&k.epilogue, &k.partial_sums, k.y, k.rows, task)
 
 
 cdef public struct FreezeBatchNorm:

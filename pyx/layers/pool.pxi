@@ -109,7 +109,7 @@ cdef public Py_ssize_t MaxPool_tasks(const MaxPool* k, const Pass* now) noexcept
 cdef public void MaxPool_run(const MaxPool* k, const Task* task) noexcept nogil:
     cdef Pool pool = Pool(k.base.x, k.base.y, Winners(k.winners, k.wide), k.input_transform, k.epilogue)
     pool_chunk(&k.base, task, pool, LARGEST)
-    sum_chunk(&k.partial_sums, k.base.y, k.base.rows, task)
+    finish_chunk(&k.epilogue, &k.partial_sums, k.base.y, k.base.rows, task)
 
 
 cdef public struct ByWinners:
@@ -125,7 +125,7 @@ cdef inline void follow_winners(const ByWinners* k, const Task* task, Pooling ki
     cdef Pool pool
     pool.x, pool.y, pool.winners, pool.epilogue = k.base.x, k.base.y, Winners(<void*>k.winners, k.wide), k.epilogue
     pool_chunk(&k.base, task, pool, kind)
-    sum_chunk(&k.partial_sums, k.base.y, k.base.rows, task)
+    finish_chunk(&k.epilogue, &k.partial_sums, k.base.y, k.base.rows, task)
 
 
 cdef public struct PickWinners:

@@ -106,7 +106,7 @@ cdef public void Resample_run(const Resample* k, const Task* task) noexcept nogi
     cdef Line line
     while next_line(&k.base, &rest, &line):
         resample_line(k, line)
-    sum_chunk(&k.partial_sums, k.base.y, k.base.rows, task)
+    finish_chunk(&k.epilogue, &k.partial_sums, k.base.y, k.base.rows, task)
 
 
 cdef void resample_line(const Resample* k, Line line) noexcept nogil:

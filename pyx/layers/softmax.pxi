@@ -33,12 +33,6 @@ cdef inline vec exponentiate(real* columns, Py_ssize_t width, vec peak) noexcept
     return total
 
 
-cdef inline vec log_one_plus(vec x) noexcept nogil:
-    """Adds back what a small x loses in the sum."""
-    cdef vec rounded = x + vsplat(1)
-    return vlog(rounded) + (x - (rounded - vsplat(1))) / rounded
-
-
 cdef public struct Softmax:
     const real* x
     real* y

@@ -129,7 +129,7 @@ def test_a_tight_budget_gives_up_the_transformed_weights_and_then_the_algorithm(
     assert kernels_of(fastest, "refresh").count("WinogradWeights") == 3
     lean = fastest.copy(share_params=False, memory_budget=fastest.plan.total_bytes - 1)
     assert not kernels_of(lean, "refresh")
-    assert set(kernels_of(lean, "predict")) == {"Relayout", kernel}
+    assert set(kernels_of(lean, "predict")) == {"Copy", kernel}
     x = Random("lean").values(1, *shape)
     assert np.linalg.norm(lean.predict(x) - fastest.predict(x)) < 1e-4 * np.linalg.norm(fastest.predict(x))
 
@@ -146,7 +146,7 @@ def test_a_tight_budget_gives_up_the_transformed_weights_and_then_the_algorithm(
     ids=["where it saves", "turned off", "the precise build", "few inputs", "heavy weights and one position"],
 )
 def test_the_choice(layer, shape, options, expected):
-    assert set(kernels_of(tm.CNN([layer], shape, **options), "predict")) - {"Relayout"} == {expected}
+    assert set(kernels_of(tm.CNN([layer], shape, **options), "predict")) - {"Copy"} == {expected}
 
 
 @pytest.mark.parametrize(

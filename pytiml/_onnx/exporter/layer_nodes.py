@@ -15,8 +15,9 @@ from pytiml._layers.dropout import Dropout
 from pytiml._layers.linear import Flatten, Linear
 from pytiml._layers.merge import Add, Concat, Mul
 from pytiml._layers.norm import LRN, BatchNorm, Normalize
+from pytiml._layers.padding import Pad
 from pytiml._layers.pool import AvgPool, GlobalAvgPool, MaxPool, MaxUnpool
-from pytiml._layers.resize import Nearest, Pad, Upsample
+from pytiml._layers.resize import Nearest, Upsample
 from pytiml._model.sampling import simplest
 from pytiml._onnx.importer.operators.resizing import PAD_MODES
 from pytiml._onnx.importer.patterns.wide_padding import uncounting

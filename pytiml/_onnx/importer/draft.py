@@ -15,8 +15,9 @@ from pytiml._layers.dropout import Dropout
 from pytiml._layers.linear import Flatten, Linear
 from pytiml._layers.merge import Add, Concat, Mul
 from pytiml._layers.norm import LRN, BatchNorm, Normalize
+from pytiml._layers.padding import Pad
 from pytiml._layers.pool import GlobalAvgPool, MaxUnpool
-from pytiml._layers.resize import Pad, Upsample
+from pytiml._layers.resize import Upsample
 from pytiml._model.graph import Graph, named
 from pytiml._model.sizing import SIZE, Formula, compact
 from pytiml._runtime.param_block import ParamBlock

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pytiml._base import checks
-from pytiml._layers.resize import Pad
+from pytiml._layers.padding import Pad
 from pytiml._model.sampling import COORDINATES, ROUNDINGS, Axis, Resize, picking
 from pytiml._model.sizing import padding
 from pytiml._onnx.importer.call import Call, Translator

@@ -14,8 +14,8 @@ import numpy as np
 from pytiml._base.shape import Array
 from pytiml._ir.axis_taps import Window
 from pytiml._layers.base import Node
+from pytiml._layers.padding import Pad
 from pytiml._layers.pool import AvgPool, MaxPool, MaxUnpool
-from pytiml._layers.resize import Pad
 from pytiml._onnx.importer.call import Call
 from pytiml._onnx.importer.flows import View
 

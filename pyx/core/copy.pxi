@@ -1,0 +1,92 @@
+# The strided copy, which transposes, slices, joins and repeats maps. pytiml/_ir/views.py works out its loops.
+
+cdef public struct Loop:
+    # One level of a walk over two operands. In a list, the innermost comes first, and the last is the batch.
+    Py_ssize_t size, step, other_step
+    Py_ssize_t chunk  # turns per task
+
+
+cdef void copy_block(const real* x, real* y, Loop inner, Loop outer) noexcept nogil:
+    """x takes the loops' steps, and y their other steps."""
+    cdef Py_ssize_t i, j
+    cdef vec first, second
+    if inner.other_step == 1 and inner.step == 1:
+        copy_rows(read_only(x, outer.step), Matrix(y, outer.other_step), outer.size, inner.size)
+    elif inner.other_step == 1 and inner.step == 0:
+        for i in range(outer.size):
+            first = vsplat(x[i * outer.step])
+            for j from 0 <= j < inner.size by LANES:
+                vstore_part(y + i * outer.other_step + j, first, inner.size - j)
+    elif inner.other_step == 1 and outer.step == 1 and inner.size == 2 and outer.other_step == 2:
+        for i from 0 <= i < outer.size by LANES:
+            first, second = vload_part(x + i, outer.size - i), vload_part(x + inner.step + i, outer.size - i)
+            vstore_part(y + 2 * i, vzip_low(first, second), 2 * (outer.size - i))
+            if 2 * (outer.size - i) > LANES:
+                vstore_part(y + 2 * i + LANES, vzip_high(first, second), 2 * (outer.size - i) - LANES)
+    elif inner.other_step == 1 and outer.step == 1 and 4 * min(inner.size, outer.size) > LANES:
+        transpose(read_only(x, inner.step), Matrix(y, outer.other_step), inner.size, outer.size)
+    else:
+        if inner.size < outer.size:
+            inner, outer = outer, inner
+        for i in range(outer.size):
+            for j in range(inner.size):
+                y[i * outer.other_step + j * inner.other_step] = x[i * outer.step + j * inner.step]
+
+
+cdef void copy_box(const real* x, real* y, const Loop* loops, Py_ssize_t levels) noexcept nogil:
+    cdef Loop last = loops[levels - 1]
+    cdef Py_ssize_t i
+    if levels == 2:
+        copy_block(x, y, loops[0], last)
+        return
+    for i in range(last.size):
+        copy_box(x + i * last.step, y + i * last.other_step, loops, levels - 1)
+
+
+cdef public struct Copy:
+    # A task takes a box: one chunk of each loop.
+    const real* x
+    real* y
+    Py_ssize_t x_first, y_first
+    Py_ssize_t levels
+    Loop loops[16]
+
+
+cdef public Py_ssize_t Copy_tasks(const Copy* k, const Pass* now) noexcept nogil:
+    cdef Py_ssize_t level, tasks = ceil_div(now.batch, k.loops[k.levels - 1].chunk)
+    for level in range(k.levels - 1):
+        tasks *= ceil_div(k.loops[level].size, k.loops[level].chunk)
+    return tasks
+
+
+cdef public void Copy_run(const Copy* k, const Task* task) noexcept nogil:
+    cdef Loop box[16]
+    cdef Loop loop
+    cdef const real* x = k.x + k.x_first
+    cdef real* y = k.y + k.y_first
+    cdef Py_ssize_t level, first, chunks, rest = task.number
+    for level in range(k.levels):
+        loop = k.loops[level]
+        if level == k.levels - 1:
+            loop.size = task.now.batch
+        chunks = ceil_div(loop.size, loop.chunk)
+        first, rest = rest % chunks * loop.chunk, rest // chunks
+        x, y = x + first * loop.step, y + first * loop.other_step
+        loop.size = min(loop.chunk, loop.size - first)
+        box[level] = loop
+    copy_box(x, y, box, k.levels)
+
+
+cdef struct Offsets:
+    Py_ssize_t x, other
+
+
+cdef inline Offsets find_offsets(const Loop* loops, Py_ssize_t levels, Py_ssize_t turn) noexcept nogil:
+    """Where two operands are at that turn of all the loops together."""
+    cdef Offsets at = Offsets(0, 0)
+    cdef Py_ssize_t level
+    for level in range(levels - 1):
+        at.x += turn % loops[level].size * loops[level].step
+        at.other += turn % loops[level].size * loops[level].other_step
+        turn //= loops[level].size
+    return Offsets(at.x + turn * loops[levels - 1].step, at.other + turn * loops[levels - 1].other_step)
