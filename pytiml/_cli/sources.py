@@ -10,7 +10,7 @@ from typing import Any
 from pytiml import models
 from pytiml._api.assembly import assemble, restored
 from pytiml._api.network import CNN
-from pytiml._base.errors import FormatError, about, import_extra, unknown
+from pytiml._base.errors import about, import_extra, unknown
 from pytiml._files import safetensors
 from pytiml._files.models import SavedNetwork, is_onnx
 from pytiml._files.recipe import read_recipe
@@ -19,13 +19,12 @@ from pytiml._model.graph import Graph
 from pytiml._model.options import FOR_INFERENCE, Options
 from pytiml._model.preprocess import Preprocess
 from pytiml._runtime.progress import Run
-from pytiml._zoo.architectures import ARCHITECTURES
-from pytiml._zoo.pretrained import IMAGENET_CLASSES, Pretrained
+from pytiml._zoo.architectures import ARCHITECTURES, IMAGENET_CLASSES
 from pytiml._zoo.repository import is_hub_name
 
 from .shared import count, from_flags, given, is_safetensors, refuse_foreign
 
-TRAINED = "a saved model, an ONNX file, ResNet weights or their hub name"
+TRAINED = "a saved model, an ONNX file, pretrained weights or their hub name"
 
 
 @dataclass
@@ -110,7 +109,7 @@ def _described(path: Path, size: tuple[int, int] | None) -> Source:
 
 
 def _untrained(name: str, size: tuple[int, int] | None) -> Source:
-    layers, input_shape, classes, _ = ARCHITECTURES[name]
+    layers, input_shape, classes, *_ = ARCHITECTURES[name]
     graph = Graph([Normalize(0.5, 0.25, 1 / 255), *layers(classes)], (input_shape[0], *(size or input_shape[1:])))
     options = {"preprocess": Preprocess(stretch=name == "segnet")}
     return Source(graph, options, partial(_initialised, graph, options), trained=False, general=True)
@@ -121,14 +120,13 @@ def _initialised(graph: Graph, defaults: dict[str, Any], **options: Any) -> CNN:
 
 
 def _pretrained(name: str) -> Source:
+    from pytiml._zoo.pretrained import Pretrained  # here, to keep start-up short
+
     weights = Pretrained(name)
-    for architecture in ("resnet18", "resnet50"):
-        if weights.is_for(architecture):
-            graph, options = weights.graph(architecture), weights.defaults({})
-            graph = graph.behind(options.pop("normalize"))
-            options.pop("loss", None)  # it goes with the old classes, and must not keep them from being replaced
-            return Source(graph, given(**options), partial(getattr(models, architecture), name), general=True)
-    raise FormatError(f"{name}: neither a pytiml model nor weights of ResNet-18 or ResNet-50; for others, use ONNX")
+    graph, options = weights.graph(), weights.defaults({})
+    graph = graph.behind(options.pop("normalize"))
+    options.pop("loss", None)  # it goes with the old classes, and must not keep them from being replaced
+    return Source(graph, given(**options), partial(models.pretrained, name), general=True)
 
 
 def _imported(path: Path, normalize: Normalize | None, size: tuple[int, int] | None) -> Source:

@@ -13,6 +13,7 @@ from pytiml._layers.norm import BatchNorm
 from pytiml._layers.pool import GlobalAvgPool, MaxPool, MaxUnpool
 
 HEAD = "head"
+IMAGENET_CLASSES = 1000
 
 
 def lenet(classes: int) -> list[Layer]:
@@ -34,54 +35,12 @@ def segnet(classes: int) -> list[Layer]:
     ]
 
 
-def _unit(
-    name: str, channels: int, kernel: int, stride: int = 1, groups: int = 1, inputs: str | None = None
-) -> list[Layer]:
+def _unit(name: str, channels: int, kernel: int, stride: int = 1, groups: int = 1) -> list[Layer]:
     """A convolution and its batch norm. `name` has a {} where "conv" or "bn" goes."""
     return [
-        Conv(channels, kernel, stride, kernel // 2, groups=groups, bias=False, name=name.format("conv"), inputs=inputs),
+        Conv(channels, kernel, stride, kernel // 2, groups=groups, bias=False, name=name.format("conv")),
         BatchNorm(name=name.format("bn")),
     ]
-
-
-class Variant(NamedTuple):
-    """How ResNets with the same tensors differ."""
-
-    activation: Callable[..., Layer] = ReLU  # of the stem, and after each sum
-    inner_activation: Callable[..., Layer] = ReLU  # within a block
-    strides_first_stage: bool = False
-    strides_first_unit: bool = False  # of a bottleneck, in place of its 3×3 one
-
-
-USUAL = Variant()
-
-
-def resnet(depths: tuple[int, ...], bottleneck: bool, classes: int, variant: Variant = USUAL) -> list[Layer]:
-    layers = [*_unit("{}1", 64, 7, 2), variant.activation(), MaxPool(3, 2, 1, name="stem")]
-    trunk, channels = "stem", 64
-    for stage, depth in enumerate(depths):
-        width = 64 << stage
-        for index in range(depth):
-            block, stride = (
-                f"layer{stage + 1}_{index}",
-                2 if (stage or variant.strides_first_stage) and not index else 1,
-            )
-            first, second = (stride, 1) if variant.strides_first_unit else (1, stride)
-            units = (
-                [(width, 1, first), (width, 3, second), (4 * width, 1, 1)]
-                if bottleneck
-                else [(width, 3, stride), (width, 3, 1)]
-            )
-            for number, unit in enumerate(units, 1):
-                layers += _unit(f"{block}_{{}}{number}", *unit)
-                layers += [variant.inner_activation(name=f"{block}_relu{number}")] if number < len(units) else []
-            if stride > 1 or channels != units[-1][0]:
-                layers += _unit(f"{block}_shortcut_{{}}", units[-1][0], 1, stride, inputs=trunk)
-                trunk = f"{block}_shortcut_bn"
-            layers += [Add(inputs=[f"{block}_bn{len(units)}", trunk], name=f"{block}_add")]
-            layers += [variant.activation(name=block)]
-            trunk, channels = block, units[-1][0]
-    return [*layers, GlobalAvgPool(), Linear(classes, name=HEAD)]
 
 
 def mobilenet_v2(classes: int) -> list[Layer]:
@@ -104,17 +63,36 @@ def mobilenet_v2(classes: int) -> list[Layer]:
     return [*layers, *_unit("last_{}", 1280, 1), ReLU6(name="last"), GlobalAvgPool(), Linear(classes, name=HEAD)]
 
 
+def _from_timm(name: str, classes: int) -> list[Layer]:
+    from .families import designs, layers_of  # here, to keep start-up short
+
+    return layers_of(designs()[name], classes)
+
+
 class Architecture(NamedTuple):
-    layers: Callable[..., list[Layer]]  # for a number of classes, and a ResNet's `Variant`
+    layers: Callable[[int], list[Layer]]  # for a number of classes
     input_shape: tuple[int, int, int]
     classes: int
+    timm_name: str | None = None
     hub_weights: str | None = None  # the usual ones
+
+
+def from_timm(name: str, tag: str | None = None) -> Architecture:
+    weights = tag and f"timm/{name}.{tag}"
+    return Architecture(partial(_from_timm, name), (3, 224, 224), IMAGENET_CLASSES, name, weights)
 
 
 ARCHITECTURES = {
     "lenet": Architecture(lenet, (1, 28, 28), 10),
     "segnet": Architecture(segnet, (3, 128, 128), 11),
-    "resnet18": Architecture(partial(resnet, (2, 2, 2, 2), False), (3, 224, 224), 1000, "timm/resnet18.a1_in1k"),
-    "resnet50": Architecture(partial(resnet, (3, 4, 6, 3), True), (3, 224, 224), 1000, "timm/resnet50.a1_in1k"),
-    "mobilenet_v2": Architecture(mobilenet_v2, (3, 224, 224), 1000),
+    "resnet18": from_timm("resnet18", "a1_in1k"),
+    "resnet34": from_timm("resnet34", "a1_in1k"),
+    "resnet50": from_timm("resnet50", "a1_in1k"),
+    "resnet101": from_timm("resnet101", "a1h_in1k"),
+    "mobilenet_v2": Architecture(mobilenet_v2, (3, 224, 224), IMAGENET_CLASSES),
+    "mobilenet_v3_small": from_timm("mobilenetv3_small_100", "lamb_in1k"),
+    "mobilenet_v3_large": from_timm("mobilenetv3_large_100", "ra_in1k"),
+    "efficientnet_b0": from_timm("efficientnet_b0", "ra_in1k"),
+    "convnext_atto": from_timm("convnext_atto", "d2_in1k"),
+    "convnext_tiny": from_timm("convnext_tiny", "in12k_ft_in1k"),
 }

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -14,11 +14,11 @@ from pytiml._model.graph import Graph
 from pytiml._runtime.param_block import ParamBlock
 
 from . import network_config
-from .architectures import ARCHITECTURES, HEAD
+from .architectures import HEAD, IMAGENET_CLASSES, Architecture
+from .families import Design, designs, evident, layers_of
 from .picture_config import PictureConfig, TimmPictures, TransformersPictures
 from .repository import CONFIG_FILE, PROCESSOR_FILE, Repository, hub_config
 
-IMAGENET_CLASSES = 1000
 IMAGENET_NAMES_FROM = "microsoft/resnet-50"
 # Tensors that say how to turn quantised weights back, and those of PyTorch's pruning.
 MODIFIERS = re.compile(r"scale|zero_point|qzeros|weight_mask")
@@ -30,11 +30,10 @@ RENAMES: tuple[tuple[str, Any], ...] = (
     (r"\.layer\.(\d+)\.(\w+)$", lambda found: f".{found[2]}{int(found[1]) + 1}"),
     ("convolution", "conv"),
     ("normalization", "bn"),
-    (r"downsample\.0$", "shortcut.conv"),
-    (r"downsample\.1$", "shortcut.bn"),
-    (r"^(fc|classifier\.1)$", HEAD),
-    (r"\.", "_"),
+    (r"^(fc|classifier|classifier\.1|head\.fc)$", HEAD),
 )
+SHORTCUT_RENAMES = ((r"^(layer.*)downsample\.0$", r"\1shortcut.conv"), (r"^(layer.*)downsample\.1$", r"\1shortcut.bn"))
+LINEAR_AS_CONVOLUTION = re.compile(r"_mlp_fc[12]\.weight$")
 
 
 class Pretrained:
@@ -49,26 +48,47 @@ class Pretrained:
             if MODIFIERS.search(name.rpartition(".")[2]):
                 raise FormatError(f"{source}: the weights are to be adjusted by {name!r}; save them with that applied")
         names = [name for name in reader.entries if not name.endswith("num_batches_tracked")]
-        self.names = {_our_key(name): name for name in names}
+        self.names = _our_keys(names)
         self.shapes = {key: reader.shape(name) for key, name in self.names.items()}
+        for key, shape in self.shapes.items():
+            if len(shape) == 2 and LINEAR_AS_CONVOLUTION.search(key):
+                self.shapes[key] = (*shape, 1, 1)
         self.counters = {key for key, name in self.names.items() if reader.holds_whole_numbers(name)}
 
     def fill(self, block: ParamBlock, key: str) -> None:
+        if key not in self.names:
+            raise FormatError(f"{self.source}: these weights have no head; give them one with classes=, and train it")
         with about(self.source), self.repository.weights.open("rb") as file:
             Reader(file).read_into(self.names[key], block.pieces(key))
 
-    def is_for(self, architecture: str) -> bool:
-        return not self._misfit(self._graph(architecture))
+    @property
+    def has_head(self) -> bool:
+        """Weights that were trained without labels come without one."""
+        return f"{HEAD}.weight" in self.shapes
 
-    def graph(self, architecture: str) -> Graph:
-        """The architecture as configured, with the head that these weights have. Raises if they are not for it."""
-        graph = self._graph(architecture)
-        if misfit := self._misfit(graph):
-            raise FormatError(f"{self.source}: these are not weights of {architecture}: {misfit}")
-        if ARCHITECTURES[architecture].hub_weights:
-            with about(f"{self.source}: {CONFIG_FILE}"):
-                network_config.check_name(self._config, architecture)
+    def graph_as(self, name: str, architecture: Architecture) -> Graph:
+        """That very network as configured, with the head that these weights have. Raises if they are not for it."""
+        if not architecture.timm_name:
+            layers = architecture.layers(self._class_count or architecture.classes)
+            return self._fitting(name, lambda: Graph(layers, architecture.input_shape))
+        graph = self._graph(name, designs()[architecture.timm_name], exactly=True)
+        with about(f"{self.source}: {CONFIG_FILE}"):
+            network_config.architecture(self._config, architecture.timm_name)
         return graph
+
+    def graph(self, asked: str | None = None) -> Graph:
+        """The network that the configuration names, or else the caller, with the widths and depths of the tensors."""
+        with about(f"{self.source}: {CONFIG_FILE}"):
+            name = network_config.architecture(self._config, asked)
+        if name:
+            return self._graph(name, designs()[name])
+        if design := evident(self.shapes):
+            return self._graph(f"a {type(design).__name__}", design)
+        raise FormatError(
+            f"{self.source}: neither a pytiml model nor weights whose tensors show their network. If they are timm's, "
+            f'name it in a {CONFIG_FILE} beside them, as {{"architecture": "efficientnet_b0"}}, or with architecture= '
+            "in Python; for others, use ONNX"
+        )
 
     def defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The options that make it work as it did in training. What the `given` ones settle is not looked at."""
@@ -107,20 +127,30 @@ class Pretrained:
         bias = self.shapes.get(f"{HEAD}.bias")
         return None if bias is None else math.prod(bias)
 
-    def _graph(self, architecture: str) -> Graph:
-        layers, input_shape, classes, hub_weights = ARCHITECTURES[architecture]
-        classes = self._class_count or classes
-        if not hub_weights:
-            return Graph(layers(classes), input_shape)
+    def _graph(self, name: str, design: Design, exactly: bool = False) -> Graph:
         pictures = self._pictures
         with about(f"{self.source}: {CONFIG_FILE}"):
-            variant, channels = network_config.variant(self._config), network_config.input_channels(self._config)
+            design = network_config.configured(design, self._config, exactly)
+            channels = network_config.input_channels(self._config)
         with about(f"{self.source}: {pictures.file}"):
-            return Graph(layers(classes, variant), (channels, *pictures.size()))
+            input_shape = (channels, *pictures.size())
+        classes, tensors = self._class_count or 1, None if exactly else self.shapes
+        return self._fitting(name, lambda: Graph(layers_of(design, classes, tensors), input_shape))
+
+    def _fitting(self, name: str, describe: Callable[[], Graph]) -> Graph:
+        try:
+            graph = describe()
+        except ValueError as error:
+            raise FormatError(f"{self.source}: these weights and settings do not make {name}: {error}") from None
+        if misfit := self._misfit(graph):
+            raise FormatError(f"{self.source}: these are not weights of {name}: {misfit}")
+        return graph
 
     def _misfit(self, graph: Graph) -> str | None:
         """Whole numbers that the network has no place for are some program's bookkeeping."""
         for key in graph.params | self.shapes:
+            if key.startswith(f"{HEAD}.") and not self.has_head:
+                continue
             found, expected = self.shapes.get(key), graph.params[key].shape if key in graph.params else None
             if found != expected and (expected or key not in self.counters):
                 return (
@@ -136,8 +166,14 @@ class Pretrained:
         return names if len(names) == self._class_count else None
 
 
-def _our_key(name: str) -> str:
-    layer, _, param = name.rpartition(".")
-    for pattern, replacement in RENAMES:
-        layer = re.sub(pattern, replacement, layer)
-    return f"{layer}.{param}"
+def _our_keys(names: Collection[str]) -> dict[str, str]:
+    """From our keys to these names."""
+    pools_shortcuts = any(".downsample.2." in name for name in names)
+    renames = [*RENAMES, *(() if pools_shortcuts else SHORTCUT_RENAMES), (r"\.", "_")]
+    keys = {}
+    for name in names:
+        layer, _, param = (f"{name}.weight" if name.endswith(".gamma") else name).rpartition(".")
+        for pattern, replacement in renames:
+            layer = re.sub(pattern, replacement, layer)
+        keys[f"{layer}.{param}"] = name
+    return keys
