@@ -92,6 +92,16 @@ class AnyOrder(Layer, abstract=True):
         raise NotImplementedError
 
 
+class Picking(AnyOrder, abstract=True):
+    """A layer whose values are some of its input's, or means of them. So probabilities stay probabilities."""
+
+    _keeps_order: ClassVar[bool] = False  # it gives all values, in the same public order
+
+    def _axis_after(self, node: "Node", axis: int) -> int | None:
+        """Where an axis of the input's public shape is in the output's, if it is still there, whole."""
+        return axis if node.shape.axes == node.x.axes and node.shape.public[axis] == node.x.public[axis] else None
+
+
 class Node:
     """A layer in its place in a network.
 

@@ -7,10 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pytiml._layers.activation import Clip, HardSigmoid, LeakyReLU, LogSoftmax, ReLU, ReLU6, Sigmoid, Softmax
-from pytiml._layers.base import Node
+from pytiml._layers.base import Node, Picking
 from pytiml._layers.dropout import Dropout
-from pytiml._layers.extended.rearranging import Reshape, Transpose, _Rearranging
-from pytiml._layers.extended.reduction import ReduceMax, ReduceMean, ReduceMin
 from pytiml._layers.linear import Flatten
 from pytiml._layers.merge import Add, Concat, Mul
 from pytiml._layers.norm import Normalize
@@ -56,24 +54,24 @@ class _Span(NamedTuple):
 def _spans(graph: Graph) -> dict[str, _Span]:
     spans: dict[str, _Span] = {}
     for name, node in graph.nodes.items():
-        if isinstance(node.layer, Softmax | Sigmoid | HardSigmoid):
-            spans[name] = (
-                _Span(whole=1, axis=node.x.axis(node.layer.axis)) if isinstance(node.layer, Softmax) else _Span()
-            )
-        elif spans.keys() >= set(node.sources) > set() and (
-            span := _span_after(node, [spans[key] for key in node.sources])
-        ):
-            spans[name] = span
+        if isinstance(node.layer, Softmax):
+            spans[name] = _Span(whole=1, axis=node.x.axis(node.layer.axis))
+        elif isinstance(node.layer, Sigmoid | HardSigmoid):
+            spans[name] = _Span()
+        elif node.sources and spans.keys() >= set(node.sources):
+            span = _span_after(node, [spans[key] for key in node.sources])
+            spans |= {name: span} if span else {}
     return spans
 
 
 def _span_after(node: Node, inputs: list[_Span]) -> _Span | None:
     """Sums and factors may leave 0 to 1 and come back, as in the mean of an ensemble."""
     layer, x = node.layer, inputs[0]
-    if isinstance(layer, Transpose):
-        return x._replace(axis=layer._axes(node.x).index(x.axis))
-    if _changes_nothing(node) and (not x.axis or node.x.public[x.axis] == node.shape.channels == node.x.size):
-        return x._replace(axis=0)
+    if isinstance(layer, Picking):
+        axis = layer._axis_after(node, x.axis)
+        return _Span(x.low, x.high) if axis is None and not _changes_nothing(node) else x._replace(axis=axis or 0)
+    if _changes_nothing(node):
+        return x if node.shape == node.x else x._replace(axis=0)
     inputs = [each._replace(whole=math.nan, axis=0) if each.axis else each for each in inputs]
     x = inputs[0]
     if isinstance(layer, Add):
@@ -88,11 +86,6 @@ def _span_after(node: Node, inputs: list[_Span]) -> _Span | None:
         return None
     if isinstance(layer, Concat | Mul):
         return _Span(high=(max if isinstance(layer, Concat) else min)(each.high for each in inputs))
-    if isinstance(layer, ReduceMean | ReduceMax | ReduceMin):
-        return x if 0 not in node.x.distinct_axes(layer.axes) else _Span(high=x.high)
-    if isinstance(layer, _Rearranging):
-        keeps_pixels = node.shape.channels == node.x.channels and node.shape.pixels <= node.x.pixels
-        return x if keeps_pixels else _Span(high=x.high)
     if isinstance(layer, Clip | Pad):
         return _Span(whole=x.whole) if _keeps_channels(node) else None
     return x._replace(low=0) if _keeps_channels(node) else None
@@ -126,8 +119,8 @@ def _changes_nothing(node: Node) -> bool:
     match layer := node.layer:
         case Flatten() | Dropout():
             return True
-        case Reshape():
-            return node.shape.pixels == 1 or node.shape == node.x
+        case Picking():
+            return layer._keeps_order and (node.shape.pixels == 1 or node.shape == node.x)
         case Normalize():
             return not np.any(layer.mean) and bool(np.all(np.equal(layer.scale, layer.std)))
         case GlobalAvgPool():

@@ -185,13 +185,13 @@ cdef inline void follow_curve(
     Curve curve, Activation a, Matrix x, real* y, const real* dy, Py_ssize_t rows, Py_ssize_t cols
 ) noexcept nogil:
     cdef Py_ssize_t row, i, stop
+    cdef vec delta
     for row in range(rows):
         stop = row * x.pitch + cols
         if dy:
             for i from row * x.pitch <= i < stop by LANES:
-                vstore_part(
-                    y + i, pass_back(curve, a, vload_part(x.values + i, stop - i), vload_part(dy + i, stop - i)), stop - i
-                )
+                delta = pass_back(curve, a, vload_part(x.values + i, stop - i), vload_part(dy + i, stop - i))
+                vstore_part(y + i, delta, stop - i)
         else:
             for i from row * x.pitch <= i < stop by LANES:
                 vstore_part(y + i, activate(curve, a, vload_part(x.values + i, stop - i)), stop - i)

@@ -31,7 +31,7 @@ cdef inline vec load_term(const Reduce* k, Py_ssize_t at, Py_ssize_t lanes) noex
 
 cdef inline void reduce_chunk(Reduce k, Chunk chunk, Operation operation, vec neutral) noexcept nogil:
     cdef Py_ssize_t row, c, i, first, count, width = k.rows.width, segments = ceil_div(k.count, k.segment)
-    cdef vec total
+    cdef vec total, term
     for row in range(chunk.first, chunk.end):
         count = min(k.segment, k.count - row % segments * k.segment)
         first = (row // segments * k.count + row % segments * k.segment) * width
@@ -42,7 +42,8 @@ cdef inline void reduce_chunk(Reduce k, Chunk chunk, Operation operation, vec ne
                     total = operate(operation, total, load_term(&k, first + i * width + c, width - c))
             else:  # the vectors lie along the axis itself
                 for i from 0 <= i < count by LANES:
-                    total = operate(operation, total, vselect(vfirst(count - i), load_term(&k, first + i, count - i), neutral))
+                    term = vselect(vfirst(count - i), load_term(&k, first + i, count - i), neutral)
+                    total = operate(operation, total, term)
                 total = across_lanes(operation, total)
             vstore_part(k.y + row * width + c, total * k.factor, width - c)
 

@@ -8,11 +8,11 @@ from pytiml._base.shape import Shape
 from pytiml._ir.algebra import expanded
 from pytiml._ir.builder import OpBuilder
 from pytiml._ir.views import Dims, View, reshaped
-from pytiml._layers.base import MAX_MAP_SIZE, AnyOrder, Node
+from pytiml._layers.base import MAX_MAP_SIZE, Node, Picking
 from pytiml._layers.merge import broadcast
 
 
-class _Rearranging(AnyOrder, abstract=True):
+class _Rearranging(Picking, abstract=True):
     def _flops(self, node: Node) -> int:
         return 0
 
@@ -23,6 +23,7 @@ class Reshape(_Rearranging):
     shape: tuple[int, ...] | list[int]
 
     _checks = {"shape": partial(checks.shape, check=checks.integer(-1, MAX_MAP_SIZE))}
+    _keeps_order = True
 
     def _validate(self) -> None:
         if self.shape.count(-1) > 1:
@@ -36,6 +37,11 @@ class Reshape(_Rearranging):
         if math.prod(dims) != node.x.size:
             raise ValueError(f"the {node.x.size:,} values of the input {node.x} do not make the shape {self.shape}")
         return Shape.of(tuple(dims))
+
+    def _axis_after(self, node: Node, axis: int) -> int | None:
+        old, new = node.x.public, node.shape.public
+        same = (i for i, size in enumerate(new) if (size, math.prod(new[:i])) == (old[axis], math.prod(old[:axis])))
+        return next(same, None)
 
     def _lower_views(self, builder: OpBuilder, node: Node, *inputs: View) -> View:
         return reshaped(builder, inputs[0], node.shape.public)
@@ -57,6 +63,9 @@ class Transpose(_Rearranging):
 
     def _shape(self, node: Node) -> Shape:
         return Shape.of(tuple(node.x.public[axis] for axis in self._axes(node.x)))
+
+    def _axis_after(self, node: Node, axis: int) -> int | None:
+        return self._axes(node.x).index(axis)
 
     def _lower_views(self, builder: OpBuilder, node: Node, *inputs: View) -> View:
         return inputs[0].transposed(self._axes(node.x))

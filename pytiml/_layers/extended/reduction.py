@@ -7,7 +7,7 @@ from pytiml._base.shape import Shape, Sizes
 from pytiml._ir.algebra import extreme, summed
 from pytiml._ir.builder import OpBuilder
 from pytiml._ir.views import Dims, View, reshaped
-from pytiml._layers.base import AnyOrder, Node
+from pytiml._layers.base import AnyOrder, Node, Picking
 
 
 class _Reduction(AnyOrder, abstract=True):
@@ -39,21 +39,27 @@ class ReduceSum(_Reduction):
         return summed(builder, x, axes)
 
 
-class ReduceMean(_Reduction):
+class _WithinRange(_Reduction, Picking, abstract=True):
+    def _axis_after(self, node: Node, axis: int) -> int | None:
+        axes = node.x.distinct_axes(self.axes)
+        return None if axis in axes else axis - (0 if self.keepdims else sum(each < axis for each in axes))
+
+
+class ReduceMean(_WithinRange):
     """The mean over `axes`, which stay with one cell each unless `keepdims` is False."""
 
     def _reduced(self, builder: OpBuilder, x: View, axes: Dims) -> View:
         return summed(builder, x, axes, 1 / math.prod(x.dims[axis] for axis in axes))
 
 
-class ReduceMax(_Reduction):
+class ReduceMax(_WithinRange):
     """The largest value over `axes`, as PyTorch's `amax`: equal ones share the gradient."""
 
     def _reduced(self, builder: OpBuilder, x: View, axes: Dims) -> View:
         return extreme(builder, "MAXIMUM", x, axes)
 
 
-class ReduceMin(_Reduction):
+class ReduceMin(_WithinRange):
     """The smallest value over `axes`, as PyTorch's `amin`: equal ones share the gradient."""
 
     def _reduced(self, builder: OpBuilder, x: View, axes: Dims) -> View:
