@@ -11,6 +11,46 @@ from pytiml._base.errors import unknown
 from pytiml._base.shape import Array, Shape
 from pytiml._ir.params import Param
 from pytiml._model.losses import Loss
+from pytiml._runtime.bundle import Bundle, Images
+
+
+def images_of(value: Any, shapes: Mapping[str, tuple[int, ...]]) -> Images:
+    """Any number of images for a network whose inputs have those names and shapes."""
+    if len(shapes) == 1:
+        (shape,) = shapes.values()
+        return batch_of("x", value if type(value) is np.ndarray else _unwrapped(value, shape), shape)
+    given = zip(shapes.items(), _one_per_input(value, list(shapes)), strict=True)
+    arrays = {name: batch_of(f"x[{name!r}]", each, shape) for (name, shape), each in given}
+    if len(set(map(len, arrays.values()))) > 1:
+        counts = ", ".join(f"{name} has {len(array)}" for name, array in arrays.items())
+        raise ValueError(f"the inputs must have the same number of images, but {counts}")
+    return Bundle(arrays.values())
+
+
+def _unwrapped(value: Any, shape: tuple[int, ...]) -> Any:
+    """The only input may come as several do: in a dict, under any name, or in a tuple."""
+    if isinstance(value, Mapping):
+        if len(value) != 1:
+            raise ValueError(f"x has {len(value)} entries, but the network has one input")
+        return next(iter(value.values()))
+    is_wrapped = isinstance(value, tuple) and len(value) == 1 and getattr(value[0], "ndim", 0) > len(shape)
+    return value[0] if is_wrapped else value
+
+
+def _one_per_input(value: Any, names: list[str]) -> Sequence[Any]:
+    if isinstance(value, Mapping):
+        for name in value:
+            if name not in names:
+                raise ValueError(f"x: {unknown('input', name, names)}")
+        if missing := [name for name in names if name not in value]:
+            raise ValueError(f"x has no entry for the input {missing[0]!r}")
+        return [value[name] for name in names]
+    wanted = f"x must be a tuple or a dict with an array for each input ({', '.join(names)})"
+    if not isinstance(value, tuple | list):
+        raise TypeError(f"{wanted}, got {type(value).__name__}")
+    if len(value) != len(names):
+        raise ValueError(f"{wanted}, got {len(value)}")
+    return value
 
 
 def batch_of(name: str, value: Any, shape: tuple[int, ...], count: int | None = None) -> Array:
@@ -81,4 +121,6 @@ def _hint(found: tuple[int, ...], image: tuple[int, ...]) -> str:
         return "; for a batch of one, index it with [None]"
     if len(image) > 1 and found[1:] != image and found[1:] == (*image[1:], image[0]):
         return "; channels come first"
+    if len(image) == 3 and found[1:] != image and found[1:] == (image[-1], *image[:-1]):
+        return "; this network takes channels last"
     return ""

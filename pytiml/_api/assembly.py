@@ -1,14 +1,14 @@
 """Networks whose layers or parameters come from elsewhere: a file, ONNX or the model zoo."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pytiml._base import checks
 from pytiml._layers.base import Layer
 from pytiml._layers.norm import Normalize
 from pytiml._model.graph import Graph
-from pytiml._model.options import Options
+from pytiml._model.options import InputShape, Options
 from pytiml._runtime.param_block import ParamBlock
 
 from .network import CNN
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def load(
     path: str | os.PathLike[str],
     *,
-    input_shape: Sequence[int] | None = None,
+    input_shape: InputShape | None = None,
     replace: dict[str, Layer] | None = None,
     **options: Any,
 ) -> CNN:
@@ -58,7 +58,10 @@ def assemble(
     replace = options.pop("replace", None)
     varied, kept = graph.varied(options.pop("input_shape", None), replace)
     if normalize is not None:
-        varied = varied.behind(checks.checked("normalize", normalize, checks.instance(Normalize, "a Normalize layer")))
+        from pytiml._model.picture_input import normalized  # here, to keep start-up short
+
+        layer = checks.checked("normalize", normalize, checks.instance(Normalize, "a Normalize layer"))
+        varied = normalized(varied, layer)
 
     def convert(block: ParamBlock, key: str) -> None:
         assert fill

@@ -30,7 +30,7 @@ class BuiltLayer:
 
     @property
     def params(self) -> dict[str, Array]:
-        """Copies of the parameters."""
+        """Copies of the parameters, also of those that it shares with an earlier layer."""
         return self._state.params()
 
     @property

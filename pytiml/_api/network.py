@@ -19,10 +19,11 @@ from pytiml._base.records import replace as with_fields
 from pytiml._base.shape import Array, ceil_div
 from pytiml._layers.base import Layer, Node
 from pytiml._model.graph import Graph
-from pytiml._model.options import Options
+from pytiml._model.options import InputShape, Options
 from pytiml._model.preprocess import Preprocess
 from pytiml._model.schedules import Schedule, rate_or_schedule
 from pytiml._planning.layout import Plan
+from pytiml._runtime.bundle import Images
 from pytiml._runtime.engine import Engine, new_engine, uninterrupted
 
 from . import arrays
@@ -40,17 +41,20 @@ if TYPE_CHECKING:
 
     from .built_layer import BuiltLayer
 
+    Inputs = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
+
 
 class CNN:
     """A network with all of its memory, which it takes here. `plan` tells the amount beforehand.
 
-    Arrays are (N, C, H, W), (N, C, L) or (N, features), of any real dtype. Threads that call the
+    Arrays have a batch axis in front, as in (N, C, H, W), and any real dtype. For several inputs, `input_shape` is a
+    dict from their names to their shapes, and `x` is a tuple in that order or a dict by name. Threads that call the
     same network take turns; give each a `copy` to run side by side. docs/training.md lists the options.
     """
 
     __module__ = "pytiml"
 
-    def __init__(self, layers: Sequence[Layer], input_shape: Sequence[int], **options: Any) -> None:
+    def __init__(self, layers: Sequence[Layer], input_shape: InputShape, **options: Any) -> None:
         self._adopt(new_engine(Graph(layers, input_shape), Options.parse(options)))
 
     @staticmethod
@@ -61,35 +65,37 @@ class CNN:
 
     def _adopt(self, engine: Engine) -> None:
         self._engine, self._options, self._lock = engine, engine.options, engine.arena.lock
-        self._input_shape, self._dtype = engine.graph.input.public, engine.arena.build.dtype
+        self._input_shapes = {name: shape.public for name, shape in engine.graph.inputs.items()}
+        self._only_shape = engine.graph.input.public if len(self._input_shapes) == 1 else None
+        self._dtype = engine.arena.build.dtype
         self._output_shapes = [shape.public for shape in engine.output_shapes]
         self._as_tuple = isinstance(engine.options.outputs, tuple)
         self._copies_made = 0
 
     # Running
 
-    def predict(self, x: ArrayLike, out: Any = None) -> Any:
+    def predict(self, x: Inputs, out: Any = None) -> Any:
         """The outputs for any number of images. With `out`, they are written there and nothing is allocated."""
-        is_ready = type(x) is np.ndarray and x.dtype is self._dtype and x.shape[1:] == self._input_shape
-        images: Any = x if is_ready else arrays.batch_of("x", x, self._input_shape)
+        is_ready = type(x) is np.ndarray and x.dtype is self._dtype and x.shape[1:] == self._only_shape
+        images: Any = x if is_ready else arrays.images_of(x, self._input_shapes)
         results = self._new_outputs(len(images)) if out is None else self._given_outputs(out, len(images))
         with self._lock.writing():
             self._engine.predict(images, results)
         return tuple(results) if self._as_tuple else results[0]
 
-    def train_step(self, x: ArrayLike, y: ArrayLike) -> float:
+    def train_step(self, x: Inputs, y: ArrayLike) -> float:
         """`accumulate`, then `update`. Returns the mean loss."""
         images, targets = self._labelled_batch(x, y)
         with self._lock.changing():
             return self._engine.train_step(images, targets)
 
-    def accumulate(self, x: ArrayLike, y: ArrayLike, scale: float = 1) -> float:
+    def accumulate(self, x: Inputs, y: ArrayLike, scale: float = 1) -> float:
         """Forward, loss and backward. Adds `scale` times the gradient, and returns the mean loss."""
         images, targets = self._labelled_batch(x, y)
         with self._lock.changing():
             return self._engine.accumulate(images, targets, checks.checked("scale", scale, checks.finite))
 
-    def forward(self, x: ArrayLike) -> Any:
+    def forward(self, x: Inputs) -> Any:
         """A training forward, for a loss of your own. Give that loss's gradient to `backward`."""
         images, most = self._batch(x), self._engine.micro_batch
         if len(images) > most:
@@ -103,7 +109,7 @@ class CNN:
         return tuple(results) if self._as_tuple else results[0]
 
     def backward(self, dy: Any) -> Any:
-        """Adds the gradients of the latest `forward`. Returns that of its input if the network has `input_grad`."""
+        """Adds the gradients of the latest `forward`. With `input_grad`, returns those of the input or inputs."""
         given = arrays.one_per_output("dy", dy, len(self._output_shapes), self._as_tuple)
         with self._lock.changing():
             batch = self._engine.open_batch()
@@ -111,9 +117,10 @@ class CNN:
                 arrays.batch_of("dy", each, shape, batch)
                 for each, shape in zip(given, self._output_shapes, strict=True)
             ]
-            dx = [np.empty((batch, *self._input_shape), self._dtype)] if self._options.input_grad else []
+            inputs = self._input_shapes.values() if self._options.input_grad else ()
+            dx = [np.empty((batch, *shape), self._dtype) for shape in inputs]
             self._engine.backward(deltas, dx)
-        return dx[0] if dx else None
+        return tuple(dx) if len(dx) > 1 else dx[0] if dx else None
 
     def update(self) -> None:
         """Applies the optimizer, commits batch-norm statistics, and clears the gradients."""
@@ -186,8 +193,9 @@ class CNN:
         return self._engine.graph.layers
 
     @property
-    def input_shape(self) -> tuple[int, ...]:
-        return self._input_shape
+    def input_shape(self) -> Any:
+        """Of one image. For several inputs, a dict from their names to their shapes."""
+        return self._only_shape or dict(self._input_shapes)
 
     @property
     def classes(self) -> list[str] | None:
@@ -214,7 +222,7 @@ class CNN:
 
         return summary(self._engine.layout)
 
-    def profile(self, x: ArrayLike, y: ArrayLike | None = None) -> str:
+    def profile(self, x: Inputs, y: ArrayLike | None = None) -> str:
         """A table of the time that each layer takes for one batch: to predict it, or with `y`, to train on it."""
         from pytiml._runtime.profiling import time_operations
 
@@ -259,7 +267,7 @@ class CNN:
         self,
         *,
         share_params: bool,
-        input_shape: Sequence[int] | None = None,
+        input_shape: InputShape | None = None,
         replace: dict[str, Layer] | None = None,
         **options: Any,
     ) -> CNN:
@@ -377,7 +385,7 @@ class CNN:
     def _framing(self) -> Framing:
         from pytiml._files.framing import Framing
 
-        return Framing(self._engine.graph.input, self.preprocess or Preprocess(), self._options.legacy_pixels)
+        return Framing.of(self._graph, self.preprocess or Preprocess(), self._options.legacy_pixels)
 
     def _learn_from_data(self, names: Sequence[str] | None, preprocess: Preprocess | None) -> None:
         """Takes the preprocessing that a data set has settled, and its names if the network has none and they fit."""
@@ -386,7 +394,7 @@ class CNN:
             learned["classes"] = names
         self._options = self._engine.options = Options.parse(self._options.as_dict() | learned)
 
-    def _labelled_batch(self, x: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
+    def _labelled_batch(self, x: Inputs, y: ArrayLike) -> tuple[Images, Array]:
         images = self._batch(x)
         return images, arrays.targets_of(y, len(images), self._options.loss, self._engine.output_shapes[0])
 
@@ -408,8 +416,8 @@ class CNN:
             _compiled.executor.next_key(self._engine.progress.stream, (1 << 64) - 2), number % (1 << 63)
         )
 
-    def _batch(self, x: ArrayLike) -> Array:
-        images = arrays.batch_of("x", x, self._input_shape)
+    def _batch(self, x: Inputs) -> Images:
+        images = arrays.images_of(x, self._input_shapes)
         if not 1 <= len(images) <= self._options.batch:
             raise ValueError(f"x has {len(images)} images, but a batch has from 1 to max_batch={self._options.batch}")
         return images

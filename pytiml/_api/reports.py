@@ -16,7 +16,7 @@ UNUSED = "unused: no output needs it"
 def summary(layout: ArenaLayout) -> str:
     """A layer's own bytes are those of its parameters and state. Pooled memory belongs to no layer."""
     storage, totals = layout.storage, np.zeros(3, object)
-    rows: list[Row] = [("input", "", str(layout.graph.input), "", None, None, None, "")]
+    rows: list[Row] = [(name, "", str(shape), "", None, None, None, "") for name, shape in layout.graph.inputs.items()]
     for name, node in layout.graph.nodes.items():
         buffers = [storage.params.buffers[f"{name}.{param}"] for param in node.params]
         buffers += [state.buffer for state in storage.state.get(name, {}).values()]
@@ -25,7 +25,8 @@ def summary(layout: ArenaLayout) -> str:
             sum(buffer.nbytes * layout.instances(buffer) for buffer in buffers),
             node.flops if name in layout.predicting else 0,
         )
-        remark = "" if name in layout.predicting else UNUSED
+        sharing = f"shares with {', '.join(node.owners)}" if node.owners else ""
+        remark = sharing if name in layout.predicting else UNUSED
         rows.append((name, type(node.layer).__name__, str(node.shape), layout.levels[name].name, *figures, remark))
         totals += figures
     header = ("layer", "kind", "output", "level", "parameters", "own bytes", "FLOPs per image", "")
@@ -39,7 +40,7 @@ def memory_report(layout: ArenaLayout) -> str:
     held += [(name, state.buffer) for name, states in storage.state.items() for state in states.values()]
     listed = {buffer.root for _, buffer in held}
     held += [(buffer.layer, buffer) for buffer in (*layout.owned, *pool.fullest()) if buffer not in listed]
-    nbytes: dict[str, Counter[Kind]] = {name: Counter() for name in ("input", *layout.graph.nodes)}
+    nbytes: dict[str, Counter[Kind]] = {name: Counter() for name in (*layout.graph.inputs, *layout.graph.nodes)}
     for name, buffer in held:
         if buffer.nbytes:
             nbytes.setdefault(name, Counter())[buffer.kind] += buffer.nbytes * layout.instances(buffer)
@@ -88,7 +89,7 @@ def profile(graph: Graph, timed: list[tuple[Op, float]]) -> str:
             f"{seconds[layer] / total:6.1%}" if total else "",
             ", ".join(kernels[layer]) or ("(fused)" if layer in fused else "(not run)"),
         )
-        for layer in dict.fromkeys(("input", *graph.nodes, *seconds))
+        for layer in dict.fromkeys((*graph.inputs, *graph.nodes, *seconds))
         if layer in seconds or layer in graph.nodes
     ]
     return table(("layer", "ms", " share", "kernels"), rows, total=("total", 1e3 * total, "", ""))

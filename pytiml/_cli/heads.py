@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from pytiml._data.dataset import Dataset, Model
+from pytiml._data.dataset import Dataset, Model, image_shape
 from pytiml._data.masks import VOID
 from pytiml._layers.base import Node
 from pytiml._layers.conv import Conv, ConvTranspose
@@ -45,7 +45,7 @@ def options_for(data: Dataset, source: Source, preprocess: Preprocess | None) ->
     if source.trained and names and data._has_labels and not isinstance(loss, CrossEntropy):
         options["loss"] = loss = CrossEntropy()  # the only one that takes a class number
     fixed = None if source.general else source.graph.shapes[_first_output(source)].channels
-    model = Model(source.graph.input.public, loss, fixed, source.options.get("legacy_pixels", False))
+    model = Model(image_shape(source.graph), loss, fixed, source.options.get("legacy_pixels", False))
     options |= given(preprocess=(preprocess := data._settled(preprocess, model)))
     if not isinstance(loss, CrossEntropy):
         return options

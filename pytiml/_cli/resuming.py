@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from pytiml._base.errors import about
-from pytiml._data.dataset import Dataset
+from pytiml._data.dataset import Dataset, image_shape
 
 from . import heads, sources
 from .sources import Source
@@ -21,7 +21,7 @@ def check_same_run(checkpoint: Source, training: Dataset, args: argparse.Namespa
     if (run := checkpoint.run) and run.samples != len(training):
         raise ValueError(f"the checkpoint's run has {run.samples:,} images, but {args.data} gives {len(training):,}")
     graph = checkpoint.graph
-    size = graph.input.extents if graph.input.axes == 2 else None
+    size = image_shape(graph)[1:] if graph.input.axes == 2 else None
     if args.size not in (None, size):
         raise ValueError(f"the checkpoint's run is on images of {graph.input}, so --size cannot change")
     try:

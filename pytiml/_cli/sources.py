@@ -17,6 +17,7 @@ from pytiml._files.recipe import read_recipe
 from pytiml._layers.norm import Normalize
 from pytiml._model.graph import Graph
 from pytiml._model.options import FOR_INFERENCE, Options
+from pytiml._model.picture_input import normalized, require_one_input, takes_channels_last
 from pytiml._model.preprocess import Preprocess
 from pytiml._runtime.progress import Run
 from pytiml._zoo.architectures import ARCHITECTURES, IMAGENET_CLASSES
@@ -103,7 +104,7 @@ def _loaded(path: Path, stamp: object, **options: Any) -> CNN:
 def _described(path: Path, size: tuple[int, int] | None) -> Source:
     recipe = read_recipe(path)
     with about(path):
-        graph = Graph(recipe.graph.layers, _resized(recipe.graph, size))
+        graph = Graph(recipe.graph.layers, _resized(recipe.graph, size)) if size else recipe.graph
     settings = given(epochs=recipe.epochs, shuffle=recipe.shuffle)
     return Source(graph, recipe.options, partial(_initialised, graph, recipe.options), trained=False, settings=settings)
 
@@ -136,15 +137,16 @@ def _imported(path: Path, normalize: Normalize | None, size: tuple[int, int] | N
     input_shape = size and (_onnx_channels(path), *size)
     imported, defaults = read_network(path, {"input_shape": input_shape})
     graph, _ = imported.graph.varied(input_shape, None)
-    if normalize and isinstance(graph.layers[0], Normalize):
+    is_scaled = isinstance(graph.layers[0], Normalize)
+    if normalize and is_scaled:
         raise ValueError(f"{path} normalises its input itself, so it takes no --mean and --std")
 
     def build(**options: Any) -> CNN:
         return assemble(imported.graph, defaults, options | {"normalize": normalize}, imported.hand_over)
 
     options = given(**Options.parse(defaults).as_dict())
-    graph = graph.behind(normalize) if normalize else graph
-    is_raw = graph.input.axes == 2 and not isinstance(graph.layers[0], Normalize)
+    is_raw = len(graph.inputs) == 1 and graph.input.axes == 2 and not (normalize or is_scaled)
+    graph = normalized(graph, normalize) if normalize else graph
     note = f"{path} gets pixels from 0 to 255; if it expects them scaled, give --mean and --std" if is_raw else None
     return Source(graph, options, build, general=True, note=note)
 
@@ -159,10 +161,11 @@ def _onnx_channels(path: Path) -> int:
     return int(channels)
 
 
-def _resized(graph: Graph, size: tuple[int, int] | None) -> tuple[int, ...]:
-    if size and graph.input.axes != 2:
+def _resized(graph: Graph, size: tuple[int, int]) -> tuple[int, ...]:
+    require_one_input(graph, "--size is")
+    if graph.input.axes != 2:
         raise ValueError(f"--size is for images, but the model takes {graph.input}")
-    return (graph.input.channels, *size) if size else graph.input.public
+    return (*size, graph.input.public[-1]) if takes_channels_last(graph) else (graph.input.channels, *size)
 
 
 def _has_graph(path: Path) -> bool:

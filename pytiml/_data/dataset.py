@@ -21,6 +21,8 @@ from pytiml._base.errors import FormatError, unknown
 from pytiml._base.shape import Array, Shape
 from pytiml._files import framing, pictures
 from pytiml._model.losses import CrossEntropy, Loss
+from pytiml._model.graph import Graph
+from pytiml._model.picture_input import TO_LAST, gives_channels_last, require_one_input, takes_channels_last
 from pytiml._model.preprocess import MaskMeaning, Preprocess
 
 from . import masks, scale
@@ -32,19 +34,26 @@ SPLITS = {
     "validation": ("val", "valid", "validation"),
     "test": ("test", "t10k", "testing"),
 }
+CLASSES_LAST = "but the model gives its classes last; choose an output that has them first, with outputs="
 
 
 class Model(NamedTuple):
     """What a data set must know of a model that may not be built yet."""
 
-    input_shape: tuple[int, ...]
+    input_shape: tuple[int, ...]  # of a picture with channels first, however the model takes it
     loss: Loss
     classes: int | None  # None if it is yet to get a head for this data
     legacy_pixels: bool
 
     @classmethod
     def of(cls, net: CNN) -> "Model":
-        return cls(net.input_shape, net._options.loss, net._scores.shape.channels, net._options.legacy_pixels)
+        return cls(image_shape(net._graph), net._options.loss, net._scores.shape.channels, net._options.legacy_pixels)
+
+
+def image_shape(graph: Graph) -> tuple[int, ...]:
+    require_one_input(graph, "this kind of data set is")
+    *extents, channels = graph.input.public
+    return (channels, *extents) if takes_channels_last(graph) else graph.input.public
 
 
 class Dataset(ABC):
@@ -193,11 +202,17 @@ class Arrays(Dataset):
         return super()._label_values(preprocess)
 
     def _fitted_to(self, net: CNN) -> Dataset:
-        if self._needs_framing(net.preprocess, net.input_shape):
-            return Pictures(self._x, self._y, self.classes).prepared_for(net)
-        if not self._has_shape(net.input_shape):
-            raise ValueError(f"its images have the shape {self._x.shape[1:]}, but the model takes {net.input_shape}")
-        numbering, x = self._numbering(net), self._x.reshape(len(self), *net.input_shape)
+        x, shape = self._x, image_shape(net._graph)
+        is_channels_last = x.shape[1:] == net.input_shape != shape
+        if not is_channels_last and self._needs_framing(net.preprocess, shape):
+            return Pictures(x, self._y, self.classes).prepared_for(net)
+        if self._has_shape(net.input_shape):
+            x = x.reshape(len(self), *net.input_shape)
+        elif self._has_shape(shape):
+            x = x.reshape(len(self), *shape).transpose(TO_LAST)
+        else:
+            raise ValueError(f"its images have the shape {x.shape[1:]}, but the model takes {net.input_shape}")
+        numbering = self._numbering(net)
         return Arrays(x, _renumbered(self._y, numbering), self.classes if numbering is None else net.classes)
 
     def _has_shape(self, shape: tuple[int, ...]) -> bool:
@@ -284,6 +299,8 @@ class Pictures(Dataset):
             raise ValueError(f"it has masks, but the model gives {prepared._scores}, which has no pixels")
         if self._has_labels and prepared._scores.pixels > 1:
             raise ValueError(f"it has a label per picture, but the model gives {prepared._scores}, and so needs masks")
+        if not self._has_labels and gives_channels_last(net._graph, net._scores.name):
+            raise ValueError(f"it has masks, {CLASSES_LAST}")
         if not self._has_labels:
             prepared._meaning = self._mask_meaning(net.preprocess, Model.of(net))
         return prepared

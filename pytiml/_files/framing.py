@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from pytiml._base.shape import Array, Shape
+from pytiml._model.graph import Graph
+from pytiml._model.picture_input import require_one_input, takes_channels_last
 from pytiml._model.preprocess import Box, Preprocess
 
 from . import pictures
@@ -22,9 +24,18 @@ LUMA = np.array([[0.299], [0.587], [0.114]])  # as Pillow makes grey
 class Framing:
     """What a network takes, and how a picture gets there."""
 
-    input: Shape
+    input: Shape  # channels first, however the network takes it
     preprocess: Preprocess
     legacy_pixels: bool = False
+    channels_last: bool = False
+
+    @classmethod
+    def of(cls, graph: Graph, preprocess: Preprocess, legacy_pixels: bool) -> "Framing":
+        require_one_input(graph, "pictures are")
+        if not takes_channels_last(graph):
+            return cls(graph.input, preprocess, legacy_pixels)
+        rows, cols, channels = graph.input.public
+        return cls(Shape.of((channels, rows, cols)), preprocess, legacy_pixels, channels_last=True)
 
     def __post_init__(self) -> None:
         if self.input.axes != 2 or self.input.channels not in MODES:
@@ -40,10 +51,14 @@ class Framing:
         return self.preprocess._box(picture, self.size)
 
     def pixels(self, source: Any, bgr: bool = False) -> Array:
-        """The input for a path, a Pillow image or a frame, as (C, H, W) with white at 255.
+        """The input for a path, a Pillow image or a frame, as (C, H, W) or (H, W, C), with white at 255.
 
         It is bytes, or for a picture of more than 8 bits, float32.
         """
+        image = self._planes(source, bgr)
+        return image.transpose(1, 2, 0).copy() if self.channels_last else image
+
+    def _planes(self, source: Any, bgr: bool) -> Array:
         legacy = self.legacy_pixels and not self.preprocess.bits
         if isinstance(source, str | os.PathLike):
             picture = pictures.read(

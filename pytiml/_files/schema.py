@@ -56,7 +56,7 @@ D = TypeVar("D", bound=Description)
 
 
 def graph_table(graph: Graph) -> dict[str, Any]:
-    table = {"input_shape": graph.input.public, "layers": to_table(graph.layers)}
+    table = {"input_shape": graph.input_shape, "layers": to_table(graph.layers)}
     return table | {"sizing": graph.sizing} if graph.sizing else table
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -11,12 +11,15 @@ import numpy as np
 from pytiml._base import checks
 from pytiml._base.errors import unknown
 from pytiml._base.records import field, record, replace
+from pytiml._layers.base import Node
 from pytiml._machine.builds import MAX_THREADS
 
 from .graph import Graph
 from .losses import BinaryCrossEntropy, CrossEntropy, Loss
 from .optimizers import Optimizer
 from .preprocess import Preprocess
+
+InputShape = Sequence[int] | Mapping[str, Sequence[int]] | Sequence[Sequence[int]]
 
 MAX_COPIES = 1024
 BYTE_UNITS = {"": 1, "b": 1} | {
@@ -111,6 +114,20 @@ def loss_for(loss: Loss, old_classes: int, new_classes: int) -> Loss:
     return loss
 
 
+def _sharers_level(node: Node, levels: Mapping[str, Level], is_named: bool) -> Level:
+    """A parameter trains in all of the layers that use it, or in none."""
+    level, (owner, *others) = levels[node.name], node.owners
+    trains = levels[owner].trains
+    for other in [*others, node.name] if is_named else others:
+        if levels[other].trains != trains:
+            training, frozen = (owner, other) if trains else (other, owner)
+            raise ValueError(
+                f"levels: {training} trains and {frozen} does not, but {node.name} shares the parameters of "
+                f"{' and '.join(node.owners)}, so they train together or not at all"
+            )
+    return next(each for each in Level if (each.trains, each.inspects) == (trains, level.inspects))
+
+
 _CHECKS: dict[str, checks.Check] = {
     "max_batch": checks.size,
     "optimizer": checks.instance(Optimizer, "an optimizer, such as SGD(0.01)"),
@@ -194,6 +211,7 @@ class Options:
 
     def levels_of(self, graph: Graph) -> dict[str, Level]:
         levels = dict.fromkeys(graph.nodes, self.base_level)
+        singled_out: set[str] = set()  # layers that share, and were given a level apart from their owners
         for pattern, level in self.levels.items():
             from fnmatch import fnmatchcase  # here, to keep start-up short
 
@@ -201,6 +219,10 @@ class Options:
             if not matches:
                 raise ValueError(f"levels: {unknown('layer or glob', pattern, levels)}")
             levels.update(dict.fromkeys(matches, level))
+            singled_out.update(name for name in matches if not {*graph.nodes[name].owners} <= {*matches})
+        for name, node in graph.nodes.items():
+            if node.owners:
+                levels[name] = _sharers_level(node, levels, name in singled_out)
         return levels
 
     def outputs_of(self, graph: Graph) -> tuple[str, ...]:

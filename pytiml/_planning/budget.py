@@ -15,7 +15,7 @@ from pytiml._ir.buffers import Kind
 from pytiml._layers.base import Layer
 from pytiml._machine.builds import Build, build_for, default_threads, usable_threads
 from pytiml._model.graph import Graph
-from pytiml._model.options import Options
+from pytiml._model.options import InputShape, Options
 
 from .layout import ArenaLayout, Plan, at_least, pool_of
 from .pool import Pool
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 LEAST_STEP = 0.02  # by which a ceiling is lowered when the gaps between buffers make the pool too large
 
 
-def plan(layers: Sequence[Layer], input_shape: Sequence[int], **options: Any) -> Plan:
+def plan(layers: Sequence[Layer], input_shape: InputShape, **options: Any) -> Plan:
     """The memory that `CNN` takes with the same arguments. None of it is allocated."""
     return lay_out(Graph(layers, input_shape), Options.parse(options)).plan
 

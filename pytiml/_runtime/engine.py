@@ -22,6 +22,7 @@ from pytiml._model.schedules import Schedule
 from pytiml._planning.budget import lay_out
 
 from .arena import Arena, BoundProgram, CopyGroup, OpenForward
+from .bundle import Bundle, Images, arrays_of
 from .param_block import ParamBlock
 from .progress import FitCall, Progress, Run
 from .room import make_room
@@ -49,20 +50,20 @@ class Engine:
         self._has_statistics = storage.staged.nbytes > 0
         self.momenta = [arena.view(buffer) for buffer in storage.momenta.values()] if options.optimizer else []
 
-    def predict(self, x: Array, outputs: Sequence[Array]) -> None:
+    def predict(self, x: Images, outputs: Sequence[Array]) -> None:
         program, most = self.programs["predict"], self.micro_batch
         with self.block.lock.reading():
             if 0 < len(x) <= most:
                 self._run_forward(program, x)
                 program.read(outputs)
                 return
-            if any(np.may_share_memory(x, output) for output in outputs):
+            if any(np.may_share_memory(array, output) for array in arrays_of(x) for output in outputs):
                 x = x.copy()
             for first in range(0, len(x), most):
                 self._run_forward(program, x[first : first + most])
                 program.read([output[first:] for output in outputs])
 
-    def measure(self, x: Array, y: Array, outputs: Sequence[Array]) -> tuple[float, float]:
+    def measure(self, x: Images, y: Array, outputs: Sequence[Array]) -> tuple[float, float]:
         """Predicts one micro-batch. Returns its summed loss and its divisor."""
         self.predict(x, outputs)
         program = self.programs["measure"]
@@ -72,7 +73,7 @@ class Engine:
 
     def train_step(
         self,
-        x: Array,
+        x: Images,
         y: Array,
         first_sample: int = 0,
         over_ranks: Callable[[float], float] = float,
@@ -103,7 +104,7 @@ class Engine:
                 self.progress.passes = passes
 
     def accumulate(
-        self, x: Array, y: Array, scale: float, first_sample: int = 0, over_ranks: Callable[[float], float] = float
+        self, x: Images, y: Array, scale: float, first_sample: int = 0, over_ranks: Callable[[float], float] = float
     ) -> float:
         """`over_ranks` sums a number over all who share the batch, in which x starts at `first_sample`."""
         program = self.training_program("accumulate")
@@ -143,7 +144,7 @@ class Engine:
         self.progress.passes += 1
         return self.loss
 
-    def _run_slices(self, program: BoundProgram, x: Array, y: Array, first_sample: int) -> float:
+    def _run_slices(self, program: BoundProgram, x: Images, y: Array, first_sample: int) -> float:
         """Returns the summed loss."""
         loss = 0.0
         with self.block.lock.reading():
@@ -155,7 +156,7 @@ class Engine:
                 loss += program.total
         return loss
 
-    def forward(self, x: Array, outputs: Sequence[Array]) -> None:
+    def forward(self, x: Images, outputs: Sequence[Array]) -> None:
         program = self.programs.get("forward") or self.programs["predict"]
         self._draw_masks()
         runs, staged = program.runs, [values.copy() for values in self.staged] if self._has_statistics else ()
@@ -314,19 +315,25 @@ class Engine:
         )
 
     def _refresh(self) -> None:
-        """Derives tables again from the parameters of the layers that have changed."""
-        program, versions, seen = self.programs["refresh"], self.block.layer_versions, self.arena.refreshed_version
-        program.run_some([versions[op.layer] > seen for op in program.ops])
+        """Derives tables again for the layers whose parameters have changed, be those their own or shared."""
+        program, nodes, seen = self.programs["refresh"], self.graph.nodes, self.arena.refreshed_version
+        changed = {layer for layer, version in self.block.layer_versions.items() if version > seen}
+        stale = changed | {name for name, node in nodes.items() if not node.uses or changed.intersection(node.owners)}
+        program.run_some([op.layer in stale for op in program.ops])
         self.arena.refreshed_version = self.block.version
 
-    def _run_forward(self, program: BoundProgram, x: Array, first_sample: int = 0) -> None:
+    def _run_forward(self, program: BoundProgram, x: Images, first_sample: int = 0) -> None:
         arena = self.arena
         if arena.open_forwards:
             self.close_forward()
         if arena.refreshed_version != self.block.version:
             self._refresh()
         self.group.set_batch(len(x), first_sample)
-        program.write(0, x)
+        if isinstance(x, Bundle):
+            for port, array in enumerate(x.arrays):
+                program.write(port, array)
+        else:
+            program.write(0, x)
         program.run()
         self.group.note_pass("forward")
 

@@ -8,12 +8,13 @@ from pytiml._base.shape import Array
 from pytiml._ir.program import Op
 from pytiml._machine.builds import usable_threads
 
+from .bundle import Images, arrays_of
 from .engine import Engine
 
 PROFILE_RUNS = 5
 
 
-def time_operations(engine: Engine, x: Array, y: Array | None) -> list[tuple[Op, float]]:
+def time_operations(engine: Engine, x: Images, y: Array | None) -> list[tuple[Op, float]]:
     """The median seconds of each operation of a prediction, or with `y`, of a step. The gradients stay as they are."""
     ops = engine.training_program("predict" if y is None else "accumulate").ops
     slices = (slice(first, first + engine.micro_batch) for first in range(0, len(x), engine.micro_batch))
@@ -21,7 +22,7 @@ def time_operations(engine: Engine, x: Array, y: Array | None) -> list[tuple[Op,
     return list(zip(ops, np.sum(seconds, axis=0).tolist(), strict=True))
 
 
-def _time_pass(engine: Engine, x: Array, y: Array | None) -> Array:
+def _time_pass(engine: Engine, x: Images, y: Array | None) -> Array:
     program = engine.training_program("predict" if y is None else "accumulate")
     threads = usable_threads(engine.layout.plan.threads)
     sums = [] if y is None else [(values, values.copy()) for values in (*engine.gradients, *engine.staged)]
@@ -40,7 +41,7 @@ def _time_pass(engine: Engine, x: Array, y: Array | None) -> Array:
             engine.accumulate(x, y, 1)
         with engine.block.lock.reading():
             for run in seconds:
-                for port, batch in enumerate((x,) if y is None else (x, y)):
+                for port, batch in enumerate(arrays_of(x) if y is None else (*arrays_of(x), y)):
                     program.write(port, batch)
                 for index in range(len(run)):
                     start = time.perf_counter()

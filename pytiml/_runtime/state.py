@@ -53,7 +53,7 @@ class LayerState:
 
     def params(self) -> dict[str, Array]:
         with self.engine.block.lock.reading():
-            return {name: self.engine.block.get(f"{self.node.name}.{name}") for name in self.node.params}
+            return {name: self.engine.block.get(key) for name, key in self.node.keys.items()}
 
     def holds(self, other: "LayerState") -> Holds:
         return holds(self.engine, other.engine)
@@ -134,7 +134,7 @@ class LayerState:
                 "kind": type(layer.node.layer).__name__,
                 "shape": layer.node.shape.public,
                 "input shape": [shape.public for shape in layer.node.inputs],
-                "parameter shapes": {name: param.shape for name, param in layer.node.params.items()},
+                "parameter shapes": {name: param.shape for name, param in layer.node.uses.items()},
                 "dtype": layer.engine.options.dtype,
                 "instruction set": layer.engine.arena.build.name,
                 "max_batch": layer.engine.options.batch,
@@ -239,7 +239,8 @@ def _fingerprint(engine: Engine, layers: list[LayerState], sizes: list[int]) -> 
 
     def spelled(layer: LayerState) -> str:
         shapes = [
-            f"Shape(channels={x.channels}, rows={x.rows}, cols={x.cols}, axes={x.axes})" for x in layer.node.inputs
+            f"Shape(channels={x.channels}, rows={x.rows}, cols={x.cols}, axes={x.axes})" if x.axes <= 2 else str(x)
+            for x in layer.node.inputs
         ]
         return f"({layer.node.layer!r}, ({', '.join(shapes)}{',' * (len(shapes) == 1)}), {list(layer.buffers)})"
 

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from pytiml._base.records import replace
 from pytiml._base.shape import Array
 
+from .bundle import Images
 from .engine import Engine
 from .progress import FitCall, Run
 
@@ -41,12 +42,12 @@ class Trainer:
     def check_targets(self, y: Array) -> None:
         self._engine.check_targets(y)
 
-    def measure(self, x: Array, y: Array, outputs: Sequence[Array]) -> tuple[float, float]:
+    def measure(self, x: Images, y: Array, outputs: Sequence[Array]) -> tuple[float, float]:
         """Predicts one micro-batch. Returns its summed loss and its divisor."""
         with self._engine.arena.lock.writing():
             return self._engine.measure(x, y, outputs)
 
-    def train_step(self, x: Array, y: Array, run: Run, samples: int, first_sample: int, peers: Peers | None) -> None:
+    def train_step(self, x: Images, y: Array, run: Run, samples: int, first_sample: int, peers: Peers | None) -> None:
         """Takes the run `samples` further, exactly if the update takes place.
 
         With `peers`, x is the share of a batch that starts at `first_sample`, and all make the same update.
@@ -144,7 +145,7 @@ class Trainer:
         engine = self._engine
         ours = {
             "instruction set or dtype (PYTIML_ISA picks the former)": engine.arena.build.name,
-            "layers": (engine.graph.layers, engine.graph.input, engine.layout.levels),
+            "layers": (engine.graph.layers, engine.graph.inputs, engine.layout.levels),
             "optimizer or loss": (engine.options.optimizer, engine.options.loss),
             "number of samples, batch size or epochs": settings,
         }

@@ -13,11 +13,12 @@ from pytiml._base.errors import about
 from pytiml._base.shape import Array
 from pytiml._data import scale
 from pytiml._data.dataset import Arrays, Dataset, Pictures
+from pytiml._runtime.bundle import Bundle, Images, arrays_of, bundled
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
 
-Batch = tuple[Array, Array]
+Batch = tuple[Images, Array]
 Decoded = tuple[Array | None, Array]  # a picture of more than 8 bits, and the target
 
 
@@ -39,17 +40,23 @@ class Batches:
             self.items = data = data.prepared_for(net) if isinstance(data, Dataset) else data
             if isinstance(data, Arrays):
                 self.arrays = self._checked(data.x, data.y)
-            elif isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], tuple):
+            elif isinstance(data, tuple | list) and len(data) == 2 and not self._are_items(*data):
                 self.arrays = self._checked(*data)
         if not len(self):
             raise ValueError(f"{name} is empty")
         if note := self._note_on_scale():
             warnings.warn(f"{name}: {note}", stacklevel=3)
 
+    def _are_items(self, first: object, second: object) -> bool:
+        """Tells a data set of two pairs from a pair (x, y), whose x is a tuple if the network has several inputs."""
+        if len(self.net._graph.inputs) == 1:
+            return isinstance(first, tuple) and len(first) != 1
+        return isinstance(second, tuple) and len(second) == 2 and isinstance(second[0], tuple | list | Mapping)
+
     def _note_on_scale(self) -> str | None:
         """A data set of the caller's own is not looked into, since fetching an item may have effects."""
-        if self.arrays:
-            return scale.far_off((self.arrays[0][index] for index in scale.sample(len(self))), self.net.layers[0])
+        if self.arrays and not isinstance(images := self.arrays[0], Bundle):
+            return scale.far_off((images[index] for index in scale.sample(len(self))), self.net.layers[0])
         return self.items._note_on_scale(self.net) if isinstance(self.items, Pictures) else None
 
     def __len__(self) -> int:
@@ -99,6 +106,7 @@ class Batches:
 
         def decode(row: int, index: int) -> Decoded:
             image, target = self._item(index)
+            assert isinstance(image, np.ndarray)
             if image.dtype != np.uint8:
                 return image, target
             images[row : row + 1] = image
@@ -111,18 +119,27 @@ class Batches:
 
     def _join(self, items: list[Batch]) -> Batch:
         x, y = zip(*(items or [self._item(0)]), strict=True)  # a rank's share may be empty, but needs its shapes
-        return np.concatenate(x)[: len(items)], np.concatenate(y)[: len(items)]
+        images = bundled([np.concatenate(each) for each in zip(*map(arrays_of, x), strict=True)])
+        return images[: len(items)], np.concatenate(y)[: len(items)]
 
     def _item(self, index: int, check_labels: bool = False) -> Batch:
         item = self.items[index]
         with about((isinstance(self.items, Pictures) and self.items._name(index)) or f"{self.name}[{index}]"):
             if not isinstance(item, tuple | list) or len(item) != 2:
                 raise TypeError(f"expected a pair (x, y), got {type(item).__name__}")
-            return self._checked(np.asarray(item[0])[None], np.asarray(item[1])[None], check_labels)
+            return self._checked(self._as_batch(item[0]), np.asarray(item[1])[None], check_labels)
+
+    def _as_batch(self, x: Any) -> Any:
+        """One item's input or inputs, as a batch of one."""
+        if isinstance(x, Mapping):
+            return {name: np.asarray(each)[None] for name, each in x.items()}
+        if isinstance(x, tuple | list) and len(self.net._graph.inputs) > 1:
+            return [np.asarray(each)[None] for each in x]
+        return np.asarray(x)[None]
 
     def _checked(self, x: Any, y: Any, check_labels: bool = True) -> Batch:
         net = self.net
-        images = arrays.batch_of("x", x, net.input_shape)
+        images = arrays.images_of(x, net._input_shapes)
         targets = arrays.targets_of(y, len(images), net._options.loss, net._scores.shape)
         if check_labels:
             net._trainer.check_targets(targets)

@@ -21,6 +21,8 @@ from pytiml._data.dataset import Dataset, Model
 from pytiml._files.atomic import check_writable
 from pytiml._files.models import check_name
 from pytiml._machine.signals import StopRequests
+from pytiml._model.picture_input import TO_FIRST, TO_LAST, gives_channels_last, require_one_input, takes_channels_last
+from pytiml._runtime.bundle import Bundle, Images
 from pytiml._runtime.progress import Run
 
 from .batches import Batch, Batches
@@ -34,7 +36,7 @@ SHORT_HISTORY = 100  # epochs
 SECONDS_PER_RECORD = 1e-4  # between checkpoints, for each epoch beyond those; many times what it takes to write
 
 Figures = dict[str, float]
-Augmenter = Callable[[Array, Array, "np.random.Generator"], tuple[Array, Array]]
+Augmenter = Callable[[Any, Array, "np.random.Generator"], tuple[Any, Array]]
 
 
 def fit(
@@ -71,6 +73,8 @@ def fit(
         for name, function in (("augment", augment), ("on_epoch", on_epoch)):
             if function is not None and not callable(function):
                 raise TypeError(f"{name} must be a function, got {type(function).__name__}")
+        if isinstance(augment, Augment):
+            require_one_input(net._graph, "Augment is")
         if batch_size is not None and checks.checked("batch_size", batch_size, checks.size) > most:
             raise ValueError(f"batch_size is {batch_size}, but the network was built for max_batch={most}")
         if checkpoint is not None and ranks.rank == 0:
@@ -175,11 +179,19 @@ class _Loop:
         """`batch` is this rank's share of the step's `indices`."""
         (x, y), share = batch, self.ranks.share(len(indices))
         if self.augment and len(x):
-            x, y = self.augment(x, y, np.random.default_rng((*seed, 1, self.run.seen + share.start)))
-            if type(self.augment) is not Augment:  # which keeps shapes and values
-                x, y = self.net._labelled_batch(x, y)
+            x, y = self._augmented(x, y, np.random.default_rng((*seed, 1, self.run.seen + share.start)))
         with self.batches.blamed(indices[share]):
             self.trainer.train_step(x, y, self.run, len(indices), share.start, self.ranks.peers)
+
+    def _augmented(self, x: Images, y: Array, random: "np.random.Generator") -> Batch:
+        assert self.augment
+        if isinstance(x, Bundle) or type(self.augment) is not Augment:  # which keeps shapes and values
+            return self.net._labelled_batch(*self.augment(x.arrays if isinstance(x, Bundle) else x, y, random))
+        if not takes_channels_last(self.net._graph):
+            return self.augment(x, y, random)
+        has_channels = y.ndim == 4 and gives_channels_last(self.net._graph, self.net._scores.name)
+        x, y = self.augment(x.transpose(TO_FIRST), y.transpose(TO_FIRST) if has_channels else y, random)
+        return x.transpose(TO_LAST), y.transpose(TO_LAST) if has_channels else y
 
     def _close_epoch(self) -> bool:
         """Validates, and adds the epoch to the history. Returns False if a signal cut that short."""

@@ -1,12 +1,13 @@
 """What `fit` needs of its batches to stop at a signal, and to recognise the call that goes on afterwards."""
 
 import zlib
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Mapping
 
 import numpy as np
 
 from pytiml._base.shape import Array
 from pytiml._data.dataset import Pictures
+from pytiml._runtime.bundle import arrays_of
 
 from .batches import Batch, Batches
 
@@ -15,13 +16,18 @@ def identity(batches: Batches) -> object:
     """Tells other data of the same length apart, as far as that is quick and runs none of the caller's code."""
     items, some = batches.items, range(0, len(batches), len(batches) // 8 | 1)
     if batches.arrays:
-        return _checksums(batches.arrays)
+        return _checksums((*arrays_of(batches.arrays[0]), batches.arrays[1]))
     if isinstance(items, list | tuple):
         pairs = (items[index] for index in some if isinstance(items[index], list | tuple))
-        return [_checksums(pair) for pair in pairs]
+        return [_checksums(each for part in pair for each in _unpacked(part)) for pair in pairs]
     if isinstance(items, Pictures):
         return [items._name(index) for index in some]
     return type(items).__qualname__
+
+
+def _unpacked(part: object) -> Iterable[object]:
+    """An item's x may hold several inputs."""
+    return part.values() if isinstance(part, Mapping) else part if isinstance(part, list | tuple) else (part,)
 
 
 def _checksums(values: Iterable[object]) -> list[int]:

@@ -23,7 +23,8 @@ def run(args: argparse.Namespace) -> int:
     if args.train:
         options |= {name: source.options.get(name) for name in ("micro_batch", "memory_budget")}
     net = source.build(**options | from_flags(args))
-    x = np.random.default_rng(0).random((batch, *net.input_shape), np.float32)
+    random = np.random.default_rng(0)
+    x = {name: random.random((batch, *shape.public), np.float32) for name, shape in net._graph.inputs.items()}
     target_shape = net._options.loss._target_shapes(net._scores.shape)[0]
     print(f"batch {batch}, threads {net.plan.threads}, on {net._build.name}\n")
     print(net.profile(x, np.zeros((batch, *target_shape)) if args.train else None))

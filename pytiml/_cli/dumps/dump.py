@@ -23,6 +23,7 @@ from pytiml._files.atomic import replacing
 from pytiml._files.pictures import MODES
 from pytiml._machine.builds import build_info
 from pytiml._model.options import FOR_INFERENCE, Level
+from pytiml._model.picture_input import require_one_input
 
 DUMP_VERSION = 1
 CONTEXT_KEY = "context"
@@ -57,6 +58,7 @@ class Dump:
         if sample is None:
             return cls._of_network(load(path), path, None, [])
         net = load(path, max_batch=1, **FOR_INFERENCE)
+        require_one_input(net._graph, "--input is")
         if isinstance(sample, Path):
             sample = net.prepare(sample)
         elif (
