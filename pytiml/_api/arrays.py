@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from operator import le
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,38 @@ from pytiml._model.losses import Loss
 from pytiml._runtime.bundle import Bundle, Images
 
 
-def images_of(value: Any, shapes: Mapping[str, tuple[int, ...]]) -> Images:
-    """Any number of images for a network whose inputs have those names and shapes."""
+def images_of(value: Any, shapes: Mapping[str, tuple[int, ...]], up_to: bool) -> Images:
+    """Any number of images for a network whose inputs have those names and shapes, or any shapes `up_to` those."""
     if len(shapes) == 1:
         (shape,) = shapes.values()
-        return batch_of("x", value if type(value) is np.ndarray else _unwrapped(value, shape), shape)
+        return _input("x", value if type(value) is np.ndarray else _unwrapped(value, shape), shape, up_to)
     given = zip(shapes.items(), _one_per_input(value, list(shapes)), strict=True)
-    arrays = {name: batch_of(f"x[{name!r}]", each, shape) for (name, shape), each in given}
+    arrays = {name: _input(f"x[{name!r}]", each, shape, up_to) for (name, shape), each in given}
     if len(set(map(len, arrays.values()))) > 1:
         counts = ", ".join(f"{name} has {len(array)}" for name, array in arrays.items())
         raise ValueError(f"the inputs must have the same number of images, but {counts}")
     return Bundle(arrays.values())
+
+
+def _input(name: str, value: Any, shape: tuple[int, ...], up_to: bool) -> Array:
+    if isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be an array of real numbers; net.prepare(path) makes one of a picture")
+    array = real_array(name, value)
+    found = array.shape[1:]
+    has_axes = len(found) == len(shape)
+    if found == shape or (up_to and has_axes and 0 not in found and all(map(le, found, shape))):
+        return array
+    hint, expected = _hint(array.shape, shape), f"expected {_spelled(None, shape)}"
+    if up_to:
+        expected = f"expected N images of any size up to max_input_shape={shape}"
+    elif has_axes and not hint and _only_size_differs(found, shape):
+        hint = "; a network that is built with max_input_shape= takes other sizes too"
+    raise ValueError(f"{name} has the shape {array.shape}, {expected}{hint}")
+
+
+def _only_size_differs(found: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    channels = -1 if len(shape) == 3 and shape[-1] <= 4 < shape[0] else 0
+    return found[channels] == shape[channels] and 0 not in found
 
 
 def _unwrapped(value: Any, shape: tuple[int, ...]) -> Any:
@@ -53,12 +75,10 @@ def _one_per_input(value: Any, names: list[str]) -> Sequence[Any]:
     return value
 
 
-def batch_of(name: str, value: Any, shape: tuple[int, ...], count: int | None = None) -> Array:
-    """An array of `count` images, or any number of them."""
-    if isinstance(value, str | os.PathLike):
-        raise TypeError(f"{name} must be an array of real numbers; net.prepare(path) makes one of a picture")
+def batch_of(name: str, value: Any, shape: tuple[int, ...], count: int) -> Array:
+    """An array of `count` images."""
     array = real_array(name, value)
-    if not array.ndim or array.shape[1:] != shape or count not in (None, len(array)):
+    if not array.ndim or array.shape[1:] != shape or len(array) != count:
         raise ValueError(
             f"{name} has the shape {array.shape}, expected {_spelled(count, shape)}{_hint(array.shape, shape)}"
         )

@@ -32,7 +32,7 @@ def load(
 
 
 def restored(saved: "SavedNetwork", /, input_shape: object = None, replace: object = None, **options: Any) -> CNN:
-    graph, kept = saved.graph.varied(input_shape, replace)
+    graph, kept = saved.graph.varied(saved.options.usual_shape(options, saved.graph, input_shape), replace)
     net = CNN._filled(graph, saved.options.inherited(options, saved.graph, graph, bool(replace)), kept, saved.fill)
     if saved.progress:
         from pytiml._runtime.snapshots import Snapshot
@@ -56,7 +56,8 @@ def assemble(
     options, defaults = dict(given), dict(defaults)
     normalize = options.pop("normalize", defaults.pop("normalize", None))
     replace = options.pop("replace", None)
-    varied, kept = graph.varied(options.pop("input_shape", None), replace)
+    input_shape, own = options.pop("input_shape", None), Options.parse(defaults)
+    varied, kept = graph.varied(own.usual_shape(options, graph, input_shape), replace)
     if normalize is not None:
         from pytiml._model.picture_input import normalized  # here, to keep start-up short
 
@@ -68,5 +69,5 @@ def assemble(
         with block.converting(key):
             fill(block, key)
 
-    inherited = Options.parse(defaults).inherited(options, graph, varied, bool(replace))
+    inherited = own.inherited(options, graph, varied, bool(replace))
     return CNN._filled(varied, inherited, kept if fill else (), convert)

@@ -22,7 +22,7 @@ from pytiml._model.graph import Graph
 from pytiml._model.options import InputShape, Options
 from pytiml._model.preprocess import Preprocess
 from pytiml._model.schedules import Schedule, rate_or_schedule
-from pytiml._planning.layout import Plan
+from pytiml._planning.layout import ArenaLayout, Plan
 from pytiml._runtime.bundle import Images
 from pytiml._runtime.engine import Engine, new_engine, uninterrupted
 
@@ -54,8 +54,9 @@ class CNN:
 
     __module__ = "pytiml"
 
-    def __init__(self, layers: Sequence[Layer], input_shape: InputShape, **options: Any) -> None:
-        self._adopt(new_engine(Graph(layers, input_shape), Options.parse(options)))
+    def __init__(self, layers: Sequence[Layer], input_shape: InputShape | None = None, **options: Any) -> None:
+        parsed = Options.parse(options)
+        self._adopt(new_engine(parsed.graph_of(layers, input_shape), parsed))
 
     @staticmethod
     def _of(engine: Engine) -> CNN:
@@ -65,10 +66,10 @@ class CNN:
 
     def _adopt(self, engine: Engine) -> None:
         self._engine, self._options, self._lock = engine, engine.options, engine.arena.lock
-        self._input_shapes = {name: shape.public for name, shape in engine.graph.inputs.items()}
-        self._only_shape = engine.graph.input.public if len(self._input_shapes) == 1 else None
-        self._dtype = engine.arena.build.dtype
-        self._output_shapes = [shape.public for shape in engine.output_shapes]
+        self._limits = {name: shape.public for name, shape in engine.arena.largest.graph.inputs.items()}
+        self._resizes = engine.options.max_input_shape is not None
+        self._only_shape = engine.graph.input.public if len(self._limits) == 1 else None
+        self._dtype, self._output_shapes = engine.arena.build.dtype, engine.usual.output_shapes
         self._as_tuple = isinstance(engine.options.outputs, tuple)
         self._copies_made = 0
 
@@ -76,9 +77,13 @@ class CNN:
 
     def predict(self, x: Inputs, out: Any = None) -> Any:
         """The outputs for any number of images. With `out`, they are written there and nothing is allocated."""
-        is_ready = type(x) is np.ndarray and x.dtype is self._dtype and x.shape[1:] == self._only_shape
-        images: Any = x if is_ready else arrays.images_of(x, self._input_shapes)
-        results = self._new_outputs(len(images)) if out is None else self._given_outputs(out, len(images))
+        images: Images
+        if type(x) is np.ndarray and x.shape[1:] == self._only_shape and (x.dtype is self._dtype or x.dtype.kind in "biuf"):
+            images, shapes = x, self._output_shapes
+        else:
+            images = self._images(x)
+            shapes = self._engine.layout_for(images).output_shapes
+        results = self._new_outputs(len(images), shapes) if out is None else self._given_outputs(out, len(images), shapes)
         with self._lock.writing():
             self._engine.predict(images, results)
         return tuple(results) if self._as_tuple else results[0]
@@ -103,7 +108,7 @@ class CNN:
                 f"x has {len(images)} images, but forward takes at most {most} (see plan.micro_batch): "
                 "call forward and backward for each slice"
             )
-        results = self._new_outputs(len(images))
+        results = self._new_outputs(len(images), self._engine.layout_for(images).output_shapes)
         with self._lock.changing():
             self._engine.forward(images, results)
         return tuple(results) if self._as_tuple else results[0]
@@ -112,13 +117,13 @@ class CNN:
         """Adds the gradients of the latest `forward`. With `input_grad`, returns those of the input or inputs."""
         given = arrays.one_per_output("dy", dy, len(self._output_shapes), self._as_tuple)
         with self._lock.changing():
-            batch = self._engine.open_batch()
+            batch, layout = self._engine.open_batch(), self._engine.layout
             deltas = [
                 arrays.batch_of("dy", each, shape, batch)
-                for each, shape in zip(given, self._output_shapes, strict=True)
+                for each, shape in zip(given, layout.output_shapes, strict=True)
             ]
-            inputs = self._input_shapes.values() if self._options.input_grad else ()
-            dx = [np.empty((batch, *shape), self._dtype) for shape in inputs]
+            inputs = layout.graph.inputs.values() if self._options.input_grad else ()
+            dx = [np.empty((batch, *shape.public), self._dtype) for shape in inputs]
             self._engine.backward(deltas, dx)
         return tuple(dx) if len(dx) > 1 else dx[0] if dx else None
 
@@ -195,7 +200,14 @@ class CNN:
     @property
     def input_shape(self) -> Any:
         """Of one image. For several inputs, a dict from their names to their shapes."""
-        return self._only_shape or dict(self._input_shapes)
+        return self._only_shape or self._graph.input_shape
+
+    @property
+    def max_input_shape(self) -> Any:
+        """The largest that it takes, in the same form. None for a network of one size."""
+        if not self._resizes:
+            return None
+        return dict(self._limits) if len(self._limits) > 1 else next(iter(self._limits.values()))
 
     @property
     def classes(self) -> list[str] | None:
@@ -214,13 +226,13 @@ class CNN:
 
     @property
     def plan(self) -> Plan:
-        return self._engine.layout.plan
+        return self._engine.arena.largest.plan
 
     def summary(self) -> str:
         """A table of each layer's shape, level, parameters, bytes and FLOPs, and one of the memory plan."""
         from .reports import summary
 
-        return summary(self._engine.layout)
+        return summary(self._engine.arena.largest)
 
     def profile(self, x: Inputs, y: ArrayLike | None = None) -> str:
         """A table of the time that each layer takes for one batch: to predict it, or with `y`, to train on it."""
@@ -276,7 +288,7 @@ class CNN:
         It inherits the options that are not given.
         """
         engine = self._engine
-        graph, kept = engine.graph.varied(input_shape, replace)
+        graph, kept = engine.graph.varied(self._options.usual_shape(options, engine.graph, input_shape), replace)
         inherited = self._options.inherited(options, engine.graph, graph, bool(replace))
         if checks.checked("share_params", share_params, checks.flag):
             if replace or inherited.dtype != self._options.dtype:
@@ -308,10 +320,11 @@ class CNN:
             optimizer=None,
             level=self._options.base_level,
         )
-        return tuple(
-            CNN._of(Engine(engine.arena, range(copy, copy + 1), options, self._branch_stream(-1 - copy)))
-            for copy in engine.group.copies
-        )
+        with self._lock.writing():
+            return tuple(
+                CNN._of(engine.for_copies(range(copy, copy + 1), options, self._branch_stream(-1 - copy)))
+                for copy in engine.group.copies
+            )
 
     def read_state_from(self, other: CNN) -> list[str]:
         """Copies every state buffer that both networks own, and the step count. Returns the buffers' keys."""
@@ -396,12 +409,20 @@ class CNN:
 
     def _labelled_batch(self, x: Inputs, y: ArrayLike) -> tuple[Images, Array]:
         images = self._batch(x)
-        return images, arrays.targets_of(y, len(images), self._options.loss, self._engine.output_shapes[0])
+        return images, arrays.targets_of(y, len(images), self._options.loss, self._layout_for(images).scores)
 
-    def _new_outputs(self, count: int) -> list[Array]:
+    def _images(self, x: Inputs) -> Images:
+        """Any number of them, checked."""
+        return arrays.images_of(x, self._limits, self._resizes)
+
+    def _layout_for(self, images: Images) -> ArenaLayout:
+        """It has the shapes of the outputs at the size of those images."""
+        return self._engine.layout_for(images)
+
+    def _new_outputs(self, count: int, shapes: list[tuple[int, ...]]) -> list[Array]:
         if not self._as_tuple:
-            return [np.empty((count, *self._output_shapes[0]), self._dtype)]
-        return [np.empty((count, *shape), self._dtype) for shape in self._output_shapes]
+            return [np.empty((count, *shapes[0]), self._dtype)]
+        return [np.empty((count, *shape), self._dtype) for shape in shapes]
 
     # This class's own
 
@@ -417,15 +438,15 @@ class CNN:
         )
 
     def _batch(self, x: Inputs) -> Images:
-        images = arrays.images_of(x, self._input_shapes)
+        images = self._images(x)
         if not 1 <= len(images) <= self._options.batch:
             raise ValueError(f"x has {len(images)} images, but a batch has from 1 to max_batch={self._options.batch}")
         return images
 
-    def _given_outputs(self, out: Any, count: int) -> list[Array]:
+    def _given_outputs(self, out: Any, count: int, shapes: list[tuple[int, ...]]) -> list[Array]:
         if not self._as_tuple:
-            shape = self._output_shapes[0]
+            shape = shapes[0]
             is_ready = type(out) is np.ndarray and out.dtype is self._dtype and out.shape == (count, *shape)
             return [out if is_ready and out.flags.writeable else arrays.result_array(out, shape, count)]
-        given = arrays.one_per_output("out", out, len(self._output_shapes), as_tuple=True)
-        return [arrays.result_array(each, shape, count) for each, shape in zip(given, self._output_shapes, strict=True)]
+        given = arrays.one_per_output("out", out, len(shapes), as_tuple=True)
+        return [arrays.result_array(each, shape, count) for each, shape in zip(given, shapes, strict=True)]

@@ -210,7 +210,7 @@ class Arrays(Dataset):
             x = x.reshape(len(self), *net.input_shape)
         elif self._has_shape(shape):
             x = x.reshape(len(self), *shape).transpose(TO_LAST)
-        else:
+        elif not net.max_input_shape:  # or else `fit` and `evaluate` check their size
             raise ValueError(f"its images have the shape {x.shape[1:]}, but the model takes {net.input_shape}")
         numbering = self._numbering(net)
         return Arrays(x, _renumbered(self._y, numbering), self.classes if numbering is None else net.classes)

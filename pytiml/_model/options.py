@@ -56,6 +56,7 @@ FOR_INFERENCE: dict[str, Any] = {
     "copies": 1,
     "memory_budget": None,
     "micro_batch": None,
+    "max_input_shape": None,
 }
 
 
@@ -81,6 +82,18 @@ def _dtype(value: Any) -> str:
         if isinstance(value, str | type | np.dtype) and value in (name, np.dtype(name).type):
             return name
     raise ValueError("'float32' or 'float64'")
+
+
+def _shapes(value: Any) -> Any:
+    """A shape, or one for each input."""
+    shape = checks.several(checks.size)
+    try:
+        if isinstance(value, Mapping) and value:
+            return {checks.text(name): shape(each) for name, each in value.items()}
+        is_nested = isinstance(value, list | tuple) and value and isinstance(value[0], list | tuple)
+        return checks.several(shape)(value) if is_nested else shape(value)
+    except (ValueError, TypeError) as error:
+        raise type(error)("a shape such as (3, 640, 640), or a dict from the names of inputs to shapes") from None
 
 
 def byte_count(value: Any) -> int:
@@ -145,6 +158,7 @@ _CHECKS: dict[str, checks.Check] = {
     "legacy_pixels": checks.flag,
     "dtype": _dtype,
     "seed": checks.seed,
+    "max_input_shape": _shapes,
 }
 
 
@@ -168,6 +182,7 @@ class Options:
     legacy_pixels: bool = False
     dtype: str = "float32"
     seed: int = 0
+    max_input_shape: InputShape | None = None
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Options":
@@ -197,6 +212,20 @@ class Options:
             if self.preprocess and has_new_layers:
                 options["preprocess"] = replace(self.preprocess, masks=None)
         return Options.parse(options | dict(given))
+
+    def graph_of(self, layers: object, input_shape: object) -> Graph:
+        """Without a usual size, a network has its largest one."""
+        return Graph(layers, self.max_input_shape if input_shape is None else input_shape)
+
+    def usual_shape(self, given: Mapping[str, Any], old: Graph, asked: object) -> object:
+        """The `input_shape` for a copy or a loaded network, or None if that of `old` stays."""
+        limit = given.get("max_input_shape", self.max_input_shape)
+        if asked is not None or limit is None:
+            return asked
+        from .limits import is_within, limits_of  # here, to keep start-up short
+
+        limits = limits_of(old, checks.checked("max_input_shape", limit, _shapes))
+        return None if is_within(old, limits) else limits
 
     def as_dict(self) -> dict[str, Any]:
         return dict(vars(self))

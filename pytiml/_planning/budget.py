@@ -26,26 +26,37 @@ if TYPE_CHECKING:
 LEAST_STEP = 0.02  # by which a ceiling is lowered when the gaps between buffers make the pool too large
 
 
-def plan(layers: Sequence[Layer], input_shape: InputShape, **options: Any) -> Plan:
+def plan(layers: Sequence[Layer], input_shape: InputShape | None = None, **options: Any) -> Plan:
     """The memory that `CNN` takes with the same arguments. None of it is allocated."""
-    return lay_out(Graph(layers, input_shape), Options.parse(options)).plan
+    parsed = Options.parse(options)
+    return lay_out(parsed.graph_of(layers, input_shape), parsed).plan
 
 
 def lay_out(graph: Graph, options: Options, shared: Build | None = None) -> ArenaLayout:
     """`shared` is the build that packed the parameters, if they are another network's."""
     threads = usable_threads(options.threads) if options.threads else default_threads()
-    search = _Search(graph, options, shared, threads)
+    build = shared or build_for(options.dtype)
+    if options.max_input_shape:
+        from pytiml._model.limits import largest_of  # here, to keep start-up short
+
+        from .sizes import lay_out_largest
+
+        return lay_out_largest(Search(largest_of(graph, options.max_input_shape), options, build, bool(shared), threads))
+    search = Search(graph, options, build, bool(shared), threads)
     if options.memory_budget is None:
         return search.layout(search.lowered(search.batch, frugal=False)).on_threads(threads)
-    return search.within(options.memory_budget)
+    if layout := search.within(options.memory_budget):
+        return layout
+    raise search.refusal(search.smallest())
 
 
-class _Search:
-    def __init__(self, graph: Graph, options: Options, shared: Build | None, threads: int) -> None:
+class Search:
+    def __init__(self, graph: Graph, options: Options, build: Build, shares_params: bool, threads: int) -> None:
         self.graph, self.options, self.threads = graph, options, threads
-        self.build, self.shares_params = shared or build_for(options.dtype), bool(shared)
+        self.build, self.shares_params = build, shares_params
         self.batch = min(options.micro_batch or options.batch, options.batch)
         self.fastest_at_least = 0  # bytes
+        self._drafts: list[_Draft] = []  # those that did not fit: the whole batch, and perhaps the thinnest slices
 
     def lowered(self, micro_batch: int, frugal: bool) -> Lowering:
         return Lowering(self.graph, self.options, self.build, micro_batch, frugal)
@@ -53,21 +64,37 @@ class _Search:
     def layout(self, lowering: Lowering) -> ArenaLayout:
         return ArenaLayout(lowering, self.shares_params)
 
-    def within(self, budget: int) -> ArenaLayout:
+    def within(self, budget: int) -> ArenaLayout | None:
         if found := self._fastest(budget):
             return found
         whole = self._draft(self.batch)
         if found := whole.fitted(budget, self.threads):
             return found
-        smallest = whole.leanest
+        self._drafts = [whole]
         if not self.options.micro_batch and not _against_slices(whole.lowering) and _slice_sizes(self.options):
             thinnest = self._draft(self.options.copies)
             if found := self._sliced(budget, whole.plain, thinnest.plain) or thinnest.fitted(budget, self.threads):
                 return found
+            self._drafts.append(thinnest)
+        return None
+
+    def smallest(self) -> ArenaLayout:
+        """Of all layouts, once `within` has found none."""
+        smallest = self._drafts[0].leanest
+        for thinnest in self._drafts[1:]:
             smallest = _smaller(thinnest.leanest, smallest)
         if self.fastest_at_least < smallest.plan.total_bytes:
             smallest = _smaller(smallest, self.layout(self.lowered(self.batch, frugal=False)))
-        raise _refusal(budget, smallest.plan, whole.lowering)
+        return smallest
+
+    def refusal(self, smallest: ArenaLayout) -> BudgetError:
+        plan, remedies = smallest.plan, _remedies(smallest.plan, self._drafts[0].lowering)
+        parts = ", ".join(f"{kind} {nbytes:,}" for kind, nbytes in plan.bytes_by_kind.items() if nbytes)
+        return BudgetError(
+            f"the memory budget is {self.options.memory_budget:,} bytes, but the smallest plan needs "
+            f"{plan.total_bytes:,} ({parts}). To lower that: {'; '.join(remedies)}",
+            plan.total_bytes,
+        )
 
     def _fastest(self, budget: int) -> ArenaLayout | None:
         lowering = self.lowered(self.batch, frugal=False)
@@ -168,15 +195,6 @@ def _against_slices(lowering: Lowering) -> str | None:
     if any(level.inspects for level in lowering.levels.values()):
         return "inspected layers would then keep one slice"
     return None
-
-
-def _refusal(budget: int, plan: Plan, lowering: Lowering) -> BudgetError:
-    parts = ", ".join(f"{kind} {nbytes:,}" for kind, nbytes in plan.bytes_by_kind.items() if nbytes)
-    return BudgetError(
-        f"the memory budget is {budget:,} bytes, but the smallest plan needs {plan.total_bytes:,} ({parts}). "
-        f"To lower that: {'; '.join(_remedies(plan, lowering))}",
-        plan.total_bytes,
-    )
 
 
 def _remedies(plan: Plan, lowering: Lowering) -> Iterator[str]:

@@ -14,6 +14,7 @@ from pytiml._ir.program import Program, Timeline
 from .pool import Pool
 
 GAP = 0  # unused bytes after each buffer of the arena and each worker's scratch, for a sanitizer to watch
+RESERVE = "reserve for other sizes"  # among a plan's bytes
 SHARED = (Kind.OPTIMIZER, Kind.TABLES)
 
 
@@ -56,10 +57,10 @@ def at_least(lowering: Lowering, shares_params: bool) -> int:
 
 
 class ArenaLayout:
-    """The arena is [optimizer state and tables | scratch per worker | copy | copy | ...].
+    """The arena is [optimizer state | gradients per copy | tables | scratch per worker | copy | copy | ... | reserve].
 
-    A copy is [gradients and owned maps | pool]. Only one timeline is under way at a time, so all
-    of them are placed in the same pool. A new layout has one worker.
+    What comes before the tables is the same at every input size. A copy is [owned maps | pool]. Only one timeline
+    is under way at a time, so all of them are placed in the same pool. A new layout has one worker.
     """
 
     def __init__(self, lowering: Lowering, shares_params: bool) -> None:
@@ -67,7 +68,11 @@ class ArenaLayout:
         self.storage, self.levels, self.outputs = lowering.storage, lowering.levels, lowering.outputs
         self.predicting = lowering.predicting  # the layers that a prediction needs
         self.pools = [pool_of(timeline) for timeline in lowering.timelines]
-        self.threads = 1
+        self.scores = self.graph.shapes[self.outputs[0]]
+        self.output_shapes = [self.graph.shapes[name].public for name in self.outputs]
+        self.threads, self.shares_params = 1, shares_params
+        # With `max_input_shape`: the bytes that this size leaves unused, and the budget for choosing another's layout.
+        self.reserve = self.allowance = 0
         self.param_bytes = 0 if shares_params else self.storage.params.block.nbytes
 
         state = (state.buffer.root for owned in self.storage.state.values() for state in owned.values())
@@ -75,17 +80,20 @@ class ArenaLayout:
         used = dict.fromkeys((*flat, *state, *(buffer for pool in self.pools for buffer in pool.lasting)))
         self.owned = [buffer for buffer in used if buffer.kind not in (Kind.PARAMS, Kind.POOLED)]
         self._owned_offsets: dict[Buffer, int] = {self.storage.params.block: 0}
-        self.scratch_offset = self._stack([buffer for buffer in self.owned if buffer.kind in SHARED])
-        self.pool_offset = self._stack([buffer for buffer in self.owned if buffer.kind not in SHARED])
+        sums_offset = self._stack(Kind.OPTIMIZER, 0)
+        self._sums_bytes = self._stack(Kind.GRADIENTS, sums_offset) - sums_offset  # of one copy
+        self.tables_offset = sums_offset + self.options.copies * self._sums_bytes
+        self.scratch_offset = self._stack(Kind.TABLES, self.tables_offset)
+        self.pool_offset = self._stack(Kind.OWNED, 0)
         self.scratch_bytes = aligned(
             GAP + max([1, *(op.scratch_bytes for each in self.programs.values() for op in each.ops)])
         )
 
-    def _stack(self, buffers: list[Buffer]) -> int:
-        end = 0
-        for buffer in buffers:
-            self._owned_offsets[buffer] = end
-            end += aligned(buffer.nbytes + GAP)
+    def _stack(self, kind: Kind, end: int) -> int:
+        for buffer in self.owned:
+            if buffer.kind is kind:
+                self._owned_offsets[buffer] = end
+                end += aligned(buffer.nbytes + GAP)
         return end
 
     # Choosing among layouts
@@ -102,6 +110,12 @@ class ArenaLayout:
             threads = min(threads, (budget - self._total(self.pool_bytes, threads=0)) // self.scratch_bytes)
         layout = self._variant()
         layout.threads = threads
+        return layout
+
+    def with_reserve(self, total: int, allowance: int) -> Self:
+        """The same in a larger arena, so that it takes that `total`."""
+        layout = self._variant()
+        layout.reserve, layout.allowance = total - self._total(self.pool_bytes, self.threads), allowance
         return layout
 
     def _variant(self) -> Self:
@@ -163,6 +177,8 @@ class ArenaLayout:
             return self.offset(buffer.parent, copy) + buffer.start
         if buffer.kind is Kind.PARAMS or buffer.kind in SHARED:
             return self.offsets[buffer]
+        if buffer.kind is Kind.GRADIENTS:
+            return self.offsets[buffer] + copy * self._sums_bytes
         return self.copies_offset + copy * self.copy_bytes + self.offsets[buffer]
 
     @cached_property
@@ -174,9 +190,11 @@ class ArenaLayout:
             kinds[buffer.kind.value] += aligned(buffer.nbytes + GAP) * self.instances(buffer)
         kinds[Kind.POOLED.value] = self.pool_bytes * copies
         kinds["scratch"] = self.threads * self.scratch_bytes
+        if self.reserve:
+            kinds[RESERVE] = self.reserve
         return Plan(
             param_bytes=self.param_bytes,
-            arena_bytes=self.copies_offset + copies * self.copy_bytes,
+            arena_bytes=self.copies_offset + copies * self.copy_bytes + self.reserve,
             bytes_by_kind=dict(kinds),
             pool_lower_bound=max(pool.lower_bound for pool in self.pools) * copies,
             max_batch=self.options.batch,

@@ -1,6 +1,6 @@
 """Binding: a layout gets its memory, and each operation becomes its kernel's struct, with pointers into that."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 
 import numpy as np
@@ -12,11 +12,13 @@ from pytiml._compiled.locks import ReadWriteLock
 from pytiml._ir.buffers import Buffer, Kind
 from pytiml._ir.program import Op, Port, Program
 from pytiml._machine import builds, memory
+from pytiml._model.losses import Weigher
 from pytiml._planning.layout import ArenaLayout
 
 from .param_block import ParamBlock
 
 PASSES = ("forward", "backward")
+Table = tuple[int, Array]  # its offset and its bytes
 
 
 @record(frozen=True, eq=False)
@@ -33,8 +35,8 @@ class Arena:
 
     def __init__(self, layout: ArenaLayout, block: ParamBlock) -> None:
         self.layout, self.block, self.build = layout, block, layout.storage.build
+        self.largest = layout  # which the memory is taken for; with `max_input_shape`, `layout` changes
         self.memory = memory.allocate(layout.plan.arena_bytes)
-        self.scratch = self.memory[layout.scratch_offset : layout.copies_offset].reshape(layout.plan.threads, -1)
         self.layer_numbers = {name: number for number, name in enumerate(layout.graph.nodes)}
         self.lock = ReadWriteLock()
         # How many rows of each layer's owned maps are from the last pass: [pass][copy][layer].
@@ -42,14 +44,36 @@ class Arena:
         self.refreshed_version = -1  # of the parameters that the tables were derived from
         self.open_forwards: dict[int, OpenForward] = {}  # by layer copy
         self.copies_lent = False  # whether the user can run the layer copies one by one
+        self._arrange(self.tables_of(layout))
+
+    @staticmethod
+    def tables_of(layout: ArenaLayout) -> Iterator[Table]:
         for buffer in layout.owned:
             if buffer.fill:
-                values = buffer.fill()
-                self.view(buffer)[: len(values)] = values
+                values = np.ascontiguousarray(buffer.fill(), buffer.dtype)
+                assert len(values) <= buffer.count
+                yield layout.offset(buffer, 0), values.view(np.uint8)
 
-    def bytes(self, buffer: Buffer, copy: int = 0) -> Array:
+    def _arrange(self, tables: Iterable[Table]) -> None:
+        layout = self.layout
+        self.scratch = self.memory[layout.scratch_offset : layout.copies_offset].reshape(layout.threads, -1)
+        for offset, values in tables:
+            self.memory[offset : offset + len(values)] = values
+        self.is_arranged = True
+
+    def rearrange(self, layout: ArenaLayout, tables: Iterable[Table]) -> None:
+        """Makes way for another size. All maps and derived tables are lost."""
+        self.open_forwards.clear()
+        self.filled.fill(0)
+        self.is_arranged, self.refreshed_version, self.layout = False, -1, layout
+        self.memory[layout.tables_offset : layout.scratch_offset] = 0
+        for copy in range(layout.options.copies if layout.pool_offset else 0):
+            self.memory[layout.copies_offset + copy * layout.copy_bytes :][: layout.pool_offset] = 0
+        self._arrange(tables)
+
+    def bytes(self, buffer: Buffer, copy: int = 0, layout: ArenaLayout | None = None) -> Array:
         memory = self.block.memory if buffer.kind is Kind.PARAMS else self.memory
-        offset = self.layout.offset(buffer, copy)
+        offset = (layout or self.layout).offset(buffer, copy)
         return memory[offset : offset + buffer.nbytes]
 
     def view(self, buffer: Buffer, copy: int = 0) -> Array:
@@ -158,3 +182,19 @@ class BoundProgram:
     def total(self) -> float:
         """The loss or norm that the last run left, added up in copy order."""
         return sum(self.executor.totals)
+
+
+@record(frozen=True, eq=False)
+class Binding:
+    """All that some layer copies need to run at one size."""
+
+    group: CopyGroup
+    programs: dict[str, BoundProgram]
+    weigh: Weigher
+
+    @classmethod
+    def of(cls, arena: Arena, copies: range) -> "Binding":
+        """For the layout that the arena has now."""
+        group, layout = CopyGroup(arena, copies), arena.layout
+        programs = {name: BoundProgram(group, program) for name, program in layout.programs.items()}
+        return cls(group, programs, layout.options.loss._weigher(layout.scores, arena.build))

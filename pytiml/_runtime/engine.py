@@ -14,14 +14,15 @@ import numpy as np
 
 from pytiml import _compiled
 from pytiml._base.errors import NonFiniteError
-from pytiml._base.shape import Array
+from pytiml._base.shape import Array, Shape
 from pytiml._machine.builds import usable_threads
 from pytiml._model.graph import Graph
 from pytiml._model.options import Options
 from pytiml._model.schedules import Schedule
 from pytiml._planning.budget import lay_out
+from pytiml._planning.layout import ArenaLayout
 
-from .arena import Arena, BoundProgram, CopyGroup, OpenForward
+from .arena import Arena, Binding, BoundProgram, OpenForward
 from .bundle import Bundle, Images, arrays_of
 from .param_block import ParamBlock
 from .progress import FitCall, Progress, Run
@@ -30,17 +31,14 @@ from .room import make_room
 
 class Engine:
     def __init__(self, arena: Arena, copies: range, options: Options, stream: int) -> None:
-        self.arena, self.block, self.layout, self.options = arena, arena.block, arena.layout, options
-        self.graph = arena.layout.graph
-        self.group = CopyGroup(arena, copies)
-        self.programs = {name: BoundProgram(self.group, program) for name, program in self.layout.programs.items()}
+        self.arena, self.block, self.options = arena, arena.block, options
+        self.usual, self.graph = arena.layout, arena.layout.graph  # at the network's `input_shape`
+        self._use(Binding.of(arena, copies))
         self.progress = Progress(stream, options.optimizer.lr if options.optimizer else None)
         self.run: Run | None = None
         self.resumes = False  # whether that run came from a checkpoint, so that any `fit` continues it
         self.fit_call: FitCall | None = None  # until it has returned from the end of its run
         self.loss = 0.0  # the mean of the latest batch
-        self.output_shapes = [self.graph.shapes[name] for name in self.layout.outputs]
-        self._weigh = options.loss._weigher(self.output_shapes[0], arena.build)
         self._dtype_limit = float(np.finfo(arena.build.dtype).max)
         storage = self.layout.storage
         self.micro_batch = min(self.layout.micro_batch, storage.batch * len(copies))  # the images of one pass
@@ -49,6 +47,28 @@ class Engine:
         self.staged = [arena.view(storage.staged, copy) for copy in copies]
         self._has_statistics = storage.staged.nbytes > 0
         self.momenta = [arena.view(buffer) for buffer in storage.momenta.values()] if options.optimizer else []
+
+    def _use(self, binding: Binding) -> None:
+        self.binding, self.group, self.programs, self._weigh = binding, binding.group, binding.programs, binding.weigh
+
+    # An engine for several sizes overrides these four (resizing.py).
+
+    def for_copies(self, copies: range, options: Options, stream: int) -> "Engine":
+        return Engine(self.arena, copies, options, stream)
+
+    def layout_for(self, x: Images) -> ArenaLayout:
+        return self.usual
+
+    def enter(self, layout: ArenaLayout) -> None:
+        """Gets ready to run with one of its own layouts."""
+
+    def follow(self, other: "Engine") -> None:
+        """Goes to the size that the other has now, if it can."""
+
+    @property
+    def layout(self) -> ArenaLayout:
+        """That of the latest size."""
+        return self.arena.layout
 
     def predict(self, x: Images, outputs: Sequence[Array]) -> None:
         program, most = self.programs["predict"], self.micro_batch
@@ -293,11 +313,11 @@ class Engine:
             )
         return self.programs[name]
 
-    def check_targets(self, y: Array) -> None:
+    def check_targets(self, y: Array, scores: Shape) -> None:
         """Raises if a label is wrong. Unlike a pass, it takes any number of them and touches no buffer."""
+        weigh = self.options.loss._weigher(scores, self.arena.build)
         for first in range(0, len(y), self.micro_batch):
-            labels = y[first : first + self.micro_batch].astype("f8", order="C")
-            self._weigh(labels, first)
+            weigh(y[first : first + self.micro_batch].astype("f8", order="C"), first)
 
     def _stage_targets(self, program: BoundProgram, y: Array, first_image: int = 0) -> float:
         """Writes and checks them. Returns what they add to the loss's divisor."""
@@ -353,4 +373,8 @@ def new_engine(graph: Graph, options: Options, shared: ParamBlock | None = None,
     for key in () if shared else graph.params:
         if key not in unset:
             block.initialize(key, options.seed)
-    return Engine(Arena(layout, block), range(options.copies), options, options.seed)
+    if not options.max_input_shape:
+        return Engine(Arena(layout, block), range(options.copies), options, options.seed)
+    from .resizing import resizing_engine  # here, to keep start-up short
+
+    return resizing_engine(graph, layout, block)

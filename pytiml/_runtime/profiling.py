@@ -16,6 +16,7 @@ PROFILE_RUNS = 5
 
 def time_operations(engine: Engine, x: Images, y: Array | None) -> list[tuple[Op, float]]:
     """The median seconds of each operation of a prediction, or with `y`, of a step. The gradients stay as they are."""
+    engine.enter(engine.layout_for(x))
     ops = engine.training_program("predict" if y is None else "accumulate").ops
     slices = (slice(first, first + engine.micro_batch) for first in range(0, len(x), engine.micro_batch))
     seconds = [_time_pass(engine, x[rows], None if y is None else y[rows]) for rows in slices]
@@ -36,7 +37,7 @@ def _time_pass(engine: Engine, x: Images, y: Array | None) -> Array:
 
     try:
         if y is None:
-            engine.predict(x, [np.empty((len(x), *shape.public)) for shape in engine.output_shapes])
+            engine.predict(x, [np.empty((len(x), *shape)) for shape in engine.layout.output_shapes])
         else:
             engine.accumulate(x, y, 1)
         with engine.block.lock.reading():

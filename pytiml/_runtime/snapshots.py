@@ -39,8 +39,9 @@ def take(engine: Engine, with_state: bool) -> tuple[Snapshot, dict[str, Tensor]]
         return Snapshot(graph, options), tensors
     engine.collect()
     for state in (LayerState(engine, name) for name in graph.nodes):
-        for key in state.buffers:
-            tensors[_state_key(state, key)] = Tensor(*state.form(key), partial(state.stream, key))
+        for key, each in state.buffers.items():
+            if each.buffer.kind is not Kind.OWNED or engine.layout is engine.usual:  # the file's graph has that size
+                tensors[_state_key(state, key)] = Tensor(*state.form(key), partial(state.stream, key))
     return Snapshot(graph, options, engine.progress, engine.run), tensors
 
 

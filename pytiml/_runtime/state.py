@@ -15,6 +15,7 @@ from pytiml._ir.buffers import Kind
 from pytiml._ir.params import in_pieces
 from pytiml._ir.storage import ParamState, StateBuffer
 from pytiml._model.options import Level
+from pytiml._planning.layout import ArenaLayout
 
 from .arena import PASSES
 from .engine import Engine
@@ -40,12 +41,19 @@ class LayerState:
 
     def __init__(self, engine: Engine, name: str) -> None:
         self.engine, self.node = engine, engine.graph.nodes[name]
-        self.buffers: dict[str, StateBuffer] = {
-            key: state
-            for key, state in engine.layout.storage.state.get(name, {}).items()
-            if engine.options.optimizer or state.buffer.kind is not Kind.OPTIMIZER
-        }
         self._filled = engine.group.filled[:, :, engine.arena.layer_numbers[name]]
+
+    @property
+    def buffers(self) -> dict[str, StateBuffer]:
+        """At the latest size."""
+        return self.buffers_in(self.engine.layout)
+
+    def buffers_in(self, layout: ArenaLayout) -> dict[str, StateBuffer]:
+        return {
+            key: state
+            for key, state in layout.storage.state.get(self.node.name, {}).items()
+            if self.engine.options.optimizer or state.buffer.kind is not Kind.OPTIMIZER
+        }
 
     @property
     def level(self) -> Level:
@@ -118,8 +126,9 @@ class LayerState:
     def snapshot(self) -> dict[str, Array]:
         with self.engine.arena.lock.changing():
             self.engine.collect()
-            arrays = {key: self.get(key) for key in self.buffers}
-        for key, state in self.buffers.items():
+            buffers = self.buffers
+            arrays = {key: self.get(key) for key in buffers}
+        for key, state in buffers.items():
             if state.follows:
                 arrays[key] = arrays[key][: self.engine.options.batch]  # copies that ran alone may hold more
                 rest = np.zeros(
@@ -141,7 +150,10 @@ class LayerState:
             }
 
         ours, theirs = traits(self), traits(source)
-        for key in self.buffers.keys() & source.buffers.keys():
+        common = self.buffers.keys() & source.buffers.keys()
+        if ours == theirs and any(self.buffers[key].buffer.kind is Kind.OWNED for key in common):
+            self.engine.follow(source.engine)  # maps come at the size that they have
+        for key in common:
             ours[f"layout of {key}"], theirs[f"layout of {key}"] = self.buffers[key].form, source.buffers[key].form
             if self.buffers[key].follows:
                 ours["micro_batch"], theirs["micro_batch"] = self.engine.micro_batch, source.engine.micro_batch
@@ -242,24 +254,29 @@ def _fingerprint(engine: Engine, layers: list[LayerState], sizes: list[int]) -> 
             f"Shape(channels={x.channels}, rows={x.rows}, cols={x.cols}, axes={x.axes})" if x.axes <= 2 else str(x)
             for x in layer.node.inputs
         ]
-        return f"({layer.node.layer!r}, ({', '.join(shapes)}{',' * (len(shapes) == 1)}), {list(layer.buffers)})"
+        return f"({layer.node.layer!r}, ({', '.join(shapes)}{',' * (len(shapes) == 1)}), {list(layer.buffers_in(engine.usual))})"
 
     options = f"'{engine.arena.build.name}', {engine.options.batch}, {len(engine.group.copies)}"
     return zlib.crc32(f"([{', '.join(map(spelled, layers))}], {options}, {sizes})".encode())
 
 
 class StateImage:
-    """All state as bytes: the prefix, the counters, the rows filled, and every buffer as it is stored."""
+    """All state as bytes: the prefix, the counters, the rows filled, and every buffer as it is stored.
+
+    Maps have the network's usual size. After a pass at another, they are left empty.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         layers = [LayerState(engine, name) for name in engine.graph.nodes]
-        self.pieces = [
-            engine.arena.bytes(state.buffer, copy)
+        parts = [
+            (state.buffer, copy)
             for layer in layers
-            for state in layer.buffers.values()
+            for state in layer.buffers_in(engine.usual).values()
             for copy in engine.group.copies[: None if state.buffer.kind is Kind.OWNED else 1]
         ]
+        self.pieces = [engine.arena.bytes(buffer, copy, engine.usual) for buffer, copy in parts]
+        self._are_maps = [buffer.kind is Kind.OWNED for buffer, _ in parts]
         sizes = [len(piece) for piece in self.pieces]  # a map has the rows of a micro-batch
         self.fingerprint = _fingerprint(engine, layers, sizes)
         self.counters = np.zeros(len(COUNTERS) + engine.group.filled.size, "<i8")
@@ -275,7 +292,17 @@ class StateImage:
         self.counters[:] = [*(getattr(self.engine.progress, name) for name in COUNTERS), *self.engine.group.filled.flat]
         body = memory[PREFIX.size : self.nbytes]
         _copy_pieces([body], [self.counters.view("u1"), *self.pieces])
+        if self.engine.layout is not self.engine.usual:
+            self._empty_maps(body)
         PREFIX.pack_into(memory.data, 0, MAGIC, self.fingerprint, zlib.crc32(body.data))
+
+    def _empty_maps(self, body: Array) -> None:
+        end = self.counters.nbytes
+        body[len(COUNTERS) * self.counters.itemsize : end] = 0
+        for piece, is_map in zip(self.pieces, self._are_maps, strict=True):
+            if is_map:
+                body[end : end + len(piece)] = 0
+            end += len(piece)
 
     def read(self, buffer: Any) -> None:
         memory = self._bytes(buffer)
@@ -291,6 +318,7 @@ class StateImage:
             raise FormatError("the state is damaged: its checksum does not match")
         counters = np.frombuffer(body, self.counters.dtype, len(self.counters))
         check_counters(counters[: len(COUNTERS)], counters[len(COUNTERS) :], self.engine.layout.storage.batch)
+        self.engine.enter(self.engine.usual)
         self.engine.close_forward()
         self.engine.zero_grad()  # in every layer copy
         _copy_pieces([self.counters.view("u1"), *self.pieces], [body])

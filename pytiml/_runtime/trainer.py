@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from pytiml._base.records import replace
-from pytiml._base.shape import Array
+from pytiml._base.shape import Array, Shape
 
 from .bundle import Images
 from .engine import Engine
@@ -39,8 +39,8 @@ class Trainer:
     def micro_batch(self) -> int:
         return self._engine.micro_batch
 
-    def check_targets(self, y: Array) -> None:
-        self._engine.check_targets(y)
+    def check_targets(self, y: Array, scores: Shape) -> None:
+        self._engine.check_targets(y, scores)
 
     def measure(self, x: Images, y: Array, outputs: Sequence[Array]) -> tuple[float, float]:
         """Predicts one micro-batch. Returns its summed loss and its divisor."""

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -62,14 +63,27 @@ class Batches:
     def __len__(self) -> int:
         return len(self.arrays[0] if self.arrays else self.items)
 
-    def stream(self, selections: Iterable[Array]) -> Generator[Batch, None, None]:
-        """A batch for each array of indices, in the data's own dtype. The caller may change its arrays."""
+    def stream(self, selections: Iterable[Array], by_size: bool = False) -> Generator[Batch, None, None]:
+        """A batch for each array of indices, in the data's own dtype. The caller may change its arrays.
+
+        With `by_size`, a batch is cut wherever the size of its items changes.
+        """
         if self.arrays:
             yield from ((self.arrays[0][indices], self.arrays[1][indices]) for indices in selections)
         elif isinstance(self.items, Pictures):
             yield from self._decode_ahead(selections)
         else:  # the caller's own data set may not be safe on other threads
-            yield from (self._join([self._item(index) for index in indices.tolist()]) for indices in selections)
+            yield from (batch for indices in selections for batch in self._fetched(indices.tolist(), by_size))
+
+    def _fetched(self, indices: list[int], by_size: bool) -> list[Batch]:
+        runs = [list(run) for _, run in groupby(map(self._item, indices), _size_of)] or [[]]
+        if len(runs) > 1 and not by_size:
+            first, other = (f"{self.name}[{indices[row]}]" for row in (0, len(runs[0])))
+            raise ValueError(
+                f"{first} has the shape {_size_of(runs[0][0])} and {other} has {_size_of(runs[1][0])}, but the images "
+                "of a batch must have one size: use batch_size=1, or sort them into whole batches and use shuffle=False"
+            )
+        return list(map(self._join, runs))
 
     @contextmanager
     def blamed(self, indices: Array) -> Iterator[None]:
@@ -139,8 +153,14 @@ class Batches:
 
     def _checked(self, x: Any, y: Any, check_labels: bool = True) -> Batch:
         net = self.net
-        images = arrays.images_of(x, net._input_shapes)
-        targets = arrays.targets_of(y, len(images), net._options.loss, net._scores.shape)
+        images = net._images(x)
+        scores = net._layout_for(images).scores
+        targets = arrays.targets_of(y, len(images), net._options.loss, scores)
         if check_labels:
-            net._trainer.check_targets(targets)
+            net._trainer.check_targets(targets, scores)
         return images, targets
+
+
+def _size_of(item: Batch) -> object:
+    shapes = tuple(array.shape[1:] for array in arrays_of(item[0]))
+    return shapes[0] if len(shapes) == 1 else shapes

@@ -32,16 +32,15 @@ def measure(net: CNN, batches: Batches, with_confusion: bool) -> dict[str, Any]:
     meaning = meaning_of(net._graph, net._scores.name)
     confusion = np.zeros((classes, classes) if with_confusion and classes <= MOST_CONFUSED else 0, np.int64)
     counts = truths, guesses, hits = np.zeros((3, classes), np.int64)
-    outputs = net._new_outputs(most)
-    sums = np.zeros(2)
-    starts = range(0, len(batches), most)
-
-    def selection(first: int) -> Array:
-        return np.arange(first, min(first + most, len(batches)))
-
-    for first, (x, y) in zip(starts, batches.stream(map(selection, starts)), strict=True):
-        with batches.blamed(selection(first)):
+    outputs: list[Array] = []
+    sums, done = np.zeros(2), 0
+    selections = (np.arange(first, min(first + most, len(batches))) for first in range(0, len(batches), most))
+    for x, y in batches.stream(selections, by_size=True):
+        if (shapes := net._layout_for(x).output_shapes) != [each.shape[1:] for each in outputs]:
+            outputs = net._new_outputs(most, shapes)
+        with batches.blamed(np.arange(done, done + len(x))):
             sums += trainer.measure(x, y, outputs)
+        done += len(x)
         if classes:
             truth, guess = _decisions(loss, meaning, outputs[0][: len(x)], y)
             counts += [np.bincount(each, minlength=classes) for each in (truth, guess, truth[truth == guess])]

@@ -47,8 +47,8 @@ class UntilSignal(Batches):
         vars(self).update(vars(batches))
         self.signals = signals
 
-    def stream(self, selections: Iterable[Array]) -> Generator[Batch, None, None]:
-        return super().stream(map(self._unless_signalled, selections))
+    def stream(self, selections: Iterable[Array], by_size: bool = False) -> Generator[Batch, None, None]:
+        return super().stream(map(self._unless_signalled, selections), by_size)
 
     def _unless_signalled(self, indices: Array) -> Array:
         if self.signals:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pytiml._files.figures import drawing
 from pytiml._ir.buffers import Kind
-from pytiml._planning.layout import ArenaLayout
+from pytiml._planning.layout import RESERVE, ArenaLayout
 
 LASTING_COLOURS = ("0.45", "0.55", "0.65", "0.75", "0.85")
 
@@ -12,9 +12,8 @@ LASTING_COLOURS = ("0.45", "0.55", "0.65", "0.75", "0.85")
 def plot(layout: ArenaLayout, path: Path) -> None:
     """What lasts is stacked by kind, with each layer copy's pool above it."""
     pool, plan, in_use = layout.main_pool, layout.plan, layout.main_pool.in_use()
-    lasting = {
-        kind: size for kind, size in plan.bytes_by_kind.items() if kind not in (Kind.PARAMS.value, Kind.POOLED.value)
-    }
+    elsewhere = (Kind.PARAMS.value, Kind.POOLED.value, RESERVE)
+    lasting = {kind: size for kind, size in plan.bytes_by_kind.items() if kind not in elsewhere}
     recomputed = {buffer.root for buffer in pool.recomputed}
     with drawing(path, (10, 5)) as figure:
         axes, floor = figure.subplots(), 0
