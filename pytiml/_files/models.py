@@ -19,12 +19,13 @@ if TYPE_CHECKING:
     from pytiml._base.tensors import Tensor
     from pytiml._runtime.snapshots import Snapshot
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest
 PIXELS = {"pixels": "2"}  # in the metadata; a model without it was trained on pictures as they were first read
 
 
 def save(path: str | os.PathLike[str], snapshot: "Snapshot", tensors: Mapping[str, "Tensor"]) -> None:
     from .atomic import replacing
+    from .versions import version_for
 
     check_name(path)
     options = schema.options_table(snapshot.options, of_checkpoint=bool(snapshot.progress))
@@ -33,7 +34,7 @@ def save(path: str | os.PathLike[str], snapshot: "Snapshot", tensors: Mapping[st
         from . import checkpoints
 
         documents |= checkpoints.tables(snapshot.progress, snapshot.run)
-    metadata = {"format": "pytiml", "format_version": str(FORMAT_VERSION)}
+    metadata = {"format": "pytiml", "format_version": str(version_for(snapshot.graph, options))}
     metadata |= {} if snapshot.options.legacy_pixels else PIXELS
     with replacing(path) as file:
         safetensors.write(file, metadata | {name: json.dumps(value) for name, value in documents.items()}, tensors)

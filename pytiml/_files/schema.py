@@ -51,6 +51,7 @@ CHECKPOINT_OPTIONS = (  # all but `threads`, which is the machine's
     *("max_batch", "optimizer", "loss", "level", "levels", "copies", "memory_budget", "micro_batch"),
     *("outputs", "input_grad", "classes", "preprocess", "dtype", "seed"),
 )
+LATER_CHECKPOINT_OPTIONS = ("max_input_shape",)  # written only where they are set
 
 D = TypeVar("D", bound=Description)
 
@@ -76,7 +77,9 @@ def _sizing_from(table: Any) -> dict[str, Any]:
 
 def options_table(options: Options, of_checkpoint: bool) -> dict[str, Any]:
     values = options.as_dict()
-    return {name: to_table(values[name]) for name in (CHECKPOINT_OPTIONS if of_checkpoint else MODEL_OPTIONS)}
+    later = [name for name in LATER_CHECKPOINT_OPTIONS if values[name] is not None]
+    names = (*CHECKPOINT_OPTIONS, *later) if of_checkpoint else MODEL_OPTIONS
+    return {name: to_table(values[name]) for name in names}
 
 
 def options_from(table: Any) -> Options:

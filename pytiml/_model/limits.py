@@ -13,6 +13,8 @@ Shapes = dict[str, tuple[int, ...]]  # by the inputs' names
 def limits_of(graph: Graph, given: Any) -> Shapes:
     """`given` has passed the option's check. An input that it does not name has its usual shape as its limit."""
     limits = {name: shape.public for name, shape in graph.inputs.items()}
+    if isinstance(given, Mapping) and len(given) == len(limits) == 1:  # the only input may have any name
+        given = tuple(given.values())
     if not isinstance(given, Mapping):
         shapes = given if isinstance(given[0], tuple) else (given,)
         if len(shapes) != len(limits):

@@ -86,7 +86,7 @@ def _dtype(value: Any) -> str:
 
 def _shapes(value: Any) -> Any:
     """A shape, or one for each input."""
-    shape = checks.several(checks.size)
+    shape = checks.shape
     try:
         if isinstance(value, Mapping) and value:
             return {checks.text(name): shape(each) for name, each in value.items()}
