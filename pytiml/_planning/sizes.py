@@ -4,8 +4,12 @@ A smaller input may need more memory. It may get a hungrier algorithm, which the
 may also have larger boxes and so more scratch and tables, or wider gaps in the pool. The arena has a reserve for those.
 """
 
+from collections.abc import Iterator
+from typing import Any
+
 from pytiml._base.records import record, replace
 from pytiml._base.shape import aligned
+from pytiml._layers.conv import ConvSum
 from pytiml._model.graph import Graph
 
 from .budget import Search
@@ -62,10 +66,23 @@ def _leaner(search: Search, reserve: Reserve, budget: int) -> ArenaLayout:
 def lay_out_smaller(graph: Graph, largest: ArenaLayout) -> ArenaLayout:
     """The fastest layout in the arena of the `largest`, with its micro-batch. Threads change no bit here either."""
     options = replace(largest.options, micro_batch=largest.micro_batch)
-    search = Search(graph, options, largest.storage.build, largest.shares_params, largest.threads)
-    if layout := search.within(largest.allowance):
-        return layout.on_threads(largest.threads, largest.plan.total_bytes)
+    for each in _ever_leaner(graph):
+        search = Search(each, options, largest.storage.build, largest.shares_params, largest.threads)
+        if layout := search.within(largest.allowance):
+            return layout.on_threads(largest.threads, largest.plan.total_bytes)
     raise ValueError(
         f"it needs {search.smallest().plan.total_bytes:,} bytes there, which is more than at "
         f"max_input_shape={largest.graph.input_shape}; build a network for this size"
     )
+
+
+def _ever_leaner(graph: Graph) -> Iterator[Graph]:
+    """Even the frugal choice of Winograd's blocks may take several times the scratch from one size to the next."""
+    yield graph
+    yield Graph(list(map(_without_winograd, graph.layers)), graph.input_shape)
+
+
+def _without_winograd(layer: Any) -> Any:
+    if isinstance(layer, ConvSum):
+        return replace(layer, terms=list(map(_without_winograd, layer.terms)))
+    return replace(layer, algorithm="direct") if getattr(layer, "algorithm", None) in ("auto", "winograd") else layer

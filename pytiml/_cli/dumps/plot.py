@@ -46,6 +46,7 @@ def _draw_map(axes: Any, image: Array) -> None:
     elif image.ndim == 2:
         axes.plot(image[:MOST_CHANNELS].T, linewidth=0.7)
     else:
+        image = image.reshape(len(image), -1, image.shape[-1])  # further axes go one below the other
         gap = np.full((image.shape[1], max(1, image.shape[2] // 16)), np.nan)
         axes.imshow(
             np.hstack([part for plane in image[:MOST_CHANNELS] for part in (plane, gap)]), interpolation="nearest"
