@@ -78,12 +78,18 @@ class CNN:
     def predict(self, x: Inputs, out: Any = None) -> Any:
         """The outputs for any number of images. With `out`, they are written there and nothing is allocated."""
         images: Images
-        if type(x) is np.ndarray and x.shape[1:] == self._only_shape and (x.dtype is self._dtype or x.dtype.kind in "biuf"):
+        if (
+            type(x) is np.ndarray
+            and x.shape[1:] == self._only_shape
+            and (x.dtype is self._dtype or x.dtype.kind in "biuf")
+        ):
             images, shapes = x, self._output_shapes
         else:
             images = self._images(x)
             shapes = self._engine.layout_for(images).output_shapes
-        results = self._new_outputs(len(images), shapes) if out is None else self._given_outputs(out, len(images), shapes)
+        results = (
+            self._new_outputs(len(images), shapes) if out is None else self._given_outputs(out, len(images), shapes)
+        )
         with self._lock.writing():
             self._engine.predict(images, results)
         return tuple(results) if self._as_tuple else results[0]

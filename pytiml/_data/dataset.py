@@ -20,8 +20,8 @@ from pytiml._base.checks import real_array
 from pytiml._base.errors import FormatError, unknown
 from pytiml._base.shape import Array, Shape
 from pytiml._files import framing, pictures
-from pytiml._model.losses import CrossEntropy, Loss
 from pytiml._model.graph import Graph
+from pytiml._model.losses import CrossEntropy, Loss
 from pytiml._model.picture_input import TO_LAST, gives_channels_last, require_one_input, takes_channels_last
 from pytiml._model.preprocess import MaskMeaning, Preprocess
 

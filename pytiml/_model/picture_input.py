@@ -2,7 +2,7 @@
 
 from pytiml._layers.base import Layer, Node
 
-from .graph import Graph
+from .graph import Graph, named
 
 PICTURE_CHANNELS = (1, 3, 4)
 TO_FIRST, TO_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
@@ -40,7 +40,10 @@ def normalized(graph: Graph, normalize: Layer) -> Graph:
         return graph.behind(normalize)
     from pytiml._layers.extended.rearranging import Transpose  # here, as few networks need that module
 
-    return graph.behind(Transpose(TO_FIRST), normalize, Transpose(TO_LAST))
+    (source,) = graph.inputs
+    front = named((*graph.layers, Transpose(TO_FIRST), normalize, Transpose(TO_LAST)), graph.inputs)[-3:]
+    layers = [layer._rewired(source, str(front[-1].name)) for layer in graph.layers]
+    return Graph([*front, *layers], graph.input_shape, graph.sizing)
 
 
 def _has_window(node: Node) -> bool:

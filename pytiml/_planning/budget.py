@@ -41,7 +41,9 @@ def lay_out(graph: Graph, options: Options, shared: Build | None = None) -> Aren
 
         from .sizes import lay_out_largest
 
-        return lay_out_largest(Search(largest_of(graph, options.max_input_shape), options, build, bool(shared), threads))
+        return lay_out_largest(
+            Search(largest_of(graph, options.max_input_shape), options, build, bool(shared), threads)
+        )
     search = Search(graph, options, build, bool(shared), threads)
     if options.memory_budget is None:
         return search.layout(search.lowered(search.batch, frugal=False)).on_threads(threads)

@@ -254,7 +254,8 @@ def _fingerprint(engine: Engine, layers: list[LayerState], sizes: list[int]) -> 
             f"Shape(channels={x.channels}, rows={x.rows}, cols={x.cols}, axes={x.axes})" if x.axes <= 2 else str(x)
             for x in layer.node.inputs
         ]
-        return f"({layer.node.layer!r}, ({', '.join(shapes)}{',' * (len(shapes) == 1)}), {list(layer.buffers_in(engine.usual))})"
+        buffers = list(layer.buffers_in(engine.usual))
+        return f"({layer.node.layer!r}, ({', '.join(shapes)}{',' * (len(shapes) == 1)}), {buffers})"
 
     options = f"'{engine.arena.build.name}', {engine.options.batch}, {len(engine.group.copies)}"
     return zlib.crc32(f"([{', '.join(map(spelled, layers))}], {options}, {sizes})".encode())

@@ -6,6 +6,7 @@ from PIL import Image
 from samples import CLASSES, assert_close, assert_same, everything, state_of, timeless
 
 import pytiml as tm
+from pytiml._api.assembly import assemble
 from pytiml._cli import main
 
 SHAPES = {"left": (2, 6, 6), "right": (3, 6, 6)}
@@ -203,12 +204,11 @@ class TestChannelsLast:
                 said += [] if command.startswith("train") else [output]
         assert said[:2] == said[2:]
 
-    def test_normalize_sees_the_channels(self, tmp_path):
+    def test_normalize_sees_the_channels(self):
         x, normalize = np.random.default_rng(0).random((2, 3, 6, 8)), tm.Normalize([1, 2, 3], [4, 5, 6])
         results = []
         for net, images in zip(self.twins(), (x.transpose(0, 2, 3, 1), x), strict=True):
-            tm.to_onnx(net, tmp_path / "net.onnx")
-            results.append(tm.from_onnx(tmp_path / "net.onnx", normalize=normalize, dtype="float64").predict(images))
+            results.append(assemble(net._graph, {}, {"normalize": normalize, "dtype": "float64"}).predict(images))
         assert_close(*results)
 
     def test_classes_that_come_last_are_not_taken_for_pixels(self, folder, tmp_path, capsys):

@@ -49,4 +49,9 @@ def test_a_new_field_of_the_progress_changes_no_file(tmp_path):
 
 
 def test_no_build_option_is_forgotten():
-    assert {*schema.CHECKPOINT_OPTIONS, *schema.LATER_CHECKPOINT_OPTIONS, "threads", "legacy_pixels"} == Options().as_dict().keys()
+    assert {
+        *schema.CHECKPOINT_OPTIONS,
+        *schema.LATER_CHECKPOINT_OPTIONS,
+        "threads",
+        "legacy_pixels",
+    } == Options().as_dict().keys()

@@ -13,7 +13,7 @@ SHAPE = (16, 8, 8)
 def tied():
     conv = {"padding": 1, "algorithm": "winograd"}
     return [
-        *(tm.Conv(16, 3, **conv, name="owner"), tm.Tanh()),
+        *(tm.Conv(16, 3, **conv, name="owner"), tm.Tanh(), tm.MaxPool(2)),
         *(tm.Conv(16, 3, **conv, name="sharer", shares=["owner.weight"]), tm.GlobalAvgPool()),
         tm.Linear(CLASSES, name="head"),
     ]

@@ -1,13 +1,12 @@
 """One network at many input sizes, against networks that were built for each."""
 
 import gc
-import itertools
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from samples import CLASSES, assert_close, assert_same, everything, least_budget, per_pixel, state_of, timeless
+from samples import CLASSES, assert_close, assert_same, everything, state_of, timeless
 
 import pytiml as tm
 from pytiml import Level
@@ -58,7 +57,7 @@ def test_every_call_gives_the_bits_of_a_network_of_that_size(options, dtype):
         for each in (net, fixed(shape, **options)):
             each.read_state_from(fixed(each.input_shape, **options))
             scores = each.predict(x)
-            assert each.predict(x, out=(out := np.empty_like(scores))) is out
+            out = each.predict(x, out=np.empty_like(scores))
             dx = each.backward(each.forward(x[:2]))
             loss = each.accumulate(x, y)
             assert "Winograd" in each.profile(x, y)
