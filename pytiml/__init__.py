@@ -65,6 +65,7 @@ _LAZY_NAMES = {
     ),
     **dict.fromkeys(("Crop", "Slice", "Split"), "_layers.extended.slicing"),
     **dict.fromkeys(("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"), "_layers.extended.reduction"),
+    **dict.fromkeys(("AdaptiveAvgPool", "AdaptiveMaxPool", "GlobalMaxPool", "Resize"), "_layers.extended.resampling"),
     **dict.fromkeys(("GroupNorm", "InstanceNorm", "L2Norm", "LayerNorm"), "_layers.extended.standardizing"),
 }
 
@@ -77,6 +78,7 @@ if TYPE_CHECKING:
     from ._layers.extended.curves import ELU, GELU, Abs, Erf, Exp, Log, Mish, Pow, Softplus, Sqrt
     from ._layers.extended.rearranging import ChannelShuffle, Expand, PixelShuffle, PixelUnshuffle, Reshape, Transpose
     from ._layers.extended.reduction import ReduceMax, ReduceMean, ReduceMin, ReduceSum
+    from ._layers.extended.resampling import AdaptiveAvgPool, AdaptiveMaxPool, GlobalMaxPool, Resize
     from ._layers.extended.slicing import Crop, Slice, Split
     from ._layers.extended.standardizing import GroupNorm, InstanceNorm, L2Norm, LayerNorm
     from ._layers.padding import Pad
@@ -109,6 +111,8 @@ __all__ = [
     "Abs",
     "Adam",
     "AdamW",
+    "AdaptiveAvgPool",
+    "AdaptiveMaxPool",
     "Add",
     "Augment",
     "AvgPool",
@@ -134,6 +138,7 @@ __all__ = [
     "Flatten",
     "FormatError",
     "GlobalAvgPool",
+    "GlobalMaxPool",
     "GroupNorm",
     "HardSigmoid",
     "HardSwish",
@@ -171,6 +176,7 @@ __all__ = [
     "ReduceMin",
     "ReduceSum",
     "Reshape",
+    "Resize",
     "Scale",
     "SiLU",
     "Sigmoid",

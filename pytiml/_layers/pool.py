@@ -94,25 +94,29 @@ class MaxPool(_Pool):
         return self._slide(x, 0, self.dilation, self.ceil_mode), self._slide(x, 1, self.dilation, self.ceil_mode)
 
     def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
-        windows = self._windows(node.x)
-        state = Winners(node.shape, windows=windows)
-        winners = (
-            builder.own("max_index", state)
-            if builder.inspects
-            else builder.buffer(state.stored_as(builder.build, builder.batch)[1], "u1")
-        )
-        builder.trace.winners[builder.name] = winners
-        settings: dict[str, Any] = {"transform_width": x.shape.channels, "wide": _is_wide(windows)}
-        y = gather(builder, "MaxPool", x, windows, may_write={"winners": winners}, **settings)
+        return largest(builder, x, self._windows(node.x))
 
-        def derive(dy: Map) -> Map:
-            if x.clamp:  # only winners get a delta, and y holds their values in less memory
-                dy = clamp_mask(builder, dy, y, x.clamp)
-            dx = _by_winners(builder, "MaxPoolGradient", dy, windows, winners, reverse=True)
-            return replace(dx, masked_by=x.buffer if x.clamp else None)
 
-        builder.on_backward(y, x, derive)
-        return y
+def largest(builder: OpBuilder, x: Map, windows: Windows) -> Map:
+    """The largest value of each window, with its gradient."""
+    state = Winners(x.shape._replace(rows=windows[0].count, cols=windows[1].count), windows=windows)
+    winners = (
+        builder.own("max_index", state)
+        if builder.inspects
+        else builder.buffer(state.stored_as(builder.build, builder.batch)[1], "u1")
+    )
+    builder.trace.winners[builder.name] = winners
+    settings: dict[str, Any] = {"transform_width": x.shape.channels, "wide": _is_wide(windows)}
+    y = gather(builder, "MaxPool", x, windows, may_write={"winners": winners}, **settings)
+
+    def derive(dy: Map) -> Map:
+        if x.clamp:  # only winners get a delta, and y holds their values in less memory
+            dy = clamp_mask(builder, dy, y, x.clamp)
+        dx = _by_winners(builder, "MaxPoolGradient", dy, windows, winners, reverse=True)
+        return replace(dx, masked_by=x.buffer if x.clamp else None)
+
+    builder.on_backward(y, x, derive)
+    return y
 
 
 class MaxUnpool(Layer):

@@ -86,10 +86,9 @@ class _Fitting:
     def _following(self, layer: Layer, formulas: Mapping[str, Any], x: Shape) -> Layer:
         values = {name: list(map(self.value, each)) for name, each in formulas.items() if name != "resize"}
         if "resize" in formulas:
-            from .sampling import Resize
+            from .sampling import plainest, recorded
 
-            resize = Resize(**formulas["resize"])
-            return replace(resize.layer(resize.axes(x.extents, **values)), name=layer.name, inputs=layer.inputs)
+            return replace(plainest(recorded(formulas["resize"], **values), x), name=layer.name, inputs=layer.inputs)
         return replace(layer, **{name: (padding if name == "padding" else compact)(values[name]) for name in values})
 
     def value(self, formula: Formula) -> Any:

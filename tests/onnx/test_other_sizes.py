@@ -49,6 +49,9 @@ FOLLOWING = [
     f"{EXTENTS} f = Cast<to=1>(s) h = Mul(f, half) d = Floor(h) t = Cast<to=7>(d) n = Shape<end=2>(x) "
     'u = Concat<axis=0>(n, t) y = Resize<mode="linear">(x, "", "", u)',
     'y = Resize(x, "", x2)',
+    'y = Resize<mode="linear", axes=[2,3], keep_aspect_ratio_policy="not_larger">(x, "", "", nine)',
+    f"{EXTENTS} m = Mod(s, i2) t = Concat<axis=0>(zeros, m) y = Pad(x, t)",
+    'y = Resize<mode="linear", coordinate_transformation_mode="half_pixel_symmetric">(x, "", x1_5)',
     'y = Resize<mode="linear">(x, "", x1_5)',
     f"{EXTENTS} m = Mod(s, i2) a = Sub(i2, m) t = Concat<axis=0>(zeros, a) y = Pad(x, t)",
     "s = Shape(x) n = Gather(s, i0) t = Concat<axis=0>(n, last) y = Reshape(x, t)",
@@ -60,19 +63,16 @@ FOLLOWING = [
 ]
 # With the sizes that are refused after an import at 6×6.
 LIMITED = {
-    'y = Resize<mode="linear", axes=[2,3], keep_aspect_ratio_policy="not_larger">(x, "", "", nine)': [(8, 6)],
     "y = Slice(x, i0, i6, i2)": SIZES[1:3] + SIZES[4:5],
     "y = Reshape(x, six_rows)": SIZES[1:],
     "y = Reshape(x, by_108)": [(12, 12), (7, 9), (8, 6), (5, 5)],
     "y = Gather<axis=2>(x, doubled)": SIZES[1:],
     f"{EXTENTS} n = ReduceProd(s) f = Cast<to=1>(n) y = Div(x, f)": [(12, 12), (7, 9), (8, 6), (5, 5)],
-    f"{EXTENTS} m = Mod(s, i2) t = Concat<axis=0>(zeros, m) y = Pad(x, t)": [(7, 9), (4, 9), (5, 5)],
     f"{TO_ONE_PIXEL} f = Flatten(p) y = Softmax(f)": SIZES[1:5],
     f"{TO_ONE_PIXEL} y = Squeeze(p, spatial)": SIZES[1:5],
     f"{TO_ONE_PIXEL} y = Transpose<perm=[0,1,3,2]>(p)": SIZES[1:5],
     f"{TO_ONE_PIXEL} y = Reshape(p, pixel)": SIZES[1:5],
     f"{POOLED} y = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(p, i)": [(7, 9), (4, 9), (5, 5)],
-    'y = Resize<mode="linear", coordinate_transformation_mode="half_pixel_symmetric">(x, "", x1_5)': [(4, 9)],
     "s = Shape(x) h = Gather(s, i2) b = Greater(h, i6) y = If<then_branch = yes () => (float t) { t = Relu(x) }, "
     "else_branch = no () => (float e) { e = Neg(x) }>(b)": SIZES[1:3] + SIZES[4:5],
     "a = Flatten(x) d = MatMul(a, fc_weight) t = Constant<value_ints=[-1,5,1,1]>() y = Reshape(d, t)": SIZES[1:],
@@ -145,16 +145,11 @@ def test_only_models_that_need_it_are_saved_with_their_sizing(body, is_recorded,
 @pytest.mark.parametrize("coordinates", ["asymmetric", "half_pixel", "pytorch_half_pixel", "half_pixel_symmetric"])
 @pytest.mark.parametrize("how", ['mode="linear"', 'nearest_mode="floor"', 'nearest_mode="round_prefer_ceil"'])
 def test_resize_samples_where_the_specification_says(coordinates, how, path):
-    body, accepted = f'y = Resize<{how}, coordinate_transformation_mode="{coordinates}">(x, "", s)', 0
+    body = f'y = Resize<{how}, coordinate_transformation_mode="{coordinates}">(x, "", s)'
     for scale in (0.5, 1, 1.125, 1.25, 2, 3):
         write(path, body, "N, 1, L", s=np.float32([1, 1, scale]))
-        for first, then in [(8, 3), (8, 2), (3, 3), (4, 7), (2, 1 + (scale < 1))]:
-            try:
-                net = tm.from_onnx(path, input_shape=(1, first), threads=1)
-                net = net.copy(share_params=True, input_shape=(1, then))
-            except ValueError:
-                continue
-            x, accepted = normal(1, 1, then), accepted + (scale != 1)
+        for first, then in [(8, 3), (8, 2), (3, 3), (4, 6), (2, 1 + (scale < 1))]:
+            net = tm.from_onnx(path, input_shape=(1, first), threads=1)
+            net, x = net.copy(share_params=True, input_shape=(1, then)), normal(1, 1, then)
             expected = ReferenceEvaluator(onnx.load(path)).run(None, {"x": x})[0]
             np.testing.assert_allclose(net.predict(x), expected, atol=1e-6, err_msg=f"{scale} {first} {then}")
-    assert accepted or (coordinates, how) == ("asymmetric", 'mode="linear"')
