@@ -106,7 +106,7 @@ def test_pytorch_agrees(axes):
         dy = rng.values(*expected.shape)
         y, dx = run([layer], x.detach(), "float64", dy)
         assert_close(y, expected.detach().numpy(), "float64", 1000, what=f"{layer} on {x.shape}")
-        if np.max(getattr(layer, "scale", None) or 0) != 1.05:  # where PyTorch's own gradient is not its forward's
+        if 1.05 not in np.ravel(getattr(layer, "scale", None)):  # where PyTorch's own gradient is not its forward's
             expected.backward(torch.tensor(dy))
             assert_close(dx, x.grad.numpy(), "float64", 1000, what=f"the gradient of {layer} on {x.shape}")
 
