@@ -52,6 +52,7 @@ _LAZY_NAMES = {
     "fit": "_training.fitting",
     "from_onnx": "_onnx",
     "to_onnx": "_onnx",
+    "Computed": "_layers.extended.computed",
     "Pad": "_layers.padding",
     "Upsample": "_layers.resize",
     **dict.fromkeys(("Div", "MatMul", "Max", "Min", "PReLU", "Scale", "Sub"), "_layers.extended.arithmetic"),
@@ -74,6 +75,7 @@ if TYPE_CHECKING:
     from ._api.built_layer import BuiltLayer
     from ._data.augment import Augment
     from ._layers.extended.arithmetic import Div, MatMul, Max, Min, PReLU, Scale, Sub
+    from ._layers.extended.computed import Computed
     from ._layers.extended.constant import Constant, Parameter
     from ._layers.extended.curves import ELU, GELU, Abs, Erf, Exp, Log, Mish, Pow, Softplus, Sqrt
     from ._layers.extended.rearranging import ChannelShuffle, Expand, PixelShuffle, PixelUnshuffle, Reshape, Transpose
@@ -122,6 +124,7 @@ __all__ = [
     "BuiltLayer",
     "ChannelShuffle",
     "Clip",
+    "Computed",
     "Concat",
     "Constant",
     "Conv",

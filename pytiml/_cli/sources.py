@@ -134,8 +134,8 @@ def _imported(path: Path, normalize: Normalize | None, size: tuple[int, int] | N
     import_extra("onnx", "onnx")
     from pytiml._onnx.importer.importing import read_network
 
-    input_shape = size and (_onnx_channels(path), *size)
-    imported, defaults = read_network(path, {"input_shape": input_shape})
+    input_shape = size and _onnx_shape(path, size)
+    imported, defaults, _ = read_network(path, {"input_shape": input_shape})
     graph, _ = imported.graph.varied(input_shape, None)
     is_scaled = isinstance(graph.layers[0], Normalize)
     if normalize and is_scaled:
@@ -151,14 +151,20 @@ def _imported(path: Path, normalize: Normalize | None, size: tuple[int, int] | N
     return Source(graph, options, build, general=True, note=note)
 
 
-def _onnx_channels(path: Path) -> int:
+def _onnx_shape(path: Path, size: tuple[int, int]) -> tuple[int, ...]:
     from pytiml._onnx.importer.reading import Model
 
     with about(path):
-        channels, *_ = Model(path).input_shape or (None,)
-        if not channels:
+        model = Model(path)
+        model.select(model.all_outputs)
+        if len(model.inputs) > 1:
+            raise ValueError(f"--size is for one input, but it has {', '.join(model.inputs)}")
+        (shape,) = model.inputs.values()
+        if len(shape) == 3 and shape[-1] in (1, 3, 4) and shape[0] not in (1, 3, 4):
+            return (*size, shape[-1])
+        if not shape or not shape[0]:
             raise ValueError("its input has no fixed number of channels; use from_onnx(input_shape=...) in Python")
-    return int(channels)
+    return (shape[0], *size)
 
 
 def _resized(graph: Graph, size: tuple[int, int]) -> tuple[int, ...]:

@@ -68,8 +68,11 @@ def graph_from(table: Any) -> Graph:
 
 def _sizing_from(table: Any) -> dict[str, Any]:
     """Its formulas are checked when another size needs them."""
+    shapes = table["input_shape"]
     return {
-        "input_shape": list(table["input_shape"]),
+        "input_shape": {name: list(each) for name, each in shapes.items()}
+        if isinstance(shapes, dict)
+        else list(shapes),
         "layers": {name: dict(formulas) for name, formulas in table["layers"].items()},
         "conditions": [{key: each[key] for key in ("layer", "node", "formula")} for each in table["conditions"]],
     }

@@ -5,44 +5,32 @@ works out from a size, it also records as a *formula*. At another size, the form
 tell whether the layers still stand for the file. docs/file-format.md describes the record, which is plain JSON.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import reduce
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from pytiml._base.arithmetic import elementwise
 from pytiml._base.errors import about
 from pytiml._base.records import replace
 from pytiml._base.shape import Array, Shape
-from pytiml._layers.base import INPUT, Layer, Node
+from pytiml._layers.base import Layer, Node
 
 Formula = Any  # a number, (SIZE, layer, axis), (UNTRACED, number), or an operation or a dtype with its operands
 SIZE = "size"
 UNTRACED = "untraced"  # known only at the size of the import
-
-
-def _divide(a: Array, b: Array) -> Any:
-    return a / b if a.dtype.kind == "f" else np.sign(a) * np.sign(b) * (abs(a) // abs(b))
-
-
-ELEMENTWISE: dict[str, Callable[..., Any]] = {  # by ONNX's names
-    **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide, "Neg": np.negative, "Abs": np.abs},
-    **{"Floor": np.floor, "Ceil": np.ceil, "Sqrt": np.sqrt, "Reciprocal": np.reciprocal, "Exp": np.exp},
-    **{"Equal": np.equal, "Less": np.less, "Greater": np.greater, "LessOrEqual": np.less_equal},
-    **{"GreaterOrEqual": np.greater_equal, "Not": np.logical_not, "And": np.logical_and, "Or": np.logical_or},
-    "Where": np.where,
-    "Pow": lambda a, b: np.power(a, b).astype(a.dtype),
-    "Min": lambda *values: reduce(np.minimum, values),
-    "Max": lambda *values: reduce(np.maximum, values),
-}
-OPERATIONS: dict[str, Callable[..., Any]] = ELEMENTWISE | {"Mod": np.mod, "FMod": np.fmod}
+_LISTS = ("shape", "sizes", "start", "stop")  # arguments for which one number means something else than a list
 
 
 def refitted(layers: Iterable[Layer], inputs: Mapping[str, Shape], sizing: Mapping[str, Any]) -> list[Layer]:
-    """The layers for the input `x`, or a ValueError if they cannot compute there what the file does."""
-    x = inputs[INPUT]
-    imported_at = tuple(sizing["input_shape"])
-    fitting = _Fitting(x, is_as_imported=x.public == imported_at)
+    """The layers for those inputs, or a ValueError if they cannot compute there what the file does."""
+    recorded = sizing["input_shape"]
+    x: Any = {name: shape.public for name, shape in inputs.items()}
+    if isinstance(recorded, Mapping):
+        imported_at: Any = {name: tuple(shape) for name, shape in recorded.items()}
+    else:
+        x, imported_at = next(iter(x.values())), tuple(recorded)
+    fitting = _Fitting(inputs, is_as_imported=x == imported_at)
     try:
         with np.errstate(all="ignore"):
             for layer in layers:
@@ -71,14 +59,46 @@ def without(sizing: Mapping[str, Any], replaced: Collection[str]) -> dict[str, A
     return {**sizing, "layers": layers, "conditions": conditions}
 
 
-class _Fitting:
-    def __init__(self, x: Shape, is_as_imported: bool) -> None:
+class Formulas:
+    """Their values, for maps of those shapes."""
+
+    def __init__(self, shapes: Mapping[str, Shape], is_as_imported: bool = True) -> None:
+        self.shapes, self.is_as_imported = dict(shapes), is_as_imported
+
+    def value(self, formula: Formula) -> Any:
+        return self._evaluated(formula).item() if isinstance(formula, list | tuple) else formula
+
+    def steps(self, steps: Sequence[Any]) -> list[Any]:
+        """Those of a `Computed` layer, whose shapes and arguments may be formulas."""
+        return [
+            (operation, list(map(self.value, shape)), inputs, list(map(self.value, arguments)))
+            for operation, shape, inputs, arguments in steps
+        ]
+
+    def _evaluated(self, formula: Formula) -> Array:
+        if not isinstance(formula, list | tuple):
+            return np.array(formula)
+        operation, *operands = formula
+        if operation == SIZE:
+            return np.array(self.shapes[operands[0]].public[operands[1]])
+        values = list(map(self._evaluated, operands))
+        if operation != UNTRACED:
+            return elementwise(operation, *values)
+        if not self.is_as_imported:
+            raise ValueError("it has numbers that were worked out for one size")
+        return values[0]
+
+
+class _Fitting(Formulas):
+    def __init__(self, inputs: Mapping[str, Shape], is_as_imported: bool) -> None:
+        super().__init__(inputs, is_as_imported)
         self.nodes: dict[str, Node] = {}
-        self.shapes, self.is_as_imported = {INPUT: x}, is_as_imported
 
     def add(self, layer: Layer, formulas: Mapping[str, Any] | None) -> None:
-        previous = next(reversed(self.shapes))
-        if formulas:
+        previous = next(reversed(self.nodes), None) or next(iter(self.shapes))
+        if formulas and "steps" in formulas:
+            layer = replace(layer, steps=self.steps(formulas["steps"]))  # type: ignore[call-arg]
+        elif formulas:
             layer = self._following(layer, formulas, self.shapes[layer._sources(previous)[0]])
         node = Node(layer, previous, self.nodes, self.shapes)
         self.nodes[node.name], self.shapes[node.name] = node, node.shape
@@ -89,27 +109,11 @@ class _Fitting:
             from .sampling import plainest, recorded
 
             return replace(plainest(recorded(formulas["resize"], **values), x), name=layer.name, inputs=layer.inputs)
-        return replace(layer, **{name: (padding if name == "padding" else compact)(values[name]) for name in values})
+        return replace(layer, **{name: _argument(name, each) for name, each in values.items()})
 
-    def value(self, formula: Formula) -> Any:
-        return self._evaluated(formula).item()
 
-    def _evaluated(self, formula: Formula) -> Array:
-        if not isinstance(formula, list | tuple):
-            return np.array(formula)
-        operation, *operands = formula
-        if operation == SIZE:
-            return np.array(self.shapes[operands[0]].public[operands[1]])
-        values = list(map(self._evaluated, operands))
-        if operation == UNTRACED:
-            if not self.is_as_imported:
-                raise ValueError("it has numbers that were worked out for one size")
-            return values[0]
-        if operation in OPERATIONS:
-            return np.asarray(OPERATIONS[operation](*values))
-        if np.dtype(operation).kind not in "biuf":
-            raise ValueError(f"a formula has no operation {operation!r}")
-        return values[0].astype(operation)
+def _argument(name: str, values: list[Any]) -> Any:
+    return padding(values) if name == "padding" else tuple(values) if name in _LISTS else compact(values)
 
 
 def compact(values: Sequence[Any], most: int | None = None) -> Any:

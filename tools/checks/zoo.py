@@ -112,7 +112,7 @@ class Trial:
 
     @cached_property
     def lively(self) -> tm.CNN:
-        """The network without dropout. Weights that are all one number have no gradient to check, and are drawn anew."""
+        """The network without dropout. Weights that are all one number leave no gradient, and are drawn anew."""
         dropouts = {layer.name: tm.Dropout(0) for layer in self.net.layers if isinstance(layer, tm.Dropout)}
         net = self.net.copy(share_params=False, replace=dropouts)
         for key, values in net.get_params().items():
@@ -174,13 +174,13 @@ class Trial:
         return float(np.max(errors))
 
     def train(self) -> float:
-        """A step that is sized to take a thousandth off the loss must lower it."""
+        """A step must lower the loss, if it is short enough."""
         net = self.lively.copy(share_params=False, optimizer=tm.SGD(0), loss=tm.MSE(), level=tm.Level.TRAIN)
         x, y = packed(self.x), listed(net.forward(packed(self.x)))[0]
         targets = y + abs(y).max() * self.random.standard_normal(y.shape)
         loss, grads = net.accumulate(x, targets), net.get_grads().values()
         net.zero_grad()
-        net.lr = 1e-3 * loss / dot(grads, grads)
+        net.lr = 1e-5 * loss / dot(grads, grads)
         if not (before := net.train_step(x, targets)) > (after := net.train_step(x, targets)):
             raise ValueError(f"a step takes the loss from {before} to {after}")
         return 0

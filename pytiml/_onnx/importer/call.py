@@ -25,10 +25,9 @@ Translator = Callable[["Call"], Value | tuple[Value, ...]]
 
 
 class Call:
-    def __init__(self, node: onnx.NodeProto, title: str, inputs: list[Value], context: Context, guessed: bool) -> None:
+    def __init__(self, node: onnx.NodeProto, title: str, inputs: list[Value], context: Context) -> None:
         self.node, self.title, self.inputs, self.context = node, title, inputs, context
         self.op, self.draft, self.batch = node.op_type, context.draft, context.batch
-        self.guessed = guessed  # an earlier node was refused, and the shapes since then may be wrong
         self._attributes = {each.name: each for each in node.attribute}
         self.unread = set(self._attributes)
         self.traces = [context.traces.get(name) for name in node.input]
@@ -62,13 +61,21 @@ class Call:
 
     def axis(self, axis: int, rank: int) -> int:
         """Counted from the front."""
-        if not -rank <= axis < rank or (axis < 0 and self.guessed):
+        if not -rank <= axis < rank:
             raise ValueError(f"there is no axis {axis} in {rank} dimensions")
         return axis % rank
 
     def require_channel_axis(self, axis: int) -> None:
         if axis != 1:
             raise UnsupportedError(f"it works along axis {axis}, and not over channels" if axis else ACROSS_BATCH)
+
+    def cast_type(self) -> np.dtype[Any]:
+        """What a Cast or a CastLike gives."""
+        self.ignore("saturate", "round_mode")  # they concern 8-bit floats, which only onnx's evaluator makes
+        if self.op == "Cast":
+            return onnx.helper.tensor_dtype_to_np_dtype(self.attribute("to"))
+        like = self.inputs[1]
+        return like.dtype if isinstance(like, np.ndarray) else np.dtype(self.context.model.dtype)
 
     # Inputs
 
@@ -162,6 +169,9 @@ class Call:
 
     def constant_map(self, position: int, values: Array) -> View:
         """A constant input as a map that all images share. `values` is one image's part of it."""
+        if (follower := self.context.follower) and (view := follower.map_of(self, position, values)):
+            self.followed.add(position)
+            return view
         from pytiml._layers.extended.constant import Parameter
 
         image = values.shape

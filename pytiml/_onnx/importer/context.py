@@ -18,6 +18,7 @@ from .weights import Weights
 
 if TYPE_CHECKING:
     from .call import Call
+    from .constants.following import Follower
 
 
 class Loose(Enum):
@@ -37,6 +38,7 @@ class Context:
     batch: int
     traces: dict[str, Trace] = field(default_factory=dict)  # by the constant's name
     calls: dict[str, "Call"] = field(default_factory=dict)  # by the name of their first output
+    follower: "Follower | None" = None
 
     @cached_property
     def weights(self) -> Weights:

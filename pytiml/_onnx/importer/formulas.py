@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pytiml._model.sizing import OPERATIONS, SIZE, UNTRACED, Formula
+from pytiml._base.arithmetic import elementwise
+from pytiml._model.sizing import SIZE, UNTRACED, Formula
 
 MAX_TERMS = 256  # in one formula, which could otherwise double with each node
 
@@ -56,7 +57,7 @@ def combined(operation: str, result: np.generic, *operands: Formula) -> Formula:
 
 def computed(operation: str, *operands: int) -> int:
     """An operation on whole numbers, some of which may be traced."""
-    result: Any = np.asarray(OPERATIONS[operation](*(np.int64(int(each)) for each in operands)))[()]
+    result: Any = elementwise(operation, *(np.array(int(each), np.int64) for each in operands))[()]
     return traced(result.item(), combined(operation, result, *map(formula_of, operands)))
 
 

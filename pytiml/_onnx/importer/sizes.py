@@ -20,7 +20,7 @@ class Sizes:
         self._successors: dict[str, str] = {}
         self._conditions: list[tuple[str | None, str, Formula]] = []
         self._unsettled: list[Formula] = []
-        self.vary(INPUT)
+        self._inputs = list(shapes)
 
     def vary(self, key: str) -> None:
         """Gives a layer sizes of its own: its extents, or if it is flat, its features."""
@@ -66,7 +66,7 @@ class Sizes:
         def renamed(formula: Any, before: int) -> Any:
             if isinstance(formula, dict):
                 return {name: renamed(each, before) for name, each in formula.items()}
-            if not isinstance(formula, list | tuple):
+            if not isinstance(formula, list | tuple) or not formula:
                 return formula
             if formula[0] != SIZE:
                 return [renamed(each, before) for each in formula]
@@ -80,7 +80,12 @@ class Sizes:
             {"layer": names.get(key or ""), "node": node, "formula": renamed(formula, len(names))}
             for key, node, formula in self._conditions
         ]
-        record = {"input_shape": list(self._shapes[INPUT].public), "layers": layers, "conditions": conditions}
+        shapes = {name: list(self._shapes[name].public) for name in self._inputs}
+        record = {
+            "input_shape": shapes[INPUT] if self._inputs == [INPUT] else shapes,
+            "layers": layers,
+            "conditions": conditions,
+        }
         return record if layers or conditions else None
 
 

@@ -1,7 +1,7 @@
 """Walks a graph at one batch size, turns its nodes into layers, and collects every refusal."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,28 +11,26 @@ from pytiml._base.errors import FormatError
 from pytiml._layers.base import INPUT
 
 from .call import Call, Translator, Value
+from .constants.evaluating import inferred
+from .constants.folding import Folder
+from .constants.following import Follower
+from .constants.tracing import keep_constants, tidy, trace_of_sizes, traces_of_folded
 from .context import Context, Trace
 from .draft import Draft, Imported
-from .flows import Flow, ShapeError, UnsupportedError
-from .folding import Folder
+from .flows import Dims, Flow, UnsupportedError
 from .operators import arithmetic, reshaping, resizing, windows
 from .patterns import unpooling
 from .patterns.interpolation import follow_cells, gather_cells
 from .patterns.lrn import follow_lrn
 from .patterns.wide_padding import follow_wide_padding
-from .reading import DEFAULT_DOMAINS, Model
-from .tracing import keep_constants, tidy, trace_of_folded, trace_of_measure
+from .reading import DEFAULT_DOMAINS, DTYPES, Model
+from .refusals import Refusals
+from .upgrading import upgraded
 
 OPERATORS: dict[str, Translator] = (
     arithmetic.OPERATORS | reshaping.OPERATORS | resizing.OPERATORS | unpooling.OPERATORS | windows.OPERATORS
 ) | {"GatherND": gather_cells}
 _PATTERNS = (unpooling.follow_indices, follow_lrn, follow_cells, follow_wide_padding)
-# Even when one of these is refused, the shape of its output is known.
-_KEEP_THE_SHAPE = frozenset(
-    {"Abs", "BatchNormalization", "Cast", "Celu", "Clip", "Dropout", "Elu", "Erf", "Exp", "Gelu", "GroupNormalization"}
-    | {"InstanceNormalization", "LRN", "LayerNormalization", "Log", "LogSoftmax", "Mish", "PRelu", "Selu", "Softmax"}
-    | {"Softplus", "Softsign", "Sqrt", "Swish"}
-)
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
 
 
@@ -44,26 +42,36 @@ class Extra(Flow):
         return UnsupportedError("only its first output is supported", self.origin)
 
 
-def translate(model: Model, input_shape: Sequence[int], batch: int) -> Imported:
+@dataclass(frozen=True, eq=False)
+class Unknown(Flow):
+    """What a refused node gives, if no map can stand in for it. Its readers are only looked up among the operators."""
+
+
+def translate(model: Model, shapes: Mapping[str, Dims], batch: int) -> Imported:
+    """`shapes` has those of the inputs, by the file's names."""
     with np.errstate(all="ignore"):  # the layers refuse what is not finite
-        return _Translation(model, input_shape, batch).run()
+        return _Translation(model, shapes, batch).run()
 
 
 class _Translation:
-    def __init__(self, model: Model, input_shape: Sequence[int], batch: int) -> None:
-        self.model, self.context = model, Context(model, Draft({INPUT: input_shape}), batch)
-        self.values: dict[str, Value] = {"": None, **model.constants, model.input: self.context.view(INPUT)}
+    def __init__(self, model: Model, shapes: Mapping[str, Dims], batch: int) -> None:
+        keys = {name: name if len(shapes) > 1 else INPUT for name in shapes}
+        self.model, self.context = model, Context(model, Draft({keys[name]: shapes[name] for name in keys}), batch)
+        self.values: dict[str, Value] = {"": None, **model.constants}
+        self.values |= {name: self.context.view(key) for name, key in keys.items()}
         self.folder = Folder(sum(each.size for each in model.constants.values()))
-        self.guessed: set[str] = set()  # values whose shape is in doubt
-        self.operators: dict[str, str] = {}  # by the node's title
-        self.refusals: dict[str, str] = {}  # likewise
+        self.follower = self.context.follower = Follower(self.context, _to_layers)
+        self.refusals = Refusals()
 
     def run(self) -> Imported:
-        self._walk(self.model.graph)
-        outputs = [self._output(each.name) for each in self.model.graph.output]
-        self.context.calls.clear()  # they and the context hold each other, and with that the weights
-        if self.refusals:
-            raise ValueError(self._report())
+        try:
+            self._walk(self.model.nodes)
+            outputs = list(map(self._output, self.model.outputs))
+            if self.refusals:
+                raise ValueError(self.refusals.report(self._is_inner_map, self._can_be_output))
+        finally:  # these and the context hold each other, and with that the weights
+            self.context.calls.clear()
+            self.context.follower = None
         return self.context.draft.finish(outputs)
 
     def _value(self, name: str) -> Value:
@@ -71,100 +79,121 @@ class _Translation:
             raise FormatError(f"it uses {name!r} before any node gives it")
         return self.values[name]
 
-    def _walk(self, graph: onnx.GraphProto) -> None:
-        for node in graph.node:
-            title = repr(node.name or next(iter(node.output), ""))
-            title += f" (node {len(self.operators)})" if title in self.operators else ""
-            known = node.domain in DEFAULT_DOMAINS
-            self.operators[title] = str(node.op_type) if known else f"{node.domain}.{node.op_type}"
-            inputs = [self._value(name) for name in node.input]
-            call = Call(node, title, inputs, self.context, not self.guessed.isdisjoint(node.input))
+    def _walk(self, nodes: Iterable[onnx.NodeProto]) -> None:
+        for node in nodes:
             try:
-                results = self._translate(call, self.operators[title])
-            except FormatError:
-                raise
+                current = upgraded(node, self.model.declared_opset, self.values)
             except _MALFORMED as error:
-                self._refuse(title, error, call.guessed)
-                results = (self._stand_in(call),)
-                call.guessed |= call.op not in _KEEP_THE_SHAPE or results[0] is None
-            dims = results[0].dims if results and isinstance(results[0], Flow) else ()
-            for position, name in enumerate(node.output):
-                if name:
-                    self.values[name] = results[position] if position < len(results) else Extra(dims, origin=title)
-                    self.guessed.update([name] if call.guessed else [])
+                self.refusals.add(self.refusals.visit(node.op_type, node), error)
+                self.values |= dict.fromkeys(filter(None, node.output), Unknown(()))
+            else:
+                for each in current:
+                    self._visit(each)
 
-    def _translate(self, call: Call, op: str) -> tuple[Value, ...]:
+    def _visit(self, node: onnx.NodeProto) -> None:
+        op = str(node.op_type) if node.domain in DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
+        title = self.refusals.visit(op, node)
+        call = Call(node, title, [self._value(name) for name in node.input], self.context)
+        try:
+            results = self._translate(call, op)
+        except FormatError:
+            raise
+        except _MALFORMED as error:
+            self.refusals.add(title, error)
+            results = self._stand_ins(call)
+        dims = results[0].dims if results and isinstance(results[0], Flow) else ()
+        for position, name in enumerate(node.output):
+            if name:
+                self.values[name] = results[position] if position < len(results) else Extra(dims, origin=title)
+
+    def _translate(self, call: Call, op: str) -> Sequence[Value]:
         operands = call.inputs[:1] if op == "CastLike" else call.inputs
+        is_constant = op in ("Shape", "Size") or not any(isinstance(each, Flow) for each in operands)
+        if op not in ("If", "Shape", "Size") and not (op in self.folder if is_constant else op in OPERATORS):
+            exception = ", except on constants" if op in self.folder else " on constants" if op in OPERATORS else ""
+            raise UnsupportedError(f"the operator is not supported{exception}")
+        if _is_in_doubt(call):
+            return [None if is_constant and op != "If" else Unknown(())] * len(call.node.output)
         layers = len(self.context.draft.shapes)
-        result: Value | tuple[Value, ...]
-        if op == "If":
-            result = self._branch(call)
-        elif op in self.folder.operators and not any(isinstance(each, Flow) for each in operands):
-            result = np.asarray(self.folder.operators[op](call))
-            self._trace(call, [trace_of_folded(call, result, self.folder)])
-        elif op in ("Shape", "Size"):
-            sizes = np.array(reshaping.measured(call), np.int64)
-            result = sizes.reshape(()) if op == "Size" else sizes
-            self._trace(call, [trace_of_measure(call, result)])
-        elif op not in OPERATORS:
-            folds = op in self.folder.operators
-            raise UnsupportedError("it is supported on constants only" if folds else "the operator is not supported")
-        else:
-            steps = (follow(call) for follow in _PATTERNS)
-            result = next((step for step in steps if step is not None), None)
-            result = OPERATORS[op](call) if result is None else result
-            keep_constants(call)
-        if call.unread:
-            raise UnsupportedError(f"the attribute {', '.join(sorted(call.unread))} is not supported")
+        results = self._branch(call) if op == "If" else self._folded(call) if is_constant else _to_layers(call)
+        _require_read(call)
         self.context.draft.settle(f"{op} at {call.title}", since=layers)
-        return result if isinstance(result, tuple) else (result,)
+        return results
+
+    def _folded(self, call: Call) -> Sequence[Value]:
+        if call.op in ("Shape", "Size"):
+            sizes = reshaping.measured(self.follower.with_sizes(call))
+            result = np.array(sizes, np.int64).reshape(() if call.op == "Size" else -1)
+            self._trace(call, [trace_of_sizes(sizes, result)])
+            return [result]
+        results = self.folder.fold(call)
+        self._trace(call, traces_of_folded(call, results, self.folder))
+        self.follower.note(call, results)
+        return results
 
     def _trace(self, call: Call, traces: list[Trace]) -> None:
         self.context.traces.update(zip(call.node.output, map(tidy, traces), strict=False))
 
-    def _branch(self, call: Call) -> tuple[Value, ...]:
+    def _branch(self, call: Call) -> Sequence[Value]:
         branches = call.attribute("else_branch"), call.attribute("then_branch")
         taken = branches[bool(call.constant(0).item())]
         keep_constants(call)
         self.context.draft.sizes.settle(f"If at {call.title}")
         self.values |= self.model.initializers(taken)
-        self._walk(taken)
+        self._walk(taken.node)
         self._trace(call, [self.context.traces.get(each.name) for each in taken.output])
-        call.guessed |= any(each.name in self.guessed for each in taken.output)
-        return tuple(self._value(each.name) for each in taken.output)
-
-    def _stand_in(self, call: Call) -> Value:
-        """Most operators keep the rank, which is enough to check the attributes of those that follow."""
-        x = next((each for each in call.inputs if isinstance(each, Flow)), None)
-        if x is None or not 2 <= len(x.dims) <= 4:
-            return None
-        return self.context.view(self.context.draft.stand_in(x.dims[1:]))
+        return [self._value(each.name) for each in taken.output]
 
     def _output(self, name: str) -> str:
         value = self._value(name)
+        title = self.refusals.visit("Output", onnx.NodeProto(name=name, input=[name]))
         try:
-            if not isinstance(value, Flow):
+            if isinstance(value, np.ndarray):
                 raise ValueError("it does not depend on the input")
-            layer = self.context.output(value)
+            layer = "" if value is None or isinstance(value, Unknown) else self.context.output(value)
             self.context.draft.sizes.settle(f"the output {name!r}")
         except _MALFORMED as error:
-            self.operators[f"output {name!r}"] = "Output"
-            self._refuse(f"output {name!r}", error, name in self.guessed)
+            self.refusals.add(title, error)
             return ""
         return layer
 
-    def _refuse(self, title: str, error: Exception, guessed: bool) -> None:
-        """A complaint that may only follow from an earlier refusal is left out."""
-        if guessed and (isinstance(error, ShapeError) or not isinstance(error, UnsupportedError)):
-            return
-        reason = str(error) if isinstance(error, ValueError) else f"it is malformed ({type(error).__name__}: {error})"
-        self.refusals.setdefault(getattr(error, "culprit", "") or title, reason)
+    # After a refusal
 
-    def _report(self) -> str:
-        titles = defaultdict(list)
-        for title, op in self.operators.items():
-            if title in self.refusals:
-                titles[op, self.refusals[title]].append(title)
-        count = len(self.refusals)
-        listing = "; ".join(f"{op} at {', '.join(nodes)}: {reason}" for (op, reason), nodes in titles.items())
-        return f"cannot import {count} node{'s' * (count > 1)}: {listing}"
+    def _stand_ins(self, call: Call) -> Sequence[Value]:
+        """Maps of the shapes that a refused node gives, so that the nodes after it can be checked too."""
+        is_constant = not any(isinstance(each, Flow) for each in call.inputs) and call.op != "Loop"
+        results: list[Value] = [None if is_constant else Unknown(())] * len(call.node.output)
+        if not is_constant and not _is_in_doubt(call) and call.node.domain in DEFAULT_DOMAINS:
+            with suppress(*_MALFORMED):
+                for position, (element_type, dims) in enumerate(inferred(call)):
+                    if element_type in DTYPES and dims and len(dims) > 1 and dims[0] == call.batch and all(dims):
+                        results[position] = self.context.view(self.context.draft.stand_in(dims[1:]))
+        return results
+
+    def _is_inner_map(self, name: str) -> bool:
+        return isinstance(self.values.get(name), Flow) and name in self.model.tensors and name not in self.model.inputs
+
+    def _can_be_output(self, name: str) -> bool:
+        with suppress(*_MALFORMED):
+            return isinstance(value := self.values[name], Flow) and bool(self.context.output(value))
+        return False
+
+
+def _to_layers(call: Call) -> Sequence[Value]:
+    """For a node with a map among its inputs."""
+    steps = (follow(call) for follow in _PATTERNS)
+    result: Value | tuple[Value, ...] = next((step for step in steps if step is not None), None)
+    result = OPERATORS[call.op](call) if result is None else result
+    keep_constants(call)
+    _require_read(call)
+    return result if isinstance(result, tuple) else [result]
+
+
+def _require_read(call: Call) -> None:
+    if call.unread:
+        raise UnsupportedError(f"the attribute {', '.join(sorted(call.unread))} is not supported")
+
+
+def _is_in_doubt(call: Call) -> bool:
+    """Whether a refused node has left one of its inputs unknown."""
+    return any(isinstance(each, Unknown) or (each is None and call.given(i)) for i, each in enumerate(call.inputs))

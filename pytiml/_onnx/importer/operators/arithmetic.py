@@ -18,7 +18,6 @@ from pytiml._layers.resize import Upsample
 from pytiml._model.sizing import compact
 from pytiml._onnx.importer.call import Call, Translator, decimal
 from pytiml._onnx.importer.flows import ACROSS_BATCH, Flow, UnsupportedError, View
-from pytiml._onnx.importer.folding import cast_type
 
 from .reshaping import broadcast, broadcast_dims
 
@@ -59,7 +58,7 @@ def _power(call: Call) -> View:
 
 
 def _cast(call: Call) -> View:
-    if (dtype := cast_type(call)) != call.context.model.dtype:
+    if (dtype := call.cast_type()) != call.context.model.dtype:
         raise UnsupportedError(f"it casts a map to {dtype}, in a model of {call.context.model.dtype}")
     return call.view()
 

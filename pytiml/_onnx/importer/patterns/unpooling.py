@@ -80,7 +80,7 @@ def _max_unpool(call: Call) -> View:
 def _scatter(call: Call) -> View:
     """max_unpool as PyTorch writes it: the flattened values, scattered into a row of zeros."""
     call.attribute("reduction", "none", among=["none"])
-    if not isinstance(call.inputs[1], Indices) and not call.guessed:
+    if not isinstance(call.inputs[1], Indices):
         raise UnsupportedError("it is supported only as PyTorch writes max_unpool")
     pool, zeros, values = _tied_pool(call), call.constant(0), call.view(2)
     pooled, cells = call.context.view(pool).dims, call.batch * call.draft.nodes[pool].x.size

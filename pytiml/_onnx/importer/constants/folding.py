@@ -1,55 +1,66 @@
-"""Computes the nodes whose inputs are all constants, such as an exporter's arithmetic on shapes."""
+"""Computes the nodes whose inputs are all constants.
+
+An exporter's arithmetic on shapes comes by the hundred, and is done here: onnx's evaluator takes longer to load than
+most imports take, and it would copy the weights that these operators only view. The evaluator does all the rest.
+"""
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
-import onnx
 
+from pytiml._base.arithmetic import ELEMENTWISE, elementwise
 from pytiml._base.shape import Array
-from pytiml._model.sizing import ELEMENTWISE
+from pytiml._onnx.importer.call import Call
+from pytiml._onnx.importer.operators.reshaping import NEW_DIMS, permutation, slices
 
-from .call import Call
-from .operators.reshaping import NEW_DIMS, permutation, slices
+from . import evaluating
 
 SPARE_VALUES = 1 << 25  # that folding may compute besides a few copies of the weights
 
 
 class Folder:
-    """It counts the values that it makes, so that a small file cannot fill the memory."""
+    """It counts the values that it makes, so that a small file can neither fill the memory nor take long."""
 
     def __init__(self, weights: int) -> None:
         self._allowance = SPARE_VALUES + 4 * weights
-        self.operators: dict[str, Callable[[Call], Any]] = {
-            **{op: partial(self._elementwise, function) for op, function in ELEMENTWISE.items()},
+        self._operators: dict[str, Callable[[Call], Any]] = {
+            **dict.fromkeys(evaluating.OPERATORS, self._evaluate),
+            **dict.fromkeys(ELEMENTWISE - {"FMod"}, self._elementwise),
             **dict.fromkeys(NEW_DIMS, self._reshape),
             "Cast": self._cast,
             "CastLike": self._cast,
             "Concat": self._concat,
-            "Constant": _constant,
+            "Constant": self._constant,
             "ConstantOfShape": _constant_of_shape,
             "Expand": _expand,
             "Gather": self._gather,
-            "Mod": lambda call: self._elementwise(np.fmod if call.attribute("fmod") else np.mod, call),
             "Range": self._range,
-            "ReduceProd": self._product,
             "Slice": lambda call: call.constant(0)[slices(call)],
             "Transpose": lambda call: call.constant(0).transpose(permutation(call)),
         }
 
+    def __contains__(self, op: str) -> bool:
+        return op in self._operators
+
+    def fold(self, call: Call) -> tuple[Array, ...]:
+        results = self._operators[call.op](call)
+        return results if isinstance(results, tuple) else (np.asarray(results),)
+
     def _spend(self, values: int) -> None:
         if values > self._allowance:
-            raise ValueError(f"it makes a constant of {values:,} values, which is beyond the limit")
+            raise ValueError(f"it computes {values:,} constant values, which is beyond the limit")
         self._allowance -= values
 
-    def _elementwise(self, function: Callable[..., Any], call: Call) -> Any:
+    def _evaluate(self, call: Call) -> tuple[Array, ...]:
+        self._spend(evaluating.cost_of(call))
+        return evaluating.evaluated(call)
+
+    def _elementwise(self, call: Call) -> Array:
         operands = _operands(call)
-        if isinstance(function, np.ufunc) and len(operands) != function.nin:  # one more would be written to
-            raise ValueError(f"it takes {function.nin} inputs, but has {len(operands)}")
         self._spend(math.prod(np.broadcast_shapes(*(each.shape for each in operands))))
-        return function(*operands)
+        return elementwise("FMod" if call.op == "Mod" and call.attribute("fmod") else call.op, *operands)
 
     def _reshape(self, call: Call) -> Array:
         values = call.constant(0)
@@ -57,14 +68,26 @@ class Folder:
             self._spend(values.size)
         return values.reshape(NEW_DIMS[call.op](call))
 
-    def _cast(self, call: Call) -> Array:
-        values, dtype = call.constant(0), cast_type(call)
+    def _cast(self, call: Call) -> Any:
+        values, dtype = call.constant(0), call.cast_type()
+        if dtype.kind not in "biuf" or (dtype.kind == "f" and dtype.itemsize == 1):  # NumPy's rules do not hold
+            return self._evaluate(call)
         self._spend(values.size)
         return values.astype(dtype)
 
     def _concat(self, call: Call) -> Array:
         self._spend(sum(each.size for each in _operands(call)))
         return np.concatenate(_operands(call), call.attribute("axis"))
+
+    def _constant(self, call: Call) -> Array:
+        """Some exporters keep their weights in these nodes."""
+        types = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32, "value_floats": np.float32}
+        for name, dtype in {"value": None, **types}.items():
+            if call.has(name):
+                values = np.asarray(call.attribute(name), dtype)
+                self._allowance += 4 * values.size
+                return values
+        raise ValueError("it holds no dense numbers")
 
     def _gather(self, call: Call) -> Any:
         (values, indices), axis = _operands(call), call.attribute("axis", 0)
@@ -76,35 +99,9 @@ class Folder:
         self._spend(max(math.ceil((end - start) / step), 0))
         return np.arange(start, end, step, dtype=call.constant(0).dtype)
 
-    def _product(self, call: Call) -> Any:
-        values, axes = call.constant(0), tuple(call.integers(1, "axes") or ())
-        self._spend(values.size)
-        call.attribute("noop_with_empty_axes", 0, among=[0])
-        return values.prod(axes or None, keepdims=bool(call.attribute("keepdims", 1)))
-
-
-def cast_type(call: Call) -> np.dtype[Any]:
-    call.ignore("saturate", "round_mode")  # they concern 8-bit floats, which the next lines refuse
-    if call.op == "Cast":
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(call.attribute("to"))
-    else:
-        like = call.inputs[1]
-        dtype = like.dtype if isinstance(like, np.ndarray) else np.dtype(call.context.model.dtype)
-    if dtype.kind not in "biuf" or (dtype.kind == "f" and dtype.itemsize == 1):
-        raise ValueError(f"it casts to {dtype}")
-    return dtype
-
 
 def _operands(call: Call) -> list[Array]:
     return [call.constant(position) for position in range(len(call.inputs))]
-
-
-def _constant(call: Call) -> Any:
-    types = {"value_int": np.int64, "value_ints": np.int64, "value_float": np.float32, "value_floats": np.float32}
-    for name, dtype in {"value": None, **types}.items():
-        if call.has(name):
-            return np.asarray(call.attribute(name), dtype)
-    raise ValueError("it holds no dense numbers")
 
 
 def _constant_of_shape(call: Call) -> Array:
