@@ -75,9 +75,6 @@ REFUSALS = {
     "y = Slice(x, i0, i1, i0)": "Slice at 'y': it works across the batch axis",
     "a = Transpose<perm=[1,0,2,3]>(x) y = Relu(a)": "Transpose at 'a': it works across the batch axis",
     "a = Flatten<axis=2>(x) y = Relu(a)": "Flatten at 'a': it works across the batch axis",
-    "y = Softmax(x)": "Softmax at 'y': it works along axis 3",
-    "y = ReduceMean(x, i1)": "no layer reduces over channels",
-    "y = Div(two, x)": "no layer divides by a map",
     "y = Conv(x, x)": "its input 1 must be a constant",
     "y = Conv(x, wt)": r"weight has the shape \(3, 2, 3, 3\)",
     "y = Conv<strides=[0,0]>(x, w)": r"strides=\(0, 0\)",
@@ -120,8 +117,8 @@ def test_one_error_lists_every_refused_node_and_no_other(path):
 
 
 def test_softmax_before_opset_13_is_not_taken_for_one_over_channels(path):
-    with pytest.raises(ValueError, match="channels and pixels together"):
-        tm.from_onnx(write(path, "y = Softmax<axis=1>(x)", opset=11))
+    x, net = normal(2, 3, 6, 6), tm.from_onnx(write(path, "y = Softmax<axis=1>(x)", opset=11))
+    assert_agree([net.predict(x)], runtime_outputs(path, x))
 
 
 @pytest.mark.parametrize("versions", [(11, 13), (13, 11), (10, 13)])
@@ -129,8 +126,7 @@ def test_nodes_bind_to_the_highest_opset_that_is_listed(versions, path):
     model = onnx.load(write(path, "y = Softmax(x)", "N, 3, 1, 1", opset=versions[0]))
     model.opset_import.add(domain="ai.onnx", version=versions[1])
     onnx.save(model, path)
-    with pytest.raises(ValueError, match="it works along axis 3"):  # before opset 13, the axis is 1
-        tm.from_onnx(path)
+    assert [layer.axis for layer in tm.from_onnx(path).layers] == [3]  # before opset 13, the axis is 1
 
 
 def test_symbolic_sizes_need_input_shape(path):

@@ -9,11 +9,12 @@ import onnx
 
 from pytiml._base.shape import Array
 from pytiml._layers.base import Layer
+from pytiml._layers.extended.constant import Parameter
 from pytiml._machine.memory import require
 from pytiml._model.sizing import UNTRACED, Formula
 
 from .context import Context, Loose
-from .flows import ACROSS_BATCH, Dims, Flow, Operand, Pending, Place, Transposed, UnsupportedError, View
+from .flows import Dims, Flow, Operand, Pending, Place, Transposed, UnsupportedError, View, padded
 from .formulas import formula_of, traced
 from .naming import label_of, label_of_tensor
 from .weights import address, is_mask
@@ -32,6 +33,7 @@ class Call:
         self.unread = set(self._attributes)
         self.traces = [context.traces.get(name) for name in node.input]
         self.followed: set[int] = set()  # the constants that may change with the size, by position
+        self.index = len(context.calls)  # later nodes have greater ones
         context.calls.update(dict.fromkeys(node.output[:1], self))
 
     # Attributes
@@ -64,10 +66,6 @@ class Call:
         if not -rank <= axis < rank:
             raise ValueError(f"there is no axis {axis} in {rank} dimensions")
         return axis % rank
-
-    def require_channel_axis(self, axis: int) -> None:
-        if axis != 1:
-            raise UnsupportedError(f"it works along axis {axis}, and not over channels" if axis else ACROSS_BATCH)
 
     def cast_type(self) -> np.dtype[Any]:
         """What a Cast or a CastLike gives."""
@@ -172,22 +170,27 @@ class Call:
         if (follower := self.context.follower) and (view := follower.map_of(self, position, values)):
             self.followed.add(position)
             return view
-        from pytiml._layers.extended.constant import Parameter
+        if not self.learns(position):
+            return self.fixed_map(values)
+        value = self.weight(position, values.reshape(_layer_shape(values.shape)))
+        key = self.draft.add(Parameter(shape=value.shape), [], self.label_of(position), value=value)
+        return View(values.shape, key, None)
 
-        image = values.shape
-        values = values.reshape(image[1:] if len(image) > 1 and image[0] == 1 else image or 1)
-        label = label_of_tensor(self.context.weights.origin(self.node.input[position]), self.context.model)
-        if self.learns(position):
-            key = self.draft.add(Parameter(shape=values.shape), [], label, value=self.weight(position, values))
-        else:
-            key = self.draft.constant(values.astype(self.context.model.dtype, copy=False), label)
-        return View(image, key, None)
+    def fixed_map(self, values: Array) -> View:
+        """Numbers that were worked out here, as a map that all images share."""
+        shape, model = values.shape, self.context.model
+        values = values.astype(model.dtype, copy=False).reshape(_layer_shape(shape))
+        return View(shape, self.draft.constant(values), None)
 
     # Results
 
     @property
     def label(self) -> str | None:
         return label_of(self.node, self.context.model)
+
+    def label_of(self, position: int) -> str | None:
+        """For a layer whose parameter is that constant."""
+        return label_of_tensor(self.context.weights.origin(self.node.input[position]), self.context.model)
 
     def add(
         self,
@@ -216,7 +219,7 @@ class Call:
         """Adds a layer that keeps the axes of `x`, wherever the batch is. `image` has their new sizes."""
         image = x.image if image is None else image
         y = self.add(layer, x.source, params=params, follows=follows, shape=image[1 - x.shift :] or (1,))
-        return self.seen(y.layer, image, x.place)
+        return self.seen(y.layer, padded(y.dims[1:], len(image))[: len(image)], x.place)
 
     def seen(self, layer: str, image: Dims, place: Place | None) -> View:
         return self.context.seen(layer, image, place, self.title)
@@ -227,6 +230,10 @@ class Call:
         if isinstance(x, Transposed):
             return replace(x, view=self.context.settled(self.pointwise(layer, x.view)))
         return replace(x, layer=self.add(layer, x.layer, shape=self.draft.sizes.dims[x.layer]).layer)
+
+
+def _layer_shape(image: Dims) -> Dims:
+    return image[1:] if len(image) > 1 and image[0] == 1 else image or (1,)
 
 
 def decimal(value: Any) -> float:

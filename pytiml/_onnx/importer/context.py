@@ -88,9 +88,17 @@ class Context:
         self.require_reshaped(shape, self.draft.sizes.dims[layer])
         return layer
 
+    def has_batch_in_front(self, view: View) -> bool:
+        """Whether the first axis is the batch and nothing else, and there are more."""
+        return (
+            len(view.dims) > 1
+            and view.dims[0] == (1 if view.blocks is None else self.batch)
+            and view.blocks in (1, None)
+        )
+
     def layer_of(self, view: View) -> str:
         """A layer whose output has the view's very shape, which must have the batch in front."""
-        if len(view.dims) < 2 or view.dims[0] != (1 if view.blocks is None else self.batch) or (view.blocks or 1) > 1:
+        if not self.has_batch_in_front(view):
             raise ShapeError(ACROSS_BATCH, view.origin)
         layer = self.draft.reshaped(view.layer, view.dims[1:])
         self.require_reshaped(view.dims, self.view(layer).dims)

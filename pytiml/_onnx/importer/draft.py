@@ -12,6 +12,8 @@ from pytiml._layers.activation import _Clamp, _Curve, _OverChannels
 from pytiml._layers.base import INPUT, Layer, Node
 from pytiml._layers.conv import Conv
 from pytiml._layers.dropout import Dropout
+from pytiml._layers.extended.constant import Constant
+from pytiml._layers.extended.rearranging import Reshape, Transpose
 from pytiml._layers.linear import Flatten, Linear
 from pytiml._layers.merge import Add, Concat, Mul
 from pytiml._layers.norm import LRN, BatchNorm, Normalize
@@ -19,15 +21,21 @@ from pytiml._layers.padding import Pad
 from pytiml._layers.pool import GlobalAvgPool, MaxUnpool
 from pytiml._layers.resize import Upsample
 from pytiml._model.graph import Graph, named
-from pytiml._model.sizing import SIZE, Formula, compact
+from pytiml._model.sizing import SIZE, UNTRACED, Formula, compact
 from pytiml._runtime.param_block import ParamBlock
 
 from .flows import Dims
 from .formulas import formula_of, traced
 from .sizes import Sizes, varies
-from .weights import address, tied
+from .weights import Ties, address
 
 SHORT_FORMULA = 16  # terms
+# Programs rely on the layers that a model of these alone gets: its constants stay Normalize, its means stay pools.
+BASIC = frozenset(
+    {"Add", "AvgPool", "BatchNorm", "Clip", "Concat", "Conv", "ConvSum", "ConvTranspose", "Dropout", "Flatten"}
+    | {"GlobalAvgPool", "HardSigmoid", "HardSwish", "LRN", "LeakyReLU", "Linear", "LogSoftmax", "MaxPool", "MaxUnpool"}
+    | {"Mul", "Normalize", "Pad", "ReLU", "ReLU6", "SiLU", "Sigmoid", "Softmax", "Tanh", "Upsample"}
+)
 _RESIZING = (Upsample, Pad, MaxUnpool)
 _SAME_ON_A_PIXEL = (_Clamp, _Curve, _OverChannels, Dropout, Normalize, BatchNorm, Add, Mul, Concat)
 
@@ -55,8 +63,7 @@ class Draft:
     def __init__(self, inputs: Mapping[str, Sequence[int]]) -> None:
         self.inputs = {name: tuple(shape) for name, shape in inputs.items()}
         self.nodes: dict[str, Node] = {}
-        self.shapes = dict(Graph([Normalize(inputs=next(iter(inputs)))], self._input_shape).shapes)
-        self.shapes.popitem()
+        self.shapes = dict(Graph([Normalize()], self.inputs).inputs)
         self.params: dict[str, Mapping[str, Array]] = {}
         self.labels: dict[str, str | None] = {}
         self.sizes = Sizes(self.shapes)
@@ -64,15 +71,11 @@ class Draft:
             self.sizes.vary(name)
         self.steady: set[str] = set()  # the layers that depend on no input
         self.after_weights: set[str] = set()  # those that have weights, or depend on one that has
-        self.is_basic = True  # until a layer comes from `_layers/extended`
+        self.is_basic = True  # while all layers are among BASIC
         self.origins: dict[int, str] = {}  # the tensor of the file that a parameter's values are, by their address
         self._noted: list[Array] = []  # which keeps those addresses taken
         self._made: dict[tuple[Any, ...], str] = {}
         self._unflattened: dict[tuple[str, int], str | None] = {}
-
-    @property
-    def _input_shape(self) -> Any:
-        return self.inputs[INPUT] if list(self.inputs) == [INPUT] else self.inputs
 
     def _new_key(self) -> str:
         key = str(len(self.shapes))
@@ -95,7 +98,7 @@ class Draft:
             self.steady.add(key)
         if any(param.trainable for param in node.params.values()) or not self.after_weights.isdisjoint(sources):
             self.after_weights.add(key)
-        self.is_basic &= ".extended." not in type(layer).__module__
+        self.is_basic &= type(layer).__name__ in BASIC
         return key
 
     def _traced(self, node: Node, shape: Dims | None) -> Dims:
@@ -122,8 +125,6 @@ class Draft:
 
     def constant(self, values: Array, label: str | None = None) -> str:
         """A map that is the same for all images, and never learns."""
-        from pytiml._layers.extended.constant import Constant
-
         largest = np.finfo(values.dtype).max  # it stands in for infinity, which no parameter may be
         values = values if np.isfinite([values.min(), values.max()]).all() else values.clip(-largest, largest)
         return self.add(Constant(shape=values.shape), [], label, value=values)
@@ -154,8 +155,6 @@ class Draft:
             return self.add(Flatten(), [key])
         if len(shape) <= 3 and shape[0] == self.shapes[key].size and (pixel := self._as_pixel(key, len(shape) - 1)):
             return pixel
-        from pytiml._layers.extended.rearranging import Reshape
-
         recipe = (key, Reshape, *map(formula_of, shape))
         if recipe not in self._made:
             self._made[recipe] = self.add(Reshape(tuple(map(int, shape))), [key], shape=shape)
@@ -164,8 +163,6 @@ class Draft:
 
     def transposed(self, key: str, order: Dims) -> str:
         """A layer that gives the axes in that order, where 0 is the batch."""
-        from pytiml._layers.extended.rearranging import Transpose
-
         if isinstance(before := self.layer(key), Transpose):
             key, order = self.nodes[key].sources[0], tuple(before.order[axis] for axis in order)
         if list(order) == sorted(order):
@@ -205,18 +202,17 @@ class Draft:
         keys = self._needed_for(outputs)
         labels = _distinct([self.labels.get(key) for key in keys], self.inputs)
         labelled = [replace(self.nodes[key].layer, name=label) for key, label in zip(keys, labels, strict=True)]
-        others = [Normalize(name=name) for name in self.inputs if name != INPUT]  # no layer may take an input's name
         names = {name: name for name in self.inputs}
-        names |= {key: str(layer.name) for key, layer in zip(keys, named((*labelled, *others)), strict=False)}
-        layers = []
+        names |= {key: str(layer.name) for key, layer in zip(keys, named(tuple(labelled), self.inputs), strict=True)}
+        layers, ties = [], Ties(self.origins)
         for key, previous in zip(keys, (INPUT if len(self.inputs) == 1 else None, *keys), strict=False):
             node = self.nodes[key]
             inputs = None if node.sources in ((), (previous,)) else compact([names[each] for each in node.sources], 1)
             wiring: dict[str, Any] = {"pool": names[node.layer.pool]} if isinstance(node.layer, MaxUnpool) else {}
-            layers.append(replace(node.layer, name=names[key], inputs=inputs, **wiring))
-        layers, params = tied(layers, {names[key]: self.params[key] for key in keys}, self.origins)
-        graph = Graph(layers, self._input_shape, self.sizes.record(names))
-        return Imported(graph, params, tuple(names[key] for key in outputs))
+            layer = replace(node.layer, name=names[key], inputs=inputs, **wiring)
+            layers.append(ties.add(layer, node.params, self.params[key]))
+        graph = Graph(layers, self.inputs, self.sizes.record(names))
+        return Imported(graph, ties.params, tuple(names[key] for key in outputs))
 
     def _needed_for(self, outputs: Sequence[str]) -> list[str]:
         needed = set(outputs)
@@ -224,6 +220,11 @@ class Draft:
             if key in needed:
                 needed.update(node.sources, [node.layer.pool] if isinstance(node.layer, MaxUnpool) else [])
         return [key for key in self.nodes if key in needed]
+
+
+def unknown(size: int, *causes: int) -> int:
+    """For a new layer's shape: a size that has no formula, and varies if its causes do."""
+    return traced(size, (UNTRACED, size)) if varies(causes) else size
 
 
 def _check(name: str, values: Array, shape: Dims, node: Node) -> None:
@@ -241,7 +242,8 @@ def _is_short(size: int) -> bool:
     def terms(formula: Formula) -> int:
         return sum(map(terms, formula)) if isinstance(formula, tuple) else 1
 
-    return terms(formula_of(size)) <= SHORT_FORMULA
+    formula = formula_of(size)
+    return not isinstance(formula, tuple) or (formula[0] != UNTRACED and terms(formula) <= SHORT_FORMULA)
 
 
 def _distinct(labels: Sequence[str | None], inputs: Collection[str]) -> list[str | None]:

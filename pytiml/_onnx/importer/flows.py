@@ -5,6 +5,7 @@ is what is left of its shape without the batch: (T, 1, C), (heads, T, C). With a
 """
 
 import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -71,6 +72,29 @@ class Operand(NamedTuple):
     image: Dims
     place: Place | None
     shift: int  # from the tensor's axes to the layer's: 0 if the layer's batch stands for the leading 1, or else 1
+
+
+def transposed(x: Pending, order: Sequence[int], origin: str = "") -> Pending:
+    view, axes = (x.view, tuple(x.order[axis] for axis in order)) if isinstance(x, Transposed) else (x, tuple(order))
+    if list(axes) == sorted(axes):
+        return view
+    return Transposed(tuple(view.dims[axis] for axis in axes), view, axes, origin=origin or x.origin)
+
+
+def through(x: Pending, axes: Sequence[int], apply: Callable[..., Pending]) -> Pending:
+    """Does `apply(view, *axes)`, which keeps the rank, before a pending transpose. The next one may well undo that."""
+    if isinstance(x, Transposed):
+        return transposed(apply(x.view, *(x.order[axis] for axis in axes)), x.order, x.origin)
+    return apply(x, *axes)
+
+
+def padded(dims: Dims, rank: int) -> Dims:
+    """As it broadcasts."""
+    return (1,) * (rank - len(dims)) + tuple(dims)
+
+
+def replaced(dims: Dims, sizes: Mapping[int, int]) -> Dims:
+    return tuple(sizes.get(axis, size) for axis, size in enumerate(dims))
 
 
 def product(sizes: Dims) -> int:

@@ -5,9 +5,8 @@ import re
 import onnx
 
 from .reading import Model
-from .weights import WITH_WEIGHTS, is_uniform
+from .weights import WEIGHT_NAME, WITH_WEIGHTS, is_uniform
 
-_WEIGHT_NAME = re.compile(r"(.+?)[._/](?:weights?|kernel|gamma|scale|[wW])\d*(?::0)?")
 _TENSOR_NAME = re.compile(r"[A-Za-z][\w.]*(?<![\d.])\d?")  # and not "val_207" or "/head/Constant_output_0"
 
 
@@ -30,7 +29,7 @@ def label_of_tensor(name: str, model: Model) -> str | None:
 def _of_weight(node: onnx.NodeProto, model: Model) -> str | None:
     """Exporters merge equal tensors, so a uniform one that several nodes read may be named after any of them."""
     for weight in node.input[1:2]:
-        if (match := _WEIGHT_NAME.fullmatch(weight)) and weight in model.constants:
+        if (match := WEIGHT_NAME.fullmatch(weight)) and weight in model.constants:
             return match[1] if model.readers[weight] == 1 or not is_uniform(model.constants[weight]) else None
     return None
 

@@ -10,7 +10,7 @@ import onnx
 from pytiml._base.errors import FormatError
 from pytiml._layers.base import INPUT
 
-from .call import Call, Translator, Value
+from .call import Call, Value
 from .constants.evaluating import inferred
 from .constants.folding import Folder
 from .constants.following import Follower
@@ -18,18 +18,16 @@ from .constants.tracing import keep_constants, tidy, trace_of_sizes, traces_of_f
 from .context import Context, Trace
 from .draft import Draft, Imported
 from .flows import Dims, Flow, UnsupportedError
-from .operators import arithmetic, reshaping, resizing, windows
+from .operators import reshaping
+from .operators.table import OPERATORS
 from .patterns import unpooling
-from .patterns.interpolation import follow_cells, gather_cells
+from .patterns.interpolation import follow_cells
 from .patterns.lrn import follow_lrn
 from .patterns.wide_padding import follow_wide_padding
 from .reading import DEFAULT_DOMAINS, DTYPES, Model
 from .refusals import Refusals
 from .upgrading import upgraded
 
-OPERATORS: dict[str, Translator] = (
-    arithmetic.OPERATORS | reshaping.OPERATORS | resizing.OPERATORS | unpooling.OPERATORS | windows.OPERATORS
-) | {"GatherND": gather_cells}
 _PATTERNS = (unpooling.follow_indices, follow_lrn, follow_cells, follow_wide_padding)
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError)
 

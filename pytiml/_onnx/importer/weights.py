@@ -2,13 +2,14 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
 import numpy as np
 
+from pytiml._base.records import replace
 from pytiml._base.shape import Array
+from pytiml._ir.params import Param
 from pytiml._layers.base import Layer
 from pytiml._layers.linear import Linear
 
@@ -21,6 +22,7 @@ WITH_WEIGHTS = frozenset(
 _REARRANGING = frozenset(
     {"Cast", "CastLike", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
 )
+WEIGHT_NAME = re.compile(r"(.+?)[._/](?:weights?|kernel|gamma|scale|[wW])\d*(?::0)?")
 _PARAMETER_NAME = re.compile(r"[A-Za-z_]\w*(\.\w+)+")  # and not "onnx::Conv_7" or "/conv/Identity_output_0"
 
 
@@ -55,6 +57,10 @@ class Weights:
             name = self.origin(alias.input[0])
         return name in self._model.constants
 
+    def has_name(self, name: str) -> bool:
+        """Whether the constant is called as a parameter is."""
+        return bool(WEIGHT_NAME.fullmatch(self.origin(name)))
+
     @cached_property
     def leading_to_weights(self) -> set[str]:
         """The tensors from which a layer with weights is computed."""
@@ -81,57 +87,59 @@ def address(values: Array) -> int:
     return int(values.__array_interface__["data"][0])
 
 
-def tied(
-    layers: Iterable[Layer], params: Mapping[str, Mapping[str, Array]], origins: Mapping[int, str]
-) -> tuple[list[Layer], dict[str, Array]]:
-    """The layers with `shares` where they read a tensor again, and the parameters that are left, by their keys.
+class Ties:
+    """Takes layers in order, and lets those that read a tensor again share the parameter that it first became."""
 
-    `params` is by the layers' names, and `origins` names the tensor of the file that lies at an address.
-    """
-    result, kept = [], dict[str, Array]()
-    owners: dict[tuple[str, str], list[str]] = {}  # the layers that own a tensor, by its origin and its role in them
-    first_readers: dict[str, str] = {}
-    for layer in layers:
-        name, own = str(layer.name), dict(params[str(layer.name)])
-        sources = {role: origins[address(values)] for role, values in own.items() if address(values) in origins}
-        keys: dict[str, str] = {}
-        # Exporters also merge tensors that merely are all ones or all zeros. So those are tied only along with others.
-        repeated = [role for role in sources if sources[role] in first_readers]
-        for role in sorted(repeated, key=lambda role: is_uniform(own[role])):
-            candidates = [f"{owner}.{role}" for owner in owners.get((sources[role], role), ())]
-            if is_uniform(own[role]):
-                partners = {key.rpartition(".")[0] for key in keys.values()}
-                candidates = [key for key in candidates if key.rpartition(".")[0] in partners]
-            if key := next((key for key in candidates if np.array_equal(kept[key], own[role])), None):
-                keys[role] = key
-            elif is_uniform(own[role]):
-                continue
-            elif key := _transposed_owner(layer, own[role], candidates, kept):
-                layer, keys[role] = replace(layer, transposed=True), key  # type: ignore[call-arg]
+    def __init__(self, origins: Mapping[int, str]) -> None:
+        self.params: dict[str, Array] = {}  # by their keys
+        self._origins = origins  # the file's name for the tensor at an address
+        self._first_keys: dict[str, str] = {}  # by origin
+        self._owners: dict[tuple[str, str], str] = {}  # by origin and role, of the first layer that has it so
+        self._layers: dict[str, Mapping[str, Param]] = {}
+
+    def add(self, layer: Layer, kinds: Mapping[str, Param], params: Mapping[str, Array]) -> Layer:
+        origins = {role: self._origins.get(address(values)) for role, values in params.items()}
+        repeated = {role: origin for role, origin in origins.items() if origin and origin in self._first_keys}
+        uniform = [role for role in repeated if is_uniform(params[role])]
+        owners: dict[str, str] = {}  # by role
+        for role in (role for role in repeated if role not in uniform):
+            owner, values = self._owners.get((repeated[role], role), ""), params[role]
+            if self._holds(owner, role, kinds[role], values):
+                owners[role] = owner
+            elif isinstance(layer, Linear) and self._holds(owner, role, kinds[role], values.T):
+                owners[role], layer = owner, replace(layer, transposed=True)
             else:
                 warnings.warn(
-                    f"{first_readers[sources[role]]} and {name} read the tensor {sources[role]!r} in ways that cannot "
-                    "share one parameter, so each gets a copy, and the two train apart",
+                    f"{self._first_keys[repeated[role]]} and {layer.name}.{role} are both {repeated[role]!r}, in "
+                    "forms that cannot share one parameter. Each has a copy, and the two train apart",
                     stacklevel=2,
                 )
-        for role, values in own.items():
-            if role not in keys:
-                kept[f"{name}.{role}"] = values
-                if role in sources:
-                    owners.setdefault((sources[role], role), []).append(name)
-                    first_readers.setdefault(sources[role], name)
-        result.append(replace(layer, shares=_shares(keys, own, params)) if keys else layer)
-    return result, kept
+        # Exporters also merge tensors that merely are all ones or all zeros. So those are tied only along with others.
+        for owner in list(owners.values())[:1]:
+            owners |= {
+                role: owner for role in uniform if self._is_from(owner, role, repeated[role], kinds[role], params[role])
+            }
+        self._layers[str(layer.name)] = kinds
+        for role in (role for role in params if role not in owners):
+            self.params[f"{layer.name}.{role}"] = params[role]
+            if origin := origins[role]:
+                self._first_keys.setdefault(origin, f"{layer.name}.{role}")
+                self._owners.setdefault((origin, role), str(layer.name))
+        return replace(layer, shares=self._shares(owners, params)) if owners else layer
 
+    def _holds(self, owner: str, role: str, kind: Param, values: Array) -> bool:
+        theirs = self.params.get(f"{owner}.{role}")
+        is_alike = theirs is not None and self._layers[owner][role] == replace(kind, shape=values.shape)
+        return theirs is not None and is_alike and np.array_equal(theirs, values)
 
-def _transposed_owner(layer: Layer, values: Array, keys: list[str], kept: Mapping[str, Array]) -> str | None:
-    is_matrix = isinstance(layer, Linear) and values.ndim == 2
-    return next((key for key in keys if is_matrix and np.array_equal(kept[key], values.T)), None)
+    def _is_from(self, owner: str, role: str, origin: str, kind: Param, values: Array) -> bool:
+        return (
+            self._holds(owner, role, kind, values)
+            and self._origins.get(address(self.params[f"{owner}.{role}"])) == origin
+        )
 
-
-def _shares(
-    keys: Mapping[str, str], own: Mapping[str, Array], params: Mapping[str, Mapping[str, Array]]
-) -> str | tuple[str, ...]:
-    """The other layer's name if all that both have is shared."""
-    owner, *others = {key.rpartition(".")[0] for key in keys.values()}
-    return owner if not others and set(keys) == set(own) == set(params[owner]) else tuple(keys.values())
+    def _shares(self, owners: Mapping[str, str], roles: Collection[str]) -> str | tuple[str, ...]:
+        """The other layer's name if the two have everything in common."""
+        owner, *others = set(owners.values())
+        is_whole = not others and set(owners) == set(roles) == set(self._layers[owner])
+        return owner if is_whole else tuple(f"{owner}.{role}" for role, owner in owners.items())

@@ -1,41 +1,49 @@
-"""Operators that move values without changing them."""
+"""Operators that rearrange a tensor, and the shapes that they give. Few of them need a layer."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from itertools import accumulate, pairwise
+from operator import mul
 
 import numpy as np
 
-from pytiml._base import checks
-from pytiml._layers.activation import LogSoftmax, Softmax
-from pytiml._layers.merge import Concat
-from pytiml._layers.resize import Upsample
-from pytiml._model.sizing import compact
+from pytiml._layers.extended.rearranging import PixelShuffle, PixelUnshuffle
 from pytiml._onnx.importer.call import Call, Translator
-from pytiml._onnx.importer.flows import ACROSS_BATCH, Dims, Flow, Transposed, UnsupportedError, View
+from pytiml._onnx.importer.flows import Dims, Flow, Pending, Transposed, View, product, quotient, transposed
 from pytiml._onnx.importer.formulas import computed, formula_of
+from pytiml._onnx.importer.patterns.shuffles import as_shuffle
 from pytiml._onnx.importer.sizes import differing, varies
 
-MAX_REPEATS = 1 << 14  # of one channel, each of which is an input of a Concat
+# Shapes, which constants have too
 
 
 def _reshape(call: Call) -> Dims:
     old, keeps_zeros = call.dims(), call.attribute("allowzero", 0)
     new = [size if size or keeps_zeros else old[axis] for axis, size in enumerate(call.integers(1) or ())]
     if new.count(-1) == 1:
-        new[new.index(-1)] = math.prod(old) // math.prod(size for size in new if size != -1)
+        new[new.index(-1)] = _rest(old, [size for size in new if size != -1])
     if math.prod(new) != math.prod(old) or min(new, default=0) < 0:
         raise ValueError(f"it cannot reshape {old} to {call.integers(1)}")
     call.followed.add(1)
     return tuple(new)
 
 
+def _rest(old: Dims, known: list[int]) -> int:
+    """The size that -1 stands for. Formulas cancel, so that it is traced only if it can vary."""
+    left, divisors = list(old), []
+    for size in known:
+        twin = next((i for i, each in enumerate(left) if formula_of(each) == formula_of(size)), None)
+        if twin is None or not size:
+            divisors.append(size)
+        else:
+            del left[twin]
+    return quotient(product(tuple(left)), product(tuple(divisors)))
+
+
 def _flatten(call: Call) -> Dims:
     dims, axis = call.dims(), call.attribute("axis", 1)
-    if axis == 0 and call.batch > 1 and isinstance(call.inputs[0], View):
-        raise UnsupportedError(ACROSS_BATCH)
-    return math.prod(dims[:axis]), math.prod(dims[axis:])
+    return product(dims[:axis]), product(dims[axis:])
 
 
 def _squeeze(call: Call) -> Dims:
@@ -64,13 +72,6 @@ NEW_DIMS: dict[str, Callable[[Call], Dims]] = {
 }
 
 
-def _review(call: Call) -> Flow:
-    x, dims = call.inputs[0], NEW_DIMS[call.op](call)
-    if not isinstance(x, Flow) or isinstance(x, Transposed):
-        x = call.view()
-    return replace(x, dims=dims, origin=call.title if isinstance(x, View) and dims != x.dims else x.origin)
-
-
 def measured(call: Call) -> Dims:
     """What a Shape or a Size gives."""
     dims = call.dims()
@@ -86,82 +87,12 @@ def slices(call: Call) -> tuple[slice, ...]:
     return tuple(taken)
 
 
-def _slice(call: Call) -> View:
-    x = call.view()
-    for axis, (size, taken) in enumerate(zip(x.dims, slices(call), strict=True)):
-        if range(size)[taken] != range(size):
-            raise UnsupportedError("no layer takes a part of a map" if axis else ACROSS_BATCH)
-        call.draft.sizes.require(*_takes_all(taken, size))
-    call.followed.update((1, 2))
-    return x
-
-
-def _takes_all(taken: slice, size: int) -> list[int]:
-    """The conditions for a slice to go on taking a whole axis."""
-    if taken.step != 1:
-        return (
-            []
-            if taken.step is None
-            else [computed("Equal", each, int(each)) for each in (size, taken.start, taken.stop)]
-        )
-    is_open = not varies([taken.stop]) and taken.stop >= checks.MAX_SIZE
-    starts = computed("Equal", taken.start, 0) if taken.start == 0 else computed("LessOrEqual", taken.start + size, 0)
-    return [starts, is_open or computed("GreaterOrEqual", taken.stop, size)]
-
-
 def permutation(call: Call) -> Dims:
     axes = range(len(call.dims()))
     order: Dims = call.attribute("perm", tuple(reversed(axes)))
     if sorted(order) != list(axes):
         raise ValueError(f"perm={order} does not fit the shape {call.dims()}")
     return order
-
-
-def _transpose(call: Call) -> Flow:
-    x, order = call.inputs[0], permutation(call)
-    view, order = (
-        (x.view, tuple(x.order[axis] for axis in order)) if isinstance(x, Transposed) else (call.view(), order)
-    )
-    dims = tuple(view.dims[axis] for axis in order)
-    return view if list(order) == sorted(order) else Transposed(dims, view, order, origin=call.title)
-
-
-def _softmax(layer: Softmax | LogSoftmax, call: Call) -> Flow:
-    x, dims, flattens = call.inputs[0], call.dims(), call.context.model.opset < 13
-    axis = call.axis(call.attribute("axis", 1 if flattens else -1), len(dims))
-    if isinstance(x, Transposed) and axis == len(dims) - 1:
-        call.require_channel_axis(x.order[axis])
-        return replace(x, view=call.add(layer, call.context.layer_of(x.view)))
-    x = call.view()
-    whole_image = math.prod(dims[axis:] if flattens else [dims[axis]]) == math.prod(dims[1:])
-    if axis and whole_image and call.draft.shapes[x.layer].pixels == 1 and dims[0] == call.batch:
-        if flattens or axis != 1 or len(dims) != len(own := call.context.view(x.layer).dims) or differing(dims, own):
-            call.draft.sizes.keep(*call.draft.sizes.dims[x.layer][1:])  # the one pixel
-        return call.pointwise(layer)
-    call.require_channel_axis(axis)
-    if flattens and math.prod(dims[2:]) > 1:
-        raise UnsupportedError("before opset 13 it works over channels and pixels together")
-    call.draft.sizes.keep(*dims[2:] if flattens else ())
-    return call.add(layer)
-
-
-def _concat(call: Call) -> View:
-    call.require_channel_axis(call.axis(call.attribute("axis"), len(call.dims())))
-    sources = [call.source(position) for position in range(len(call.inputs))]
-    return call.add(Concat(), *sources) if len(sources) > 1 else call.view()
-
-
-def broadcast(call: Call, x: View, dims: Dims) -> View:
-    """Repeats a single channel, row or column."""
-    if len(x.dims) != len(dims) or x.dims[0] != dims[0]:
-        raise ValueError(f"it broadcasts {x.dims} to {dims}: {ACROSS_BATCH}")
-    if x.dims[1:2] != dims[1:2]:
-        if dims[1] > MAX_REPEATS:
-            raise ValueError(f"it repeats a channel {dims[1]:,} times, and the limit is {MAX_REPEATS:,}")
-        x = call.add(Concat(), *[call.context.layer_of(x)] * dims[1])
-    if x.dims == dims:
-        return x
-    return call.add(Upsample(size=compact(dims[2:])), call.context.layer_of(x), follows={"size": dims[2:]})
 
 
 def broadcast_dims(*shapes: Sequence[int]) -> Dims:
@@ -176,21 +107,71 @@ def _longest(sizes: Dims) -> int:
     return computed("Max", *distinct) if len(distinct) > 1 else distinct[0]
 
 
-def _expand(call: Call) -> View:
-    x, dims = call.view(), broadcast_dims(call.dims(), call.integers(1) or ())
-    call.followed.add(1)
-    kept = len(dims) if x.dims == dims else 2  # else an Upsample follows the extents
-    y = broadcast(call, x, dims)
-    call.draft.sizes.match(y.dims[:kept], dims[:kept])
-    return y
+# Maps
+
+
+def reshaped(call: Call, x: Flow, dims: Dims) -> View:
+    view = call.context.settled(x)
+    return replace(view, dims=dims, origin=view.origin if dims == view.dims else call.title)
+
+
+def _review(call: Call) -> Flow:
+    x, dims = call.inputs[0], NEW_DIMS[call.op](call)
+    if not isinstance(x, Flow):
+        return call.view()
+    if call.op == "Reshape" and call.context.model.is_fixed and not varies(dims):
+        dims = _following(call, x.dims, dims)
+    if not isinstance(x, Pending):  # a step of a pattern
+        return replace(x, dims=dims)
+    if len(dims) == len(x.dims) and not differing(dims, x.dims):
+        return x
+    return (as_shuffle(call, x, dims) if isinstance(x, Transposed) else None) or reshaped(call, x, dims)
+
+
+def _following(call: Call, old: Dims, new: Dims) -> Dims:
+    """An export at a fixed size has that size in its reshapes. The axes that they keep or merge can follow it."""
+    if new == old:
+        dims, is_whole = old, True
+    elif any(size == 1 and varies([size]) for size in old):  # it could belong to any axis
+        return new
+    else:
+        ends = {count: axis for axis, count in enumerate(accumulate(map(int, old), mul, initial=1))}
+        cuts = [ends.get(count) for count in accumulate(new, mul, initial=1)]
+        runs = [() if None in run else old[slice(*run)] for run in pairwise(cuts)]
+        dims = tuple(product(run) if run else size for run, size in zip(runs, new, strict=True))
+        is_whole = sum(varies([size]) for run in runs for size in run) == sum(varies([size]) for size in old)
+    pairs = differing(dims, new)
+    if len(pairs) > 1 or not is_whole:  # at a size where the file runs, it must do the same
+        fails = computed("Not", computed("Equal", product(old), product(new)))
+        call.draft.sizes.require(*(computed("Or", fails, computed("Equal", a, b)) for a, b in pairs))
+    return dims
+
+
+def _blocks(call: Call) -> Pending:
+    """DepthToSpace and SpaceToDepth. A block's cells are the channels' inner axes in CRD, and their outer in DCR."""
+    side, is_inner = call.attribute("blocksize"), call.attribute("mode", "DCR", among=("DCR", "CRD")) == "CRD"
+    x, cells, to_space = call.view(), side * side, call.op == "DepthToSpace"
+    if len(x.dims) != 4 or side < 1 or (x.dims[1] % cells if to_space else x.dims[2] % side + x.dims[3] % side):
+        raise ValueError(f"blocksize={side} does not fit the shape {x.dims}")
+    images, channels, rows, cols = x.dims
+    if to_space:
+        channels //= cells
+        dims = (images, channels, rows * side, cols * side)
+        split = (images, *((channels, side, side) if is_inner else (side, side, channels)), rows, cols)
+        order = (0, 1, 4, 2, 5, 3) if is_inner else (0, 3, 4, 1, 5, 2)
+    else:
+        dims = (images, channels * cells, rows // side, cols // side)
+        split = (images, channels, dims[2], side, dims[3], side)
+        order = (0, 1, 3, 5, 2, 4) if is_inner else (0, 3, 5, 1, 2, 4)
+    if (is_inner or channels == 1) and call.context.has_batch_in_front(x):
+        call.draft.sizes.keep(*() if is_inner else [channels])
+        return call.add((PixelShuffle if to_space else PixelUnshuffle)(side), shape=dims[1:])
+    return reshaped(call, transposed(reshaped(call, x, split), order), dims)
 
 
 OPERATORS: dict[str, Translator] = {
     **dict.fromkeys(NEW_DIMS, _review),
-    "Concat": _concat,
-    "Expand": _expand,
-    "Slice": _slice,
-    "Softmax": partial(_softmax, Softmax()),
-    "LogSoftmax": partial(_softmax, LogSoftmax()),
-    "Transpose": _transpose,
+    "DepthToSpace": _blocks,
+    "SpaceToDepth": _blocks,
+    "Transpose": lambda call: transposed(call.flow(), permutation(call), call.title),
 }

@@ -1,36 +1,36 @@
-"""Convolutions, matrix products, pools and reductions."""
+"""Convolutions and pools."""
 
-import math
-from dataclasses import replace
+from copy import copy
 from typing import Any
-
-import numpy as np
 
 from pytiml._base.shape import Array
 from pytiml._ir.axis_taps import reach
+from pytiml._layers.base import Layer
 from pytiml._layers.conv import Conv, ConvTranspose
-from pytiml._layers.linear import Linear
-from pytiml._layers.pool import AvgPool, GlobalAvgPool, MaxPool
+from pytiml._layers.pool import AvgPool, MaxPool
 from pytiml._model.sizing import compact, padding
 from pytiml._onnx.importer.call import Call, Translator, Value
-from pytiml._onnx.importer.flows import ACROSS_BATCH, Dims, UnsupportedError, View
+from pytiml._onnx.importer.flows import Dims, UnsupportedError, View, product
 from pytiml._onnx.importer.formulas import computed
 from pytiml._onnx.importer.patterns.unpooling import indices_of
 from pytiml._onnx.importer.sizes import varies
 
-from .arithmetic import per_image
+from .slicing import joined, sliced
 
+MAX_STACKED = 64  # maps of one image that a convolution takes as a batch; each becomes a layer
 SAME = ("SAME_UPPER", "SAME_LOWER")
 
 
 class _Windows:
     """The attributes that convolutions and pools share."""
 
-    def __init__(self, call: Call, kernel: Dims) -> None:
+    def __init__(self, call: Call, kernel: Dims, most: int) -> None:
         axes = len(kernel)
-        if axes not in (1, 2):
-            raise UnsupportedError(f"it has {axes} spatial axes, and layers have 1 or 2")
-        self.call, self.kernel = call, kernel
+        if not 1 <= axes <= most:
+            raise UnsupportedError(f"it has {axes} spatial axes, and the limit is {most}")
+        if len(call.dims()) != 2 + axes:
+            raise ValueError(f"the kernel {kernel} does not fit the input {call.dims()}")
+        self.kernel, self.extents = kernel, call.dims()[2:]
         self.auto_pad = call.attribute("auto_pad", "NOTSET", among=("NOTSET", "VALID", *SAME))
         self.strides, self.dilations = (call.attribute(name) or (1,) * axes for name in ("strides", "dilations"))
         self.reaches = [reach(*each) for each in zip(kernel, self.dilations, strict=True)]
@@ -41,9 +41,15 @@ class _Windows:
 
     def per_axis(self) -> list[tuple[int, int, int]]:
         """The input's size, the stride and the kernel's reach."""
-        if len(self.call.dims()) != 2 + len(self.kernel):
-            raise ValueError(f"the kernel {self.kernel} does not fit the input {self.call.dims()}")
-        return list(zip(self.call.dims()[2:], self.strides, self.reaches, strict=True))
+        return list(zip(self.extents, self.strides, self.reaches, strict=True))
+
+    def along(self, axes: slice, more: int = 0) -> "_Windows":
+        """The windows along some of the axes, and then `more` axes along which a window is one cell."""
+        part, count, ones = copy(self), len(self.kernel), (1,) * more
+        for name in ("kernel", "extents", "strides", "dilations", "reaches"):
+            setattr(part, name, (*getattr(self, name)[axes], *ones))
+        part.pads = [*self.pads[:count][axes], *[0] * more, *self.pads[count:][axes], *[0] * more]
+        return part
 
     def share_out(self, totals: list[int]) -> None:
         before = [_positive(total + (self.auto_pad != "SAME_UPPER")) // 2 for total in totals]
@@ -67,19 +73,33 @@ def _positive(number: int) -> int:
 
 
 def _convolution(call: Call) -> View:
-    weight, groups = call.constant(1), call.attribute("group", 1)
+    weight, groups = call.weight(1), call.attribute("group", 1)
     if call.attribute("kernel_shape", weight.shape[2:]) != weight.shape[2:]:
         raise ValueError(f"kernel_shape={call.attribute('kernel_shape')} does not fit the weight {weight.shape}")
-    windows = _Windows(call, weight.shape[2:])
-    params = {"weight": weight} | ({"bias": call.constant(2)} if call.given(2) else {})
+    windows = _Windows(call, weight.shape[2:], most=2)
+    params = {"weight": weight} | ({"bias": call.weight(2)} if call.given(2) else {})
     shared: dict[str, Any] = {"dilation": compact(windows.dilations), "groups": groups, "bias": call.given(2)}
     if call.op == "Conv":
-        return call.add(
-            Conv(len(weight), **windows.sliding(), **shared), params=params, follows={"padding": windows.pads}
-        )
+        return _convolved(call, Conv(len(weight), **windows.sliding(), **shared), params, {"padding": windows.pads})
     extra = _fit_output(call, windows)
     layer = ConvTranspose(weight.shape[1] * groups, **windows.arguments(), **shared, output_padding=compact(extra))
-    return call.add(layer, params=params, follows={"padding": windows.pads, "output_padding": extra})
+    return _convolved(call, layer, params, {"padding": windows.pads, "output_padding": extra})
+
+
+def _convolved(call: Call, layer: Layer, params: dict[str, Array], follows: dict[str, list[int]]) -> View:
+    """Where the first axis has several maps of each image, such as a clip's frames, each gets a layer."""
+    x = call.view()
+    if call.context.has_batch_in_front(x):
+        return call.add(layer, call.context.layer_of(x), params=params, follows=follows)
+    stack = call.context.operand(x, range(1, len(x.dims)))
+    count = stack.image[0]
+    if count > MAX_STACKED:
+        raise UnsupportedError(f"it takes {count} maps of each image, and the limit is {MAX_STACKED}")
+    call.draft.sizes.keep(count)
+    apart = call.context.view(call.context.shaped(x, stack.image))
+    parts = [call.context.shaped(sliced(call, apart, {1: slice(i, i + 1)}), stack.image[1:]) for i in range(count)]
+    y = joined(call, [call.add(layer, part, params=params, follows=follows) for part in parts], 1)
+    return call.seen(y.layer, (count, y.dims[1] // count, *y.dims[2:]), stack.place)
 
 
 def _fit_output(call: Call, windows: _Windows) -> list[int]:
@@ -98,98 +118,39 @@ def _fit_output(call: Call, windows: _Windows) -> list[int]:
     return extra
 
 
-def _product(call: Call) -> View:
-    """Gemm, and MatMul, which has none of the attributes."""
-    if call.attribute("transA", 0):
-        raise UnsupportedError(f"transA=1: {ACROSS_BATCH}")
-    x, matrix = call.view(), call.constant(1)
-    if len(x.dims) != 2 or matrix.ndim != 2:
-        raise ValueError(f"it multiplies {x.dims} by {matrix.shape}, and Linear takes a row per image and a matrix")
-    if x.dims[0] != call.batch:
-        call.source()  # raises, and names the reshape
-    weight = _scaled(matrix if call.attribute("transB", 0) else matrix.T, call.attribute("alpha", 1))
-    params, beta = {"weight": weight}, call.attribute("beta", 1)
-    if call.given(2):
-        row = per_image(call.constant(2), (call.batch, len(weight)))
-        params["bias"] = np.broadcast_to(_scaled(row, beta), len(weight))
-    return call.add(Linear(len(weight), bias=call.given(2)), x.layer, params=params)
+def _pool(call: Call) -> tuple[Value, ...]:
+    windows = _Windows(call, call.attribute("kernel_shape", ()), most=3)
+    x, has_indices = call.view(), any(call.node.output[1:])
+    if call.op == "MaxPool":
+        call.attribute("storage_order", 0, among=[0] if has_indices else [0, 1])
+    if len(windows.kernel) < 3 and call.context.has_batch_in_front(x):
+        y = _pooled(call, windows, call.context.layer_of(x))
+        return (y, indices_of(call, y)) if has_indices else (y,)
+    # The other axes count as channels. A box's largest or mean value is that of its planes' largest or mean values.
+    stack = call.context.operand(x, range(2, len(x.dims)))
+    leading, extents = stack.image[:2], stack.image[2:]
+    planes = call.context.shaped(x, (product((*leading, *extents[:-2])), *extents[-2:]))
+    y = _pooled(call, windows.along(slice(-2, None)), planes)
+    pooled = y.dims[2:]
+    if len(extents) == 3:
+        columns = call.context.shaped(y, (product(leading), extents[0], product(pooled)))
+        y = _pooled(call, windows.along(slice(1), more=1), columns)
+        pooled = (y.dims[2], *pooled)
+    return (call.seen(y.layer, (*leading, *pooled), stack.place),)
 
 
-def _scaled(values: Array, factor: float) -> Array:
-    return values if factor == 1 else values * factor
-
-
-def _pool_windows(call: Call) -> tuple[_Windows, bool]:
-    windows = _Windows(call, call.attribute("kernel_shape", ()))
-    return windows, bool(call.attribute("ceil_mode", 0)) and windows.auto_pad not in SAME
-
-
-def _max_pool(call: Call) -> tuple[Value, Value]:
-    windows, ceil_mode = _pool_windows(call)
-    call.attribute("storage_order", 0, among=[0] if any(call.node.output[1:]) else [0, 1])
-    layer = MaxPool(**windows.sliding(), dilation=compact(windows.dilations), ceil_mode=ceil_mode)
-    y = call.add(layer, follows={"padding": windows.pads})
-    return y, indices_of(call, y) if any(call.node.output[1:]) else None
-
-
-def _average_pool(call: Call) -> View:
-    windows, ceil_mode = _pool_windows(call)
-    counts_pad = bool(call.attribute("count_include_pad", 0))
-    layer = AvgPool(
-        **windows.sliding(), dilation=compact(windows.dilations), ceil_mode=ceil_mode, count_include_pad=counts_pad
-    )
-    return call.add(layer, follows={"padding": windows.pads})
-
-
-def _global_pool(call: Call) -> View:
-    return _reduced(call, set(range(2, len(call.dims()))), keeps_axes=True)
-
-
-def _reduce(call: Call) -> View:
-    rank, listed = len(call.dims()), call.integers(1, "axes")
-    keeps_axes = bool(call.attribute("keepdims", 1))
-    if call.attribute("noop_with_empty_axes", 0) and not listed:
-        return call.view()
-    axes = {call.axis(axis, rank) for axis in listed or range(rank)}
-    if axes & {0, 1}:
-        raise UnsupportedError(ACROSS_BATCH if 0 in axes else "no layer reduces over channels")
-    return _reduced(call, axes, keeps_axes)
-
-
-def _reduced(call: Call, axes: set[int], keeps_axes: bool) -> View:
-    x, is_mean = call.view(), "Max" not in call.op
-    own, others = call.context.view(x.layer).dims, [size for axis, size in enumerate(x.dims) if axis not in axes]
-    takes_all = x.dims[:2] == own[:2] and math.prod(others[2:]) == 1  # the pixels, however they are seen
-    if takes_all and not (x.dims == own and varies(others[2:])):
-        source, window = x.layer, own[2:]
-        call.context.require_reshaped(
-            (*others, math.prod(x.dims[axis] for axis in sorted(axes))),
-            (*own[:2], *(1 for _ in others[2:]), math.prod(window)),
-        )
-    else:
-        source, takes_all = call.source(), False
-        window = tuple(x.dims[axis] if axis in axes else 1 for axis in range(2, len(x.dims)))
-    if is_mean and takes_all:
-        y = call.add(GlobalAvgPool(), source)
-    else:
-        y = call.add((AvgPool if is_mean else MaxPool)(compact(window)), source, follows={"kernel_size": window})
-        left = (
-            1 if takes_all or axis in axes else size for axis, size in enumerate(call.context.view(source).dims[2:], 2)
-        )
-        call.draft.sizes.dims[y.layer] = (y.dims[1], *left)
-    dims = tuple(1 if axis in axes else size for axis, size in enumerate(x.dims) if keeps_axes or axis not in axes)
-    return replace(y, dims=dims, origin=call.title)
+def _pooled(call: Call, windows: _Windows, source: str) -> View:
+    arguments = windows.sliding() | {"dilation": compact(windows.dilations)}
+    arguments["ceil_mode"] = bool(call.attribute("ceil_mode", 0)) and windows.auto_pad not in SAME
+    if call.op == "MaxPool":
+        return call.add(MaxPool(**arguments), source, follows={"padding": windows.pads})
+    layer = AvgPool(**arguments, count_include_pad=bool(call.attribute("count_include_pad", 0)))
+    return call.add(layer, source, follows={"padding": windows.pads})
 
 
 OPERATORS: dict[str, Translator] = {
-    "AveragePool": _average_pool,
+    "AveragePool": _pool,
     "Conv": _convolution,
     "ConvTranspose": _convolution,
-    "Gemm": _product,
-    "GlobalAveragePool": _global_pool,
-    "GlobalMaxPool": _global_pool,
-    "MatMul": _product,
-    "MaxPool": _max_pool,
-    "ReduceMax": _reduce,
-    "ReduceMean": _reduce,
+    "MaxPool": _pool,
 }
