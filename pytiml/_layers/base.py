@@ -143,6 +143,8 @@ class Node:
                 raise ValueError(f"shares: {key} has the shape {theirs.shape}, and this layer needs {ours.shape}")
             if ours != theirs:
                 raise ValueError(f"shares: {key} belongs to another kind of layer, or to one with other groups")
+            if self.keys[name] != f"{self.name}.{name}":
+                raise ValueError(f"shares: both {self.keys[name]} and {key} are given for its {name}")
             self.keys[name] = owner.keys[name]
         self.params = {name: param for name, param in self.uses.items() if self.keys[name] == f"{self.name}.{name}"}
         self.owners = tuple(
