@@ -7,7 +7,7 @@ import pprint
 
 import numpy as np
 import pytest
-from samples import SHAPE, every_layer
+from samples import SHAPE, every_layer, extended_layers
 
 import pytiml as tm
 from pytiml._base.description import Description
@@ -15,6 +15,10 @@ from pytiml._files.schema import from_table, to_table
 
 DESCRIPTIONS = [
     *every_layer(),
+    *extended_layers(),
+    tm.Constant([[1, -2]], (3, 2)),
+    tm.Slice((None, 1), (-1, None), axis=(2, 3)),
+    tm.Conv(4, 3, shares=["stem.weight"]),
     tm.Clip(low=-np.inf, high=1),
     tm.ConvTranspose(4, (3, 2), [2, 1], (1, 0, 2, 0), output_padding=(1, 0), caffe_mode=False, init="he"),
     *(tm.CrossEntropy(255, [1, 2, 3], 0.1), tm.MSE(), tm.BinaryCrossEntropy([1, 2])),
@@ -28,7 +32,8 @@ PUBLIC = {name: getattr(tm, name) for name in tm.__all__}
 def test_the_samples_cover_every_public_kind():
     public = {kind for kind in PUBLIC.values() if isinstance(kind, type) and issubclass(kind, Description)}
     assert {type(each) for each in DESCRIPTIONS} == public - {tm.Layer}
-    assert {type(each) for each in every_layer()} == {kind for kind in public if tm.Layer in kind.__mro__[1:]}
+    layers = every_layer() + extended_layers()
+    assert {type(each) for each in layers} == {kind for kind in public if tm.Layer in kind.__mro__[1:]}
 
 
 @pytest.mark.parametrize("description", DESCRIPTIONS, ids=lambda each: type(each).__name__)

@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 import reference
 from networks import NETWORKS
-from numerics import Random, Trial, assert_close, draws, largest
+from numerics import Random, assert_close, draws, largest
 
 import pytiml as tm
 
 torch = pytest.importorskip("torch")
 Twin = pytest.importorskip("torch_twin").Twin
+comparison = pytest.importorskip("torch_comparison")
+compare, leaf = comparison.compare, comparison.leaf
 F, optim, schedulers = torch.nn.functional, torch.optim, torch.optim.lr_scheduler
 
 pytestmark = pytest.mark.torch
@@ -26,25 +28,6 @@ def one_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)
-
-
-def leaf(array):
-    return torch.tensor(array, dtype=torch.float64, requires_grad=True)
-
-
-def compare(layers, shape, function, **options):
-    """`function` takes x and then the parameters that train. The reference must match it, and pytiml the reference."""
-    trial = Trial(layers, shape, "float64", Random(layers, shape), **{"batch": 3} | options)
-    deltas, grads = trial.expected.backward(trial.dy)
-    leaves = {"x": leaf(trial.x)} | {key: leaf(value) for key, value in trial.params.items() if key in grads}
-    y = function(*leaves.values())
-    with trial.described():
-        assert_close(trial.expected.output, y.detach().numpy(), "float64", trial.terms, largest(trial.x), "the output")
-        y.backward(torch.tensor(trial.dy[trial.outputs[0]]))
-        for key, expected in {"x": deltas["input"], **grads}.items():
-            terms, scale = trial.terms + y[:, 0].numel(), largest(*deltas.values())
-            assert_close(expected, leaves[key].grad.numpy(), "float64", terms, scale, f"the gradient of {key}")
-    trial.check()
 
 
 def unpooled(x):

@@ -54,8 +54,8 @@ def test_gradients_agree_with_finite_differences(merge):
     [
         (tm.Conv(3, 1), Add, (3, 4, 6)),
         (tm.MaxPool(2), Mul, (2, 2, 3)),
-        (tm.MaxPool((4, 1)), Add, (2, 1, 6)),
-        (tm.Conv(1, (4, 6)), Mul, (1, 1, 1)),
+        (tm.MaxPool((2, 1)), Add, (2, 2, 6)),
+        (tm.Conv(3, (4, 6)), Mul, (3, 1, 1)),
         (tm.Linear(2), Add, (2,)),
         (tm.MaxPool(2), Concat, (2, 2, 3)),
         (tm.GlobalAvgPool(), Concat, (2, 1, 1)),

@@ -89,7 +89,7 @@ def test_a_one_dimensional_network_is_one_of_a_single_row_without_that_axis():
         ([], SHAPE, ValueError, "layers must be a list that is not empty"),
         ([tm.ReLU], SHAPE, TypeError, "layers must be a list in which each is a layer"),
         (tm.ReLU(), SHAPE, TypeError, "layers must be a list"),
-        ([tm.ReLU()], (1, 3, 8, 8), ValueError, "input_shape must be"),
+        ([tm.ReLU()], (2,) * 8, ValueError, "input_shape"),
         ([tm.ReLU()], (3, 0, 8), ValueError, "input_shape must be"),
         ([tm.ReLU()], (4, 1 << 16, 1 << 16), ValueError, "input_shape: .* beyond the limits"),
         ([tm.ReLU(name="a"), tm.Tanh(name="a")], SHAPE, ValueError, "2 layers are named 'a'"),

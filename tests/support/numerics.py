@@ -44,6 +44,44 @@ class Random(np.random.Generator):
         """Normal values that float32 holds exactly, so that every build gets the reference's input."""
         return self.normal(mean, scale, shape).astype(np.float32).astype(np.float64)
 
+    def batch(self, images, input_shape):
+        """An array, or a dict of them for named inputs."""
+        if isinstance(input_shape, dict):
+            return {name: self.values(images, *shape) for name, shape in input_shape.items()}
+        return self.values(images, *input_shape)
+
+    def any_shape(self, least_rank=1, most_rank=7, cells=3000):
+        """Any number of axes, of which one, anywhere, is around the width of a vector."""
+        while True:
+            sizes = list(self.sizes(self.between(least_rank, most_rank), 1, 4))
+            sizes[self.integers(len(sizes))] = self.pick(*CHANNEL_COUNTS)
+            if math.prod(sizes) <= cells:
+                return tuple(sizes)
+
+    def axis(self, shape):
+        """An axis behind the batch, counted from either end."""
+        return self.axes(shape, 1)[0]
+
+    def axes(self, shape, count=None):
+        """Different axes, in rising order, each counted from either end."""
+        chosen = sorted(self.permutation(len(shape))[: count or self.between(1, len(shape))].tolist())
+        return [self.pick(axis + 1, axis - len(shape)) for axis in chosen]
+
+    def order(self, shape):
+        """An argument for Transpose."""
+        return (0, *(self.permutation(len(shape)) + 1).tolist())
+
+
+def by_input(value):
+    """A shape or an array as a dict by the input's name, if it is not one yet."""
+    return value if isinstance(value, dict) else {"input": value}
+
+
+def input_grads(net, dx):
+    """What `backward` returned, by the input's name."""
+    names = list(by_input(net.input_shape))
+    return dict(zip(names, dx if isinstance(dx, tuple) else [dx], strict=True))
+
 
 def draws(count, dtype, *topic):
     """Pairs of a generator and a level. Each build gets cases of its own, the same in every run."""
@@ -81,21 +119,25 @@ def random_params(net, rng):
 
 
 class Trial:
-    """A network with random parameters, a random batch, and what the reference makes of them."""
+    """A network with random parameters, a random batch, and what the reference makes of them.
 
-    def __init__(self, layers, input_shape, dtype, rng, *, batch=None, x=None, **options):
-        batch = len(x) if x is not None else batch or rng.between(1, 3)
+    With named inputs, `input_shape` and `x` are dicts. `params` replace random ones.
+    """
+
+    def __init__(self, layers, input_shape, dtype, rng, *, batch=None, x=None, params=None, **options):
+        self.batch = batch = len(next(iter(by_input(x).values()))) if x is not None else batch or rng.between(1, 3)
         defaults = {"max_batch": batch + rng.pick(0, 0, 2), "level": Level.TRAIN, "input_grad": True, "threads": 1}
         self.dtype, self.options = dtype, defaults | options
         self.net = tm.CNN(layers, input_shape, dtype=dtype, **self.options)
         self.layers = self.net.layers
-        self.params = random_params(self.net, rng)
+        self.params = random_params(self.net, rng) | (params or {})
         self.net.set_params(self.params)
         self.levels = {layer.name: self.net[layer.name].level for layer in self.layers}
         self.outputs = options.get("outputs") or [self.layers[-1].name]
-        self.x = rng.values(batch, *input_shape) if x is None else x
-        training = [name for name, level in self.levels.items() if level.trains]
-        self.expected = reference.Pass(self.layers, self.params, self.x, training, self._masks())
+        self.x = rng.batch(batch, input_shape) if x is None else x
+        self.training = [name for name, level in self.levels.items() if level.trains]
+        self.masks = self._masks()
+        self.expected = reference.Pass(self.layers, self.params, self.x, self.training, self.masks)
         self.dy = {name: rng.values(*self.expected.maps[name].shape) for name in self.outputs}
         self.terms = sum(site.sum_length for site in self.expected.sites.values())
 
@@ -117,7 +159,8 @@ class Trial:
             dx = net.backward(dy if "outputs" in self.options else dy[0])
             deltas, grads = self.expected.backward(self.dy)
             if self.options["input_grad"]:
-                assert_close(dx, deltas["input"], self.dtype, self.terms, largest(*deltas.values()), "dx")
+                for name, actual in input_grads(net, dx).items():
+                    assert_close(actual, deltas[name], self.dtype, self.terms, largest(*deltas.values()), f"d {name}")
             self.check_grads(net, deltas, grads)
             self._check_state(net, deltas)
             self._check_outputs(net.predict(self.x), reference.Pass(self.layers, self.params, self.x), "predict")
@@ -126,8 +169,8 @@ class Trial:
         actual = net.get_grads()
         assert actual.keys() == grads.keys()
         for key, expected in grads.items():
-            name = key.rpartition(".")[0]
-            maps = [self.expected.maps[name], *self.expected.sites[name].inputs]
+            users = {name: site for name, site in self.expected.sites.items() if key in site.keys.values()}
+            maps = [each for name, site in users.items() for each in (self.expected.maps[name], *site.inputs)]
             positions = max(each.size // each.shape[1] for each in maps)
             scale = largest(*deltas.values()) * largest(1, *maps)
             assert_close(actual[key], expected, self.dtype, self.terms + positions, scale, f"the gradient of {key}")
@@ -138,7 +181,9 @@ class Trial:
         try:
             yield
         except Exception as error:
-            error.add_note(f"{self.layers}\non {self.x.shape} in {self.dtype} with {self.options}")
+            error.add_note(
+                f"{self.layers}\non {self.batch} of {self.net.input_shape} in {self.dtype} with {self.options}"
+            )
             raise
 
     def _masks(self):
@@ -147,7 +192,7 @@ class Trial:
             return {}
         twin = self.inspected_twin()
         twin.forward(self.x)
-        return {name: twin[name].state["mask"][: len(self.x)] for name in dropouts}
+        return {name: twin[name].state["mask"][: self.batch] for name in dropouts}
 
     def _check_outputs(self, results, expected, call):
         for name, actual in zip(self.outputs, results if "outputs" in self.options else [results], strict=True):
@@ -163,7 +208,7 @@ class Trial:
             if level is Level.TRAIN_INSPECT and self.options["input_grad"]:
                 wanted["delta"] = deltas
             for key, maps in wanted.items():
-                kept, unused = np.split(net[name].state[key], [len(self.x)])
+                kept, unused = np.split(net[name].state[key], [self.batch])
                 assert_close(kept, maps[name], self.dtype, self.terms, largest(*maps.values()), f"{name}'s {key}")
                 assert not unused.any()
 
@@ -183,20 +228,21 @@ def check(layers, input_shape, dtype, rng=None, **options):
     Trial(layers, input_shape, dtype, rng or Random(layers, input_shape), **options).check()
 
 
-def check_by_finite_differences(layers, input_shape):
+def check_by_finite_differences(layers, input_shape, **options):
     """Asserts that the float64 gradients are the slopes of ⟨forward(x), dy⟩, each along a random direction."""
     rng, step = Random(layers, input_shape), 1e-6
-    trial = Trial(layers, input_shape, "float64", rng, batch=3)
+    trial = Trial(layers, input_shape, "float64", rng, batch=3, **options)
     (dy,) = trial.dy.values()
     trial.net.forward(trial.x)
-    grads = {"x": trial.net.backward(dy), **trial.net.get_grads()}
+    grads = input_grads(trial.net, trial.net.backward(dy)) | trial.net.get_grads()
 
     def objective(key, move):
-        values = {"x": trial.x, **trial.params}
+        values = by_input(trial.x) | trial.params
         values[key] = values[key] + move
-        x, net = values.pop("x"), trial.twin()  # a new network draws the same dropout masks
+        x = {name: values.pop(name) for name in by_input(trial.x)}
+        net = trial.twin()  # a new network draws the same dropout masks
         net.set_params(values)
-        return np.sum(net.forward(x) * dy)
+        return np.sum(net.forward(x if isinstance(trial.x, dict) else x["input"]) * dy)
 
     for key, grad in grads.items():
         direction = rng.values(*grad.shape)
@@ -208,8 +254,10 @@ def check_by_finite_differences(layers, input_shape):
 
 def run(layers, x, dtype, dy=None, **options):
     """The training output for a batch that is written out; with `dy`, also the input's gradient."""
-    x = np.asarray(x, np.float64)
-    net = tm.CNN(layers, x.shape[1:], max_batch=len(x), level=Level.TRAIN, input_grad=True, dtype=dtype, **options)
+    arrays = {name: np.asarray(values, np.float64) for name, values in by_input(x).items()}
+    shapes, images = {name: values.shape[1:] for name, values in arrays.items()}, len(next(iter(arrays.values())))
+    x, shape = (arrays, shapes) if isinstance(x, dict) else (arrays["input"], shapes["input"])
+    net = tm.CNN(layers, shape, max_batch=images, level=Level.TRAIN, input_grad=True, dtype=dtype, **options)
     y = net.forward(x)
     return y if dy is None else (y, net.backward(np.broadcast_to(dy, y.shape)))
 

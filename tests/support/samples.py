@@ -44,7 +44,7 @@ def per_pixel():
 
 
 def every_layer():
-    """Every kind of layer, in branches, on images of even size. The channels fill no whole number of vectors."""
+    """Every basic kind of layer, in branches, on images of even size. The channels fill no whole number of vectors."""
     return [
         *(tm.Normalize(mean=[0.1, 0.2, 0.3], std=2), tm.Pad(1, mode="reflect")),
         *(tm.Conv(18, 3, bias=False), tm.BatchNorm(), tm.ReLU(name="trunk"), tm.MaxPool(2, name="pool")),
@@ -59,6 +59,49 @@ def every_layer():
         tm.Concat(inputs=["learned", "smooth"], name="joined"),
         tm.ConvSum([tm.Conv(5, 3, 2, 1, inputs="joined"), tm.Conv(5, 1, inputs="coarse")]),
         *(tm.Sigmoid(), tm.LogSoftmax(), tm.Flatten(), tm.Linear(CLASSES, name="head"), tm.Softmax()),
+    ]
+
+
+def attention():
+    """Self-attention with two heads over the pixels of a map of 12 channels. It gives (pixels, 12)."""
+    return [
+        *(tm.Reshape((0, -1)), tm.Transpose((0, 2, 1), name="tokens"), tm.LayerNorm(), tm.Linear(36, axis=-1)),
+        *(tm.Reshape((0, 6, 6)), tm.Transpose((0, 2, 1, 3), name="heads")),
+        *(tm.Split(3, index, inputs="heads", name=name) for index, name in enumerate(["query", "key", "value"])),
+        *(tm.Transpose((0, 1, 3, 2), inputs="key", name="keys"), tm.MatMul(inputs=["query", "keys"])),
+        *(tm.Normalize(scale=0.25), tm.Softmax(-1, name="weights"), tm.MatMul(inputs=["weights", "value"])),
+        *(tm.Transpose((0, 2, 1, 3)), tm.Reshape((0, -1)), tm.Linear(12, axis=-1, name="mixed")),
+        tm.Add(inputs=["tokens", "mixed"], name="attended"),
+    ]
+
+
+def extended_layers():
+    """Every kind of layer that `every_layer` lacks, with shared parameters and axes other than the channels."""
+    return [
+        *(tm.PixelUnshuffle(2), tm.Conv(12, 3, padding=1, name="stem"), tm.GroupNorm(3), tm.GELU()),
+        *(tm.ChannelShuffle(3), tm.Conv(12, 3, padding=1, shares="stem"), tm.PReLU(True, name="trunk")),
+        *(tm.PixelShuffle(2), tm.InstanceNorm(affine=True), tm.Pad((-1, 1), "reflect", axes=[-1]), tm.Mish()),
+        *(tm.Resize(size=(9, 11), mode="linear"), tm.AdaptiveAvgPool((7, 6)), tm.AdaptiveMaxPool((5, 6))),
+        *(tm.Crop(like="trunk"), tm.Slice(step=-1, axis=2), tm.ReduceMax(1), tm.Erf(name="peaks")),
+        tm.GlobalMaxPool(inputs="trunk", name="top"),
+        *(tm.Parameter(shape=(4, 4), std=0.5, name="places"), tm.Sub(inputs=["trunk", "places"], name="placed")),
+        *(
+            tm.Max(inputs=["placed", "peaks"], name="raised"),
+            tm.Sub(inputs=["raised", "top"]),
+            tm.Scale(0.5, bias=True),
+            tm.ELU(),
+            *attention(),
+        ),
+        *(tm.Softplus(name="soft"), tm.Constant([2, 3, 4] * 4, name="cap"), tm.Min(inputs=["soft", "cap"])),
+        *(tm.Pow(2), tm.ReduceMean(1), tm.Log(), tm.Abs(), tm.Expand((2, 1), name="level")),
+        *(
+            tm.Exp(inputs="tokens"),
+            tm.ReduceSum(1),
+            tm.Sqrt(name="size"),
+            tm.Div(inputs=["level", "size"], name="ratio"),
+        ),
+        *(tm.ReduceMin(1, inputs="attended", name="least"), tm.Concat(-2, inputs=["ratio", "least"])),
+        *(tm.L2Norm(-1), tm.Linear(CLASSES, name="head")),
     ]
 
 

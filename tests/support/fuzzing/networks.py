@@ -1,6 +1,7 @@
 """Model files, state buffers and TOML. Most get a fresh checksum after the damage, or nothing would get past it."""
 
 import json
+import tempfile
 import tomllib
 import zlib
 from functools import cache, partial
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-from samples import SHAPE, assert_same, batch, every_layer, everything, state_of, trained, trainer
+from samples import SHAPE, assert_same, batch, every_layer, everything, extended_layers, state_of, trained, trainer
 
 import pytiml as tm
 from pytiml._base.tensors import Tensor
@@ -52,7 +53,23 @@ def _split(path):
 
 
 def model_contents(random, folder):
-    original, path = random.pick(MODEL, CHECKPOINT, CHECKPOINT), folder / "net"
+    _change_contents(random.pick(MODEL, CHECKPOINT, CHECKPOINT), random, folder)
+
+
+def extended_model_contents(random, folder):
+    (folder / "original").write_bytes(_extended_model())
+    _change_contents(folder / "original", random, folder)
+
+
+@cache
+def _extended_model():
+    with tempfile.TemporaryDirectory() as folder:
+        tm.CNN(extended_layers(), SHAPE).save(Path(folder, "net"))
+        return Path(folder, "net").read_bytes()
+
+
+def _change_contents(original, random, folder):
+    path = folder / "net"
     metadata, tensors = _split(original)[0]["__metadata__"], safetensors.numpy.load_file(original)
     del metadata["checksum"]
     if part := random.pick(*(name for name in ("graph", "options", "progress", "run") if name in metadata), None):
@@ -139,11 +156,11 @@ def state(random, folder):
     net.write_state(after)
 
 
-def toml(random, folder):
+def toml(random, folder, layers=every_layer):
     training = {"epochs": 2, "batch_size": 3, "levels": {"conv*": "TRAIN_INSPECT"}, "loss": {"type": "CrossEntropy"}}
     training |= {"memory_budget": "1MB", "micro_batch": 2}
     training["optimizer"] = to_table(tm.SGD(tm.StepLR(0.01, 2), momentum=0.9))
-    document = {"input_shape": list(SHAPE), "layers": to_table(every_layer()), "classes": list("abcd")}
+    document = {"input_shape": list(SHAPE), "layers": to_table(layers()), "classes": list("abcd")}
     document = _without_nulls(document | {"preprocess": {"crop": 0.9}, "training": training})
     as_text = random.pick(False, False, True)
     for _ in range(0 if as_text else random.pick(1, 1, 2)):
@@ -160,6 +177,10 @@ def toml(random, folder):
     with may_refuse(ValueError):  # options are checked against the layers here
         net = tm.CNN(recipe.graph.layers, recipe.graph.input.public, **{"max_batch": 2} | recipe.options, threads=1)
     _use(net, folder)
+
+
+def extended_toml(random, folder):
+    toml(random, folder, extended_layers)
 
 
 def _without_nulls(value):

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 import pytiml as tm
 
 from .windows import Axis, channel_sums, fold, margins, per_axis, per_channel, span, unfold
@@ -17,14 +19,21 @@ def conv_sum(layer, site, *inputs):
 
 
 def linear(layer, site, x):
-    weight, flat = site.params["weight"], x.reshape(len(x), -1)
-    site.sum_length = max(weight.shape)
+    weight = site.params["weight"].T if layer.transposed else site.params["weight"]  # (out, in)
+    axis = layer.axis or -1
+    rows = np.moveaxis(x if layer.axis else x.reshape(len(x), -1), axis, -1)
+    site.sum_length = max(*weight.shape, rows[0].size // rows.shape[-1])
 
     def backward(dy):
-        site.grads["weight"] = dy.T @ flat
-        return [(dy @ weight).reshape(x.shape)]
+        dy = np.moveaxis(dy, axis, -1)
+        flat = dy.reshape(-1, layer.features)
+        products = flat.T @ rows.reshape(len(flat), -1)
+        site.grads["weight"] = products.T if layer.transposed else products
+        if layer.bias:
+            site.grads["bias"] = flat.sum(axis=0)
+        return [np.moveaxis(dy @ weight, -1, axis).reshape(x.shape)]
 
-    return _with_bias(layer, site, flat @ weight.T, backward)
+    return np.moveaxis(rows @ weight.T + (site.params["bias"] if layer.bias else 0), -1, axis), backward
 
 
 def flatten(layer, site, x):

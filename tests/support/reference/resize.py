@@ -8,7 +8,7 @@ import numpy as np
 
 import pytiml as tm
 
-from .windows import margins, per_axis
+from .windows import per_axis
 
 
 def upsample(layer, site, x):
@@ -62,16 +62,6 @@ def adaptive_max_pool(layer, site, x):
         return [dx.reshape(x.shape)]
 
     return np.take_along_axis(planes, winners, 2).reshape(site.indices.shape), backward
-
-
-def pad(layer, site, x):
-    mode = {"replicate": "edge", "circular": "wrap"}.get(layer.mode, layer.mode)
-    sides = margins(layer.padding, x.ndim - 2)
-    matrices = [np.pad(np.eye(size), (side, (0, 0)), mode) for size, side in zip(x.shape[2:], sides, strict=True)]
-    site.sum_length = math.prod(1 + sum(side) for side in sides)
-    fill = {"constant_values": layer.value} if mode == "constant" else {}
-    y = np.pad(x, [(0, 0), (0, 0), *sides], mode, **fill)
-    return y, lambda dy: [_along_axes([matrix.T for matrix in matrices], dy)]
 
 
 def _windows(counts, x):
@@ -159,7 +149,6 @@ LAYERS = {
     tm.AdaptiveAvgPool: adaptive_avg_pool,
     tm.AdaptiveMaxPool: adaptive_max_pool,
     tm.GlobalMaxPool: adaptive_max_pool,
-    tm.Pad: pad,
     tm.Resize: resize,
     tm.Upsample: upsample,
 }
