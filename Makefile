@@ -16,7 +16,7 @@ listed = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.t
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses=logical --dist=worksteal
 
 .PHONY: demo test test-torch test-mpi test-sanitize test-emulated test-packages fuzz lint examples benchmark clean
-.PHONY: same-bits same-speed test-zoo test-timm benchmark-onnx
+.PHONY: same-bits same-speed test-zoo test-hub test-timm benchmark-onnx
 .PRECIOUS: .venv/with-% $(APART)/with-%
 .NOTPARALLEL:
 
@@ -35,6 +35,9 @@ test-timm: .venv/installed .venv/with-test $(APART)/with-timm
 
 test-zoo: .venv/installed .venv/with-test
 	$(BIN)/python tools/checks/zoo.py $(or $(ZOO),$(error name a folder of ONNX files: make test-zoo ZOO=FOLDER))
+
+test-hub: .venv/installed .venv/with-test .venv/with-torch .venv/with-transformers
+	$(BIN)/python tools/checks/hub.py
 
 test-mpi: .venv/installed .venv/with-test .venv/with-test-mpi
 	$(BIN)/pytest -m mpi
