@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 
+from pytiml._base.records import replace
 from pytiml._base.shape import Shape, ceil_div
 from pytiml._ir.buffers import Buffer, Map
 from pytiml._ir.builder import OpBuilder, Trace
@@ -155,9 +156,7 @@ class Lowering:
             if trace.training or name in self.predicting:
                 builder = self._builder(trace, name)
                 y = self._lowered(builder, node, maps)
-                maps[name] = (
-                    self._inspected(builder, as_map(builder, y), self._owns_delta(name)) if builder.inspects else y
-                )
+                maps[name] = _inspected(builder, y, self._owns_delta(name)) if builder.inspects else y
         return maps
 
     def _lowered(self, builder: OpBuilder, node: Node, maps: Maps) -> Map | View:
@@ -177,13 +176,6 @@ class Lowering:
             raise TypeError(f"{node.name}: _lower must return the output map, got {y!r}")
         return y
 
-    @staticmethod
-    def _inspected(builder: OpBuilder, y: Map, owns_delta: bool) -> Map:
-        kept = _keep(builder, y, builder.own("feature_map", MapState(y.shape)))
-        delta = _own_delta(builder, y.shape) if owns_delta else None
-        builder.on_backward(kept, y, lambda dy: _keep(builder, dy, delta) if delta else dy)
-        return kept
-
     def _backward(self, trace: Trace, maps: Maps, seeds: list[tuple[Map, Map]]) -> dict[Map, Map]:
         deltas: dict[Map, Map] = {}
 
@@ -198,7 +190,9 @@ class Lowering:
                 if rule.x and dx:
                     contribute(rule.builder, rule.x, dx)
         for name, kept in maps.items():
-            if self._owns_delta(name) and kept not in deltas:  # it has no effect, but an earlier delta may be there
+            if (
+                self._owns_delta(name) and View.of(kept).map not in deltas
+            ):  # it has no effect, but an earlier delta may be there
                 builder = self._builder(trace, name)
                 self._show_delta(builder, self.graph.shapes[name], _zeros_like(builder, View.of(kept).map))
         trace.tape.clear()  # its rules refer to the trace, and would wait for the garbage collector
@@ -238,6 +232,28 @@ def _zeros_like(builder: OpBuilder, x: Map) -> Map:
     from pytiml._ir.parts import filled  # here, to keep start-up short
 
     return filled(builder, x.shape, 0)
+
+
+def _inspected(builder: OpBuilder, y: Map | View, owns_delta: bool) -> Map | View:
+    """Later layers get the map in the order that it had, since another would change how their sums round."""
+
+    def derive(dy: Map) -> Map:
+        if delta and is_plain:
+            return _keep(builder, dy, delta)
+        if delta:
+            _keep(builder, as_map(builder, view.over(dy)), delta)
+        return dy
+
+    view, stored = View.of(y), as_map(builder, y)
+    is_plain = stored.buffer is view.map.buffer
+    kept = _keep(builder, stored, builder.own("feature_map", MapState(stored.shape)))
+    delta = _own_delta(builder, stored.shape) if owns_delta else None
+    if is_plain:
+        builder.on_backward(kept, stored, derive)
+        return kept
+    same = replace(view.map)  # with a delta of its own
+    builder.on_backward(same, view.map, derive)
+    return view.over(same)
 
 
 def _own_delta(builder: OpBuilder, shape: Shape) -> Buffer:

@@ -24,7 +24,7 @@ PRODUCT_DEPTH, PRODUCT_ROWS = 256, 96  # of one call of the tile
 
 def activated(builder: OpBuilder, x: View, activation: Activation) -> View:
     x = arranged(builder, x, x.order) if x.map.shared else x
-    return x.over(builder.activate(x.map, activation))
+    return x.over(builder.activated(x.map, activation))
 
 
 # Two operands
@@ -55,7 +55,7 @@ def _combine(
     """The operands are in that order. With `dy`, it gives each cell's share of an operand's delta."""
     dims = tuple(map(max, a.dims, b.dims))
     shape, is_whole = stored_shape(dims, order), a.dims == dims and not a.map.shared
-    if is_whole and (stored := _by_epilogue(builder, operation, Map(a.map.buffer, shape), b, order)):
+    if is_whole and not dy and (stored := _by_epilogue(builder, operation, Map(a.map.buffer, shape), b, order)):
         return View.dense(stored, dims, order)
     inner, *outer = [Loop(dims[axis], a.strides[axis], b.strides[axis]) for axis in order[::-1]]
     if inner.size < builder.build.lanes:  # longer rows fill the vectors
@@ -72,10 +72,13 @@ def _combine(
 
 
 def _by_epilogue(builder: OpBuilder, operation: Operation, a: Map, b: View, order: Dims) -> Map | None:
-    """Sums, and constants per channel, can join the operation that writes a."""
+    """Sums, and constants and slopes per channel, can join the operation that writes a."""
     if operation == "ADD" and b.size == a.shape.size and not b.map.shared:
         return builder.pointwise(a, residual=b.map)
-    if b.map.shared and b.size == b.dims[order[-1]] == a.shape.channels >= builder.build.lanes:
+    is_per_channel = b.size == b.dims[order[-1]] == a.shape.channels >= builder.build.lanes
+    if b.map.shared and operation == "RECTIFY" and (is_per_channel or b.size == 1):
+        return builder.activate(a, Activation("LEAKY_RELU", slopes=b.map.buffer))
+    if b.map.shared and is_per_channel:
         if operation == "ADD":
             return builder.pointwise(a, shift=b.map.buffer)
         if operation == "MULTIPLY":

@@ -63,6 +63,11 @@ class Activation:
     slope: float = 0
     low: float = 0
     high: float = 0
+    slopes: Buffer | None = None  # a parameter in place of `slope`: one value, or one per channel
+
+    @property
+    def per_channel(self) -> bool:
+        return bool(self.slopes and self.slopes.count > 1)
 
 
 @record(frozen=True, eq=False)

@@ -166,6 +166,11 @@ class OpBuilder:
         op = ActivationOp("Activate", x.buffer, y=y.buffer, rows=rows_of(x.shape), settings=settings, shape=x.shape)
         op.overwrites = ("x",)
         self.emit(op)
+        return y
+
+    def activated(self, x: Map, activation: Activation) -> Map:
+        """The same, with its gradient."""
+        y = self.activate(x, activation)
         self.on_backward(
             y, x, lambda dy: self.compute("Activate", x, dy=dy, overwrites=("dy", "x"), activation=activation)
         )

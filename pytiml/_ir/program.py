@@ -88,7 +88,7 @@ class Epilogue(_HoldsBuffers):
 
     @property
     def works_per_channel(self) -> bool:
-        return bool(self.bias or self.scale or self.shift)
+        return bool(self.bias or self.scale or self.shift or (self.activation and self.activation.per_channel))
 
     def stages(self) -> list[Any]:
         """In the order in which they apply, with None for those that it leaves out."""

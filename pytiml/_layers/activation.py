@@ -60,7 +60,7 @@ class _Curve(_Elementwise, abstract=True):
         return Activation(self._curve, **self._settings())
 
     def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
-        return builder.activate(x, self._activation())
+        return builder.activated(x, self._activation())
 
 
 class LeakyReLU(_Curve):

@@ -108,7 +108,7 @@ cdef void finish_region(
     cdef Matrix values
     for run in range(region.runs if e.activation.curve != NO_CURVE else 0):
         values = Matrix(y + region.first + run * region.run_pitch + region.channel, region.width)
-        activate_rows(&e.activation, values, values.values, NULL, region.pixels, region.channels)
+        activate_rows(&e.activation, values, values.values, NULL, region.channel, region.pixels, region.channels)
     take_partial_sums(wanted, y, region, part)
 
 

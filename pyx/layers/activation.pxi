@@ -24,6 +24,8 @@ cdef public enum Curve:
 cdef public struct Activation:
     Curve curve
     real slope, low, high
+    const real* slopes  # optional, for LEAKY_RELU: one in place of `slope`, or one `per_channel`
+    bint per_channel
 
 
 cdef inline vec sigmoid(vec x) noexcept nogil:
@@ -197,13 +199,28 @@ cdef inline void follow_curve(
                 vstore_part(y + i, activate(curve, a, vload_part(x.values + i, stop - i)), stop - i)
 
 
+cdef void rectify_rows(
+    const Activation* a, Matrix x, real* y, Py_ssize_t channel, Py_ssize_t rows, Py_ssize_t cols
+) noexcept nogil:
+    cdef Py_ssize_t row, c
+    cdef vec value, slopes = vsplat(a.slopes[0])
+    for row in range(rows):
+        for c from 0 <= c < cols by LANES:
+            if a.per_channel:
+                slopes = vload_part(a.slopes + channel + c, cols - c)
+            value = vload_part(x.values + row * x.pitch + c, cols - c)
+            vstore_part(y + row * x.pitch + c, vselect(vless(vzero(), value), value, value * slopes), cols - c)
+
+
 cdef void activate_rows(
-    const Activation* a, Matrix x, real* y, const real* dy, Py_ssize_t rows, Py_ssize_t cols
+    const Activation* a, Matrix x, real* y, const real* dy, Py_ssize_t channel, Py_ssize_t rows, Py_ssize_t cols
 ) noexcept nogil:
     """y = curve(x), or with `dy` given, y = dy * curve'(x). The curves of whole networks get loops of their own."""
-    if cols == x.pitch:
+    if cols == x.pitch and not a.per_channel:
         rows, cols = 1, rows * cols
-    if a.curve == SILU:
+    if a.slopes:
+        rectify_rows(a, x, y, channel, rows, cols)
+    elif a.curve == SILU:
         follow_curve(SILU, a[0], x, y, dy, rows, cols)
     elif a.curve == HARD_SWISH:
         follow_curve(HARD_SWISH, a[0], x, y, dy, rows, cols)
@@ -231,4 +248,4 @@ cdef public void Activate_run(const Activate* k, const Task* task) noexcept nogi
     cdef Chunk chunk = find_chunk(k.rows, task)
     cdef Py_ssize_t width = k.rows.width, first = chunk.first * width
     cdef const real* dy = k.dy + first if k.dy else NULL
-    activate_rows(&k.activation, read_only(k.x + first, width), k.y + first, dy, chunk.end - chunk.first, width)
+    activate_rows(&k.activation, read_only(k.x + first, width), k.y + first, dy, 0, chunk.end - chunk.first, width)
