@@ -43,6 +43,8 @@ class Engine:
         storage = self.layout.storage
         self.micro_batch = min(self.layout.micro_batch, storage.batch * len(copies))  # the images of one pass
         self._trained_layers = {key.rpartition(".")[0] for key in storage.gradient_of}
+        nodes = self.graph.nodes.values()
+        self._owners = {(node.name, key.rpartition(".")[0]) for node in nodes for key in node.keys.values()}
         self.gradients = [arena.view(storage.gradients, copy) for copy in copies]
         self.staged = [arena.view(storage.staged, copy) for copy in copies]
         self._has_statistics = storage.staged.nbytes > 0
@@ -336,9 +338,8 @@ class Engine:
 
     def _refresh(self) -> None:
         """Derives tables again for the layers whose parameters have changed, be those their own or shared."""
-        program, nodes, seen = self.programs["refresh"], self.graph.nodes, self.arena.refreshed_version
-        changed = {layer for layer, version in self.block.layer_versions.items() if version > seen}
-        stale = changed | {name for name, node in nodes.items() if not node.uses or changed.intersection(node.owners)}
+        program, versions, seen = self.programs["refresh"], self.block.layer_versions, self.arena.refreshed_version
+        stale = {layer for layer, owner in self._owners if versions[owner] > seen}
         program.run_some([op.layer in stale for op in program.ops])
         self.arena.refreshed_version = self.block.version
 

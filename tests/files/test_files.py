@@ -31,7 +31,7 @@ from samples import (
 
 import pytiml as tm
 from pytiml import Level
-from pytiml._files import atomic, models
+from pytiml._files import atomic, models, versions
 from pytiml._machine import builds
 
 X, Y = batch()
@@ -201,7 +201,7 @@ class TestBadFiles:
 
     def test_a_newer_version_asks_for_an_upgrade(self, path, monkeypatch):
         with monkeypatch.context() as future:
-            future.setattr(models, "FORMAT_VERSION", models.FORMAT_VERSION + 1)
+            future.setattr(versions, "version_for", lambda *_: models.FORMAT_VERSION + 1)
             trainer(plain).save(path)
         assert_refused(path, path.read_bytes(), "upgrade pytiml")
 
