@@ -66,7 +66,7 @@ class Formulas:
         self.shapes, self.is_as_imported = dict(shapes), is_as_imported
 
     def value(self, formula: Formula) -> Any:
-        return self._evaluated(formula).item() if isinstance(formula, list | tuple) else formula
+        return self.evaluated(formula).item() if isinstance(formula, list | tuple) else formula
 
     def steps(self, steps: Sequence[Any]) -> list[Any]:
         """Those of a `Computed` layer, whose shapes and arguments may be formulas."""
@@ -75,13 +75,13 @@ class Formulas:
             for operation, shape, inputs, arguments in steps
         ]
 
-    def _evaluated(self, formula: Formula) -> Array:
+    def evaluated(self, formula: Formula) -> Array:
         if not isinstance(formula, list | tuple):
             return np.array(formula)
         operation, *operands = formula
         if operation == SIZE:
             return np.array(self.shapes[operands[0]].public[operands[1]])
-        values = list(map(self._evaluated, operands))
+        values = list(map(self.evaluated, operands))
         if operation != UNTRACED:
             return elementwise(operation, *values)
         if not self.is_as_imported:

@@ -5,7 +5,10 @@ import random
 import numpy as np
 import onnx
 import pytest
+from export_checks import check_export, randomised
+from numerics import Random
 from onnx_files import normal, outputs_of, runtime_outputs
+from random_resizes import random_resize
 
 import pytiml as tm
 
@@ -73,6 +76,14 @@ def check(net, path):
 def test_random_layers(first, path):
     for seed in range(first, first + 100):
         check(random_network(seed), path)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_random_resizes(mode, path):
+    for seed in range(25):
+        rng = Random(mode, seed)
+        shape = (2, *rng.sizes(rng.pick(2, 2, 1), 3, 9))
+        check_export(randomised([random_resize(rng, shape, mode)], shape), path)
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,10 @@ def _flat(steps: Sequence[Any]) -> Array:
 
 
 def evaluated(steps: Sequence[Any]) -> Array:
+    return results_of(steps)[-1]
+
+
+def results_of(steps: Sequence[Any]) -> list[Array]:
     results: list[Array] = []
     for operation, shape, inputs, arguments in steps:
         try:
@@ -85,7 +89,7 @@ def evaluated(steps: Sequence[Any]) -> Array:
         except (ValueError, TypeError, LookupError, ArithmeticError) as error:
             raise ValueError(f"step {len(results)}, {operation}: {error}") from None
         results.append(result)
-    return results[-1]
+    return results
 
 
 def _step(operation: str, shape: tuple[int, ...], inputs: list[Array], *arguments: Any) -> Array:

@@ -1,4 +1,5 @@
-"""From a network to an ONNX file.
+"""From a network to an ONNX file, which computes what `predict` does.
 
-Each kind of layer has a function in `layer_nodes` that writes its nodes. The file computes what `predict` does.
+Each kind of layer has a function that writes its nodes, in the file of its family. The last node that it writes gives
+the layer's output.
 """

@@ -36,16 +36,11 @@ def read_network(
     names = [outputs] if isinstance(outputs, str) else list(outputs or ())
     with about(path):
         model = Model(path)
+        if (recorded := model.recorded) and recorded.graph.nodes.keys() >= set(names):
+            imported = Imported(recorded.graph, recorded.params(model.graph, model.array), recorded.outputs)
+            return imported, _defaults(model, imported, recorded.dtype, keeps_classes=True), given
         imported, layers = _with_outputs(model, names, shapes)
-        defaults = model.options | {"dtype": model.dtype}
-        if model.outputs[0] != model.all_outputs[0]:
-            defaults.pop("classes", None)
-        if imported.outputs != (imported.graph.layers[-1].name,):
-            defaults["outputs"] = imported.outputs
-        try:
-            Options.parse(defaults).outputs_of(imported.graph)
-        except ValueError as error:
-            raise FormatError(f"its metadata does not fit its graph: {error}") from None
+        defaults = _defaults(model, imported, model.dtype, keeps_classes=model.outputs[0] == model.all_outputs[0])
         each: dict[str, Dims] = {}
         for option, shape in shapes.items():
             each = _by_input(model, option, each | shape if isinstance(shape, dict) else shape)
@@ -53,6 +48,19 @@ def read_network(
     if outputs:
         given["outputs"] = layers[0] if isinstance(outputs, str) else layers
     return imported, defaults, given
+
+
+def _defaults(model: Model, imported: Imported, dtype: str, keeps_classes: bool) -> dict[str, Any]:
+    defaults = model.options | {"dtype": dtype}
+    if not keeps_classes:
+        defaults.pop("classes", None)
+    if imported.outputs != (imported.graph.layers[-1].name,):
+        defaults["outputs"] = imported.outputs
+    try:
+        Options.parse(defaults).outputs_of(imported.graph)
+    except ValueError as error:
+        raise FormatError(f"its metadata does not fit its graph: {error}") from None
+    return defaults
 
 
 def _with_outputs(model: Model, names: Sequence[str], shapes: Mapping[str, Any]) -> tuple[Imported, list[str]]:

@@ -17,6 +17,7 @@ from pytiml._base.shape import MAX_AXES, Array
 from pytiml._files.atomic import real_path
 from pytiml._machine.memory import require
 from pytiml._onnx.metadata import PRODUCER, options_in
+from pytiml._onnx.recorded import recorded_in
 
 FIRST_OPSET = 7
 OPSET = 11  # nodes of an older one are converted to it
@@ -63,6 +64,7 @@ class Model:
             self.is_ours = proto.producer_name == PRODUCER
             self.metadata = {each.key: each.value for each in proto.metadata_props}
             self.options = options_in(self.metadata, self.is_ours)
+            self.recorded = recorded_in(proto)
         if self.declared_opset < FIRST_OPSET:
             raise ValueError(f"it uses opset {self.declared_opset}; export it with opset {FIRST_OPSET} or later")
         stored = {each.name for each in self.graph.initializer}  # old files list them among the inputs

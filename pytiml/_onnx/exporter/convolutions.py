@@ -1,0 +1,94 @@
+"""The nodes of the convolutions and of Linear."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pytiml._base.shape import Shape
+from pytiml._ir.axis_taps import Window
+from pytiml._layers.base import Layer
+from pytiml._layers.conv import Conv, ConvSum, ConvTranspose
+from pytiml._layers.linear import Linear
+from pytiml._onnx.importer.formulas import computed
+
+from .arithmetic import along
+from .pools import beyond, far_margins, seen, sliding
+from .rearranging import padded
+from .writer import Writer
+
+
+def _term(out: Writer, layer: Conv | ConvTranspose, x: Shape, source: str, *params: str) -> str:
+    """Without `caffe_mode`, the far edge gets more padding: Conv reads zeros there, and ConvTranspose is cut."""
+    geometry = layer._geometry(x)
+    windows, margins = seen(x, (geometry.rows, geometry.cols)), far_margins(layer, x)
+    shared: dict[str, Any] = {"dilations": [window.dilation for window in windows], "group": layer.groups}
+    if isinstance(layer, Conv) and out.varies:
+        return _at_any_size(out, layer, windows, margins, source, *params, **shared)
+    if isinstance(layer, Conv):
+        after = [max(margin, beyond(window)) for margin, window in zip(margins, windows, strict=True)]
+        return out.step("Conv", source, *params, **sliding(windows, after), **shared)
+    extra = seen(x, x.per_axis("output_padding", layer.output_padding, 0))
+    after = [beyond(window) + more for window, more in zip(windows, extra, strict=True)]
+    # ONNX Runtime takes an output padding only below the stride. Each whole stride is one more input cell, of zeros.
+    cells, rest = (each.tolist() for each in np.divmod(extra, [window.stride for window in windows]))
+    source = padded(out, source, [0] * x.axes + cells) if any(cells) else source
+    return out.step("ConvTranspose", source, *params, **sliding(windows, after), **shared, output_padding=rest)
+
+
+def _at_any_size(
+    out: Writer, layer: Conv, windows: Sequence[Window], margins: list[int], x: str, *params: str, **attributes: Any
+) -> str:
+    """Padding that depends on the size is left to `auto_pad` where runtimes agree on that, and is a Pad otherwise."""
+    after = [
+        margin + (0 if layer.caffe_mode else each.stride - 1) for margin, each in zip(margins, windows, strict=True)
+    ]
+    pads = out.followed_integers("padding")
+    if layer.padding == "same" and all(window.stride == 1 for window in windows):
+        after = list(map(beyond, windows))
+    elif layer.padding == "same" and all(each.dilation == 1 and each.kernel >= each.stride for each in windows):
+        return out.step(
+            "Conv", x, *params, **sliding(windows, after) | {"pads": None}, auto_pad="SAME_UPPER", **attributes
+        )
+    elif layer.padding == "same":
+        pairs = zip(out.dims(x)[1:], windows, strict=True)
+        totals = [computed("Max", each.reach - 1 - (size - 1) % each.stride, 0) for size, each in pairs]
+        pads = [total // 2 for total in totals] + [total - total // 2 for total in totals]
+    if pads:
+        return out.step("Conv", padded(out, x, pads), *params, **sliding(windows, after) | {"pads": None}, **attributes)
+    return out.step("Conv", x, *params, **sliding(windows, after), **attributes)
+
+
+def _conv(out: Writer, layer: Conv | ConvTranspose, x: str) -> None:
+    y = _term(out, layer, out.node.x, x, out.param("weight"), *([out.param("bias")] if layer.bias is True else []))
+    if layer.bias == "unshared":
+        out.step("Add", y, out.param("bias"))
+
+
+def _conv_sum(out: Writer, layer: ConvSum, *inputs: str) -> None:
+    parts = enumerate(zip(layer.terms, out.node.inputs, inputs, strict=True))
+    y = out.step("Sum", *(_term(out, term, shape, x, out.param(f"weight{i}")) for i, (term, shape, x) in parts))
+    if layer.bias:
+        out.step("Add", y, out.param("bias", along(out, 1) if layer.bias is True else None))
+
+
+def _linear(out: Writer, layer: Linear, x: str) -> None:
+    shape = out.node.x
+    if layer.axis is None or not shape.axes:
+        rows = out.step("Flatten", x) if shape.axes else x
+        out.step("Gemm", rows, *map(out.param, out.node.uses), transB=int(not layer.transposed))
+        return
+    axis = shape.axis(layer.axis) + 1
+    order = [*range(axis), *range(axis + 1, shape.axes + 2), axis]
+    weight = out.param("weight") if layer.transposed else out.transposed(out.param("weight"), (1, 0))
+    y = out.step("MatMul", out.transposed(x, order), weight)
+    y = out.step("Add", y, out.param("bias")) if layer.bias else y
+    out.transposed(y, np.argsort(order).tolist())
+
+
+WRITERS: dict[type[Layer], Callable[..., Any]] = {
+    Conv: _conv,
+    ConvSum: _conv_sum,
+    ConvTranspose: _conv,
+    Linear: _linear,
+}
