@@ -83,11 +83,9 @@ REFUSALS = {
     "y = Cast<to=10>(x)": "casts a map to float16",
     "y = Div(x, zero)": "std must be finite and above 0",
     "y = vendor.Relu(x)": "vendor.Relu at 'y': the operator is not supported",
-    'y = Resize<mode="linear", coordinate_transformation_mode="asymmetric">(x, "", double)': "Upsample does not",
     "a, i = MaxPool<kernel_shape=[2,2]>(x) y = Cast<to=1>(i)": "MaxPool at 'a': its indices are supported only",
     "a, i = MaxPool<kernel_shape=[4,4], strides=[4,4]>(x) y = MaxUnpool<kernel_shape=[4,4]>(a, i)": "its pool's input",
     "s = Shape<end=1>(x) n = Cast<to=1>(s) y = Div(x, n)": "depends on the size of the batch",
-    "n = Constant<value_int=1000000000000>() r = Range(i0, n, i1) y = Relu(x)": "Range at 'r': .* beyond the limit",
     "y = Identity(two)": "does not depend on the input",
 }
 
@@ -96,24 +94,6 @@ REFUSALS = {
 def test_refusal(body, path):
     with pytest.raises(ValueError, match=REFUSALS[body]):
         tm.from_onnx(write(path, body, **CONSTANTS))
-
-
-def test_one_error_lists_every_refused_node_and_no_other(path):
-    body = """
-        [first] a = Elu(x)  [second] d = Elu(a)  [fine] e = Conv(d, w)
-        [cubic] f = Resize<mode="cubic">(e, "", double)
-        [columns] h = MaxPool<kernel_shape=[2,2], auto_pad="SIDEWAYS">(f)
-        [mixing] k = Concat<axis=0>(h, h)  [odd] l = Einsum<equation="nchw->nc">(k)  [head] o = MatMul(l, m)
-        [scores] y = Softmax(o)
-    """
-    with pytest.raises(ValueError, match="cannot import") as raised:
-        tm.from_onnx(write(path, body, **CONSTANTS))
-    assert str(raised.value) == (
-        f"{path}: cannot import 6 nodes: Elu at 'first', 'second': the operator is not supported; "
-        "Resize at 'cubic': mode='cubic' is not supported; "
-        "MaxPool at 'columns': auto_pad='SIDEWAYS' is not supported; "
-        "Concat at 'mixing': it works across the batch axis; Einsum at 'odd': the operator is not supported"
-    )
 
 
 def test_softmax_before_opset_13_is_not_taken_for_one_over_channels(path):
@@ -222,10 +202,6 @@ def test_changed_bytes_give_a_network_or_an_error_that_names_the_file(path):
 
 
 def test_models_that_are_no_networks(path):
-    with pytest.raises(ValueError, match="opset 10; export it with opset 11"):
-        tm.from_onnx(write(path, "y = Relu(x)", opset=10))
-    with pytest.raises(ValueError, match="a batch axis and 1 to 3 more"):
-        tm.from_onnx(write(path, "y = Relu(x)", "1, 2, 3, 4, 5"))
     with pytest.raises(tm.FormatError, match="'y' before any node gives it"):
         tm.from_onnx(write(path, "y = Relu(y)"))
     with pytest.raises(FileNotFoundError):

@@ -156,12 +156,14 @@ class Call:
     def learns(self, position: int) -> bool:
         """Whether a constant that is added, multiplied or joined to a map is a parameter of the original model."""
         weights, name = self.context.weights, self.node.input[position]
-        if not weights.is_stored(name) or self.constant(position).dtype.kind != "f":
+        is_for_any_size = self.traces[position] is None or self.traces[position] is Loose.SHAPE
+        if not weights.is_stored(name) or self.constant(position).dtype.kind != "f" or not is_for_any_size:
             return False
         if self.context.model.is_ours:
             return weights.origin(name).endswith((".weight", ".bias", ".value"))
-        maps = [each.view if isinstance(each, Transposed) else each for each in self.inputs]
-        follows_weights = any(isinstance(each, View) and each.layer in self.draft.after_weights for each in maps)
+        maps = (each.view if isinstance(each, Transposed) else each for each in self.inputs)
+        layers = {each.layer for each in maps if isinstance(each, View) and each.blocks is not None}
+        follows_weights = bool(layers & self.draft.after_weights if layers else self.draft.after_weights)
         is_between = follows_weights and self.node.output[0] in weights.leading_to_weights
         return is_between and self.constant(position).size > 1 and not is_mask(self.constant(position))
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pytiml._base.shape import Array
 
 from .draft import Draft
-from .flows import ACROSS_BATCH, Dims, Flow, Operand, Place, ShapeError, Transposed, View, product, quotient
+from .flows import ACROSS_BATCH, Dims, Flow, Operand, Place, Transposed, UnsupportedError, View, product, quotient
 from .formulas import Traced, computed
 from .reading import Model
 from .sizes import differing, varies
@@ -76,7 +76,7 @@ class Context:
             if varies([outer]):
                 self.draft.sizes.match([view.blocks % before, size % (outer * self.batch)], [0, 0])
             return Place(axis, outer)
-        raise ShapeError(ACROSS_BATCH, view.origin)
+        raise UnsupportedError(ACROSS_BATCH, view.origin)
 
     def image(self, dims: Dims, place: Place | None) -> Dims:
         return tuple(size // self.batch if place and axis == place.axis else size for axis, size in enumerate(dims))
@@ -99,7 +99,7 @@ class Context:
     def layer_of(self, view: View) -> str:
         """A layer whose output has the view's very shape, which must have the batch in front."""
         if not self.has_batch_in_front(view):
-            raise ShapeError(ACROSS_BATCH, view.origin)
+            raise UnsupportedError(ACROSS_BATCH, view.origin)
         layer = self.draft.reshaped(view.layer, view.dims[1:])
         self.require_reshaped(view.dims, self.view(layer).dims)
         self.draft.sizes.keep(view.blocks or 1)
@@ -117,7 +117,7 @@ class Context:
         """For a layer that works along those axes of the tensor."""
         place = self.place(view)
         if place and place.axis in axes:
-            raise ShapeError(ACROSS_BATCH)
+            raise UnsupportedError(ACROSS_BATCH)
         image = self.image(view.dims, place)
         if len(image) < 2 or image[0] != 1 or 0 in axes:
             return Operand(self.shaped(view, image), image, place, 1)

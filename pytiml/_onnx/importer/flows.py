@@ -14,15 +14,11 @@ ACROSS_BATCH = "it works across the batch axis"
 
 
 class UnsupportedError(ValueError):
-    """A refusal that holds whatever the shapes are. It is the fault of the node titled `culprit`, if one is given."""
+    """A refusal. It is the fault of the node titled `culprit`, if one is given."""
 
     def __init__(self, reason: str, culprit: str = "") -> None:
         super().__init__(reason)
         self.culprit = culprit
-
-
-class ShapeError(UnsupportedError):
-    """A refusal that holds only if the shapes are known."""
 
 
 @dataclass(frozen=True, eq=False)

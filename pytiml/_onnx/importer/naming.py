@@ -7,7 +7,8 @@ import onnx
 from .reading import Model
 from .weights import WEIGHT_NAME, WITH_WEIGHTS, is_uniform
 
-_TENSOR_NAME = re.compile(r"[A-Za-z][\w.]*(?<![\d.])\d?")  # and not "val_207" or "/head/Constant_output_0"
+_TENSOR_NAME = re.compile(r"[A-Za-z][\w.]*", re.ASCII)  # and not "onnx::Mul_7" or "/head/Constant_output_0"
+_COMPUTED = re.compile(r"(val|view|unsqueeze|expand|permute|transpose|repeat|slice|select|cat|add|mul|clone)(_\d+)?")
 
 
 def label_of(node: onnx.NodeProto, model: Model) -> str | None:
@@ -23,7 +24,9 @@ def label_of_tensor(name: str, model: Model) -> str | None:
     """For the layer that a stored tensor becomes, such as `pos_embed` or `blocks.0.gamma`."""
     if model.is_ours:
         return name.rpartition(".")[0] or None if name.isprintable() else None
-    return name.removesuffix(".weight") if _TENSOR_NAME.fullmatch(name) and not name.startswith("val_") else None
+    if not _TENSOR_NAME.fullmatch(name) or _COMPUTED.fullmatch(name):  # PyTorch names what it folds after the operator
+        return None
+    return re.sub(r"\.(weight|w_0)$", "", name)
 
 
 def _of_weight(node: onnx.NodeProto, model: Model) -> str | None:

@@ -51,11 +51,19 @@ class Weights:
         return origin
 
     def is_stored(self, name: str) -> bool:
-        """Whether the constant is an initializer, however it is arranged."""
-        name = self.origin(name)
-        if alias := self._rearranged.get(name):
-            name = self.origin(alias.input[0])
-        return name in self._model.constants
+        """Whether a constant comes from an initializer with several floats, and not from sizes and Constant nodes."""
+        return name in self._stored
+
+    @cached_property
+    def _stored(self) -> set[str]:
+        least = 1 if self._model.is_ours else 2
+        names = {name for name, each in self._model.constants.items() if each.dtype.kind in "fV" and each.size >= least}
+        for node in self._model.graph.node:
+            if node.op_type not in ("Shape", "Size") and not names.isdisjoint(
+                node.input[: 1 if node.op_type in _REARRANGING else None]
+            ):
+                names.update(node.output)
+        return names
 
     def has_name(self, name: str) -> bool:
         """Whether the constant is called as a parameter is."""

@@ -1,7 +1,7 @@
 """Arithmetic between maps, and with constants."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from pytiml._layers.extended.curves import Pow, Sqrt
 from pytiml._layers.merge import Add, Mul
 from pytiml._model.sizing import UNTRACED
 from pytiml._onnx.importer.call import Call, Translator
-from pytiml._onnx.importer.flows import Flow, Pending, View, padded
+from pytiml._onnx.importer.flows import Flow, Pending, UnsupportedError, View, padded
 from pytiml._onnx.importer.patterns.curves import as_curve
 from pytiml._onnx.importer.patterns.norms import as_norm
 
@@ -113,8 +113,22 @@ def _power(call: Call) -> Pending:
     return _all_combined(call, Pow()) if exponent is None else power(call, call.flow(), exponent)
 
 
+@dataclass(frozen=True, eq=False)
+class NotANumber(Flow):
+    """PyTorch's attention ends its softmax with Where(IsNaN(p), 0, p). Masks are finite here, so p is never NaN."""
+
+    of: str
+
+    def refusal(self) -> ValueError:
+        return UnsupportedError("it is supported only as a guard after Softmax", self.origin)
+
+
 def _where(call: Call) -> Pending:
     """Each side times the mask of its places. A side that is constant is filled in ahead."""
+    if isinstance(guard := call.inputs[0], NotANumber):
+        if guard.of != call.node.input[2] or not call.before(2, "Softmax") or math.prod(call.dims(1)) > 1:
+            raise guard.refusal()
+        return call.flow(2)
     condition = unexpanded(call.constant(0))
     rank = len(broadcast_dims(*map(call.dims, range(3))))
     sides = {position: call.view(position) for position in _flows(call)}
@@ -133,6 +147,7 @@ def _where(call: Call) -> Pending:
 
 OPERATORS: dict[str, Translator] = {
     **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _arithmetic),
+    "IsNaN": lambda call: NotANumber(call.dims(), call.node.input[0], origin=call.title),
     "Max": _extreme,
     "Mean": lambda call: affine(call, _sum(call), 1 / len(call.inputs)),
     "Min": _extreme,

@@ -20,8 +20,8 @@ from pytiml._onnx.importer.flows import (
     Flow,
     Pending,
     Place,
-    ShapeError,
     Transposed,
+    UnsupportedError,
     View,
     padded,
     product,
@@ -42,7 +42,7 @@ def common_place(call: Call, views: Sequence[View], rank: int) -> Place | None:
     found = ((call.context.place(view), rank - len(view.dims)) for view in views)
     places = {place._replace(axis=place.axis + lead) for place, lead in found if place}
     if len(places) > 1:
-        raise ShapeError(ACROSS_BATCH)
+        raise UnsupportedError(ACROSS_BATCH)
     return next(iter(places), None)
 
 
@@ -52,7 +52,7 @@ def image_among(call: Call, view: View, rank: int, place: Place | None) -> Dims:
     if view.blocks is not None:
         return call.context.image(dims, place)
     if place and dims[place.axis] != 1:
-        raise ShapeError(ACROSS_BATCH)
+        raise UnsupportedError(ACROSS_BATCH)
     return dims
 
 

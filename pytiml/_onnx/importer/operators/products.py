@@ -17,7 +17,6 @@ from pytiml._onnx.importer.flows import (
     Dims,
     Flow,
     Pending,
-    ShapeError,
     UnsupportedError,
     View,
     padded,
@@ -94,7 +93,7 @@ def multiplied(call: Call, a: Factor, b: Factor, positions: tuple[int, int] = (0
         # The batch may be in a matrix's free axis, if the other matrix is the same for all images.
         is_inside = place is not None and place.axis >= rank - 2
         if is_inside and view.blocks is not None and place and place.axis != free_axis:
-            raise ShapeError(ACROSS_BATCH)
+            raise UnsupportedError(ACROSS_BATCH)
         images.append(image_among(call, view, rank, None if is_inside and view.blocks is None else place))
     sources = sources_of(call, views, images, least=2)
     first, second = (call.draft.sizes.dims[each] for each in sources)
@@ -110,7 +109,7 @@ def _linear(call: Call, flow: Pending, weight: Array, bias: Array | None = None)
         return call.add(Linear(features, bias is not None), x.layer, params=params)
     place = call.context.place(x)
     if place and place.axis == len(x.dims) - 1:
-        raise ShapeError(ACROSS_BATCH, x.origin)
+        raise UnsupportedError(ACROSS_BATCH, x.origin)
     rows, own = call.context.image(x.dims, place)[:-1], call.draft.sizes.dims[x.layer]
     if product(rows) == 1 and not varies(rows):
         y = call.add(Linear(features, bias is not None), x.layer, params=params)

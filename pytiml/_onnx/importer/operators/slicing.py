@@ -12,7 +12,7 @@ from pytiml._layers.extended.slicing import Slice, Split
 from pytiml._layers.merge import Concat
 from pytiml._onnx.importer.call import Call, Translator, Value
 from pytiml._onnx.importer.draft import unknown
-from pytiml._onnx.importer.flows import ACROSS_BATCH, Flow, ShapeError, UnsupportedError, View, replaced
+from pytiml._onnx.importer.flows import ACROSS_BATCH, Flow, UnsupportedError, View, replaced
 from pytiml._onnx.importer.formulas import computed
 from pytiml._onnx.importer.sizes import varies
 
@@ -171,7 +171,7 @@ def joined(call: Call, views: Sequence[View], axis: int) -> View:
         return views[0]
     place = common_place(call, views, len(views[0].dims))
     if place and place.axis == axis:
-        raise ShapeError(ACROSS_BATCH)
+        raise UnsupportedError(ACROSS_BATCH)
     operands = [call.context.operand(view, [axis]) for view in views]
     x = next((each for each, view in zip(operands, views, strict=True) if view.blocks is not None), operands[0])
     lengths = [each.image[axis] for each in operands]
@@ -189,7 +189,7 @@ def _concat(call: Call) -> View:
     views = {position: call.view(position) for position in positions if isinstance(call.inputs[position], Flow)}
     place = common_place(call, list(views.values()), rank)
     if place and place.axis == axis and len(positions) > 1:
-        raise ShapeError(ACROSS_BATCH)
+        raise UnsupportedError(ACROSS_BATCH)
     return joined(
         call, [views.get(each) or as_map(call, each, call.constant(each), rank, place) for each in positions], axis
     )
