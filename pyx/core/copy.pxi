@@ -6,23 +6,33 @@ cdef public struct Loop:
     Py_ssize_t chunk  # turns per task
 
 
+cdef inline void weave(const real* x, Py_ssize_t pitch, real* y, Py_ssize_t planes, Py_ssize_t count) noexcept nogil:
+    """Two or three planes into pixels, for which a square's transpose would move mostly nothing."""
+    cdef Py_ssize_t i, at
+    cdef vec first, second
+    for i from 0 <= i < count by LANES:
+        at = min(i, count - LANES)  # the last vector overlaps the one before
+        first, second = vload(x + at), vload(x + pitch + at)
+        if planes == 2:
+            vstore(y + 2 * at, vzip_low(first, second))
+            vstore(y + 2 * at + LANES, vzip_high(first, second))
+        else:
+            vstore_woven(y + 3 * at, first, second, vload(x + 2 * pitch + at))
+
+
 cdef void copy_block(const real* x, real* y, Loop inner, Loop outer) noexcept nogil:
     """x takes the loops' steps, and y their other steps."""
     cdef Py_ssize_t i, j
-    cdef vec first, second
+    cdef vec value
     if inner.other_step == 1 and inner.step == 1:
         copy_rows(read_only(x, outer.step), Matrix(y, outer.other_step), outer.size, inner.size)
     elif inner.other_step == 1 and inner.step == 0:
         for i in range(outer.size):
-            first = vsplat(x[i * outer.step])
+            value = vsplat(x[i * outer.step])
             for j from 0 <= j < inner.size by LANES:
-                vstore_part(y + i * outer.other_step + j, first, inner.size - j)
-    elif inner.other_step == 1 and outer.step == 1 and inner.size == 2 and outer.other_step == 2:
-        for i from 0 <= i < outer.size by LANES:
-            first, second = vload_part(x + i, outer.size - i), vload_part(x + inner.step + i, outer.size - i)
-            vstore_part(y + 2 * i, vzip_low(first, second), 2 * (outer.size - i))
-            if 2 * (outer.size - i) > LANES:
-                vstore_part(y + 2 * i + LANES, vzip_high(first, second), 2 * (outer.size - i) - LANES)
+                vstore_part(y + i * outer.other_step + j, value, inner.size - j)
+    elif inner.other_step == 1 and outer.step == 1 and 2 <= inner.size == outer.other_step <= 3 and outer.size >= LANES:
+        weave(x, inner.step, y, inner.size, outer.size)
     elif inner.other_step == 1 and outer.step == 1 and 4 * min(inner.size, outer.size) > LANES:
         transpose(read_only(x, inner.step), Matrix(y, outer.other_step), inner.size, outer.size)
     else:
