@@ -121,18 +121,18 @@ def untrained(architecture: str, **options: Any) -> CNN:
 
 def timm_names() -> list[str]:
     """The architectures that `pretrained` and `untrained` know, by timm's names."""
-    from ._zoo.families import designs  # here, to keep start-up short
+    from ._zoo.families import names  # here, to keep start-up short
 
-    return sorted(designs())
+    return names()
 
 
 def _timm_name(architecture: object) -> str:
-    from ._zoo.families import designs, plain_name
+    from ._zoo.families import is_known, plain_name
 
     name = plain_name(_checks.checked("architecture", architecture, _checks.instance(str, "a name")))
     if name in _architectures.ARCHITECTURES:
         name = _architectures.ARCHITECTURES[name].timm_name or name
-    if name not in designs():
+    if not is_known(name):
         raise ValueError(_errors.unknown("architecture", architecture, timm_names()))
     return name
 

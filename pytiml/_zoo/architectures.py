@@ -64,9 +64,9 @@ def mobilenet_v2(classes: int) -> list[Layer]:
 
 
 def _from_timm(name: str, classes: int) -> list[Layer]:
-    from .families import designs, layers_of  # here, to keep start-up short
+    from .families import design_of, layers_of  # here, to keep start-up short
 
-    return layers_of(designs()[name], classes)
+    return layers_of(design_of(name), classes)
 
 
 class Architecture(NamedTuple):

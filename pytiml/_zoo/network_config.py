@@ -11,7 +11,7 @@ from pytiml._base.errors import FormatError
 from pytiml._layers.activation import HardSwish, LeakyReLU, ReLU, ReLU6, Sigmoid, SiLU, Tanh
 from pytiml._model.losses import MSE, BinaryCrossEntropy
 
-from .families import PRUNED, Design, designs, plain_name
+from .families import PRUNED, Design, is_known, plain_name
 from .families.convnext import GELUS, ConvNeXt
 from .families.draft import Activation
 from .families.mobile import Mobile
@@ -81,9 +81,9 @@ def architecture(config: Config, asked: str | None = None) -> str | None:
         return asked
     plain = plain_name(str(name))
     plain = PRUNED.get(plain, plain)
-    if asked not in (None, plain) and plain in designs():
+    if asked not in (None, plain) and is_known(plain):
         raise FormatError(f"architecture={name!r} is not {asked}; tm.models.pretrained() builds what is named here")
-    if plain not in designs():
+    if not is_known(plain):
         raise _unfollowed("architecture", name)
     return plain
 

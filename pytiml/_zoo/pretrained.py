@@ -15,7 +15,7 @@ from pytiml._runtime.param_block import ParamBlock
 
 from . import network_config
 from .architectures import HEAD, IMAGENET_CLASSES, Architecture
-from .families import Design, designs, evident, layers_of
+from .families import Design, design_of, evident, layers_of
 from .picture_config import PictureConfig, TimmPictures, TransformersPictures
 from .repository import CONFIG_FILE, PROCESSOR_FILE, Repository, hub_config
 
@@ -71,7 +71,7 @@ class Pretrained:
         if not architecture.timm_name:
             layers = architecture.layers(self._class_count or architecture.classes)
             return self._fitting(name, lambda: Graph(layers, architecture.input_shape))
-        graph = self._graph(name, designs()[architecture.timm_name], exactly=True)
+        graph = self._graph(name, design_of(architecture.timm_name), exactly=True)
         with about(f"{self.source}: {CONFIG_FILE}"):
             network_config.architecture(self._config, architecture.timm_name)
         return graph
@@ -81,7 +81,7 @@ class Pretrained:
         with about(f"{self.source}: {CONFIG_FILE}"):
             name = network_config.architecture(self._config, asked)
         if name:
-            return self._graph(name, designs()[name])
+            return self._graph(name, design_of(name))
         if design := evident(self.shapes):
             return self._graph(f"a {type(design).__name__}", design)
         raise FormatError(

@@ -35,6 +35,10 @@ def test_each_computes_what_timm_does(name, tmp_path):
     assert_as_timm(tm.models.pretrained(folder_of(name, tmp_path), input_shape=(3, *PINNED[name]["sides"])), name)
 
 
+def test_tensorflows_padding_follows_a_smaller_input(tmp_path):
+    assert_as_timm(tm.models.pretrained(folder_of(MOBILE, tmp_path), max_input_shape=(3, 64, 64)), MOBILE)
+
+
 @pytest.mark.parametrize(
     ("name", "parameters"),
     [

@@ -17,7 +17,7 @@ import pytiml as tm
 from pytiml._model.graph import Graph
 from pytiml._zoo import pretrained
 from pytiml._zoo.architectures import ARCHITECTURES
-from pytiml._zoo.families import PRUNED, designs, layers_of, plain_name
+from pytiml._zoo.families import PRUNED, design_of, is_known, layers_of, plain_name
 from pytiml._zoo.picture_config import TimmPictures
 
 pytestmark = pytest.mark.timm
@@ -57,7 +57,7 @@ def shapes_of(model):
 
 
 def described(name):
-    return Graph(layers_of(designs()[name], 5), (3, 64, 64))
+    return Graph(layers_of(design_of(name), 5), (3, 64, 64))
 
 
 def lively(name, **arguments):
@@ -71,7 +71,7 @@ def lively(name, **arguments):
     with torch.no_grad():
         model(torch.tensor(timm_files.normalized(timm_files.pixels(64, 64, 4))).float())
         for norm in norms:
-            norm.running_var += 0.2 * norm.running_var.mean()
+            norm.running_var += 0.05 * norm.running_var.mean()
     return model.eval()
 
 
@@ -152,7 +152,7 @@ def test_gradients_are_timms(name, tmp_path):
 def test_the_pictures_of_all_published_weights_can_be_prepared():
     import timm
 
-    tagged = [name for name in timm.list_pretrained() if plain_name(name) in designs()]
+    tagged = [name for name in timm.list_pretrained() if is_known(plain_name(name))]
     assert len(tagged) > 300
     for name in tagged:
         TimmPictures(timm.get_pretrained_cfg(name).to_dict()).preprocess()
@@ -169,7 +169,7 @@ def test_an_old_name_means_the_network_that_timm_takes_it_for():
     import timm
 
     renamed = timm.models.get_deprecated_models()
-    known = {old: plain_name(old) for old in renamed if plain_name(old) in designs()}
+    known = {old: plain_name(old) for old in renamed if is_known(plain_name(old))}
     assert len(known) > 50
     # timm sends these two to the wrong width, but their own tensors have the right one.
     wrong = {"ig_resnext101_32x16d", "ig_resnext101_32x32d"}

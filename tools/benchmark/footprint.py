@@ -22,7 +22,7 @@ from networks import NETWORKS
 import pytiml as tm
 from pytiml._cli import main as command_line
 from pytiml._files.models import SavedNetwork
-from pytiml._zoo.families import designs, layers_of
+from pytiml._zoo.families import design_of, layers_of
 
 Rows = Iterator[tuple[str, ...]]
 
@@ -99,7 +99,7 @@ def planning(args: argparse.Namespace) -> Rows:
     """CPU seconds to plan training at batch 8"""
     yield "network", "layers", "no budget", "60% of that memory", "BudgetError"
     for name, times in (("resnet50", 1), ("ten times as deep", 10)):
-        layers = layers_of(designs()["resnet50"]._replace(depths=[times * depth for depth in (3, 4, 6, 3)]), 1000)
+        layers = layers_of(design_of("resnet50")._replace(depths=[times * depth for depth in (3, 4, 6, 3)]), 1000)
 
         def plan(budget: int | None, layers: list[tm.Layer] = layers) -> tuple[int, str]:
             start = time.process_time()

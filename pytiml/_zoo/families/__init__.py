@@ -5,7 +5,7 @@ overrule its widths and depths.
 """
 
 import re
-from functools import cache
+from collections.abc import Iterator, Mapping
 
 from pytiml._layers.base import Layer
 from pytiml._layers.linear import Linear
@@ -14,7 +14,6 @@ from ..architectures import HEAD
 from .convnext import CONVNEXTS, ConvNeXt
 from .draft import Draft, Shapes
 from .mobile import Mobile
-from .mobile_designs import mobile_designs
 from .resnet import ResNet, resnet_designs
 
 Design = ResNet | Mobile | ConvNeXt
@@ -34,9 +33,25 @@ PRUNED = {
 }
 
 
-@cache
-def designs() -> dict[str, Design]:
-    return {**resnet_designs(), **mobile_designs(), **CONVNEXTS}
+def _tables() -> Iterator[Mapping[str, Design]]:
+    """The one that takes longest to work out comes last."""
+    yield resnet_designs()
+    yield CONVNEXTS
+    from .mobile_designs import mobile_designs
+
+    yield mobile_designs()
+
+
+def names() -> list[str]:
+    return sorted(name for table in _tables() for name in table)
+
+
+def is_known(name: str) -> bool:
+    return any(name in table for table in _tables())
+
+
+def design_of(name: str) -> Design:
+    return next(table[name] for table in _tables() if name in table)
 
 
 def layers_of(design: Design, classes: int, tensors: Shapes | None = None) -> list[Layer]:
@@ -56,7 +71,7 @@ def evident(tensors: Shapes) -> Design | None:
 
 
 def plain_name(name: str) -> str:
-    """As `designs` spells it."""
+    """As `names` spells it."""
     name = name.lower()
     for pattern, replacement in OLD_SPELLINGS:
         name = re.sub(pattern, replacement, name)

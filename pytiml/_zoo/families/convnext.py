@@ -1,15 +1,14 @@
-"""ConvNeXt, V1 and V2. The maps stay channels-first, and timm's linear layers are 1×1 convolutions."""
+"""ConvNeXt, V1 and V2. The maps stay channels-first, and timm's linear layers are 1×1 convolutions.
+
+The extended layers are imported where they are used, so that a ResNet does not wait for them.
+"""
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pytiml._layers.activation import Clip, SiLU
 from pytiml._layers.base import Layer
-from pytiml._layers.extended.arithmetic import Div, Scale
-from pytiml._layers.extended.curves import GELU, Sqrt
-from pytiml._layers.extended.reduction import ReduceMean, ReduceSum
-from pytiml._layers.extended.standardizing import LayerNorm
 from pytiml._layers.linear import Linear
 from pytiml._layers.merge import Add, Mul
 from pytiml._layers.norm import Normalize
@@ -17,8 +16,15 @@ from pytiml._layers.pool import GlobalAvgPool
 
 from .draft import Activation, Draft, rounded
 
-TANH_GELU = partial(GELU, approximate="tanh")
-GELUS: dict[str, Activation] = {"gelu": GELU, "gelu_tanh": TANH_GELU}
+
+def _gelu(**arguments: Any) -> Layer:
+    from pytiml._layers.extended.curves import GELU
+
+    return GELU(**arguments)
+
+
+TANH_GELU = partial(_gelu, approximate="tanh")
+GELUS: dict[str, Activation] = {"gelu": _gelu, "gelu_tanh": TANH_GELU}
 
 
 class ConvNeXt(NamedTuple):
@@ -32,7 +38,7 @@ class ConvNeXt(NamedTuple):
     hidden: int = 0  # features of a layer before the head
 
     # What they do not.
-    activation: Activation = GELU
+    activation: Activation = _gelu
     eps: float = 1e-6
 
     def write(self, draft: Draft) -> None:
@@ -54,12 +60,16 @@ class ConvNeXt(NamedTuple):
         else:
             draft.add(GlobalAvgPool(name="global_pool"), self._norm("head_norm"))
         if draft.has(hidden := "head_pre_logits_fc", self.hidden > 0):
-            draft.add(Linear(draft.size(hidden, 0, self.hidden or 1), name=hidden), GELU(name="head_pre_logits_act"))
+            draft.add(Linear(draft.size(hidden, 0, self.hidden or 1), name=hidden), _gelu(name="head_pre_logits_act"))
 
     def _norm(self, name: str) -> Layer:
+        from pytiml._layers.extended.standardizing import LayerNorm
+
         return LayerNorm(1, self.eps, name=name)
 
     def _block(self, draft: Draft, block: str, kernel: int) -> None:
+        from pytiml._layers.extended.arithmetic import Scale
+
         trunk, channels, depthwise = draft.last, draft.channels, f"{block}_conv_dw"
         draft.conv(depthwise, channels, draft.size(depthwise, 2, kernel), groups=channels, bias=True)
         draft.add(self._norm(f"{block}_norm"))
@@ -75,6 +85,10 @@ class ConvNeXt(NamedTuple):
 
 def _global_response_norm(name: str, x: str) -> list[Layer]:
     """Adds to each channel a multiple of itself, by how its length compares with the mean of all channels'."""
+    from pytiml._layers.extended.arithmetic import Div, Scale
+    from pytiml._layers.extended.curves import Sqrt
+    from pytiml._layers.extended.reduction import ReduceMean, ReduceSum
+
     return [
         Mul(inputs=[x, x], name=f"{name}_square"),
         ReduceSum((2, 3), name=f"{name}_sum"),

@@ -89,6 +89,7 @@ TINY_SCALES = {"a": (1.0, 1.2), "b": (0.75, 1.1), "c": (0.54, 0.85), "d": (0.54,
 Designs = Iterator[tuple[str, Mobile]]
 
 
+@cache
 def mobile_designs() -> dict[str, Mobile]:
     return dict((*_efficientnets(), *_efficientnets_v2(), *_mobilenets(), *_mobilenets_v3()))
 

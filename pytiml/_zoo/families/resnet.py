@@ -3,11 +3,11 @@
 import math
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from pytiml._layers.activation import ReLU, Sigmoid
 from pytiml._layers.conv import Conv
-from pytiml._layers.extended.rearranging import Reshape
 from pytiml._layers.merge import Add, Mul
 from pytiml._layers.norm import BatchNorm
 from pytiml._layers.pool import AvgPool, GlobalAvgPool, MaxPool
@@ -109,6 +109,8 @@ class ResNet(NamedTuple):
 
 def _eca(draft: Draft, name: str) -> None:
     """Efficient channel attention: the gate is a convolution along the channels' means."""
+    from pytiml._layers.extended.rearranging import Reshape  # here, to keep start-up short
+
     source, kernel = draft.last, draft.size(f"{name}_conv", 2, max(int((math.log2(draft.channels) + 1) / 2) | 1, 3))
     draft.add(
         GlobalAvgPool(name=f"{name}_pool"),
@@ -172,6 +174,7 @@ def _spelled(name: str) -> ResNet:
     )
 
 
+@cache
 def resnet_designs() -> dict[str, ResNet]:
     rescaled = _spelled("resnet50d")._replace(convolves_for_pool=True, se_ratio=1 / 4)
     return {
