@@ -205,15 +205,13 @@ class CNN:
 
     @property
     def input_shape(self) -> Any:
-        """Of one image. For several inputs, a dict from their names to their shapes."""
-        return self._only_shape or self._graph.input_shape
+        """Of one image. For named inputs, a dict from their names to their shapes."""
+        return self._graph.input_shape
 
     @property
     def max_input_shape(self) -> Any:
         """The largest that it takes, in the same form. None for a network of one size."""
-        if not self._resizes:
-            return None
-        return dict(self._limits) if len(self._limits) > 1 else next(iter(self._limits.values()))
+        return self._engine.arena.largest.graph.input_shape if self._resizes else None
 
     @property
     def classes(self) -> list[str] | None:

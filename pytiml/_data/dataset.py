@@ -202,16 +202,16 @@ class Arrays(Dataset):
         return super()._label_values(preprocess)
 
     def _fitted_to(self, net: CNN) -> Dataset:
-        x, shape = self._x, image_shape(net._graph)
-        is_channels_last = x.shape[1:] == net.input_shape != shape
+        x, shape, taken = self._x, image_shape(net._graph), net._graph.input.public
+        is_channels_last = x.shape[1:] == taken != shape
         if not is_channels_last and self._needs_framing(net.preprocess, shape):
             return Pictures(x, self._y, self.classes).prepared_for(net)
-        if self._has_shape(net.input_shape):
-            x = x.reshape(len(self), *net.input_shape)
+        if self._has_shape(taken):
+            x = x.reshape(len(self), *taken)
         elif self._has_shape(shape):
             x = x.reshape(len(self), *shape).transpose(TO_LAST)
         elif not net.max_input_shape:  # or else `fit` and `evaluate` check their size
-            raise ValueError(f"its images have the shape {x.shape[1:]}, but the model takes {net.input_shape}")
+            raise ValueError(f"its images have the shape {x.shape[1:]}, but the model takes {taken}")
         numbering = self._numbering(net)
         return Arrays(x, _renumbered(self._y, numbering), self.classes if numbering is None else net.classes)
 

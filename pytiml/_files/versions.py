@@ -55,7 +55,7 @@ def _is_old_layer(table: Mapping[str, Any]) -> bool:
 def _is_old_sizing(sizing: Mapping[str, Any]) -> bool:
     formulas = [each["formula"] for each in sizing.get("conditions", ())]
     for arguments in sizing.get("layers", {}).values():
-        formulas += [formula for name, each in arguments.items() if name != "resize" for formula in each]
+        formulas += [formula for each in arguments.values() if isinstance(each, list | tuple) for formula in each]
     return sizing.keys() <= SIZING_KEYS and OPERATIONS.issuperset(_operations(formulas))
 
 

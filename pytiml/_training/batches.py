@@ -116,7 +116,7 @@ class Batches:
 
     def _start_decoding(self, workers: "Executor", indices: Array) -> tuple[Array, list["Future[Decoded]"]]:
         """Each picture of bytes goes straight to its row, so that a batch is never held twice."""
-        images = np.empty((len(indices), *self.net.input_shape), np.uint8)
+        images = np.empty((len(indices), *self.net._graph.input.public), np.uint8)
 
         def decode(row: int, index: int) -> Decoded:
             image, target = self._item(index)

@@ -86,6 +86,12 @@ def test_a_single_input_may_come_in_a_dict_or_a_tuple():
         net.predict({"a": x, "b": x})
 
 
+def test_a_single_input_keeps_its_name():
+    net, (x, _, y) = tm.CNN([tm.ReLU(inputs="picture"), *body()], {"picture": (5, 6, 6)}, **training()), data()
+    assert_same(tm.CNN(net.layers, net.input_shape, **training()).predict(x), net.predict(x))
+    assert_close(tm.evaluate(net, tm.datasets.Arrays(x, y)), tm.evaluate(net, (x, y)))
+
+
 FORMS = {
     "arrays": lambda both, y: (both, y),
     "named arrays": lambda both, y: (dict(zip(SHAPES, both, strict=True)), y),

@@ -59,18 +59,12 @@ class Dump:
             return cls._of_network(load(path), path, None, [])
         net = load(path, max_batch=1, **FOR_INFERENCE)
         require_one_input(net._graph, "--input is")
+        shape = net._graph.input.public
         if isinstance(sample, Path):
             sample = net.prepare(sample)
-        elif (
-            sample.size and sample.shape == net.input_shape[-sample.ndim :] and sample.size == np.prod(net.input_shape)
-        ):
-            sample = sample.reshape(1, *net.input_shape)
-        elif (
-            sample.dtype == np.uint8
-            and sample.ndim == 3
-            and sample.shape[1:] != net.input_shape
-            and sample.shape[2] in MODES
-        ):
+        elif sample.size and sample.shape == shape[-sample.ndim :] and sample.size == np.prod(shape):
+            sample = sample.reshape(1, *shape)
+        elif sample.dtype == np.uint8 and sample.ndim == 3 and sample.shape[1:] != shape and sample.shape[2] in MODES:
             sample = net.prepare(sample)  # a camera's frame
         with about("the input"):
             outputs = net.predict(sample)
