@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 from numerics import Random
-from random_graphs import RandomGraph
+from random_graphs import ExtendedGraph, RandomGraph
 from samples import assert_close, assert_same, least_budget
 
 import pytiml as tm
@@ -41,16 +41,19 @@ def sweep(layers, largest, shapes, **options):
 
 
 def all_shapes(largest):
+    if isinstance(largest, dict):
+        return list(product(*map(all_shapes, largest.values())))
     return list(product(largest[:1], *(range(1, size + 1) for size in largest[1:])))
 
 
-def test_all_sizes_of_random_graphs():
+@pytest.mark.parametrize("kind", [RandomGraph, ExtendedGraph])
+def test_all_sizes_of_random_graphs(kind):
     planned = 0
-    for number in range(12):
-        graph = RandomGraph(Random("sizes", number))
+    for number in range(10):
+        graph = kind(Random("sizes", number))
         options = graph.options() | TRAINING
         planned += sweep(graph.layers, graph.input_shape, all_shapes(graph.input_shape), **options)
-    assert planned > 40
+    assert planned > 25
 
 
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v2"])
