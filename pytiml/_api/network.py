@@ -413,7 +413,7 @@ class CNN:
 
     def _labelled_batch(self, x: Inputs, y: ArrayLike) -> tuple[Images, Array]:
         images = self._batch(x)
-        return images, arrays.targets_of(y, len(images), self._options.loss, self._layout_for(images).scores)
+        return images, arrays.targets_of(y, len(images), self._options.loss, self._engine.layout_for(images).scores)
 
     def _images(self, x: Inputs) -> Images:
         """Any number of them, checked."""

@@ -135,7 +135,12 @@ def _imported(path: Path, normalize: Normalize | None, size: tuple[int, int] | N
     from pytiml._onnx.importer.importing import read_network
 
     input_shape = size and _onnx_shape(path, size)
-    imported, defaults, _ = read_network(path, {"input_shape": input_shape})
+    try:
+        imported, defaults, _ = read_network(path, {"input_shape": input_shape})
+    except ValueError as error:
+        if size or "input_shape=" not in str(error):
+            raise
+        raise ValueError(f"{error}. On the command line, give --size") from None
     graph, _ = imported.graph.varied(input_shape, None)
     is_scaled = isinstance(graph.layers[0], Normalize)
     if normalize and is_scaled:

@@ -29,10 +29,11 @@ def choose(builder: OpBuilder, schedule: ConvSchedule, algorithm: str, for_gradi
         return None
     # Kept filters would be stale after every step of training, and would add up over the layers. An adjoint's
     # are made by way of the pool, which `refresh` may not touch: a pass's targets are waiting there.
-    keeps = not (builder.storage.gradients.count or builder.storage.frugal or schedule.adjoint)
+    storage = builder.storage
+    keeps = storage.keeps_filters and not (storage.gradients.count or storage.frugal or schedule.adjoint)
     kept: Filters = "change" if keeps else "pass"
     search = cheapest if builder.trace.training else cheapest_for_inference
-    if builder.storage.frugal:
+    if storage.frugal:
         search = cheapest_in_little_memory
     return search(schedule, ("gradient",) if for_gradient else ("task", kept), not automatic)
 

@@ -103,6 +103,7 @@ class Storage:
         frugal: bool = False,
     ) -> None:
         self.frugal = frugal  # whether layers should prefer the algorithm that needs the least memory
+        self.keeps_filters = True  # whether transformed weights may stay from pass to pass
         self.params, self.build, self.batch, self.copies = params, params.build, batch, copies
         self.tables: dict[Hashable, Buffer] = {}
         self.state: dict[str, dict[str, StateBuffer]] = {}

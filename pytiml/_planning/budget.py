@@ -57,17 +57,20 @@ class Search:
         self.graph, self.options, self.threads = graph, options, threads
         self.build, self.shares_params = build, shares_params
         self.batch = min(options.micro_batch or options.batch, options.batch)
+        self.keeps_filters = True
         self.fastest_at_least = 0  # bytes
         self._drafts: list[_Draft] = []  # those that did not fit: the whole batch, and perhaps the thinnest slices
 
     def lowered(self, micro_batch: int, frugal: bool) -> Lowering:
-        return Lowering(self.graph, self.options, self.build, micro_batch, frugal)
+        lowering = Lowering(self.graph, self.options, self.build, micro_batch, frugal)
+        lowering.storage.keeps_filters = self.keeps_filters
+        return lowering
 
     def layout(self, lowering: Lowering) -> ArenaLayout:
         return ArenaLayout(lowering, self.shares_params)
 
     def within(self, budget: int) -> ArenaLayout | None:
-        if found := self._fastest(budget):
+        if found := self.fastest(budget):
             return found
         whole = self._draft(self.batch)
         if found := whole.fitted(budget, self.threads):
@@ -98,7 +101,7 @@ class Search:
             plan.total_bytes,
         )
 
-    def _fastest(self, budget: int) -> ArenaLayout | None:
+    def fastest(self, budget: int) -> ArenaLayout | None:
         lowering = self.lowered(self.batch, frugal=False)
         self.fastest_at_least = at_least(lowering, self.shares_params)
         if self.fastest_at_least <= budget and (layout := self.layout(lowering)).fits(budget):

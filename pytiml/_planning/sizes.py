@@ -68,12 +68,20 @@ def lay_out_smaller(graph: Graph, largest: ArenaLayout) -> ArenaLayout:
     options = replace(largest.options, micro_batch=largest.micro_batch)
     for each in _ever_leaner(graph):
         search = Search(each, options, largest.storage.build, largest.shares_params, largest.threads)
-        if layout := search.within(largest.allowance):
+        if layout := _fitted(search, largest.allowance, only_predicts=not largest.storage.gradients.count):
             return layout.on_threads(largest.threads, largest.plan.total_bytes)
     raise ValueError(
         f"it needs {search.smallest().plan.total_bytes:,} bytes there, which is more than at "
         f"max_input_shape={largest.graph.input_shape}; build a network for this size"
     )
+
+
+def _fitted(search: Search, allowance: int, only_predicts: bool) -> ArenaLayout | None:
+    """Transformed weights are the first thing to go, since to make them in every pass changes no bit."""
+    if only_predicts and (layout := search.fastest(allowance)):
+        return layout
+    search.keeps_filters = False
+    return search.within(allowance)
 
 
 def _ever_leaner(graph: Graph) -> Iterator[Graph]:

@@ -1,10 +1,12 @@
 """A batch for a network with several inputs."""
 
 from collections.abc import Iterable
+from typing import final
 
 from pytiml._base.shape import Array
 
 
+@final
 class Bundle:
     """An array for each input, all of one length. It is counted and cut by images, as a single array is."""
 

@@ -350,7 +350,7 @@ class Engine:
         if arena.refreshed_version != self.block.version:
             self._refresh()
         self.group.set_batch(len(x), first_sample)
-        if isinstance(x, Bundle):
+        if type(x) is Bundle:
             for port, array in enumerate(x.arrays):
                 program.write(port, array)
         else:

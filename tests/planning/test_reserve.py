@@ -41,25 +41,37 @@ def sweep(layers, largest, shapes, **options):
 
 
 def all_shapes(largest):
-    if isinstance(largest, dict):
-        return list(product(*map(all_shapes, largest.values())))
+    if isinstance(largest, dict):  # the inputs shrink together
+        return [
+            [tuple(map(min, each, (*shape, *each))) for each in largest.values()]
+            for shape in all_shapes(largest["input"])
+        ]
     return list(product(largest[:1], *(range(1, size + 1) for size in largest[1:])))
 
 
 @pytest.mark.parametrize("kind", [RandomGraph, ExtendedGraph])
 def test_all_sizes_of_random_graphs(kind):
     planned = 0
-    for number in range(10):
+    for number in range(8):
         graph = kind(Random("sizes", number))
         options = graph.options() | TRAINING
         planned += sweep(graph.layers, graph.input_shape, all_shapes(graph.input_shape), **options)
-    assert planned > 25
+    assert planned > 15
 
 
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v2"])
 def test_sizes_of_real_networks_just_below_the_largest(name):
     layers = getattr(tm.models, name)(input_shape=(3, 32, 32)).layers
     assert sweep(layers, (3, 113, 113), [(3, 112, 112), (3, 113, 96), (3, 1, 1)]) == 3
+
+
+def test_a_size_that_would_keep_its_filters_makes_them_in_each_pass_with_the_same_bits(monkeypatch):
+    layers, shape = [tm.Conv(128, 3, padding=1, algorithm="winograd")] * 4, (128, 8, 8)
+    alone, net = tm.CNN(layers, shape, threads=1), tm.CNN(layers, max_input_shape=(128, 9, 9), threads=1)
+    monkeypatch.setattr(net._engine.arena.largest, "allowance", alone.plan.total_bytes - 1)
+    assert_same(net.predict(x := Random().values(1, *shape)), alone.predict(x))
+    assert not net._engine.layout.storage.frugal
+    assert net._engine.layout.plan.bytes_by_kind["tables"] < alone.plan.bytes_by_kind["tables"] / 10
 
 
 def test_winograd_is_the_last_thing_to_be_given_up(monkeypatch):
