@@ -94,6 +94,8 @@ FOLLOWING = {
     "a = Reshape(x, [0,2,2,-1]) t = Transpose<perm=[1,0,2,3]>(a) y = Gather(t, n1)": "Reshape Slice Reshape",
     "a = Tanh(x) y = Concat<axis=-1>(x, a)": "Tanh Concat",
     f"{TOKENS} z = Concat<axis=0>(t, t) {BACK}": "Reshape Transpose Reshape Concat Reshape",
+    "a = Tanh(x) j = Concat<axis=0>(x, a) p = MaxPool<kernel_shape=[2,2]>(j) e, f = Split<num_outputs=2>(p) "
+    "y = Mul(e, f)": None,
     # Rearranging
     f"{LAST} r = Relu(t) y = Transpose<perm=[0,3,1,2]>(r)": "ReLU",
     f"{LAST} y = Transpose<perm=[0,2,1,3]>(t)": "Transpose",
@@ -108,7 +110,7 @@ FOLLOWING = {
     f"{LAST} y = ReduceMean<keepdims=0>(t, [1,2])": "GlobalAvgPool Flatten",
     "y = ReduceMax<keepdims=0>(x, [1,3])": "ReduceMax",
     "y = ReduceL1(x, [1])": "Abs ReduceSum",
-    "y = ReduceL2<keepdims=0>(x, [-1])": "Mul ReduceSum Sqrt",
+    "y = ReduceL2<keepdims=0>(x, [-1])": "Mul ReduceSum Clip Sqrt",
     "y = ReduceSumSquare(x, [2])": "Mul ReduceSum",
     "a = Mul(x, thousand) y = ReduceLogSumExp(a, [1])": "Normalize ReduceMax Sub Exp ReduceSum Log Add",
     "y = LogSoftmax<axis=2>(x)": "LogSoftmax",
@@ -215,6 +217,7 @@ REFUSALS = {
     "a = Reshape(x, [4,-1,6,8]) y = Softmax<axis=1>(a)": "across the batch axis",
     "a = ReduceSum<keepdims=0>(x, [1,2,3]) e = Unsqueeze(a, [1]) y = Add(a, e)": "Add.*across the batch axis",
     "n = IsNaN(x) y = Where(n, zero, x)": "IsNaN.*only as a guard after Softmax",
+    "j = Concat<axis=0>(x, x) n = Shape<end=1>(x) e = Add(n, [1]) y = Slice(j, [1], e)": "Slice.*across the batch axis",
     "y = Gather(x, n0)": "Gather.*across the batch axis",
     "y = Gather<axis=1>(x, [4])": "its indices do not fit an axis of 4",
     "y = Slice(x, [2], [1], [1])": "Slice.*it gives an empty tensor",

@@ -1,5 +1,6 @@
 """One node as its translator sees it."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -134,6 +135,10 @@ class Call:
     def source(self, position: int = 0) -> str:
         return self.context.layer_of(self.view(position))
 
+    def require_room(self, *shapes: Dims) -> None:
+        """Before a constant is computed, whose shape is what those broadcast to."""
+        require(math.prod(np.broadcast_shapes(*shapes)) * 8, f"{self.context.model.path}: a constant for {self.title}")
+
     def is_only_reader(self, position: int) -> bool:
         return self.context.model.readers[self.node.input[position]] == 1
 
@@ -173,16 +178,16 @@ class Call:
             self.followed.add(position)
             return view
         if not self.learns(position):
-            return self.fixed_map(values)
+            return self.fixed_map(values, self.label_of(position) if self.context.model.is_ours else None)
         value = self.weight(position, values.reshape(_layer_shape(values.shape)))
         key = self.draft.add(Parameter(shape=value.shape), [], self.label_of(position), value=value)
         return View(values.shape, key, None)
 
-    def fixed_map(self, values: Array) -> View:
+    def fixed_map(self, values: Array, label: str | None = None) -> View:
         """Numbers that were worked out here, as a map that all images share."""
         shape, model = values.shape, self.context.model
         values = values.astype(model.dtype, copy=False).reshape(_layer_shape(shape))
-        return View(shape, self.draft.constant(values), None)
+        return View(shape, self.draft.constant(values, label), None)
 
     # Results
 

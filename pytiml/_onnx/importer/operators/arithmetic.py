@@ -133,6 +133,7 @@ def _where(call: Call) -> Pending:
     rank = len(broadcast_dims(*map(call.dims, range(3))))
     sides = {position: call.view(position) for position in _flows(call)}
     place = common_place(call, list(sides.values()), rank)
+    call.require_room(*(call.dims(position) for position in range(3) if position not in sides))
     terms = []
     for position, mask in ((1, condition), (2, ~condition)):
         if position in sides and mask.any():

@@ -56,6 +56,7 @@ def _for_each_head(call: Call, x: Factor, heads: int) -> Factor:
     if heads % count:
         raise ValueError(f"{heads} heads cannot share {count} of keys")
     if isinstance(x, np.ndarray):
+        call.require_room((images, heads, *matrix))
         return x.repeat(heads // count, 1)
     repeated = expanded(call, reshaped(call, x, (images, count, 1, *matrix)), (heads // count, 1, 1))
     return reshaped(call, repeated, (images, heads, *matrix))
@@ -73,6 +74,7 @@ def _masked(call: Call, scores: Pending) -> Pending:
         masks.append(as_map(call, 3, mask, 4, place))
     if call.attribute("is_causal", 0):
         call.draft.sizes.keep(*scores.dims[2:])
+        call.require_room(scores.dims[2:])
         masks.append(call.fixed_map(np.triu(np.full(scores.dims[2:], -np.inf, np.float32), 1)))
     return combined(call, Add(), scores, *masks) if masks else scores
 

@@ -18,11 +18,9 @@ from pytiml._onnx.importer.patterns.norms import l2_norm, layer_norm
 
 from .activations import clipped
 from .broadcasting import as_map, combined, common_place
-from .reductions import reduced
+from .reductions import TINY, reduced
 from .reshaping import reshaped
 from .scaling import affine
-
-TINY = 1e-18  # a norm that stands in for 0, and whose square a float still holds
 
 
 def _batch_norm(call: Call) -> Pending:

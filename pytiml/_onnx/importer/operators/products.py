@@ -75,6 +75,7 @@ def multiplied(call: Call, a: Factor, b: Factor, positions: tuple[int, int] = (0
         raise ValueError(f"it cannot multiply {left} by {right}")
     rank = len(broadcast_dims(left[:-2], right[:-2])) + 2
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        call.require_room((*left[:-1], 1), (*right[:-2], 1, right[-1]))
         return np.asarray(a @ b)
     if isinstance(b, np.ndarray) and product(right[:-2]) == 1:
         y = _linear(call, as_flow(a), call.weight(positions[1], b.reshape(right[-2:]).T))

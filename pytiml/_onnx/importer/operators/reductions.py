@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 
+from pytiml._layers.activation import Clip
 from pytiml._layers.extended.arithmetic import Sub
 from pytiml._layers.extended.curves import Abs, Exp, Log, Sqrt
 from pytiml._layers.extended.reduction import ReduceMax, ReduceMean, ReduceMin, ReduceSum
@@ -17,6 +18,7 @@ from pytiml._onnx.importer.sizes import varies
 from .broadcasting import combined
 from .reshaping import reshaped
 
+TINY = 1e-18  # a norm that stands in for 0, and whose square a float still holds
 Reduction = type[ReduceSum | ReduceMean | ReduceMax | ReduceMin]
 
 
@@ -89,9 +91,9 @@ def _reduce(call: Call) -> Pending:
     elif call.op in ("ReduceL2", "ReduceSumSquare"):
         x = combined(call, Mul(), x, x)
     y = reduced(call, _PLAIN.get(call.op, ReduceSum), x, axes, keeps_axes) if axes else x
-    return (
-        call.pointwise(Sqrt() if call.op == "ReduceL2" else Log(), y) if call.op in ("ReduceL2", "ReduceLogSum") else y
-    )
+    if call.op == "ReduceL2":  # the root has no gradient at 0, and PyTorch's norm takes 0 for it
+        return call.pointwise(Sqrt(), call.pointwise(Clip(TINY**2), y))
+    return call.pointwise(Log(), y) if call.op == "ReduceLogSum" else y
 
 
 def _log_sum_exp(call: Call) -> Pending:

@@ -1,6 +1,6 @@
 """Operators that take parts of a map, and Concat."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -12,7 +12,7 @@ from pytiml._layers.extended.slicing import Slice, Split
 from pytiml._layers.merge import Concat
 from pytiml._onnx.importer.call import Call, Translator, Value
 from pytiml._onnx.importer.draft import unknown
-from pytiml._onnx.importer.flows import ACROSS_BATCH, Flow, UnsupportedError, View, replaced
+from pytiml._onnx.importer.flows import ACROSS_BATCH, Flow, Operand, Place, UnsupportedError, View, quotient, replaced
 from pytiml._onnx.importer.formulas import computed
 from pytiml._onnx.importer.sizes import varies
 
@@ -36,7 +36,11 @@ class Empty(Flow):
 
 def sliced(call: Call, view: View, taken: Mapping[int, slice]) -> View:
     """`taken` is by axis, and its limits may be traced."""
-    x = call.context.operand(view, taken)
+    place = call.context.place(view)
+    if place and place.axis in taken:
+        part, place = _whole_batches(call, view, place, taken[place.axis])
+        taken = {**taken, place.axis: part}
+    x = _operand(call, view, taken)._replace(place=place)
     starts, stops = ([_limit(getattr(each, end)) for each in taken.values()] for end in ("start", "stop"))
     steps, axes = [int(each.step or 1) for each in taken.values()], [axis + x.shift for axis in taken]
     sizes = {
@@ -47,6 +51,23 @@ def sliced(call: Call, view: View, taken: Mapping[int, slice]) -> View:
     is_plain = len(taken) == 1 and not varies([*starts, *stops])
     arguments: list[Any] = [each[0] if is_plain else tuple(each) for each in columns]
     return call.apply(Slice(*arguments), x, replaced(x.image, sizes), follows={"start": starts, "stop": stops})
+
+
+def _whole_batches(call: Call, view: View, place: Place, taken: slice) -> tuple[slice, Place]:
+    """Where an axis holds several batches, as after a Concat of two, a slice may take some of them."""
+    size = view.dims[place.axis]
+    cells, each = range(size)[taken], int(size) // place.outer
+    if cells.step != 1 or cells.start % each or cells.stop % each:
+        raise UnsupportedError(ACROSS_BATCH)
+    call.draft.sizes.keep(size, place.outer, *filter(None, (taken.start, taken.stop)))
+    return slice(cells.start // call.batch, cells.stop // call.batch), place._replace(outer=len(cells) // each)
+
+
+def _operand(call: Call, view: View, axes: Collection[int]) -> Operand:
+    """Even for the axis that has the batch."""
+    place = call.context.place(view)
+    image = call.context.image(view.dims, place)
+    return call.context.operand(View(image, view.layer, None), axes)._replace(place=place)
 
 
 def _limit(index: int | None) -> Any:
@@ -95,7 +116,8 @@ def _split(call: Call) -> tuple[Value, ...]:
         sizes = listed
     if len(sizes) != count or sum(sizes) != total or min(sizes) < 0:
         raise ValueError(f"it cannot split {total} into {listed or f'{count} parts'}")
-    if count == 1 or 0 in sizes:
+    place = call.context.place(view)
+    if count == 1 or 0 in sizes or (place and place.axis == axis):
         return _uneven_parts(call, view, axis, sizes)
     x = call.context.operand(view, [axis])
     parts, follows = (count, {}) if listed is None else (tuple(map(int, sizes)), {"sizes": sizes})
@@ -106,7 +128,7 @@ def _split(call: Call) -> tuple[Value, ...]:
 
 
 def _uneven_parts(call: Call, view: View, axis: int, sizes: Sequence[int]) -> tuple[Value, ...]:
-    """Where a part is empty, or the whole."""
+    """Where a part is empty or the whole, or the axis has the batch."""
     call.draft.sizes.match(
         [sum(sizes), *(size for size in sizes if not size)], [view.dims[axis], *[0] * sizes.count(0)]
     )
@@ -169,15 +191,27 @@ def _runs(cells: Any) -> list[slice]:
 def joined(call: Call, views: Sequence[View], axis: int) -> View:
     if len(views) == 1:
         return views[0]
-    place = common_place(call, views, len(views[0].dims))
-    if place and place.axis == axis:
-        raise UnsupportedError(ACROSS_BATCH)
-    operands = [call.context.operand(view, [axis]) for view in views]
+    place = _joint_place(call, views, axis)
+    operands = [_operand(call, view, [axis]) for view in views]
     x = next((each for each, view in zip(operands, views, strict=True) if view.blocks is not None), operands[0])
     lengths = [each.image[axis] for each in operands]
     image = replaced(x.image, {axis: sum(lengths[1:], lengths[0])})
     y = call.add(Concat(axis=axis + x.shift), *(each.source for each in operands), shape=image[1 - x.shift :])
     return call.seen(y.layer, (1,) * (1 - x.shift) + y.dims[1:], place)
+
+
+def _joint_place(call: Call, views: Sequence[View], axis: int) -> Place | None:
+    """Along the batch's axis, the batches come to lie one after the other."""
+    places = list(filter(None, map(call.context.place, views)))
+    if all(place.axis != axis for place in places):
+        return common_place(call, views, len(views[0].dims))
+    if len(places) < len(views) or any(place.axis != axis for place in places):
+        raise UnsupportedError(ACROSS_BATCH)
+    lengths = [quotient(view.dims[axis], place.outer) for view, place in zip(views, places, strict=True)]
+    if len(set(lengths)) > 1:
+        raise UnsupportedError(ACROSS_BATCH)
+    call.draft.sizes.match(lengths[1:], lengths[:-1])
+    return Place(axis, sum((place.outer for place in places[1:]), places[0].outer))
 
 
 def _concat(call: Call) -> View:
@@ -187,8 +221,8 @@ def _concat(call: Call) -> View:
     if len({replaced(call.dims(position), {axis: 1}) for position in positions}) > 1:
         raise ValueError(f"it cannot join {', '.join(str(call.dims(each)) for each in positions)} along axis {axis}")
     views = {position: call.view(position) for position in positions if isinstance(call.inputs[position], Flow)}
-    place = common_place(call, list(views.values()), rank)
-    if place and place.axis == axis and len(positions) > 1:
+    place = common_place(call, list(views.values()), rank) if len(views) < len(positions) else None
+    if place and place.axis == axis:
         raise UnsupportedError(ACROSS_BATCH)
     return joined(
         call, [views.get(each) or as_map(call, each, call.constant(each), rank, place) for each in positions], axis

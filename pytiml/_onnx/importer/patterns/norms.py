@@ -10,7 +10,7 @@ from pytiml._layers.extended.standardizing import L2Norm, LayerNorm
 from pytiml._model.sizing import compact
 from pytiml._onnx.importer.call import Call
 from pytiml._onnx.importer.flows import Pending, View, through
-from pytiml._onnx.importer.operators.reductions import reduced_axes
+from pytiml._onnx.importer.operators.reductions import TINY, reduced_axes
 
 
 def layer_norm(
@@ -66,7 +66,7 @@ def _centring(call: Call | None) -> tuple[str, list[int]] | None:
 
 def _as_l2_norm(call: Call) -> Pending | None:
     """x / max(‖x‖, eps), or without the limit."""
-    reader, position, eps = call, 1, 1e-18
+    reader, position, eps = call, 1, TINY
     if expand := reader.before(position, "Expand"):
         reader, position = expand, 0
     if limit := reader.before(position, "Clip", "Max"):
