@@ -17,6 +17,7 @@ ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
+TIE = 1e-6  # a place as near as this to the middle between two cells counts as there, as in ONNX Runtime
 COORDINATES = (
     *("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric"),
     *("align_corners", "asymmetric", "tf_crop_and_resize"),
@@ -74,7 +75,9 @@ class Rounded(AxisTaps):
     rounding: str
 
     def sources(self) -> Array:
-        cells = ROUNDINGS[self.rounding](self.grid.places("f4").astype("f8"))
+        places = self.grid.places("f4").astype("f8")
+        halves = np.floor(places) + 0.5
+        cells = ROUNDINGS[self.rounding](np.where(abs(places - halves) < TIE, halves, places))
         return self.grid.without_outliers(np.clip(cells, 0, self.size - 1).astype(np.int64)[:, None])
 
 

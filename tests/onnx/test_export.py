@@ -9,7 +9,7 @@ from export_checks import assert_same_network, check_export, randomised
 from networks import NETWORKS
 from onnx.reference import ReferenceEvaluator
 from onnx_files import assert_agree, calibrated, normal, outputs_of, runtime_outputs
-from samples import SHAPE, assert_same, every_layer, per_pixel, plain
+from samples import SHAPE, assert_same, every_layer, extended_layers, per_pixel, plain
 
 import pytiml as tm
 from pytiml._base.description import kinds
@@ -175,6 +175,27 @@ def test_one_layer(layer, shape, path):
 def test_a_graph_comes_back_as_it_was(name, path):
     net = randomised(*GRAPHS[name])
     assert_same_network(check_export(net, path), net)
+
+
+def test_the_extended_layers_together_come_back_as_they_were(path):
+    net = randomised(extended_layers(), SHAPE)
+    assert_same_network(check_export(net, path), net)
+
+
+@pytest.mark.parametrize("order", [(0, 3, 1, 2), (0, 2, 3, 1)])
+@pytest.mark.parametrize(
+    "layers",
+    [
+        *([tm.Pad((1, 2), axes=3)], [tm.Pad(1), tm.MaxPool(2)], [tm.Pad(1, axes=(3, 2)), tm.MaxPool(2)]),
+        *([tm.Upsample(2, mode=mode)] for mode in ("nearest", "bilinear", "bicubic")),
+        *([tm.Resize(size=(None, 5), mode=mode)] for mode in ("nearest", "linear", "cubic")),
+        *([tm.Upsample(size=3, mode="bilinear", antialias=True)], [tm.Resize((2, 1.5), mode="linear")]),
+        [tm.Resize(size=(3, 5), mode="linear", **CROP, roi=(0, 0.3, 1.2, 0.8))],
+    ],
+    ids=repr,
+)
+def test_layers_between_transposes_that_a_runtime_moves(layers, order, path):
+    check_export(randomised([tm.Transpose(order), *layers, tm.Transpose(np.argsort(order))], IMAGE), path)
 
 
 def test_a_shared_parameter_is_stored_once(path):

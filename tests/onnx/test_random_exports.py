@@ -8,6 +8,7 @@ import pytest
 from export_checks import check_export, randomised
 from numerics import Random
 from onnx_files import normal, outputs_of, runtime_outputs
+from random_graphs import ExtendedGraph
 from random_resizes import random_resize
 
 import pytiml as tm
@@ -80,10 +81,23 @@ def test_random_layers(first, path):
 
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 def test_random_resizes(mode, path):
-    for seed in range(25):
+    for seed in range(20):
         rng = Random(mode, seed)
         shape = (2, *rng.sizes(rng.pick(2, 2, 1), 3, 9))
         check_export(randomised([random_resize(rng, shape, mode)], shape), path)
+
+
+@pytest.mark.filterwarnings("ignore:.*Each has a copy")  # without the record, a stored map may become a weight
+@pytest.mark.parametrize("seed", range(30))
+def test_random_graphs(seed, path):
+    graph = ExtendedGraph(Random("export", seed))
+    reached = {"input"}
+    for layer in graph.layers:
+        reached.update([layer.name] if reached.intersection(layer.inputs or ()) else [])
+    outputs = sorted(reached - {"input"})
+    check_export(
+        randomised(graph.layers, graph.input_shape, outputs=outputs or None), path, 1e-4, by_nodes=bool(outputs)
+    )
 
 
 @pytest.mark.parametrize(

@@ -67,8 +67,9 @@ def check_export(net, path, tolerance=1e-5, by_nodes=True):
     if bare := without_record(path):
         assert back.layers == net.layers
         if by_nodes:
-            by_nodes = tm.from_onnx(bare, input_shape=net.input_shape, threads=1)
-            assert_near(predicted(by_nodes, inputs), expected, tolerance, f"the nodes of {net.layers}")
+            other = tm.from_onnx(bare, threads=1)
+            needed = {name: inputs[name] for name in other._graph.inputs} if len(inputs) > 1 else inputs
+            assert_near(predicted(other, needed), expected, tolerance, f"the nodes of {net.layers}")
     return back
 
 

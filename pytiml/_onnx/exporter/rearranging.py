@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from pytiml._layers.base import Layer
 from pytiml._layers.extended.rearranging import ChannelShuffle, Expand, PixelShuffle, PixelUnshuffle, Reshape, Transpose
 from pytiml._layers.extended.reduction import ReduceMax, ReduceMean, ReduceMin, ReduceSum
@@ -32,19 +30,24 @@ def aligned(out: Writer, x: str) -> str:
 
 
 def padded(
-    out: Writer, x: str, pads: Sequence[int], value: float = 0, mode: str = "constant", apart: bool = False
+    out: Writer,
+    x: str,
+    pads: Sequence[int],
+    value: float = 0,
+    mode: str = "constant",
+    apart: bool = False,
+    first: int = 2,
 ) -> str:
-    """ONNX Runtime merges a Pad of zeros into the pool after it, unless it lists its axes. That keeps it `apart`."""
-    count = len(pads) // 2
+    """`pads` are for the axes from `first` on.
+
+    ONNX Runtime merges a Pad of zeros into the pool after it, unless it lists its axes. That keeps it `apart`.
+    """
+    count, zeros = len(pads) // 2, [0] * first
+    fill = [out.constant("value", value)] if value or apart else []
     if apart:
-        return _padded_along(out, x, range(2, 2 + count), pads, value, mode)
-    fill = [out.constant("value", value)] if value else []
-    return out.step("Pad", x, out.integers("pads", [0, 0, *pads[:count], 0, 0, *pads[count:]]), *fill, mode=mode)
-
-
-def _padded_along(out: Writer, x: str, axes: Sequence[int], pads: Sequence[int], value: float, mode: str) -> str:
-    fill, listed = out.constant("value", value), out.integers("axes", axes)
-    return out.step("Pad", x, out.integers("pads", pads), fill, listed, mode=mode)
+        x, listed = out.shielded(x, first + count), out.integers("axes", range(first, first + count))
+        return out.step("Pad", x, out.integers("pads", pads), *fill, listed, mode=mode)
+    return out.step("Pad", x, out.integers("pads", [*zeros, *pads[:count], *zeros, *pads[count:]]), *fill, mode=mode)
 
 
 def sliced(out: Writer, x: str, parts: dict[int, slice]) -> str:
@@ -150,12 +153,12 @@ def _pad(out: Writer, layer: Pad, x: str) -> None:
         steps = [followed]
     elif mode != "constant" and min(pads) < 0 < max(pads):  # the layer has PyTorch's order of the two
         steps = [[max(pad, 0) for pad in pads], [min(pad, 0) for pad in pads]][:: -1 if mode == "wrap" else 1]
+    first = min(margins) + 1
     for pads in steps:
         how = mode if followed or min(pads) >= 0 else "constant"
-        if layer.axes is None:
-            x = padded(out, x, pads, layer.value, how, apart=out.node.name in out.pooled)
-        else:
-            x = _padded_along(out, x, np.add(list(margins), 1).tolist(), pads, layer.value, how)
+        every = [dict(zip(margins, side, strict=True)) for side in (pads[: len(margins)], pads[len(margins) :])]
+        pads = [side.get(axis, 0) for side in every for axis in range(first - 1, out.node.x.axes + 1)]
+        x = padded(out, x, pads, layer.value, how, out.node.name in out.pooled, first)
 
 
 WRITERS: dict[type[Layer], Callable[..., Any]] = {

@@ -42,11 +42,12 @@ def _upsample(out: Writer, layer: Upsample, x: str) -> None:
         mode: Any = "cubic" if layer.mode == "bicubic" else "linear"
         resize = Resize(1, None, mode, coordinates, antialias=layer.antialias, exclude_outside=layer.antialias)
         resize = replace(resize, cubic_coeff_a=CUBIC_COEFFICIENTS[layer.antialias and mode == "cubic"])
-        if _is_copied(out, taps):
+        if any(map(_is_copied, taps)):
             _spell_out(out, x, taps)
         else:
             _write_resize(out, resize, x, **{"sizes": sizes} if by_sizes else {"scales": list(map(float, scales))})
         return
+    x = out.shielded(x, shape.axes + 2)
     if by_sizes:
         extent = ["", out.step("Concat", out.step("Shape", x, end=2), out.integers("size", sizes), axis=0)]
     else:
@@ -86,9 +87,9 @@ def _holds_at_any_size(layer: Upsample, scale: float, single: np.float32) -> boo
     return not (layer.align_corners and scale % 1)
 
 
-def _is_copied(out: Writer, taps: Sequence[AxisTaps]) -> bool:
-    """ONNX Runtime copies a map that keeps its shape, wherever the samples lie."""
-    return out.node.shape == out.node.x and not all(isinstance(each, Nearest) for each in taps)
+def _is_copied(taps: AxisTaps) -> bool:
+    """ONNX Runtime may copy an axis that keeps its length, though the samples lie elsewhere."""
+    return taps.count == taps.size and not isinstance(taps, Nearest)
 
 
 def _spell_out(out: Writer, x: str, axes: Sequence[AxisTaps], fill: float = 0) -> None:
@@ -115,7 +116,9 @@ def _resize(out: Writer, layer: Resize, x: str) -> None:
         return
     shape = out.node.x
     taps = seen(shape, layer._taps(out.node))
-    if _is_copied(out, taps):
+    if layer.roi or not all(scale <= 1 or scale >= 1.5 for scale in np.ravel(layer.scale or 1)):
+        out.hold_at_one_size()  # at some size, an axis keeps its length
+    if any(map(_is_copied, taps)):
         _spell_out(out, x, taps, layer._fill() or 0)
     elif layer.scale:
         _write_resize(out, layer, x, scales=seen(shape, shape.per_axis("scale", layer.scale)))
@@ -138,6 +141,7 @@ def _write_resize(out: Writer, resize: Resize, x: str, scales: Sequence[Any] = (
     is_lifted = out.node.x.axes == 1 and (resize.mode == "cubic" or resize.antialias)
     if is_lifted:
         x = out.step("Unsqueeze", x, new_axis := out.integers("axis", [2]))
+    x = out.shielded(x, out.node.x.axes + 2 + is_lifted)
     extent, roi = list(scales or sizes), np.reshape(resize.roi or (), (2, -1))
     listed = [axis for axis, value in enumerate(extent) if value is not None] or list(range(len(extent)))
     if scales:
@@ -147,6 +151,8 @@ def _write_resize(out: Writer, resize: Resize, x: str, scales: Sequence[Any] = (
             "",
             out.integers("sizes", [extent[axis] or out.dims(out.node.sources[0])[axis + 1] for axis in listed]),
         ]
+    if resize.mode != "cubic" and not resize.antialias:  # it changes nothing there, and ONNX Runtime refuses it
+        resize = replace(resize, exclude_outside=False)
     names = [name for name in Resize._fields if name not in (*Layer._fields, "scale", "size", "roi")]
     attributes = {name: getattr(resize, name) for name in names if getattr(resize, name) != getattr(Resize, name)}
     crop = out.constant("roi", roi[:, listed].ravel(), np.float32) if resize.roi else ""

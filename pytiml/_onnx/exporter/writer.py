@@ -18,6 +18,7 @@ from pytiml._onnx.importer.formulas import formula_of, is_traced, traced
 
 from .varying import Axes, varying_axes
 
+_STOP_TRANSPOSES = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Reshape", "Shape")
 Typed = tuple[str, np.dtype[Any]]  # a tensor's name and type
 
 
@@ -52,6 +53,7 @@ class Writer:
         followers = graph.sizing["layers"] if graph.sizing and symbolic else {}
         self._unfollowed = {name: dict(formulas) for name, formulas in followers.items()}
         self._formulas, self._computed = Formulas(graph.shapes), dict[str, str]()
+        self._behind_transposes: set[str] = set()
         self._taken, self._repeats = set(graph.shapes), Counter[str]()
         pools = (layer.pool for layer in graph.layers if isinstance(layer, MaxUnpool))
         self.indices = {pool: self.fresh(f"{pool}.indices") for pool in dict.fromkeys(pools)}
@@ -91,15 +93,23 @@ class Writer:
     def step(self, op: str, *inputs: str, **attributes: Any) -> str:
         output = self.fresh(f"{self.node.name}.{op.lower()}")
         self.nodes.append(onnx.helper.make_node(op, inputs, [output], output, **attributes))
+        if op == "Transpose" or (op not in _STOP_TRANSPOSES and not self._behind_transposes.isdisjoint(inputs)):
+            self._behind_transposes.add(output)
         return output
 
     def transposed(self, x: str, order: Sequence[int]) -> str:
         return x if list(order) == sorted(order) else self.step("Transpose", x, perm=list(map(int, order)))
 
+    def shielded(self, x: str, rank: int) -> str:
+        """ONNX Runtime moves a Transpose on past later nodes, also past some that then fail. A Reshape stops it."""
+        return self.step("Reshape", x, self.integers("same", [0] * rank)) if x in self._behind_transposes else x
+
     def close_layer(self) -> None:
         if self._unfollowed.get(self.node.name):
             raise OneSizeError
         last = self.nodes[-1]
+        if last.output[0] in self._behind_transposes:
+            self._behind_transposes.add(self.node.name)
         last.name = last.output[0] = self.node.name
         if self.node.name in self.indices:
             last.output.append(self.indices[self.node.name])

@@ -95,6 +95,7 @@ def _resizing(layer, size, count, scale, start, end):
             continue
         if layer.mode == "nearest":
             below, rest = divmod(single, 1)
+            rest = 0.5 if abs(rest - 0.5) < 1e-6 else rest
             goes_up = {"floor": False, "ceil": rest > 0, "round_prefer_floor": rest > 0.5}
             matrix[cell, min(max(int(below + goes_up.get(layer.nearest_mode, rest >= 0.5)), 0), size - 1)] = 1
         else:
