@@ -23,7 +23,11 @@ pytestmark = pytest.mark.parametrize(
 @pytest.fixture
 def expected(folder):
     with np.load(folder / "expected.npz") as archive:
-        return dict(archive)
+        arrays = dict(archive)
+    for key in ("x", "train_x"):  # named inputs have an array each, such as x_picture
+        named = {name.removeprefix(f"{key}_"): each for name, each in arrays.items() if name.startswith(f"{key}_")}
+        arrays.setdefault(key, named)
+    return arrays
 
 
 def test_a_model_of_every_kind_of_layer_predicts_what_it_did(folder, expected, dtype):

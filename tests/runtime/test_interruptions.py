@@ -146,6 +146,29 @@ def test_ctrl_c_at_any_point_leaves_a_change_whole_or_undone(name, options, ctrl
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
+@pytest.mark.parametrize("is_planned", [False, True])
+def test_ctrl_c_at_any_point_of_a_change_of_size_leaves_the_step_whole_or_undone(is_planned, ctrl_c):
+    small, large = ((batch(shape=(3, size, 4))[0], np.ones((6, size, 4))) for size in (2, 4))
+
+    def new():
+        net = trainer(lambda: [tm.Conv(2, 3, padding=1), tm.BatchNorm()], None, max_input_shape=(3, 4, 4))
+        if is_planned:
+            net.predict(small[0])
+        net.accumulate(*large)
+        return net
+
+    def future(net):
+        return {"large": net.train_step(*large), "small": net.predict(small[0])} | everything(net)
+
+    new().train_step(*small)  # which imports what it needs
+    _, count = cut_at(-1, partial((whole := new()).train_step, *small), ctrl_c)
+    before, after = future(new()), future(whole)
+    for point in range(count - 2, 0, -max(count // 40, 1)):
+        cut_at(point, partial((net := new()).train_step, *small), ctrl_c)
+        seen = future(net)
+        assert not differing(seen, before) or not differing(seen, after), point
+
+
 def test_a_forward_that_ctrl_c_cut_in_its_pass_draws_the_same_masks_again(ctrl_c, monkeypatch):
     net, twin, x = trainer(), trainer(), batch()[0]
     with monkeypatch.context() as patch:

@@ -10,6 +10,7 @@ from samples import CLASSES, assert_close, assert_same, everything, state_of, ti
 
 import pytiml as tm
 from pytiml import Level
+from pytiml._cli import main
 from pytiml._machine import memory
 from pytiml._runtime import resizing
 from pytiml._runtime.arena import Arena, Binding
@@ -96,7 +97,6 @@ def test_recent_sizes_are_kept_and_older_ones_let_go(monkeypatch):
     first = net.predict(batch(shapes[0])[0])
     for shape in (*shapes, *shapes[2:], LARGEST):
         net.predict(batch(shape)[0])
-    gc.collect()
     assert [bool(each()) for each in made] == [False] * 2 + [True] * resizing.RECENT_SIZES
     assert_same(net.predict(batch(shapes[0])[0]), first)
 
@@ -208,6 +208,15 @@ def test_the_usual_size_stays_if_it_fits(tmp_path):
         net.save(tmp_path / "again")
         assert (tm.load(tmp_path / "again").input_shape, tm.load(tmp_path / "again").max_input_shape) == (usual, None)
     assert net.copy(share_params=True, max_input_shape=None, input_shape=(3, 30, 30)).max_input_shape is None
+
+
+def test_ready_made_networks_and_the_command_line_take_it(tmp_path, capsys):
+    net = tm.models.mobilenet_v2(max_input_shape=(3, 40, 64), threads=1)
+    assert (net.input_shape, net.predict(batch((3, 33, 17), 1)[0]).shape) == ((3, 40, 64), (1, 1000))
+    flexible((3, 8, 8)).save(path := str(tmp_path / "run"), state=True)
+    assert main(["info", path, "--plot", str(tmp_path / "arena.png")]) == 0
+    assert "reserve for other sizes" in capsys.readouterr().out
+    assert main(["profile", path, "--size", "20", "--threads", "1"]) == 0
 
 
 def test_several_inputs_vary_each_on_its_own():
