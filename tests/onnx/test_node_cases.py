@@ -81,7 +81,7 @@ class Case:
         return False
 
     def refusal(self, path):
-        """The error's text, or None if it is imported. Then it must give the expected outputs, whether it counts or not."""
+        """The error's text, or None if it is imported. Then it must be right, whether it counts or not."""
         model = onnx.ModelProto.FromString(self.model.SerializeToString())
         for each, (name, values) in zip(model.graph.input, self.inputs.items(), strict=True):
             if name in self.fed:

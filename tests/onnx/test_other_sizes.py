@@ -8,6 +8,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 from onnx_files import assert_agree, normal, outputs_of, runtime_outputs, write
 from safetensors import safe_open
+from samples import run_python
 
 import pytiml as tm
 
@@ -17,12 +18,33 @@ CONSTANTS = {
     **{"i0": [0], "i2": [2], "i6": [6], "last": [-1], "spatial": [2, 3], "end": [2**62]},
     **{"rows": [0, -1], "planes": [0, 0, -1], "six_rows": [0, 0, 6, -1], "by_108": [-1, 108], "pixel": [-1, 3, 1, 1]},
     **{"zeros": [0] * 6, "half": 0.5, "doubled": [0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5], "nine": [9, 9]},
+    **{"zero": 0, "one": 1, "two": 2, "three": 3, "i1": [1], "origin": [0, 0], "twice": [2, 1], "triples": [-1, 3]},
+    **{"before": [-(2**62)], "thrice": [1, 3], "stored": normal(1, 3, 20, 20)},
     **{"x2": [1.0, 1.0, 2.0, 2.0], "x1_5": [1.0, 1.0, 1.5, 1.5]},
 }
 SIZES = [(6, 6), (12, 12), (7, 9), (4, 9), (8, 6), (5, 5)]
 EXTENTS = "s = Shape<start=2>(x)"
 POOLED = "p, i = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)"
 TO_ONE_PIXEL = "p = MaxPool<kernel_shape=[4,4], strides=[4,4]>(x)"
+
+PAD_AND_CROP = (
+    f"{EXTENTS} m = Mod(s, i2) t = Concat<axis=0>(zeros, m) p = Pad(x, t) a = Conv<pads=[1,1,1,1]>(p, w) "
+    "y = Slice(a, origin, s, spatial)"
+)
+# As a detector makes its anchors.
+GRID = """
+    s = Shape(x) h = Gather(s, two) v = Gather(s, three) hs = Range(zero, h, one) vs = Range(zero, v, one)
+    hf = Cast<to=1>(hs) vf = Cast<to=1>(vs) hm = Add(hf, half) column = Unsqueeze(hm, i1)
+    sh = Shape(hm) sv = Shape(vf) e = Concat<axis=0>(sh, sv) gy = Expand(column, e) gx = Expand(vf, e)
+"""
+FROM_THE_GRID = [
+    "a = Unsqueeze(gx, last) d = Unsqueeze(gy, last) p = Concat<axis=-1>(a, d, a) q = Reshape(p, triples) "
+    "t = Transpose(q) f = Reshape(x, planes) y = Sub(t, f)",
+    "n = Mul(sh, sv) k = ConstantOfShape<value=float[1] {8}>(n) f = Reshape(gy, last) t = Concat<axis=0>(k, f) "
+    "a = Reshape(x, planes) d = Concat<axis=2>(a, a) y = Mul(d, t)",
+    "a = CumSum(gx, one) d = Sin(a) t = Slice(d, last, before, i0, last) y = Add(x, t)",
+    "t = Tile(column, twice) a = Slice(t, i1, end, i0, i2) y = Add(x, a)",
+]
 
 FOLLOWING = [
     "y = GlobalMaxPool(x)",
@@ -59,6 +81,11 @@ FOLLOWING = [
     "s = Shape(x) a = Expand(c, s) y = Mul(x, a)",
     "s = Shape(x) h = Gather(s, i2) y = Slice(x, i0, h, i2)",
     "y = Slice(x, i0, end, i2)",
+    PAD_AND_CROP,
+    f"{EXTENTS} m = Mod(s, i6) a = Clip(m, zero, two) t = Concat<axis=0>(zeros, a) y = Pad(x, t)",
+    *(f"{GRID} {rest}" for rest in FROM_THE_GRID),
+    f'{EXTENTS} r = Resize<mode="cubic", axes=[2,3]>(stored, "", "", s) y = Add(x, r)',
+    f"{EXTENTS} r = Slice(stored, origin, s, spatial) t = Tanh(r) y = Concat<axis=3>(x, t)",
     f"{POOLED} s = Shape(x) y = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(p, i, s)",
 ]
 # With the sizes that are refused after an import at 6×6.
@@ -98,6 +125,60 @@ def test_another_size(body, path):
                     resized((3, *size))
             else:
                 assert_agree(outputs_of(resized((3, *size)), x), runtime_outputs(path, x))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{EXTENTS} n = ReduceProd(s) f = Cast<to=1>(n) y = Div(x, f)",
+        f"{GRID} a = Flatten<axis=0>(gy) d = Tile(a, thrice) f = Flatten(x) y = Mul(f, d)",
+        PAD_AND_CROP,
+    ],
+)
+def test_an_import_for_any_size(body, path):
+    net = tm.from_onnx(write(path, body, SYMBOLIC, **CONSTANTS), max_input_shape=(3, 12, 12), threads=1)
+    for size in SIZES:
+        x = normal(2, 3, *size)
+        assert_agree(outputs_of(net, x), runtime_outputs(path, x))
+
+
+def test_anchors_follow_the_size_without_onnx(path):
+    write(path, f"{GRID} {FROM_THE_GRID[0]}", SYMBOLIC, **CONSTANTS)
+    tm.from_onnx(path, max_input_shape=(3, 12, 12)).save(saved := path.with_suffix(".safetensors"))
+    script = f"""
+        import sys
+        sys.modules["onnx"] = None
+        import numpy as np, pytiml as tm
+        print(tm.load({str(saved)!r}, max_input_shape=(3, 16, 16)).predict(np.zeros((1, 3, 2, 3))).tolist())
+    """
+    assert json.loads(run_python(script)) == runtime_outputs(path, np.zeros((1, 3, 2, 3), "f"))[0].tolist()
+
+
+def test_a_size_that_the_file_does_not_take(path):
+    write(path, "y = Reshape(x, by_108)", SYMBOLIC, **CONSTANTS)
+    with pytest.raises(ValueError, match=r"Reshape at 'y': .*\. The model may not take an input of this size"):
+        tm.from_onnx(path, max_input_shape=(3, 5, 5))
+
+
+HALF = ("Constant", (), (), ("float32", 0.5))
+
+
+@pytest.mark.parametrize(
+    ("steps", "wording"),
+    [
+        ([], "steps must be from 1 to 1024 steps"),
+        ([("Neg", (2,), (0,), ())], "numbers of earlier steps"),
+        ([HALF, ("Expand", (1 << 13, 1 << 13), (0,), ())], "make 67,108,865 values, and the limit is"),
+        ([HALF, ("Expand", (1 << 20,), (0,), ()), ("Concat", (2,), (1,) * 4096, (0,))], "step 2, Concat"),
+        ([HALF, ("Transpose", (2,), (0,), ())], r"step 1, Transpose: it gives the shape \(\), and not \(2,\)"),
+        ([HALF, ("object", (2,), (0,), ())], "there is no operation 'object'"),
+        ([HALF, ("Neg", (2,), (0,), ()), ("Sqrt", (2,), (1,), ())], "must be finite"),
+        ([HALF], "its last step must give a map"),
+    ],
+)
+def test_steps_that_give_no_map(steps, wording):
+    with pytest.raises(ValueError, match=wording):
+        tm.CNN([tm.Computed(steps)], (2,))
 
 
 def test_a_transposed_convolution_keeps_its_output_shape(path):

@@ -121,7 +121,7 @@ def _at_shapes(model: Model, outputs: Sequence[str], shapes: Mapping[str, Any]) 
     option, given = next(iter(shapes.items()), ("input_shape", {}))
     wanted = _by_input(model, option, given)
     try:
-        return _for_any_batch(model, wanted)
+        return _for_any_batch(model, wanted, "max_input_shape" in shapes and not model.is_fixed)
     except ValueError:
         # An export at a fixed size has that size in its constants, though its layers may well run at another.
         if model.is_fixed and wanted != model.inputs:
@@ -130,8 +130,9 @@ def _at_shapes(model: Model, outputs: Sequence[str], shapes: Mapping[str, Any]) 
         raise
 
 
-def _for_any_batch(model: Model, shapes: Mapping[str, Dims]) -> Imported:
-    first, *others = (translate(model, shapes, batch) for batch in ([model.batch] if model.batch else TRIAL_BATCHES))
+def _for_any_batch(model: Model, shapes: Mapping[str, Dims], for_any_size: bool = False) -> Imported:
+    batches = [model.batch] if model.batch else TRIAL_BATCHES
+    first, *others = (translate(model, shapes, batch, for_any_size) for batch in batches)
     if not all(map(first.matches, others)):
         raise ValueError("what it computes for an image depends on the size of the batch")
     return first

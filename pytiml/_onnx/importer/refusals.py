@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import onnx
 
+from .flows import UnsupportedError
 from .reading import reads
 
 MAX_SUGGESTED = 8  # tensors
+_SIZED = ("Add", "AveragePool", "Concat", "Conv", "Gemm", "MatMul", "MaxPool", "Mul", "Reshape", "Split", "Sub")
 
 
 class _Visit(NamedTuple):
@@ -22,6 +24,7 @@ class Refusals:
     def __init__(self) -> None:
         self._visits: dict[str, _Visit] = {}
         self._reasons: dict[str, str] = {}
+        self._misfits: set[str] = set()  # the nodes that might do at another size
 
     def __bool__(self) -> bool:
         return bool(self._reasons)
@@ -36,8 +39,10 @@ class Refusals:
     def add(self, title: str, error: Exception) -> None:
         reason = str(error) if isinstance(error, ValueError) else f"it is malformed ({type(error).__name__}: {error})"
         self._reasons.setdefault(getattr(error, "culprit", "") or title, reason)
+        if self._visits[title].op in _SIZED and not isinstance(error, UnsupportedError):
+            self._misfits.add(title)
 
-    def report(self, is_map: Callable[[str], bool], can_be_output: Callable[[str], bool]) -> str:
+    def report(self, is_map: Callable[[str], bool], can_be_output: Callable[[str], bool], is_fixed: bool) -> str:
         """The two functions say of a tensor whether nodes compute it from the input, and whether a layer gives it."""
         titles = [title for title in self._visits if title in self._reasons]
         counts, firsts = Counter(self._visits[title].op for title in titles), dict[str, str]()
@@ -52,6 +57,8 @@ class Refusals:
             advice = f"Pass outputs={cut} to import the part before {them}, or export the model without {them}"
         else:
             advice = f"Export the model without {them}; docs/onnx.md lists what pytiml imports"
+        if not is_fixed and titles[0] in self._misfits:
+            advice = f"The model may not take an input of this size. {advice}"
         return f"cannot import {len(titles)} node{'s' * (len(titles) > 1)}: {listing}. {advice}"
 
     def _cut(self, is_map: Callable[[str], bool], can_be_output: Callable[[str], bool]) -> list[str]:

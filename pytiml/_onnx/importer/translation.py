@@ -45,28 +45,28 @@ class Unknown(Flow):
     """What a refused node gives, if no map can stand in for it. Its readers are only looked up among the operators."""
 
 
-def translate(model: Model, shapes: Mapping[str, Dims], batch: int) -> Imported:
-    """`shapes` has those of the inputs, by the file's names."""
+def translate(model: Model, shapes: Mapping[str, Dims], batch: int, for_any_size: bool) -> Imported:
+    """`shapes` has those of the inputs, by the file's names. `for_any_size` spends layers on following the size."""
     with np.errstate(all="ignore"):  # the layers refuse what is not finite
-        return _Translation(model, shapes, batch).run()
+        return _Translation(model, shapes, batch, for_any_size).run()
 
 
 class _Translation:
-    def __init__(self, model: Model, shapes: Mapping[str, Dims], batch: int) -> None:
+    def __init__(self, model: Model, shapes: Mapping[str, Dims], batch: int, for_any_size: bool) -> None:
         keys = {name: name if len(shapes) > 1 else INPUT for name in shapes}
         self.model, self.context = model, Context(model, Draft({keys[name]: shapes[name] for name in keys}), batch)
         self.values: dict[str, Value] = {"": None, **model.constants}
         self.values |= {name: self.context.view(key) for name, key in keys.items()}
         self.folder = Folder(sum(each.size for each in model.constants.values()))
         self.follower = self.context.follower = Follower(self.context, _to_layers)
-        self.refusals = Refusals()
+        self.refusals, self.for_any_size = Refusals(), for_any_size
 
     def run(self) -> Imported:
         try:
             self._walk(self.model.nodes)
             outputs = list(map(self._output, self.model.outputs))
             if self.refusals:
-                raise ValueError(self.refusals.report(self._is_inner_map, self._can_be_output))
+                raise ValueError(self.refusals.report(self._is_inner_map, self._can_be_output, self.model.is_fixed))
         finally:  # these and the context hold each other, and with that the weights
             self.context.calls.clear()
             self.context.follower = None
@@ -113,6 +113,8 @@ class _Translation:
         if _is_in_doubt(call):
             return [None if is_constant and op != "If" else Unknown(())] * len(call.node.output)
         layers = len(self.context.draft.shapes)
+        if self.for_any_size and not is_constant:
+            self.follower.follow_numbers(call)
         results = self._branch(call) if op == "If" else self._folded(call) if is_constant else _to_layers(call)
         _require_read(call)
         self.context.draft.settle(f"{op} at {call.title}", since=layers)

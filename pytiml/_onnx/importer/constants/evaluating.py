@@ -146,7 +146,8 @@ _VECTORISED = """
     HardSigmoid HardSwish Hardmax InstanceNormalization IsInf IsNaN LayerNormalization LeakyRelu Log1p LogSoftmax
     LpNormalization Mean MeanVarianceNormalization Mish OneHot PRelu QuantizeLinear RMSNormalization ReduceL1 ReduceL2
     ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Selu Shrink
-    Sigmoid Sign Sinh Softmax Softplus Softsign SpaceToDepth Split Sum Swish Tan Tanh ThresholdedRelu Tile TopK Trilu Xor
+    Sigmoid Sign Sinh Softmax Softplus Softsign SpaceToDepth Split Sum Swish Tan Tanh ThresholdedRelu Tile TopK Trilu
+    Xor
 """
 _LOOPING = "AffineGrid Erf GatherElements GatherND Gelu ReverseSequence ScatterElements ScatterND"
 

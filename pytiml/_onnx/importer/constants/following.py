@@ -26,6 +26,7 @@ from .tracing import operation_of
 
 MAX_LISTED = 1 << 10  # values that a step holds as text
 MAX_DEPTH = 64  # of the nodes after a stored tensor
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Pow")
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +75,16 @@ class Follower:
             return Step(None, value.shape)
         numbers = value.ravel().tolist() if call.traces[position] is None else call.formulas(position)
         return Step("Constant", value.shape, (), (value.dtype.name, *numbers))
+
+    def follow_numbers(self, call: Call) -> None:
+        """Makes a map of an operand that comes from the size, such as a divisor. As an argument, it would not follow."""
+        for position, trace in enumerate(call.traces if call.op in _ARITHMETIC else ()):
+            if trace is None or trace is Loose.SHAPE:
+                continue
+            values, rank = call.constant(position), max(len(call.dims(each)) for each in range(len(call.inputs)))
+            has_batch = values.ndim == rank > 0 and len(values) > 1
+            if not has_batch and (view := self.map_of(call, position, values)):
+                call.inputs[position], call.traces[position] = view, None
 
     def map_of(self, call: Call, position: int, values: Array) -> View | None:
         """A constant input as a map that follows the size, if there can be one. `values` is how the node sees it."""

@@ -14,7 +14,7 @@ from pytiml._onnx.importer.call import Call, Translator, Value
 from pytiml._onnx.importer.draft import unknown
 from pytiml._onnx.importer.flows import ACROSS_BATCH, Flow, Operand, Place, UnsupportedError, View, quotient, replaced
 from pytiml._onnx.importer.formulas import computed
-from pytiml._onnx.importer.sizes import varies
+from pytiml._onnx.importer.sizes import differing, varies
 
 from .broadcasting import as_map, common_place
 from .reshaping import reshaped, slices
@@ -79,7 +79,9 @@ def _slice(call: Call) -> Flow:
     x, taken = call.flow(), {}
     call.followed.update((1, 2))
     for axis, (size, each) in enumerate(zip(x.dims, slices(call), strict=True)):
-        if range(size)[each] == range(size):
+        # A crop that follows the size needs its layer even where it comes to nothing.
+        may_crop = varies([each.start]) or (varies([each.stop]) and bool(differing([each.stop], [size])))
+        if range(size)[each] == range(size) and (call.context.model.is_fixed or not may_crop):
             call.draft.sizes.require(*_takes_all(each, size))
         else:
             taken[axis] = each
