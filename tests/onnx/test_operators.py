@@ -15,6 +15,7 @@ CONSTANTS = {
     **{"plane": normal(6, 8), "row": normal(8), "stack": normal(4, 8, 3), "token": normal(1, 4, 1, 8)},
     **{"m": normal(4, 5), "b": normal(5), "left": normal(3, 6), "w": normal(3, 2, 3, 3), "positive": abs(normal(4))},
     **{"ones": np.ones(2), "zeros": np.zeros(2), "mask": normal(6, 8) > 0, "wide": normal(3, 4, 6, 8), "thousand": 1e3},
+    "hiding": np.triu(np.full((6, 8), -np.inf), -2),
     **{"n0": 0, "n1": 1, "last_cell": -1, "picks": [3, 2, 1, 0, 0, -1, -2, 0, 2], "pairs": [[0, 1], [2, 3]]},
 }
 LAST = "t = Transpose<perm=[0,2,3,1]>(x)"  # channels
@@ -58,6 +59,7 @@ FOLLOWING = {
     "a = Exp(x) y = Pow(a, x)": "Exp Pow",
     "y = Pow(two, x)": "Constant Pow",
     "a = Neg(x) y = Max(x, a, c)": "Normalize Constant Max",
+    "a = Cast<to=11>(x) e = Relu(a) y = Cast<to=1>(e)": "ReLU",
     "y = Min(half, x)": "Clip",
     "a = Tanh(x) y = Mean(x, a, c)": "Tanh Add Normalize Normalize",
     "a = ReduceMin<keepdims=0>(x) y = Relu(x)": "ReLU",
@@ -125,6 +127,7 @@ FOLLOWING = {
     'y = Einsum<equation="nchw->nwc">(x)': "ReduceSum Transpose",
     'y = Einsum<equation="nchw,ndhw->ncd">(x, x)': "Transpose Reshape Reshape MatMul",
     'y = Einsum<equation="nc...,cf->nf...">(x, m)': "Transpose Linear Transpose",
+    'a = Tanh(x) y, k, v = Attention<scale=0.3>(x, x, x, "", a, a)': None,
     "y = Attention<scale=0.3>(x, x, x)": "Transpose MatMul Normalize Softmax MatMul",
     "k = Slice(x, [0], [2], [1]) y = Attention<scale=0.3, softcap=2.0>(x, k, k)": None,
     f"{TOKENS} q = Transpose<perm=[1,0,2]>(t) y = Attention<q_num_heads=2, kv_num_heads=2>(q, q, q)": None,
@@ -150,6 +153,7 @@ FIXED = {
     "y = MatMul(x, stack)": "Constant MatMul",
     "y = MatMul(left, x)": "Transpose Linear Transpose",
     "y = Attention<is_causal=1>(x, x, x)": None,
+    "a = Add(x, hiding) p = Softmax(a) n = IsNaN(p) y = Where(n, zero, p)": "Constant Add Softmax Constant Mul",
     "a = Reshape(x, [-1,4,3,2,4,2]) t = Transpose<perm=[0,1,3,5,2,4]>(a) y = Reshape(t, [-1,16,3,4])": "PixelUnshuffle",
     "a = Reshape(x, [-1,1,2,2,6,8]) t = Transpose<perm=[0,1,4,2,5,3]>(a) y = Reshape(t, [-1,1,12,16])": "PixelShuffle",
 }
@@ -226,7 +230,7 @@ REFUSALS = {
     "y = MatMul(x, m)": "it cannot multiply",
     'y = Einsum<equation="nccw->nw">(x)': "it takes a diagonal",
     'y = Einsum<equation="nc->n">(x)': "does not fit its inputs",
-    'y = Attention(x, x, x, "", x, x)': "cache of past keys",
+    "a = Slice(x, [0], [5], [3]) y = Attention(x, x, x, a)": "its mask is shorter than its keys",
     "a = Unsqueeze(x, [1]) k = Unsqueeze(wide, [1]) y = Conv(a, k)": "3 spatial axes",
 }
 

@@ -26,6 +26,7 @@ from pytiml._layers.merge import Add, Mul
 from pytiml._layers.norm import Normalize
 from pytiml._onnx.importer.call import Call, Translator, decimal
 from pytiml._onnx.importer.flows import Flow, Pending, UnsupportedError, View, padded, product, through
+from pytiml._onnx.importer.reading import DTYPES
 from pytiml._onnx.importer.sizes import differing
 
 from .broadcasting import combined, maps_of
@@ -111,7 +112,8 @@ def _dropout(call: Call) -> Pending:
 
 
 def _cast(call: Call) -> Pending:
-    if (dtype := call.cast_type()) != call.context.model.dtype:
+    """A network computes in one precision throughout."""
+    if (dtype := call.cast_type()).name not in DTYPES.values():
         raise UnsupportedError(f"it casts a map to {dtype}, in a model of {call.context.model.dtype}")
     return call.flow()
 

@@ -17,6 +17,7 @@ from pytiml._onnx.importer.patterns.curves import as_curve
 from pytiml._onnx.importer.patterns.norms import as_norm
 
 from .activations import clipped
+from .attention import without_hidden_rows
 from .broadcasting import combined, common_place, expanded, maps_of, per_image, unexpanded, without_expands
 from .reshaping import broadcast_dims
 from .scaling import affine, with_constant
@@ -115,7 +116,7 @@ def _power(call: Call) -> Pending:
 
 @dataclass(frozen=True, eq=False)
 class NotANumber(Flow):
-    """PyTorch's attention ends its softmax with Where(IsNaN(p), 0, p). Masks are finite here, so p is never NaN."""
+    """PyTorch's attention ends its softmax with Where(IsNaN(p), 0, p). It is for rows that a mask hides wholly."""
 
     of: str
 
@@ -123,12 +124,20 @@ class NotANumber(Flow):
         return UnsupportedError("it is supported only as a guard after Softmax", self.origin)
 
 
+def _guarded(call: Call, guard: NotANumber) -> Pending:
+    shares = call.before(2, "Softmax")
+    if not shares or guard.of != call.node.input[2] or math.prod(call.dims(1)) > 1 or call.number(1):
+        raise guard.refusal()
+    masking = shares.before(0, "Add")
+    masks = [each for each in (masking.inputs if masking else ()) if isinstance(each, np.ndarray)]
+    is_last = shares.attribute("axis", -1) in (-1, len(call.dims(2)) - 1)
+    return without_hidden_rows(call, call.flow(2), unexpanded(masks[0])) if masks and is_last else call.flow(2)
+
+
 def _where(call: Call) -> Pending:
     """Each side times the mask of its places. A side that is constant is filled in ahead."""
     if isinstance(guard := call.inputs[0], NotANumber):
-        if guard.of != call.node.input[2] or not call.before(2, "Softmax") or math.prod(call.dims(1)) > 1:
-            raise guard.refusal()
-        return call.flow(2)
+        return _guarded(call, guard)
     condition = unexpanded(call.constant(0))
     rank = len(broadcast_dims(*map(call.dims, range(3))))
     sides = {position: call.view(position) for position in _flows(call)}

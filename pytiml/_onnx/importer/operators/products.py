@@ -135,31 +135,37 @@ def _mat_mul(call: Call) -> Pending:
 def _gemm(call: Call) -> Pending:
     alpha, beta = call.attribute("alpha", 1), call.attribute("beta", 1)
     a, b = factor(call, 0), factor(call, 1)
-    if len(dims_of(a)) != 2 or len(dims_of(b)) != 2:
-        raise ValueError(f"it takes two matrices, but has {dims_of(a)} and {dims_of(b)}")
+    if len(dims_of(a)) < 2 or len(dims_of(b)) != 2:
+        raise ValueError(f"it cannot multiply {dims_of(a)} by {dims_of(b)}")
     a, b = (flipped(x) if call.attribute(name, 0) else x for x, name in ((a, "transA"), (b, "transB")))
-    c = factor(call, 2) if call.given(2) else None
+    c, dims = factor(call, 2) if call.given(2) else None, (*dims_of(a)[:-1], dims_of(b)[1])
+    if c is not None and np.broadcast_shapes(dims_of(c), dims) != dims:
+        raise ValueError(f"its third input of the shape {dims_of(c)} is larger than the product")
     if isinstance(b, np.ndarray) and not isinstance(a, np.ndarray):
-        bias = _row(call, a, c, b.shape[1]) if isinstance(c, np.ndarray) else None
+        bias = _row(call, a, c) if isinstance(c, np.ndarray) else None
         bias = None if bias is None else call.weight(2, np.broadcast_to(_times(bias, beta), b.shape[1]))
-        y: Factor = _linear(call, a, call.weight(1, _times(b.T, alpha)), bias)
+        y: Pending = _linear(call, a, call.weight(1, _times(b.T, alpha)), bias)
         c = c if bias is None else None
     else:
-        y = multiplied(call, a, b)
-        y = call.fixed_map(y * alpha) if isinstance(y, np.ndarray) else affine(call, y, alpha)
+        whole = multiplied(call, a, b)
+        y = _shared(call, whole * alpha, c) if isinstance(whole, np.ndarray) else affine(call, whole, alpha)
     if c is None:
-        return as_flow(y)
+        return y
     if isinstance(c, np.ndarray):
-        c = as_map(call, 2, unexpanded(c), 2, common_place(call, [call.context.settled(as_flow(y))], 2))
-    return combined(call, Add(), as_flow(y), affine(call, c, beta))
+        c = as_map(call, 2, unexpanded(c), len(dims), call.context.place(call.context.settled(y)))
+    return combined(call, Add(), y, affine(call, c, beta))
 
 
-def _row(call: Call, a: Pending, c: Array, columns: int) -> Array | None:
+def _row(call: Call, a: Pending, c: Array) -> Array | None:
     """A Gemm's third input, if it is the same for every row."""
-    if np.broadcast_shapes(c.shape, (a.dims[0], columns)) != (a.dims[0], columns):
-        raise ValueError(f"its constant of the shape {c.shape} is larger than the product")
-    rows = per_image(call, unexpanded(c), 2, call.context.place(call.context.settled(a)))
-    return rows[0] if len(rows) == 1 else None
+    rows = per_image(call, unexpanded(c), len(a.dims), call.context.place(call.context.settled(a)))
+    return rows.reshape(-1) if rows.size == rows.shape[-1] else None
+
+
+def _shared(call: Call, values: Array, beside: Factor | None) -> View:
+    """A product of constants, as a map to add to the third input."""
+    views = [call.context.settled(beside)] if isinstance(beside, Flow) else []
+    return call.fixed_map(per_image(call, values, values.ndim, common_place(call, views, values.ndim)))
 
 
 def _times(values: Array, number: float) -> Array:
