@@ -19,7 +19,7 @@ CONSTANTS = {
     **{"rows": [0, -1], "planes": [0, 0, -1], "six_rows": [0, 0, 6, -1], "by_108": [-1, 108], "pixel": [-1, 3, 1, 1]},
     **{"zeros": [0] * 6, "half": 0.5, "doubled": [0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5], "nine": [9, 9]},
     **{"zero": 0, "one": 1, "two": 2, "three": 3, "i1": [1], "origin": [0, 0], "twice": [2, 1], "triples": [-1, 3]},
-    **{"before": [-(2**62)], "thrice": [1, 3], "stored": normal(1, 3, 20, 20)},
+    **{"before": [-(2**62)], "thrice": [1, 3], "never": -np.inf, "stored": normal(1, 3, 20, 20)},
     **{"x2": [1.0, 1.0, 2.0, 2.0], "x1_5": [1.0, 1.0, 1.5, 1.5]},
 }
 SIZES = [(6, 6), (12, 12), (7, 9), (4, 9), (8, 6), (5, 5)]
@@ -43,6 +43,10 @@ FROM_THE_GRID = [
     "n = Mul(sh, sv) k = ConstantOfShape<value=float[1] {8}>(n) f = Reshape(gy, last) t = Concat<axis=0>(k, f) "
     "a = Reshape(x, planes) d = Concat<axis=2>(a, a) y = Mul(d, t)",
     "a = CumSum(gx, one) d = Sin(a) t = Slice(d, last, before, i0, last) y = Add(x, t)",
+    "n = Shape<end=2>(x) b = Concat<axis=0>(n, e) m = GreaterOrEqual(vs, two) k = Expand(m, b) "
+    "mask = Where(k, half, never) a = Abs(x) d = Add(a, mask) y = Softmax(d)",
+    "n = Shape<end=1>(x) b = Concat<axis=0>(n, i1, e) k = ConstantOfShape<value=float[1] {1}>(b) a = CumSum(k, two) "
+    "y = Concat<axis=1>(x, a)",
     "t = Tile(column, twice) a = Slice(t, i1, end, i0, i2) y = Add(x, a)",
 ]
 
@@ -85,7 +89,7 @@ FOLLOWING = [
     f"{EXTENTS} m = Mod(s, i6) a = Clip(m, zero, two) t = Concat<axis=0>(zeros, a) y = Pad(x, t)",
     *(f"{GRID} {rest}" for rest in FROM_THE_GRID),
     f'{EXTENTS} r = Resize<mode="cubic", axes=[2,3]>(stored, "", "", s) y = Add(x, r)',
-    f"{EXTENTS} r = Slice(stored, origin, s, spatial) t = Tanh(r) y = Concat<axis=3>(x, t)",
+    f"{EXTENTS} r = Slice(stored, origin, s, spatial) t = Tanh(r) y = Add(x, t)",
     f"{POOLED} s = Shape(x) y = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(p, i, s)",
 ]
 # With the sizes that are refused after an import at 6×6.

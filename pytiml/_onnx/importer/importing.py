@@ -121,7 +121,7 @@ def _at_shapes(model: Model, outputs: Sequence[str], shapes: Mapping[str, Any]) 
     option, given = next(iter(shapes.items()), ("input_shape", {}))
     wanted = _by_input(model, option, given)
     try:
-        return _for_any_batch(model, wanted, "max_input_shape" in shapes and not model.is_fixed)
+        return _for_any_batch(model, wanted, "max_input_shape" in shapes)
     except ValueError:
         # An export at a fixed size has that size in its constants, though its layers may well run at another.
         if model.is_fixed and wanted != model.inputs:

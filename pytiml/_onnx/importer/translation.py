@@ -113,7 +113,8 @@ class _Translation:
         if _is_in_doubt(call):
             return [None if is_constant and op != "If" else Unknown(())] * len(call.node.output)
         layers = len(self.context.draft.shapes)
-        if self.for_any_size and not is_constant:
+        # What basic layers can say keeps those layers, unless the caller has asked for any size.
+        if not is_constant and not self.model.is_fixed and (self.for_any_size or not self.context.draft.is_basic):
             self.follower.follow_numbers(call)
         results = self._branch(call) if op == "If" else self._folded(call) if is_constant else _to_layers(call)
         _require_read(call)

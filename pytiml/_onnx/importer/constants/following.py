@@ -4,39 +4,24 @@ One that comes from sizes and a few numbers, such as a grid of anchors, becomes 
 a stored tensor, such as a resized position embedding, becomes that tensor and the layers for the nodes after it.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from pytiml._base.arithmetic import ELEMENTWISE
 from pytiml._base.shape import Array
-from pytiml._model.sizing import UNTRACED, Formula, Formulas
+from pytiml._model.sizing import Formulas
 from pytiml._onnx.importer.call import Call, Value
 from pytiml._onnx.importer.context import Context, Loose
-from pytiml._onnx.importer.flows import Dims, Flow, View
-from pytiml._onnx.importer.formulas import computed, formula_of, is_traced, traced
-from pytiml._onnx.importer.operators.reshaping import NEW_DIMS, broadcast_dims, permutation, slices
+from pytiml._onnx.importer.flows import Dims, Flow, Pending, View, padded
+from pytiml._onnx.importer.formulas import formula_of
 
-from .tracing import operation_of
+from .steps import Step, in_order, listed, step_of, unknown, unrepeated
 
-MAX_LISTED = 1 << 10  # values that a step holds as text
 MAX_DEPTH = 64  # of the nodes after a stored tensor
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Pow")
-
-
-@dataclass(frozen=True, eq=False)
-class Step:
-    """As in a `Computed` layer, with formulas. Without an operation, only its shape is known."""
-
-    operation: str | None
-    dims: Dims
-    inputs: Sequence["Step"] = ()
-    arguments: Sequence[Formula] = ()
 
 
 class Follower:
@@ -46,15 +31,17 @@ class Follower:
         self._context, self._translate = context, translate
         self._steps: dict[str, Step] = {}  # of the constants whose trace is Loose
         self._sources: dict[str, Call] = {}  # likewise, the nodes that give them
-        self._maps: dict[str, Flow | None] = {}
+        self._maps: dict[
+            tuple[str, Dims], Flow | None
+        ] = {}  # by a constant's name and the axes whose repeats are left out
 
     def note(self, call: Call, results: Sequence[Array]) -> None:
         """For a folded node, once its outputs have their traces."""
         for name, result in zip(call.node.output, results, strict=False):
             if isinstance(self._context.traces.get(name), Loose):
                 inputs = [self._step(call, position) for position in range(len(call.inputs)) if call.given(position)]
-                step = _step_of(self.with_sizes(call), inputs, result) if len(results) == 1 else None
-                self._steps[name] = step if step and step.dims == result.shape else _unknown(result)
+                step = step_of(self.with_sizes(call), inputs, result) if len(results) == 1 else None
+                self._steps[name] = step if step and step.dims == result.shape else unknown(result)
                 self._sources[name] = call
 
     def with_sizes(self, call: Call) -> Call:
@@ -70,50 +57,60 @@ class Follower:
         if not isinstance(value, np.ndarray):
             return Step(None, ())
         if isinstance(call.traces[position], Loose):
-            return self._steps.get(name) or _unknown(value)
-        if value.size > MAX_LISTED or value.dtype.kind not in "biuf" or not np.isfinite(value).all():
-            return Step(None, value.shape)
-        numbers = value.ravel().tolist() if call.traces[position] is None else call.formulas(position)
-        return Step("Constant", value.shape, (), (value.dtype.name, *numbers))
+            return self._steps.get(name) or unknown(value)
+        if call.traces[position] is None:
+            return listed(value)
+        return Step("Constant", value.shape, (), (value.dtype.name, *call.formulas(position)))
 
     def follow_numbers(self, call: Call) -> None:
-        """Makes a map of an operand that comes from the size, such as a divisor. As an argument, it would not follow."""
-        for position, trace in enumerate(call.traces if call.op in _ARITHMETIC else ()):
+        """Makes a map of an operand that comes from the size, such as a divisor. An argument would not follow."""
+        flows = [each for each in call.inputs if isinstance(each, Flow)]
+        if call.op not in _ARITHMETIC or not all(isinstance(each, Pending) for each in flows):  # as within a pattern
+            return
+        for position, trace in enumerate(call.traces):
             if trace is None or trace is Loose.SHAPE:
                 continue
-            values, rank = call.constant(position), max(len(call.dims(each)) for each in range(len(call.inputs)))
-            has_batch = values.ndim == rank > 0 and len(values) > 1
+            values, step = call.constant(position), self._step(call, position)
+            dims = np.broadcast_shapes(*(each.dims for each in flows))
+            for axis in range(-min(values.ndim, len(dims)), 0):
+                if values.shape[axis] == dims[axis] and unrepeated(step, axis % values.ndim):
+                    values = values[(slice(None),) * (axis % values.ndim) + (slice(1),)]
+            has_batch = values.ndim >= max(len(dims), 1) and len(values) > 1
             if not has_batch and (view := self.map_of(call, position, values)):
                 call.inputs[position], call.traces[position] = view, None
 
     def map_of(self, call: Call, position: int, values: Array) -> View | None:
-        """A constant input as a map that follows the size, if there can be one. `values` is how the node sees it."""
-        constant = call.constant(position)
+        """A constant input as a map that follows the size, if there can be one. `values` may lack its repeats."""
         if call.traces[position] is None or call.learns(position):
             return None
-        if values.size != constant.size or not np.array_equal(values.reshape(constant.shape), constant):
+        constant = call.constant(position)
+        rank = max(values.ndim, constant.ndim)
+        wanted, whole = padded(values.shape, rank), padded(constant.shape, rank)
+        repeats = tuple(axis - rank for axis in range(rank) if wanted[axis] != whole[axis])
+        if any(wanted[axis] != 1 for axis in repeats) or not (values == constant).all():
             return None
-        if not (flow := self._map(call, position, MAX_DEPTH)):
+        if not (flow := self._map(call, position, MAX_DEPTH, repeats)):
             return None
         view = self._context.settled(flow)
-        added = values.ndim - len(view.dims)
-        dims = (1,) * added + view.dims[max(-added, 0) :]
+        dims = padded(view.dims, rank)[rank - values.ndim :]
         return replace(view, dims=dims) if dims == values.shape else None
 
-    def _map(self, call: Call, position: int, depth: int) -> Flow | None:
-        name = call.node.input[position]
-        if name not in self._maps:
-            self._maps[name] = None
+    def _map(self, call: Call, position: int, depth: int, repeats: Dims = ()) -> Flow | None:
+        name, step = call.node.input[position], self._step(call, position)
+        if (name, repeats) not in self._maps:
+            for axis in repeats:
+                step = unrepeated(step, axis % len(step.dims)) or Step(None, step.dims)
+            self._maps[name, repeats] = None
             with suppress(ValueError, TypeError, LookupError):  # then it holds for the size of the import alone
-                self._maps[name] = self._computed(self._step(call, position)) or self._replayed(name, depth)
-        return self._maps[name]
+                self._maps[name, repeats] = self._computed(step) or (None if repeats else self._replayed(name, depth))
+        return self._maps[name, repeats]
 
     def _computed(self, result: Step) -> View | None:
         from pytiml._layers.extended.computed import Computed
 
         has_one = len(result.dims) > 1 and type(result.dims[0]) is int and result.dims[0] == 1
         shape = result.dims[has_one:] or (1,)
-        numbers = _in_order(result if shape == result.dims else Step("Reshape", shape, [result]))
+        numbers = in_order(result if shape == result.dims else Step("Reshape", shape, [result]))
         if not all(step.operation for step in numbers):
             return None
         formulas = [
@@ -150,82 +147,3 @@ class Follower:
                 call.inputs[position], call.traces[position] = flow, None
         result = self._translate(call)[list(call.node.output).index(name)]
         return result if isinstance(result, Flow) else None
-
-
-def _unknown(values: Array) -> Step:
-    return Step(None, tuple(traced(size, (UNTRACED, size)) for size in values.shape))
-
-
-def _in_order(result: Step) -> dict[Step, int]:
-    """The steps that lead to a result, each numbered after its inputs."""
-    numbers: dict[Step, int] = {}
-    waiting = [result]
-    while waiting:
-        if missing := [each for each in waiting[-1].inputs if each not in numbers]:
-            waiting += reversed(missing)
-        else:
-            numbers.setdefault(waiting.pop(), len(numbers))
-    return numbers
-
-
-def _step_of(call: Call, inputs: list[Step], result: Array) -> Step | None:
-    op, x = call.op, inputs[0]
-    if op in ELEMENTWISE or "Cast" in op:
-        operands = inputs[:1] if "Cast" in op else inputs
-        return Step(operation_of(call, result), broadcast_dims(*(each.dims for each in operands)), operands)
-    if op in NEW_DIMS:
-        return Step("Reshape", NEW_DIMS[op](call), [x])
-    match op:
-        case "ConstantOfShape" if not isinstance(call.traces[0], Loose):
-            value = np.asarray(call.attribute("value", np.float32(0)))
-            fill = Step("Constant" if np.isfinite(value).all() else None, (), (), (value.dtype.name, value.item()))
-            return Step("Expand", tuple(call.integers(0) or ()), [fill])
-        case "Expand":
-            return Step("Expand", broadcast_dims(x.dims, call.integers(1) or ()), [x])
-        case "Range" if all(each.operation == "Constant" for each in inputs):
-            start, end, delta = (("float64", each.arguments[1]) for each in inputs)
-            count = ("Max", ("int64", ("Ceil", ("Div", ("Sub", end, start), delta))), 0)
-            return Step("Range", (traced(len(result), count),), inputs[::2])
-        case "Transpose":
-            order = permutation(call)
-            return Step("Transpose", tuple(x.dims[axis] for axis in order), [x], order)
-        case "Concat":
-            axis = call.axis(call.attribute("axis"), result.ndim)
-            length = sum((each.dims[axis] for each in inputs[1:]), start=x.dims[axis])
-            return Step("Concat", (*x.dims[:axis], length, *x.dims[axis + 1 :]), inputs, [axis])
-        case "Gather":
-            return _gathered(x, inputs[1], call.axis(call.attribute("axis", 0), len(x.dims)))
-        case "Slice" if not any(map(is_traced, (each for step in inputs[3:] for each in step.arguments))):
-            for axis, taken in enumerate(slices(call)):
-                x = x if taken == slice(None) else _gathered(x, _cells(taken, x.dims[axis]), axis)
-            return x
-        case "Tile":
-            return _tiled(x, call.integers(1) or [])
-        case "CumSum" if call.traces[1] is None and not (call.attribute("exclusive") or call.attribute("reverse")):
-            return Step("CumSum", x.dims, [x], [int(call.number(1))])
-    return None
-
-
-def _gathered(x: Step, cells: Step, axis: int) -> Step:
-    return Step("Gather", (*x.dims[:axis], *cells.dims, *x.dims[axis + 1 :]), [x, cells], [axis])
-
-
-def _cells(taken: Any, size: int) -> Step:
-    """Those that a slice takes of an axis."""
-
-    def bound(cell: int) -> int:
-        counted = computed("Where", computed("Less", cell, 0), computed("Add", cell, size), cell)
-        return computed("Min", computed("Max", counted, -(step < 0)), size - (step < 0))
-
-    step = int(taken.step)
-    start, stop = bound(taken.start), bound(taken.stop)
-    span = computed("Max", stop - start if step > 0 else start - stop, 0)
-    numbers = [Step("Constant", (), (), ("int64", formula_of(each))) for each in (start, step)]
-    return Step("Range", ((span + abs(step) - 1) // abs(step),), numbers)
-
-
-def _tiled(x: Step, repeats: Sequence[int]) -> Step:
-    pairs = list(zip(repeats, x.dims, strict=True))
-    spaced = Step("Reshape", tuple(each for size in x.dims for each in (1, size)), [x])
-    repeated = Step("Expand", tuple(each for pair in pairs for each in pair), [spaced])
-    return Step("Reshape", tuple(map(math.prod, pairs)), [repeated])
