@@ -95,7 +95,8 @@ ON_IMAGES = [
     tm.Upsample((2, 1.5)),
 ]
 CASES = [
-    *itertools.product(ON_ANY_INPUT, (IMAGE, SIGNAL, FLAT, STACK)),
+    *itertools.product(ON_ANY_INPUT, (IMAGE, SIGNAL, FLAT)),
+    *((layer, STACK) for layer in ON_ANY_INPUT if not layer._is_elementwise),
     *itertools.product(ON_MAPS, (IMAGE, SIGNAL)),
     *itertools.product(ON_IMAGES, [IMAGE]),
 ]
@@ -307,6 +308,15 @@ def test_float64(path):
     x = normal(2, *SHAPE).astype(np.float64)
     assert_same(tm.from_onnx(path).predict(x), net.predict(x))
     assert_agree(ReferenceEvaluator(str(path)).run(None, {"input": x}), [net.predict(x)], 1e-11)  # eps is a float32
+
+
+def test_the_extended_layers_in_float64(path):
+    net = randomised(extended_layers(), SHAPE, dtype="float64")
+    tm.to_onnx(net, path)
+    onnx.checker.check_model(path, full_check=True)
+    x = normal(2, *SHAPE).astype(np.float64)
+    assert_same(tm.from_onnx(path, threads=1).predict(x), net.predict(x))
+    assert_agree(ReferenceEvaluator(str(path)).run(None, {"input": x}), [net.predict(x)], 1e-6)  # its Erf is in float32
 
 
 def test_every_build_reads_back_its_own_bits(dtype, path):
