@@ -16,8 +16,7 @@ from .budget import Search
 from .layout import ArenaLayout
 
 RESERVE_PART = 8  # one byte for so many of maps, tables and scratch
-SPARE_SCRATCHES = 2  # and so many times a worker's scratch
-LEAST_RESERVE = 16 * 1024
+LEAST_RESERVE = 16 * 1024  # bytes, besides one more scratch
 
 
 @record(frozen=True)
@@ -30,7 +29,7 @@ class Reserve:
     @classmethod
     def of(cls, fastest: ArenaLayout) -> "Reserve":
         fixed = fastest.param_bytes + fastest.tables_offset
-        return cls(fixed, LEAST_RESERVE + SPARE_SCRATCHES * fastest.scratch_bytes)
+        return cls(fixed, LEAST_RESERVE + fastest.scratch_bytes)
 
     def added_to(self, total: int) -> int:
         return total + self.base + aligned((total - self.fixed) // RESERVE_PART)

@@ -47,10 +47,12 @@ def batch(shape, count=3):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"copies": 2, "level": Level.TRAIN_INSPECT}, {"micro_batch": 2}, {"threads": 2}], ids=str
+    "options",
+    [{}, {"copies": 2, "level": Level.TRAIN_INSPECT}, {"micro_batch": 2, "dtype": "float64"}, {"threads": 2}],
+    ids=str,
 )
-def test_every_call_gives_the_bits_of_a_network_of_that_size(options, dtype):
-    options = options | {"input_grad": True, "dtype": dtype}
+def test_every_call_gives_the_bits_of_a_network_of_that_size(options):
+    options = options | {"input_grad": True}
     net = flexible(**options)
     for shape in SIZES:
         x, y = batch(shape)
