@@ -52,9 +52,18 @@ def test_a_description_is_frozen_and_survives_pickle_repr_and_json(description):
 def test_the_standard_library_takes_a_description_for_a_dataclass():
     layer = tm.Linear(4, name="head")
     assert dataclasses.replace(layer, features=5) == tm.Linear(5, name="head")
-    assert dataclasses.asdict(layer) == {"name": "head", "inputs": None, "features": 4, "bias": True, "init": "uniform"}
+    assert dataclasses.asdict(layer) == {
+        "name": "head",
+        "inputs": None,
+        "shares": None,
+        "features": 4,
+        "bias": True,
+        "init": "uniform",
+        "axis": None,
+        "transposed": False,
+    }
     assert pprint.pformat(layer, width=1) == "Linear(4, name='head')"
-    assert (tm.Linear.__match_args__, tm.Linear.name) == (("features", "bias", "init"), None)
+    assert (tm.Linear.__match_args__, tm.Linear.name) == (("features", "bias", "init", "axis", "transposed"), None)
     with pytest.raises(ValueError, match="features must be at least 1"):
         dataclasses.replace(layer, features=0)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numerics import Random, Trial, assert_close, kernels_of, layers_running
+from numerics import Random, Trial, assert_close, kernels_of, largest, layers_running
 
 import pytiml as tm
 from pytiml import BatchNorm, Conv, Level, ReLU, ReLU6
@@ -129,3 +129,48 @@ def test_a_clamp_before_a_pool_gates_the_pooled_delta(other_reader, dtype):
 @pytest.mark.parametrize("shape", [(3, 4, 4), (3, 2, 2), (3, 8), (1, 2)])
 def test_an_unshared_bias_and_a_normalize_are_not_taken_for_a_batch_norm(shape, reader, dtype):
     agreeing([Conv(shape[0], 1, bias="unshared"), tm.Normalize(0.5, 2), reader], shape, dtype, level=Level.INFER)
+
+
+CURVES = [tm.SiLU(), tm.HardSwish(), tm.LeakyReLU(0.25), tm.Sigmoid(), tm.GELU(), tm.Mish(), tm.ELU(), tm.PReLU(True)]
+WRITERS = {
+    "a convolution and its batch norm": [Conv(19, 3, padding=1), BatchNorm()],
+    "Winograd": [Conv(19, 3, algorithm="winograd")],
+    "a depthwise convolution": [Conv(18, 3, 2, groups=18)],
+    "a transposed convolution": [tm.ConvTranspose(19, 2, 2)],
+    "a residual": [Conv(18, 1, name="body"), tm.Add(inputs=["body", "input"])],
+    "an expansion": [Conv(40, 1), tm.SiLU(), Conv(40, 3, padding=1, groups=40)],
+    "a layer norm": [tm.LayerNorm(1)],
+    "Linear": [tm.Linear(19, axis=1)],
+}
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_an_activation_joins_the_operation_before_it_at_inference(writer, dtype):
+    def operations(net):
+        return len(kernels_of(net, "predict"))
+
+    # Another loss would keep the logits before a sigmoid.
+    rng, options = Random(writer), {"batch": 2, "max_batch": 2, "level": Level.INFER, "loss": tm.MSE()}
+    plain = Trial(WRITERS[writer], (18, 7, 9), dtype, rng, input_grad=False, **options)
+    for curve in CURVES:
+        trial = Trial([*WRITERS[writer], curve], (18, 7, 9), dtype, rng, input_grad=False, **options)
+        with trial.described():
+            assert operations(trial.net) == operations(plain.net)
+            scale = largest(*trial.expected.maps.values())
+            assert_close(trial.net.predict(trial.x), trial.expected.output, dtype, trial.terms, scale)
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        [tm.SiLU(), tm.GELU()],
+        [tm.SiLU(), BatchNorm(), ReLU()],
+        [ReLU6(), tm.Sigmoid(), tm.Clip(0.25, 0.75)],
+        [tm.PReLU(True), tm.Scale(bias=True), tm.Tanh()],
+        [tm.SiLU(name="bent"), tm.Add(inputs=["bent", "input"]), tm.HardSwish()],
+        [tm.Mish(name="bent"), tm.Mul(inputs=["bent", "conv1"])],
+    ],
+    ids=lambda layers: ", ".join(type(each).__name__ for each in layers),
+)
+def test_what_follows_a_joined_activation_stays_behind_it(after, dtype):
+    agreeing([Conv(18, 3, padding=1), *after], (18, 5, 6), dtype, level=Level.INFER)

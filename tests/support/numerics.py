@@ -77,12 +77,6 @@ def by_input(value):
     return value if isinstance(value, dict) else {"input": value}
 
 
-def input_grads(net, dx):
-    """What `backward` returned, by the input's name."""
-    names = list(by_input(net.input_shape))
-    return dict(zip(names, dx if isinstance(dx, tuple) else [dx], strict=True))
-
-
 def draws(count, dtype, *topic):
     """Pairs of a generator and a level. Each build gets cases of its own, the same in every run."""
     build = dtype if dtype == "float64" else tm.build_info()["isa"]
@@ -127,7 +121,7 @@ class Trial:
     def __init__(self, layers, input_shape, dtype, rng, *, batch=None, x=None, params=None, **options):
         self.batch = batch = len(next(iter(by_input(x).values()))) if x is not None else batch or rng.between(1, 3)
         defaults = {"max_batch": batch + rng.pick(0, 0, 2), "level": Level.TRAIN, "input_grad": True, "threads": 1}
-        self.dtype, self.options = dtype, defaults | options
+        self.input_shape, self.dtype, self.options = input_shape, dtype, defaults | options
         self.net = tm.CNN(layers, input_shape, dtype=dtype, **self.options)
         self.layers = self.net.layers
         self.params = random_params(self.net, rng) | (params or {})
@@ -143,9 +137,13 @@ class Trial:
 
     def twin(self, **options):
         """A new network with the same parameters and random stream."""
-        net = tm.CNN(self.layers, self.net.input_shape, dtype=self.dtype, **self.options | options)
+        net = tm.CNN(self.layers, self.input_shape, dtype=self.dtype, **self.options | options)
         net.set_params(self.params)
         return net
+
+    def by_input(self, dx):
+        """What `backward` returned, by the input's name."""
+        return dict(zip(by_input(self.input_shape), dx if isinstance(dx, tuple) else [dx], strict=True))
 
     def inspected_twin(self):
         return self.twin(levels={name: WITH_INSPECTION.get(level, level) for name, level in self.levels.items()})
@@ -159,7 +157,7 @@ class Trial:
             dx = net.backward(dy if "outputs" in self.options else dy[0])
             deltas, grads = self.expected.backward(self.dy)
             if self.options["input_grad"]:
-                for name, actual in input_grads(net, dx).items():
+                for name, actual in self.by_input(dx).items():
                     assert_close(actual, deltas[name], self.dtype, self.terms, largest(*deltas.values()), f"d {name}")
             self.check_grads(net, deltas, grads)
             self._check_state(net, deltas)
@@ -181,9 +179,7 @@ class Trial:
         try:
             yield
         except Exception as error:
-            error.add_note(
-                f"{self.layers}\non {self.batch} of {self.net.input_shape} in {self.dtype} with {self.options}"
-            )
+            error.add_note(f"{self.layers}\non {self.batch} of {self.input_shape} in {self.dtype} with {self.options}")
             raise
 
     def _masks(self):
@@ -234,7 +230,7 @@ def check_by_finite_differences(layers, input_shape, **options):
     trial = Trial(layers, input_shape, "float64", rng, batch=3, **options)
     (dy,) = trial.dy.values()
     trial.net.forward(trial.x)
-    grads = input_grads(trial.net, trial.net.backward(dy)) | trial.net.get_grads()
+    grads = trial.by_input(trial.net.backward(dy)) | trial.net.get_grads()
 
     def objective(key, move):
         values = by_input(trial.x) | trial.params

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from arrivals import broadcastable, refactored
+from samples import ramp
 
 import pytiml as tm
 from pytiml import Level
@@ -93,7 +94,7 @@ class ExtendedGraph(RandomGraph):
             given = np.atleast_1d(layer.inputs or "before").tolist()
             inputs = [source if each == "before" else each for each in given]
             source = f"n{len(layers)}"
-            makes_its_map = isinstance(layer, tm.Constant | tm.Parameter)
+            makes_its_map = isinstance(layer, tm.Constant | tm.Parameter | tm.Computed)
             layers.append(replace(layer, name=source, inputs=None if makes_its_map else inputs))
         shapes = {name: shape.public for name, shape in Graph(layers, self.input_shape).shapes.items()}
         if max(map(math.prod, shapes.values())) <= self.MOST_CELLS:
@@ -132,17 +133,18 @@ class ExtendedGraph(RandomGraph):
             lambda each: _without(each, axis) == _without(shape, axis) and len(each) == len(shape)
         )
         kind, made = rng.pick(tm.Add, tm.Mul, tm.Sub, tm.Min, tm.Max), rng.pick(tm.Constant, tm.Parameter)
-        positive = [tm.Sigmoid(), tm.Normalize(-0.5)]
+        positive, part = [tm.Sigmoid(), tm.Normalize(-0.5)], broadcastable(rng, shape)
+        either_way = rng.pick([source, "before"], ["before", source])
         choices = [
             *(kind(inputs=[source, other]), kind(inputs=[other, source])),
-            [made(shape=broadcastable(rng, shape)), kind(inputs=rng.pick([source, "before"], ["before", source]))],
+            [rng.pick(made(shape=part), made(shape=part), tm.Computed(ramp(*part))), kind(inputs=either_way)],
             [*positive, rng.pick(tm.Div(inputs=[other, "before"]), tm.Pow(inputs=["before", other]))],
             tm.Concat(axis, inputs=[source, rng.pick(*stackable)]),
         ]
         if len(shape) > 1:
             swap = tm.Transpose((*range(len(shape) - 1), len(shape), len(shape) - 1))
             fitting = self._with_shape(lambda each: each[-2:-1] == shape[-1:] and _broadcast(each[:-2], shape[:-2]))
-            choices.append([swap, tm.MatMul(inputs=rng.pick([source, "before"], ["before", source]))])
+            choices.append([swap, tm.MatMul(inputs=either_way)])
             choices.append([made(shape=(shape[-1], 3)), tm.MatMul(inputs=[source, "before"])])
             choices += [tm.MatMul(inputs=[source, name]) for name in fitting[-2:]]
         return choices

@@ -75,16 +75,25 @@ def attention():
     ]
 
 
+def ramp(*shape):
+    """0.5, 1, 1.5 and so on along the last axis."""
+    return [("Constant", (), (), ("float32", 0.5)), ("Range", shape[-1:], (0, 0), ()), ("Expand", shape, (1,), ())]
+
+
 def extended_layers():
     """Every kind of layer that `every_layer` lacks, with shared parameters and axes other than the channels."""
     return [
-        *(tm.PixelUnshuffle(2), tm.Conv(12, 3, padding=1, name="stem"), tm.GroupNorm(3), tm.GELU()),
-        *(tm.ChannelShuffle(3), tm.Conv(12, 3, padding=1, shares="stem"), tm.PReLU(True, name="trunk")),
+        *(tm.PixelUnshuffle(2), tm.Conv(12, 2, padding="same", name="stem"), tm.GroupNorm(3), tm.GELU()),
+        *(tm.ChannelShuffle(3), tm.Conv(12, 2, padding=1, dilation=2, shares="stem"), tm.PReLU(True, name="trunk")),
         *(tm.PixelShuffle(2), tm.InstanceNorm(affine=True), tm.Pad((-1, 1), "reflect", axes=[-1]), tm.Mish()),
         *(tm.Resize(size=(9, 11), mode="linear"), tm.AdaptiveAvgPool((7, 6)), tm.AdaptiveMaxPool((5, 6))),
         *(tm.Crop(like="trunk"), tm.Slice(step=-1, axis=2), tm.ReduceMax(1), tm.Erf(name="peaks")),
         tm.GlobalMaxPool(inputs="trunk", name="top"),
-        *(tm.Parameter(shape=(4, 4), std=0.5, name="places"), tm.Sub(inputs=["trunk", "places"], name="placed")),
+        *(
+            tm.Parameter(shape=(4, 4), std=0.5, name="places"),
+            tm.Computed(ramp(4), name="ramp"),
+            tm.Add(inputs=["trunk", "places", "ramp"], name="placed"),
+        ),
         *(
             tm.Max(inputs=["placed", "peaks"], name="raised"),
             tm.Sub(inputs=["raised", "top"]),

@@ -82,7 +82,7 @@ class Pass:
 
 
 def _sources(layer, previous):
-    if isinstance(layer, tm.Constant | tm.Parameter):
+    if isinstance(layer, tm.Constant | tm.Parameter | tm.Computed):
         return []
     inputs = layer.inputs or previous
     if isinstance(layer, tm.ConvSum):

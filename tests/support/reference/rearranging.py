@@ -71,16 +71,36 @@ def _padded(layer, x):
 
 
 def constant(layer, site):
-    value, images = site.params["value"], len(next(iter(site.maps.values())))
-
     def backward(dy):
         if isinstance(layer, tm.Parameter):
             site.grads["value"] = dy.sum(axis=0)
         return []
 
-    return np.broadcast_to(value, (images, *value.shape)), backward
+    return _for_every_image(site, site.params["value"]), backward
+
+
+def computed(layer, site):
+    """The steps that make a grid. The others are held against ONNX Runtime, through the imports that have them."""
+    results = []
+    for operation, shape, inputs, arguments in layer.steps:
+        given = [results[number] for number in inputs]
+        match operation:
+            case "Constant":
+                results.append(np.reshape(arguments[1:], shape))
+            case "Range":
+                results.append(given[0] + given[1] * np.arange(*shape))
+            case "Expand":
+                results.append(np.broadcast_to(given[0], shape))
+            case _:
+                raise NotImplementedError(operation)
+    return _for_every_image(site, results[-1]), lambda dy: []
+
+
+def _for_every_image(site, values):
+    return np.broadcast_to(values, (len(next(iter(site.maps.values()))), *values.shape))
 
 
 KINDS = (tm.Reshape, tm.Transpose, tm.Expand, tm.Slice, tm.Split, tm.Crop, tm.Pad)
 SHUFFLES = (tm.ChannelShuffle, tm.PixelShuffle, tm.PixelUnshuffle)
-LAYERS = dict.fromkeys(KINDS + SHUFFLES, rearrange) | {tm.Constant: constant, tm.Parameter: constant}
+LAYERS = dict.fromkeys(KINDS + SHUFFLES, rearrange)
+LAYERS |= {tm.Constant: constant, tm.Parameter: constant, tm.Computed: computed}
