@@ -21,9 +21,9 @@ def torch():
 
 @pytest.fixture
 def build(torch):
-    def model(name, *arguments):
+    def model(name, *arguments, source="torch_models"):
         torch.manual_seed(0)
-        module = getattr(importlib.import_module("torch_models"), name)(*arguments)
+        module = getattr(importlib.import_module(source), name)(*arguments)
         for key, values in module.state_dict().items():
             if values.ndim == 1 and not key.endswith("bias"):
                 values.uniform_(0.3, 0.9)
@@ -67,6 +67,22 @@ def test_model(name, symbolic, dynamo, build, export, compare):
     net = tm.from_onnx(export(module, module.shape, dynamo, symbolic), threads=1)
     compare(net, module)
     assert "fc" in net
+
+
+@EXPORTERS
+@pytest.mark.parametrize("symbolic", [(), (0,)], ids=["fixed", "symbolic"])
+@pytest.mark.parametrize("name", ["Transformer", "Modern", "Restoring", "Tied"])
+def test_block(name, symbolic, dynamo, build, export, compare):
+    module = build(name, source="torch_blocks")
+    options = {"max_batch": 4, "optimizer": tm.Adam(0.01), "loss": tm.MSE(), "threads": 1}
+    net = tm.from_onnx(export(module, module.shape, dynamo, symbolic), **options)
+    compare(net, module)
+    assert set(module.layers.split()) <= {type(layer).__name__ for layer in net.layers}
+    x = normal(4, *module.shape)
+    targets = np.roll(net.predict(x), 1, 0)
+    losses = [net.train_step(x, targets) for _ in range(8)]
+    assert losses[-1] < losses[0]
+    assert sum(each.size for each in net.get_grads().values()) == sum(each.numel() for each in module.parameters())
 
 
 @pytest.mark.parametrize("opset", [11, 13, 17])

@@ -31,7 +31,7 @@ def runtime_outputs(path, x):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(path, options)
-    return session.run(None, {session.get_inputs()[0].name: x})
+    return session.run(None, x if isinstance(x, dict) else {session.get_inputs()[0].name: x})
 
 
 def outputs_of(net, x):

@@ -210,7 +210,7 @@ class Draft:
             inputs = None if node.sources in ((), (previous,)) else compact([names[each] for each in node.sources], 1)
             wiring: dict[str, Any] = {"pool": names[node.layer.pool]} if isinstance(node.layer, MaxUnpool) else {}
             layer = replace(node.layer, name=names[key], inputs=inputs, **wiring)
-            layers.append(ties.add(layer, node.params, self.params[key]))
+            layers.append(ties.add(layer, node.params, self.params[key], self.labels[key]))
         graph = Graph(layers, self.inputs, self.sizes.record(names))
         return Imported(graph, ties.params, tuple(names[key] for key in outputs))
 

@@ -103,10 +103,13 @@ class Ties:
         self._origins = origins  # the file's name for the tensor at an address
         self._first_keys: dict[str, str] = {}  # by origin
         self._owners: dict[tuple[str, str], str] = {}  # by origin and role, of the first layer that has it so
+        self._matrices: dict[tuple[float, ...], tuple[str, Array, str | None]] = {}  # by what a transpose keeps
         self._layers: dict[str, Mapping[str, Param]] = {}
 
-    def add(self, layer: Layer, kinds: Mapping[str, Param], params: Mapping[str, Array]) -> Layer:
+    def add(self, layer: Layer, kinds: Mapping[str, Param], params: Mapping[str, Array], label: str | None) -> Layer:
         origins = {role: self._origins.get(address(values)) for role, values in params.items()}
+        if isinstance(layer, Linear) and (origin := origins["weight"]):
+            origins["weight"] = self._original(origin, params["weight"], label)
         repeated = {role: origin for role, origin in origins.items() if origin and origin in self._first_keys}
         uniform = [role for role in repeated if is_uniform(params[role])]
         owners: dict[str, str] = {}  # by role
@@ -134,6 +137,16 @@ class Ties:
                 self._first_keys.setdefault(origin, f"{layer.name}.{role}")
                 self._owners.setdefault((origin, role), str(layer.name))
         return replace(layer, shares=self._shares(owners, params)) if owners else layer
+
+    def _original(self, origin: str, matrix: Array, label: str | None) -> str:
+        """PyTorch stores a small matrix again, without a name, where it is transposed or its module is called twice."""
+        corners = (*sorted(matrix.shape), float(matrix[0, 0]), float(matrix[-1, -1]))
+        first, values, module = self._matrices.setdefault(corners, (origin, matrix, label))
+        if first == origin or all(map(WEIGHT_NAME.fullmatch, (first, origin))) or is_uniform(matrix):
+            return origin
+        if np.array_equal(values, matrix):
+            return first if label and label == module else origin
+        return first if np.array_equal(values, matrix.T) else origin
 
     def _holds(self, owner: str, role: str, kind: Param, values: Array) -> bool:
         theirs = self.params.get(f"{owner}.{role}")
