@@ -107,6 +107,12 @@ def test_an_import_that_follows_its_input_exports_so(body, path):
     check(net, path, [(4, *size) for size in SIZES])
 
 
+def test_cells_that_are_listed_hold_for_one_size_of_the_map_that_they_match(path):
+    layers = [tm.Parameter(shape=(4, 26), std=1), tm.Upsample(like="input", name="up"), tm.Add(inputs=["up", "input"])]
+    with pytest.warns(UserWarning, match="^up: "):
+        tm.to_onnx(randomised(layers, None, max_input_shape=(4, 22)), path)
+
+
 def test_channels_last(path):
     net = randomised([tm.Normalize(1), TO_FIRST, tm.Conv(2, 3), TO_LAST], None, max_input_shape=(20, 20, 4))
     check(net, path, [(*size, 4) for size in SIZES])

@@ -40,23 +40,21 @@ def _at_any_size(
     out: Writer, layer: Conv, windows: Sequence[Window], margins: list[int], x: str, *params: str, **attributes: Any
 ) -> str:
     """Padding that depends on the size is left to `auto_pad` where runtimes agree on that, and is a Pad otherwise."""
-    after = [
-        margin + (0 if layer.caffe_mode else each.stride - 1) for margin, each in zip(margins, windows, strict=True)
-    ]
+    overhangs = [0 if layer.caffe_mode else window.stride - 1 for window in windows]
+    attributes |= sliding(windows, np.add(margins, overhangs).tolist())
     pads = out.followed_integers("padding")
-    if layer.padding == "same" and all(window.stride == 1 for window in windows):
-        after = list(map(beyond, windows))
-    elif layer.padding == "same" and all(each.dilation == 1 and each.kernel >= each.stride for each in windows):
-        return out.step(
-            "Conv", x, *params, **sliding(windows, after) | {"pads": None}, auto_pad="SAME_UPPER", **attributes
-        )
-    elif layer.padding == "same":
-        pairs = zip(out.dims(x)[1:], windows, strict=True)
-        totals = [computed("Max", each.reach - 1 - (size - 1) % each.stride, 0) for size, each in pairs]
-        pads = [total // 2 for total in totals] + [total - total // 2 for total in totals]
+    if layer.padding == "same":
+        if all(window.stride == 1 for window in windows):
+            attributes |= sliding(windows, list(map(beyond, windows)))
+        elif all(window.dilation == 1 and window.kernel >= window.stride for window in windows):
+            attributes |= {"pads": None, "auto_pad": "SAME_UPPER"}
+        else:
+            pairs = zip(out.dims(x)[1:], windows, strict=True)
+            totals = [computed("Max", window.reach - 1 - (size - 1) % window.stride, 0) for size, window in pairs]
+            pads = [total // 2 for total in totals] + [total - total // 2 for total in totals]
     if pads:
-        return out.step("Conv", padded(out, x, pads), *params, **sliding(windows, after) | {"pads": None}, **attributes)
-    return out.step("Conv", x, *params, **sliding(windows, after), **attributes)
+        x, attributes["pads"] = padded(out, x, pads), None
+    return out.step("Conv", x, *params, **attributes)
 
 
 def _conv(out: Writer, layer: Conv | ConvTranspose, x: str) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from pytiml._layers.resize import CUBIC_COEFFICIENTS, Nearest, Upsample
 from pytiml._model.sampling import recorded, simplest
 
 from .pools import seen
-from .writer import Writer
+from .writer import OneSizeError, Writer
 
 CHECKED_SIZES = 1 << 14  # a scale that does what the layer does up to this size counts as right at any
 
@@ -26,36 +27,40 @@ def _upsample(out: Writer, layer: Upsample, x: str) -> None:
     taps = seen(shape, layer._taps(out.node))
     given = seen(shape, shape.per_axis("scale", layer.scale))
     scales = [_single_scale(each, scale) for each, scale in zip(taps, given, strict=True)]
-    if (
-        layer.scale
-        and out.varies
-        and not all(_holds_at_any_size(layer, *each) for each in zip(given, scales, strict=True))
-    ):
-        out.hold_at_one_size()
-    if layer.mode == "nearest" and not all(map(_picks_alike, taps, scales)):
+    if layer.scale and out.varies and not all(map(partial(_holds_at_any_size, layer), given, scales)):
+        raise OneSizeError
+    if any(map(_is_copied, taps)) or (layer.mode == "nearest" and not all(map(_picks_alike, taps, scales))):
         _spell_out(out, x, taps)
         return
-    sizes = out.dims(layer.like)[1:] if layer.like else out.followed_integers("size") or out.node.shape.extents
-    by_sizes = layer.scale is None or (layer.align_corners and any(scale % 1 for scale in scales))
-    coordinates = "align_corners" if layer.align_corners else "half_pixel"
-    if layer.mode == "bicubic" or layer.antialias:
-        mode: Any = "cubic" if layer.mode == "bicubic" else "linear"
-        resize = Resize(1, None, mode, coordinates, antialias=layer.antialias, exclude_outside=layer.antialias)
-        resize = replace(resize, cubic_coeff_a=CUBIC_COEFFICIENTS[layer.antialias and mode == "cubic"])
-        if any(map(_is_copied, taps)):
-            _spell_out(out, x, taps)
-        else:
-            _write_resize(out, resize, x, **{"sizes": sizes} if by_sizes else {"scales": list(map(float, scales))})
-        return
-    x = out.shielded(x, shape.axes + 2)
-    if by_sizes:
+    extent: dict[str, Sequence[Any]] = {"scales": list(map(float, scales))}
+    if layer.like:
+        extent = {"sizes": out.dims(layer.like)[1:]}
+    elif layer.size or (layer.align_corners and any(scale % 1 for scale in scales)):
+        extent = {"sizes": out.followed_integers("size") or out.node.shape.extents}
+    write = _write_filter if layer.mode == "bicubic" or layer.antialias else _write_plain
+    write(out, layer, x, **extent)
+
+
+def _coordinates(layer: Upsample) -> str:
+    return "asymmetric" if layer.mode == "nearest" else "align_corners" if layer.align_corners else "half_pixel"
+
+
+def _write_plain(out: Writer, layer: Upsample, x: str, scales: Sequence[Any] = (), sizes: Sequence[Any] = ()) -> None:
+    """With an entry for every axis, which is the form that the most runtimes take."""
+    x = out.shielded(x, out.node.x.axes + 2)
+    if scales:
+        extent = [out.constant("scales", [1, 1, *scales], np.float32)]
+    else:
         extent = ["", out.step("Concat", out.step("Shape", x, end=2), out.integers("size", sizes), axis=0)]
-    else:
-        extent = [out.constant("scales", [1, 1, *map(float, scales)], np.float32)]
-    if layer.mode == "nearest":
-        out.step("Resize", x, "", *extent, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
-    else:
-        out.step("Resize", x, "", *extent, coordinate_transformation_mode=coordinates, mode="linear")
+    how = {"nearest_mode": "floor"} if layer.mode == "nearest" else {"mode": "linear"}
+    out.step("Resize", x, "", *extent, coordinate_transformation_mode=_coordinates(layer), **how)
+
+
+def _write_filter(out: Writer, layer: Upsample, x: str, scales: Sequence[Any] = (), sizes: Sequence[Any] = ()) -> None:
+    resize = Resize(1, None, "linear", _coordinates(layer), antialias=layer.antialias, exclude_outside=layer.antialias)
+    if layer.mode == "bicubic":
+        resize = replace(resize, mode="cubic", cubic_coeff_a=CUBIC_COEFFICIENTS[layer.antialias])
+    _write_resize(out, resize, x, scales, sizes)
 
 
 def _single_scale(taps: AxisTaps, scale: float | None) -> np.float32:

@@ -118,11 +118,11 @@ class Writer:
 
     @property
     def varies(self) -> bool:
-        """Whether the layer's input does."""
-        return any(self.varying[source] for source in self.node.sources)
+        """Whether the size of one of the layer's inputs does, or that of its output."""
+        return any(self.varying[name] for name in (*self.node.sources, self.node.name))
 
     def hold_at_one_size(self) -> None:
-        """Says that the nodes which follow are right only for the present size of the layer's input."""
+        """Says that the nodes which follow are right only at the present size."""
         if self.varies:
             raise OneSizeError
 
