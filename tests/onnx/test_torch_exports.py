@@ -74,12 +74,12 @@ def test_model(name, symbolic, dynamo, build, export, compare):
 @pytest.mark.parametrize("name", ["Transformer", "Modern", "Restoring", "Tied"])
 def test_block(name, symbolic, dynamo, build, export, compare):
     module = build(name, source="torch_blocks")
-    options = {"max_batch": 4, "optimizer": tm.Adam(0.01), "loss": tm.MSE(), "threads": 1}
+    options = {"max_batch": 4, "optimizer": tm.Adam(1e-3), "loss": tm.MSE(), "threads": 1}
     net = tm.from_onnx(export(module, module.shape, dynamo, symbolic), **options)
     compare(net, module)
     assert set(module.layers.split()) <= {type(layer).__name__ for layer in net.layers}
     x = normal(4, *module.shape)
-    targets = np.roll(net.predict(x), 1, 0)
+    targets = 0.5 * net.predict(x)
     losses = [net.train_step(x, targets) for _ in range(8)]
     assert losses[-1] < losses[0]
     assert sum(each.size for each in net.get_grads().values()) == sum(each.numel() for each in module.parameters())

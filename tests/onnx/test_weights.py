@@ -101,8 +101,14 @@ def test_tensors_that_an_exporter_merged_for_being_equal_stay_apart(body, path):
     assert len(gradients(trainer(write(path, body, **TENSORS)))) == 4
 
 
+def test_two_batch_norms_of_one_map_keep_their_own_statistics(path):
+    body = "a = BatchNormalization(x, b, zeros, mean, v) e = BatchNormalization(x, k, zeros, mean, other) y = Mul(a, e)"
+    tensors = {"b": normal(3), "zeros": np.zeros(3), "mean": normal(3, seed=1), "v": [1.0, 2, 3], "other": [3.0, 2, 2]}
+    assert len(trainer(write(path, body, **tensors, k=[2.0, 1, 4])).get_params()) == 8
+
+
 def test_a_nameless_copy_of_a_matrix_is_that_matrix_if_it_is_transposed_or_in_the_same_module(path):
-    body = '["/fc/MatMul"] a = MatMul(x, first) e = MatMul(a, back) ["/%s/MatMul"] y = MatMul(e, again)'
+    body = '["/fc/MatMul"] a = MatMul(x, first) e = MatMul(a, back) ["/%s/MatMul_1"] y = MatMul(e, again)'
     tensors = {"first": TENSORS["m"], "back": TENSORS["m"].T, "again": TENSORS["m"]}
     assert list(gradients(trainer(write(path, body % "fc", **tensors)))) == ["fc.weight"]
     assert list(gradients(trainer(write(path, body % "clone", **tensors)))) == ["fc.weight", "clone.weight"]

@@ -107,36 +107,46 @@ class Ties:
         self._layers: dict[str, Mapping[str, Param]] = {}
 
     def add(self, layer: Layer, kinds: Mapping[str, Param], params: Mapping[str, Array], label: str | None) -> Layer:
+        """`kinds` and `params` are by role, such as "weight"."""
         origins = {role: self._origins.get(address(values)) for role, values in params.items()}
         if isinstance(layer, Linear) and (origin := origins["weight"]):
             origins["weight"] = self._original(origin, params["weight"], label)
         repeated = {role: origin for role, origin in origins.items() if origin and origin in self._first_keys}
-        uniform = [role for role in repeated if is_uniform(params[role])]
+        # Exporters also merge tensors that merely are equal: all ones, all zeros, or the statistics of one map.
+        is_whole = len(repeated) == len(params)
+        doubtful = [role for role in repeated if is_uniform(params[role]) or not (is_whole or kinds[role].trainable)]
         owners: dict[str, str] = {}  # by role
-        for role in (role for role in repeated if role not in uniform):
+        for role in (role for role in repeated if role not in doubtful):
             owner, values = self._owners.get((repeated[role], role), ""), params[role]
             if self._holds(owner, role, kinds[role], values):
                 owners[role] = owner
             elif isinstance(layer, Linear) and self._holds(owner, role, kinds[role], values.T):
                 owners[role], layer = owner, replace(layer, transposed=True)
             else:
-                warnings.warn(
-                    f"{self._first_keys[repeated[role]]} and {layer.name}.{role} are both {repeated[role]!r}, in "
-                    "forms that cannot share one parameter. Each has a copy, and the two train apart",
-                    stacklevel=2,
-                )
-        # Exporters also merge tensors that merely are all ones or all zeros. So those are tied only along with others.
-        for owner in list(owners.values())[:1]:
-            owners |= {
-                role: owner for role in uniform if self._is_from(owner, role, repeated[role], kinds[role], params[role])
-            }
+                self._warn(repeated[role], f"{layer.name}.{role}")
+        if owner := next(iter(owners.values()), ""):  # those are tied only along with another
+            for role in doubtful:
+                if self._holds(owner, role, kinds[role], params[role]) and self._origin(owner, role) == repeated[role]:
+                    owners[role] = owner
+        if len({owners.get(role) for role in params if not kinds[role].trainable}) > 1:  # statistics go together
+            owners = {role: owner for role, owner in owners.items() if kinds[role].trainable}
         self._layers[str(layer.name)] = kinds
         for role in (role for role in params if role not in owners):
-            self.params[f"{layer.name}.{role}"] = params[role]
-            if origin := origins[role]:
-                self._first_keys.setdefault(origin, f"{layer.name}.{role}")
-                self._owners.setdefault((origin, role), str(layer.name))
+            self._keep(str(layer.name), role, params[role], origins[role])
         return replace(layer, shares=self._shares(owners, params)) if owners else layer
+
+    def _keep(self, name: str, role: str, values: Array, origin: str | None) -> None:
+        self.params[f"{name}.{role}"] = values
+        if origin:
+            self._first_keys.setdefault(origin, f"{name}.{role}")
+            self._owners.setdefault((origin, role), name)
+
+    def _warn(self, origin: str, key: str) -> None:
+        warnings.warn(
+            f"{self._first_keys[origin]} and {key} are both {origin!r}, in forms that cannot share one parameter. "
+            "Each has a copy, and the two train apart",
+            stacklevel=2,
+        )
 
     def _original(self, origin: str, matrix: Array, label: str | None) -> str:
         """PyTorch stores a small matrix again, without a name, where it is transposed or its module is called twice."""
@@ -153,11 +163,8 @@ class Ties:
         is_alike = theirs is not None and self._layers[owner][role] == replace(kind, shape=values.shape)
         return theirs is not None and is_alike and np.array_equal(theirs, values)
 
-    def _is_from(self, owner: str, role: str, origin: str, kind: Param, values: Array) -> bool:
-        return (
-            self._holds(owner, role, kind, values)
-            and self._origins.get(address(self.params[f"{owner}.{role}"])) == origin
-        )
+    def _origin(self, owner: str, role: str) -> str | None:
+        return self._origins.get(address(self.params[f"{owner}.{role}"]))
 
     def _shares(self, owners: Mapping[str, str], roles: Collection[str]) -> str | tuple[str, ...]:
         """The other layer's name if the two have everything in common."""
