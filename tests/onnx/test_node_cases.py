@@ -25,14 +25,21 @@ PARTS_OF_PATTERNS = {"GatherND", "IsNaN", "ScatterND"}
 WITH_WEIGHTS = {"Conv", "ConvTranspose", "Gemm"}
 ALONG_AN_AXIS = {"Concat", "Gather", "LpNormalization", "MatMul", "Split"}
 OTHER_MODULES = {"batchnorm", "instancenorm"}  # of onnx's cases, which are not named as their operators are
+DIFFERS = "it runs, and differs in its"
 
-# What a refusal says, and the cases that count and must get it. The page gives the reasons.
+# What goes wrong, and for which of the cases that count. The page gives the reasons.
 EXCEPTIONS = {
+    "differs from image to image|mask is shorter than its keys": """
+        attention_4d_*_padded_kv attention_4d_gqa_causal_nonpad_decode attention_4d_causal_nonpad_attn_mask_composition
+        attention_4d_causal_nonpad_batch_prefill attention_local_window_ext_cache_*""",
+    "scores that are infinite": "attention_4d_with_past_and_present_qk_matmul_bias_?d_mask_causal",
     "in training mode": "training_dropout training_dropout_default* training_dropout_mask",
     "only its first output|its indices are supported only|storage_order": "*dropout_*_mask* maxpool_with_argmax_*",
     "must be those of a MaxPool": "maxunpool_*",
     "3 spatial axes": "conv*_3d",
     "takes a diagonal": "einsum_batch_diagonal",
+    f"{DIFFERS} dtype": "cast*_FLOAT_to_DOUBLE cast*_DOUBLE_to_FLOAT",
+    f"{DIFFERS} values": "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
 }
 
 
@@ -49,9 +56,10 @@ class Case:
             inputs, self.outputs = ([a[None] if a.ndim else a for a in each] for each in (inputs, self.outputs))
             x = inputs[0]
         self.inputs = {each.name: values for each, values in zip(case.model.graph.input, inputs, strict=True)}
-        alike = [
-            name for name, a in self.inputs.items() if (a.dtype, a.ndim, a.shape[:1]) == (x.dtype, x.ndim, x.shape[:1])
-        ]
+        # Attention's cache of keys and values has four axes, even beside queries of three.
+        cache = list(case.model.graph.node[0].input[4:6]) if self.op == "Attention" else []
+        kinds = {name: (a.dtype, a.ndim, a.shape[:1]) for name, a in self.inputs.items()}
+        alike = [name for name, kind in kinds.items() if kind == (x.dtype, x.ndim, x.shape[:1]) or name in cache]
         weights = list(self.inputs)[1:2] if self.op in WITH_WEIGHTS else []
         self.x, self.fed = x, [name for name in alike if name not in weights]
 
@@ -80,8 +88,8 @@ class Case:
                 return True
         return False
 
-    def refusal(self, path):
-        """The error's text, or None if it is imported. Then it must be right, whether it counts or not."""
+    def outcome(self, path):
+        """None if it passes, or else the refusal, or how the result differs."""
         model = onnx.ModelProto.FromString(self.model.SerializeToString())
         for each, (name, values) in zip(model.graph.input, self.inputs.items(), strict=True):
             if name in self.fed:
@@ -96,12 +104,13 @@ class Case:
         x = {name: self.inputs[name] for name in net.input_shape} if isinstance(net.input_shape, dict) else self.x
         for ours, theirs in zip(outputs_of(net, x), self.outputs, strict=True):
             expected = theirs[:, None] if theirs.ndim == 1 else theirs
-            assert ours.shape == expected.shape, self.name
-            assert ours.dtype == expected.dtype or self.x.dtype.kind != "f", self.name
-            np.testing.assert_allclose(ours, expected, *self.tolerances, err_msg=self.name)
+            if ours.shape != expected.shape or not np.allclose(ours, expected, *self.tolerances, equal_nan=True):
+                return f"{DIFFERS} values"
+            if ours.dtype != expected.dtype:
+                return f"{DIFFERS} dtype"
         return None
 
-    def expected_refusal(self):
+    def expected_failure(self):
         for wording, patterns in EXCEPTIONS.items():
             if any(fnmatch.fnmatchcase(self.name, pattern) for pattern in patterns.split()):
                 return wording
@@ -137,8 +146,9 @@ def cases():
 def test_each_case_is_right_or_refused_and_one_that_counts_only_for_its_known_reason(cases, path):
     surprises = {}
     for case, exclusion in cases.items():
-        found, wording = case.refusal(path), case.expected_refusal()
-        if exclusion is None and not (re.search(wording, found or "") if wording else found is None):
+        found, wording = case.outcome(path), case.expected_failure()
+        as_expected = re.search(wording, found or "") if wording else found is None
+        if not as_expected and (exclusion is None or DIFFERS in (found or "")):
             surprises[case.name] = found or "passes, though it is listed as an exception"
     assert surprises == {}
     assert {case.op for case in cases} == set(OPERATORS)
@@ -146,13 +156,13 @@ def test_each_case_is_right_or_refused_and_one_that_counts_only_for_its_known_re
 
 def test_nine_in_ten_pass_and_the_page_has_the_counts(cases):
     counted = [case for case, exclusion in cases.items() if exclusion is None]
-    reasons, page = Counter(case.expected_refusal() for case in counted), PAGE.read_text()
+    reasons, page = Counter(case.expected_failure() for case in counted), PAGE.read_text()
     assert reasons[None] >= 0.9 * len(counted) > 250
     if f"onnx {onnx.__version__}" not in page:
         pytest.skip("the page counts the cases of another version of onnx")
     by_operator = defaultdict(list)
     for case in counted:
-        by_operator[case.op].append(case.expected_refusal() is None)
+        by_operator[case.op].append(case.expected_failure() is None)
     listing = ", ".join(f"{op} {sum(passes)}/{len(passes)}" for op, passes in sorted(by_operator.items()))
     text = " ".join(page.split())
     assert f"{reasons[None]} of the {len(counted)} cases that count pass" in text

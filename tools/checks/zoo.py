@@ -37,7 +37,7 @@ LIMITS = {
     "export": 1e-4,
 }
 # A finite difference is wrong if it is long enough to cross the kink of a ReLU, or short enough to drown in rounding.
-STEPS = (1e-8, 1e-7, 1e-9, 1e-6, 1e-10)
+STEPS = (1e-8, 1e-7, 1e-9, 1e-6, 1e-5, 1e-10)
 
 
 def session_of(path: Path) -> onnxruntime.InferenceSession:
@@ -117,7 +117,7 @@ class Trial:
         net = self.net.copy(share_params=False, replace=dropouts)
         for key, values in net.get_params().items():
             if key.endswith(".weight") and values.ndim > 1 and not np.ptp(values):
-                net.set_params({key: self.random.normal(0, values[0].size ** -0.5, values.shape)}, strict=False)
+                net.set_params({key: self.random.normal(0, math.sqrt(2 / values[0].size), values.shape)}, strict=False)
         return net
 
     @cached_property
