@@ -28,6 +28,7 @@ def version_for(graph: Graph, options: Mapping[str, Any]) -> int:
         and all(map(_is_old_node, graph.nodes.values()))
         and _is_old_sizing(graph.sizing or {})
         and "max_input_shape" not in options
+        and (options.get("preprocess") or {}).keys() <= {"type", *FORMAT_1["Preprocess"].split()}
     )
     return 1 if is_old else 2
 

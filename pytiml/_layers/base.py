@@ -77,6 +77,10 @@ class Layer(Description, abstract=True):
         """Whether it treats all values alike, so that `_lower` may get its input in any order and shape."""
         return False
 
+    def _keeps_channels(self, node: "Node") -> bool:
+        """Whether it only picks or averages pixels, so that each channel's probabilities are still that channel's."""
+        return False
+
     def _pools_followed(self) -> tuple[str, ...]:
         """The pools whose winners decide where this layer's values go."""
         return ()

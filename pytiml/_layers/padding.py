@@ -87,6 +87,9 @@ class Pad(AnyOrder):
             sizes[axis] = size + sum(margins)
         return x.resized(sizes)
 
+    def _keeps_channels(self, node: Node) -> bool:
+        return 0 <= self.value <= 1 and 0 not in self._margins(node.x)
+
     def _taps(self, size: int, margins: tuple[int, int] = (0, 0)) -> Padded:
         return Padded(size, size + sum(margins), margins[0], self.mode)
 

@@ -47,6 +47,9 @@ class _Pool(Layer, abstract=True):
         "ceil_mode": checks.flag,
     }
 
+    def _keeps_channels(self, node: Node) -> bool:
+        return True
+
     def _windows(self, x: Shape) -> Windows:
         raise NotImplementedError
 
@@ -129,6 +132,9 @@ class MaxUnpool(Layer):
     def _pools_followed(self) -> tuple[str, ...]:
         return (self.pool,)
 
+    def _keeps_channels(self, node: Node) -> bool:
+        return True
+
     def _tied(self, node: Node) -> tuple[MaxPool, Node]:
         tied = node.earlier.get(self.pool)
         if tied is None or not isinstance(tied.layer, MaxPool):
@@ -177,6 +183,9 @@ class GlobalAvgPool(Layer):
     def _shape(self, node: Node) -> Shape:
         node.x.require_axes()
         return node.x._replace(rows=1, cols=1)
+
+    def _keeps_channels(self, node: Node) -> bool:
+        return True
 
     def _flops(self, node: Node) -> int:
         return node.x.size

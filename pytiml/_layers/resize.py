@@ -125,6 +125,9 @@ class Upsample(Resampler):
             layer = replace(self, size=other.extents, like=None)
         return layer._axis_taps(node.x, 0), layer._axis_taps(node.x, 1)
 
+    def _keeps_channels(self, node: Node) -> bool:
+        return self.mode != "bicubic"  # which overshoots
+
     def _axis_taps(self, x: Shape, axis: int) -> AxisTaps:
         size = (x.rows, x.cols)[axis]
         if self.scale is None:

@@ -13,7 +13,7 @@ from pytiml._layers.linear import Flatten
 from pytiml._layers.merge import Add, Concat, Mul
 from pytiml._layers.norm import Normalize
 from pytiml._layers.padding import Pad
-from pytiml._layers.pool import AvgPool, GlobalAvgPool, MaxPool, MaxUnpool
+from pytiml._layers.pool import AvgPool, GlobalAvgPool, MaxPool
 from pytiml._layers.resize import Upsample
 
 from .graph import Graph
@@ -146,14 +146,9 @@ def _changes_no_probability(node: Node) -> bool:
 
 def _keeps_channels(node: Node) -> bool:
     """Whether each channel's probabilities are still that channel's, though picked, averaged or limited."""
-    match layer := node.layer:
-        case Clip():
-            return all(0 <= end <= 1 for end in _clipped(layer))
-        case Pad():
-            return 0 <= layer.value <= 1 and 0 not in layer._margins(node.x)
-        case Upsample() if str(layer.mode) == "bicubic":  # which overshoots
-            return False
-    return isinstance(layer, Upsample | MaxPool | MaxUnpool | AvgPool | GlobalAvgPool) or _changes_no_probability(node)
+    if isinstance(node.layer, Clip):
+        return all(0 <= end <= 1 for end in _clipped(node.layer))
+    return node.layer._keeps_channels(node) or _changes_no_probability(node)
 
 
 def _clipped(layer: Clip) -> tuple[float, ...]:

@@ -75,3 +75,9 @@ def test_a_new_process_finds_the_later_layers(tmp_path):
     (net := tm.CNN(extended_layers(), SHAPE)).save(tmp_path / "net")
     script = "import sys, samples, pytiml as tm; print(tm.load(sys.argv[1]).predict(samples.batch()[0]).tolist())"
     assert run_python(script, tmp_path / "net") == str(net.predict(batch()[0]).tolist())
+
+
+@pytest.mark.parametrize(("version", "preprocess"), [(1, tm.Preprocess(crop=0.5)), (2, tm.Preprocess(bits=12))])
+def test_the_version_follows_the_preprocessing(version, preprocess, tmp_path):
+    net = tm.CNN([tm.ReLU()], SHAPE, preprocess=preprocess)
+    assert metadata_of(net, tmp_path / "net")["format_version"] == str(version)

@@ -153,3 +153,33 @@ def test_what_later_layers_make_of_probabilities(layers, form):
 def test_a_label_for_one_channel_points_to_the_binary_loss():
     with pytest.raises(ValueError, match="use BinaryCrossEntropy"):
         tm.evaluate(tm.CNN([tm.Sigmoid()], (1,)), (np.zeros((2, 1)), [0, 1]))
+
+
+LAST, FIRST = tm.Transpose((0, 2, 3, 1)), tm.Transpose((0, 3, 1, 2))
+
+
+@pytest.mark.parametrize(
+    ("layers", "form", "exclusive"),
+    [
+        ([LAST, tm.Softmax(-1), FIRST], "probabilities", True),
+        ([LAST, tm.Softmax(-1)], "probabilities", False),
+        ([tm.Softmax(2)], "probabilities", False),
+        ([tm.LogSoftmax(2)], "logits", False),
+        ([tm.Softmax(), tm.Reshape((0, -1))], "probabilities", True),
+        ([tm.Softmax(), tm.Reshape((2, -1))], "probabilities", False),
+        ([tm.Softmax(), tm.Crop(2)], "probabilities", True),
+        ([tm.Softmax(), tm.Slice(1)], "probabilities", False),
+        ([tm.Softmax(), tm.ReduceMean((2, 3), keepdims=False)], "probabilities", True),
+        ([tm.Softmax(), tm.ReduceSum((2, 3))], "logits", False),
+        ([tm.Softmax(), tm.AdaptiveAvgPool(3)], "probabilities", True),
+        ([tm.Sigmoid(), tm.GlobalMaxPool()], "probabilities", False),
+        ([tm.Sigmoid(), tm.Resize(2, mode="linear")], "probabilities", False),
+        ([tm.Sigmoid(), tm.Upsample(2, mode="bicubic")], "logits", False),
+        ([tm.Softmax(), tm.Pad(1, axes=1, value=2)], "logits", False),
+    ],
+    ids=str,
+)
+def test_probabilities_are_followed_along_any_axis(layers, form, exclusive):
+    graph = Graph(layers, (4, 4, 4))
+    meaning = meaning_of(graph, graph.layers[-1].name)
+    assert (meaning.form, meaning.exclusive) == (form, exclusive)

@@ -58,6 +58,9 @@ class _AdaptivePool(Resampler, abstract=True):
         x, (rows, cols) = node.x, node.x.per_axis("size", self.size)
         return Shares.of(x.rows, rows or x.rows), Shares.of(x.cols, cols or x.cols)
 
+    def _keeps_channels(self, node: Node) -> bool:
+        return True
+
     def _flops(self, node: Node) -> int:
         return max(node.x.size, node.shape.size)
 
@@ -84,6 +87,9 @@ class GlobalMaxPool(Layer):
 
     def _shape(self, node: Node) -> Shape:
         return AdaptiveMaxPool(1)._shape(node)
+
+    def _keeps_channels(self, node: Node) -> bool:
+        return True
 
     def _flops(self, node: Node) -> int:
         return node.x.size
@@ -174,6 +180,9 @@ class Resize(Resampler):
             return Rounded(grid.size, grid.length, grid, self.nearest_mode)
         cubic = self.cubic_coeff_a if self.mode == "cubic" else None
         return Filter(grid.size, grid.length, grid, cubic, self.antialias, self.exclude_outside)
+
+    def _keeps_channels(self, node: Node) -> bool:
+        return self.mode != "cubic" and 0 <= self.extrapolation_value <= 1
 
     def _fill(self) -> float | None:
         return self.extrapolation_value if self.roi else None
