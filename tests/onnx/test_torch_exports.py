@@ -79,7 +79,7 @@ def test_block(name, symbolic, dynamo, build, export, compare):
     compare(net, module)
     assert set(module.layers.split()) <= {type(layer).__name__ for layer in net.layers}
     x = normal(4, *module.shape)
-    targets = 0.5 * net.predict(x)
+    targets = normal(*net.predict(x).shape, seed=1)
     losses = [net.train_step(x, targets) for _ in range(8)]
     assert losses[-1] < losses[0]
     assert sum(each.size for each in net.get_grads().values()) == sum(each.numel() for each in module.parameters())
