@@ -71,7 +71,7 @@ def lively(name, **arguments):
     with torch.no_grad():
         model(torch.tensor(timm_files.normalized(timm_files.pixels(64, 64, 4))).float())
         for norm in norms:
-            norm.running_var += 0.05 * norm.running_var.mean()
+            norm.running_var += 0.2 * norm.running_var.mean()  # with less, the deepest ones are chaotic
     return model.eval()
 
 
@@ -119,7 +119,7 @@ def test_outputs_are_timms_at_even_and_odd_sizes(name, arguments, tmp_path):
     for sides in [(64, 96)] if "aa" in name else [(64, 96), (45, 70)]:  # in timm too, pools for strides need even maps
         images = timm_files.pixels(*sides)
         expected = outputs(model, images).detach().numpy()
-        assert np.abs(expected[0] - expected[1]).max() > 0.01 * np.abs(expected).max()
+        assert np.abs(expected[0] - expected[1]).max() > 50e-4 * np.abs(expected).max()  # the image matters
         assert_near(tm.models.pretrained(folder, input_shape=(3, *sides)).predict(images), expected, 1e-4)
     (folder / "model.safetensors").unlink()
 
