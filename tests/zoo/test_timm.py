@@ -24,6 +24,8 @@ pytestmark = pytest.mark.timm
 
 MOST_PARAMETERS = 30e6  # of a network that is run; of the larger ones, only those below are
 LARGE = ["resnetrs50", "senet154", "seresnextaa101d_32x8d", "wide_resnet50_2", "tf_efficientnetv2_m"]
+# Added to variances, as a share of their mean. Deep networks are chaotic with too little, and fade with too much.
+DAMPING = {"tf_efficientnet_b5": 0.05}
 ONE_EACH = {"layers": [1, 1, 1, 1]}
 NARROW = {"depths": [1, 1, 2, 1], "dims": [8, 16, 24, 32]}
 VARIED = [
@@ -71,7 +73,7 @@ def lively(name, **arguments):
     with torch.no_grad():
         model(torch.tensor(timm_files.normalized(timm_files.pixels(64, 64, 4))).float())
         for norm in norms:
-            norm.running_var += 0.2 * norm.running_var.mean()  # with less, the deepest ones are chaotic
+            norm.running_var += DAMPING.get(name, 0.2) * norm.running_var.mean()
     return model.eval()
 
 
@@ -117,9 +119,9 @@ def test_outputs_are_timms_at_even_and_odd_sizes(name, arguments, tmp_path):
     model = lively(name, **arguments)
     folder = saved(model, tmp_path, name, arguments)
     for sides in [(64, 96)] if "aa" in name else [(64, 96), (45, 70)]:  # in timm too, pools for strides need even maps
-        images = timm_files.pixels(*sides)
+        images = timm_files.pixels(*sides, 4)
         expected = outputs(model, images).detach().numpy()
-        assert np.abs(expected[0] - expected[1]).max() > 50e-4 * np.abs(expected).max()  # the image matters
+        assert np.ptp(expected, axis=0).max() > 50e-4 * np.abs(expected).max()  # the image matters
         assert_near(tm.models.pretrained(folder, input_shape=(3, *sides)).predict(images), expected, 1e-4)
     (folder / "model.safetensors").unlink()
 
