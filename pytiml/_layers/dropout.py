@@ -31,5 +31,7 @@ class Dropout(AnyOrder):
             return inputs[0]
         x = as_map(builder, inputs[0])  # so that a mask does not depend on the order of storage
         y = drop(x, builder.own("mask", MapState(x.shape, dtype="u1")) if builder.inspects else None)
+        if not p and x.buffer is not inputs[0].map.buffer:
+            return inputs[0]  # as at other levels, since another order would change how later sums round
         builder.on_backward(y, x, drop)
         return View.of(y)

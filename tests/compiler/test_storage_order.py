@@ -77,3 +77,13 @@ def test_what_needs_one_copy(layers, level):
 def test_two_readers_share_one_copy():
     readers = [Conv(4, 1, name="a"), Conv(4, 3, padding=1, inputs="shuffled", name="b"), tm.Add(inputs=["a", "b"])]
     assert copies([tm.ChannelShuffle(2, name="shuffled"), *readers], Level.INFER) == 1
+
+
+@pytest.mark.parametrize("layer", [tm.Tanh(), tm.Dropout(), tm.Scale(axis=-1)], ids=repr)
+def test_inspection_changes_no_order_and_so_no_bit_of_a_later_sum(layer, dtype):
+    trial = Trial([layer, tm.ReduceSum((1, 2, 3))], (8, 5, 6), dtype, Random(layer), batch=20, level=Level.INFER)
+    inspected = trial.inspected_twin()
+    assert inspected.predict(trial.x).tobytes() == trial.net.predict(trial.x).tobytes()
+    trial.check(inspected)
+    if isinstance(layer, tm.Dropout):
+        assert inspected["dropout1"].state["mask"][:20].all()
