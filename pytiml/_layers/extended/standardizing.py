@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from pytiml._base import checks
 from pytiml._base.shape import Shape, Sizes
 from pytiml._ir.algebra import activated, combined, expanded, summed
@@ -136,5 +138,6 @@ class L2Norm(AnyOrder):
 
     def _lower_views(self, builder: OpBuilder, node: Node, *inputs: View) -> View:
         squares = summed(builder, inputs[0], [node.x.axis(self.axis)], squares=True)
-        squares = activated(builder, squares, Activation("CLIP", low=self.eps * self.eps, high=math.inf))
+        least = self.eps and max(self.eps * self.eps, float(np.finfo(builder.build.dtype).tiny))  # it may underflow
+        squares = activated(builder, squares, Activation("CLIP", low=least, high=math.inf))
         return combined(builder, "DIVIDE", inputs[0], activated(builder, squares, Activation("POWER", 0.5)))

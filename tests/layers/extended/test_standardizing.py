@@ -103,6 +103,10 @@ def test_a_zero_vector_stays_zero_with_a_finite_gradient(dtype):
     assert_close(dx, np.full((1, 3), 1e12), dtype)
 
 
+def test_an_eps_whose_square_underflows_still_guards_a_zero_vector(dtype):
+    assert run([tm.L2Norm(eps=1e-30)], [[0, 0], [0, 2]], dtype).tolist() == [[0, 0], [0, 1]]
+
+
 @pytest.mark.parametrize("layer", [*NORMS, tm.LayerNorm((1, 3)), tm.L2Norm(), tm.L2Norm(-1, eps=2)], ids=repr)
 def test_gradients_agree_with_finite_differences(layer):
     check_by_finite_differences([layer], (6, 3, 4))
