@@ -17,10 +17,16 @@ MAX_STEPS = 1 << 10
 MAX_VALUES = 1 << 25  # of all steps together
 
 
+def _listed(values: Any) -> tuple[Any, ...]:
+    if isinstance(values, str | dict):
+        raise TypeError("a list")
+    return tuple(values)
+
+
 def _steps(given: Any) -> tuple[Any, ...]:
     wording = f"from 1 to {MAX_STEPS} steps (operation, shape, numbers of earlier steps, arguments)"
     try:
-        steps = tuple((name, tuple(shape), tuple(inputs), tuple(rest)) for name, shape, inputs, rest in given)
+        steps = tuple((name, *map(_listed, (shape, inputs, rest))) for name, shape, inputs, rest in given)
     except (TypeError, ValueError):
         raise TypeError(wording) from None
     is_sound = 1 <= len(steps) <= MAX_STEPS and all(

@@ -103,3 +103,8 @@ def test_a_prediction_follows_a_new_value(kind):
 def test_a_bad_argument_is_refused(kind, arguments, named):
     with refusal("culprit", *named, error=(ValueError, TypeError)):
         tm.plan([kind(**arguments, name="culprit")], (2,))
+
+
+def test_text_is_not_taken_for_the_arguments_of_a_step():
+    with refusal("steps", error=TypeError):
+        tm.Computed([("Constant", (), (), ("float32", 1)), ("Expand", (4,), (0,), "text")])
