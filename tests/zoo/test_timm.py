@@ -25,7 +25,7 @@ pytestmark = pytest.mark.timm
 MOST_PARAMETERS = 30e6  # of a network that is run; of the larger ones, only those below are
 LARGE = ["resnetrs50", "senet154", "seresnextaa101d_32x8d", "wide_resnet50_2", "tf_efficientnetv2_m"]
 # Added to variances, as a share of their mean. Deep networks are chaotic with too little, and fade with too much.
-DAMPING = {"tf_efficientnet_b5": 0.05}
+DAMPING = {"tf_efficientnet_b5": 0.14}
 ONE_EACH = {"layers": [1, 1, 1, 1]}
 NARROW = {"depths": [1, 1, 2, 1], "dims": [8, 16, 24, 32]}
 VARIED = [
