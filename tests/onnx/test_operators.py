@@ -241,6 +241,13 @@ def test_refusal(body, path):
         tm.from_onnx(written(path, body, "N, 4, 6, 8"))
 
 
+def test_an_axis_as_long_as_a_fixed_batch_is_not_taken_for_it(path):
+    body = "t = Transpose<perm=[1,0,2]>(x) r = Reshape(t, [4,2]) a = Reshape(r, [2,2,2]) e = Tanh(a) z = Mul(a, e)"
+    x = normal(2, 2, 2)
+    written(path, f"{body} {BACK}", "2, 2, 2")
+    assert_agree([tm.from_onnx(path, threads=1).predict(x)], runtime_outputs(path, x))
+
+
 def test_a_fixed_export_follows_through_reshapes_that_keep_or_merge_axes(path):
     body = "a = Reshape(x, [1,2,2,%s]) e = Softmax<axis=2>(a) y = Reshape(e, [1,4,%s])"
     net, x = tm.from_onnx(written(path, body % ("6,8", 48), "1, 4, 6, 8"), threads=1), normal(1, 4, 5, 7)

@@ -226,7 +226,7 @@ class Call:
         """Adds a layer that keeps the axes of `x`, wherever the batch is. `image` has their new sizes."""
         image = x.image if image is None else image
         y = self.add(layer, x.source, params=params, follows=follows, shape=image[1 - x.shift :] or (1,))
-        return self.seen(y.layer, padded(y.dims[1:], len(image))[: len(image)], x.place)
+        return self.seen(y.layer, padded(y.dims[1:], len(image)) if image else (), x.place)
 
     def seen(self, layer: str, image: Dims, place: Place | None) -> View:
         return self.context.seen(layer, image, place, self.title)

@@ -96,6 +96,11 @@ class Context:
             and view.blocks in (1, None)
         )
 
+    def is_as_given(self, view: View) -> bool:
+        """Whether the view is its layer's output without any reshape, at every size."""
+        own = self.view(view.layer).dims
+        return self.has_batch_in_front(view) and len(own) == len(view.dims) and not differing(own, view.dims)
+
     def layer_of(self, view: View) -> str:
         """A layer whose output has the view's very shape, which must have the batch in front."""
         if not self.has_batch_in_front(view):

@@ -74,7 +74,7 @@ def _sum(call: Call) -> Pending:
 
 
 def _conv_sum(call: Call, flows: list[Pending]) -> Pending | None:
-    views = [each for each in flows if isinstance(each, View)]
+    views = [each for each in flows if isinstance(each, View) and call.context.has_batch_in_front(each)]
     terms = [call.draft.layer(view.layer) for view in views]
     plain = [replace(t, name=None, inputs=None) for t in terms if isinstance(t, Conv | ConvTranspose) and not t.bias]
     shapes = {dims for view in views for dims in (view.dims, call.context.view(view.layer).dims)}
@@ -143,15 +143,15 @@ def _where(call: Call) -> Pending:
     sides = {position: call.view(position) for position in _flows(call)}
     place = common_place(call, list(sides.values()), rank)
     call.require_room(*(call.dims(position) for position in range(3) if position not in sides))
-    terms = []
+    terms: list[Pending] = []
     for position, mask in ((1, condition), (2, ~condition)):
-        if position in sides and mask.any():
-            factor = [] if mask.all() else [call.fixed_map(per_image(call, mask, rank, place))]
-            terms.append(combined(call, Mul(), sides[position], *factor) if factor else sides[position])
-        elif position not in sides and (filling := np.where(mask, unexpanded(call.constant(position)), 0)).any():
-            terms.append(call.fixed_map(per_image(call, filling, rank, place)))
-    if not any(mask.any() for position, mask in ((1, condition), (2, ~condition)) if position in sides):
-        terms += [affine(call, side, 0) for side in sides.values()]  # they still give the shape
+        if position not in sides:
+            if (filling := np.where(mask, unexpanded(call.constant(position)), 0)).any():
+                terms.append(call.fixed_map(per_image(call, filling, rank, place)))
+        elif mask.all():
+            terms.append(sides[position])
+        else:
+            terms.append(combined(call, Mul(), sides[position], call.fixed_map(per_image(call, mask, rank, place))))
     return _widened(call, combined(call, Add(), *terms) if len(terms) > 1 else terms[0])
 
 

@@ -28,7 +28,7 @@ from pytiml._onnx.importer.flows import (
     replaced,
     transposed,
 )
-from pytiml._onnx.importer.sizes import differing, varies
+from pytiml._onnx.importer.sizes import varies
 
 from .reshaping import broadcast_dims, reshaped
 
@@ -111,12 +111,9 @@ def sources_of(call: Call, views: Sequence[View], images: Sequence[Dims], least:
 
 def combined(call: Call, layer: Layer, *flows: Pending) -> Pending:
     """Adds a layer that combines its inputs value by value."""
-    first = flows[0]
-    inner = [
-        x.view for x in flows if isinstance(x, Transposed) and isinstance(first, Transposed) and x.order == first.order
-    ]
-    if isinstance(first, Transposed) and len(inner) == len(flows):
-        return transposed(combined(call, layer, *inner), first.order, first.origin)
+    pending = [x for x in flows if isinstance(x, Transposed)]
+    if len(pending) == len(flows) and len({x.order for x in pending}) == 1:
+        return transposed(combined(call, layer, *(x.view for x in pending)), pending[0].order, pending[0].origin)
     views, sizes = list(map(call.context.settled, flows)), call.draft.sizes
     dims = broadcast_dims(*(view.dims for view in views))
     if len({(view.dims, view.blocks, call.draft.shapes[view.layer]) for view in views}) == 1:
@@ -129,16 +126,14 @@ def combined(call: Call, layer: Layer, *flows: Pending) -> Pending:
     images = [image_among(call, view, len(dims), place) for view in views]
     sources = sources_of(call, views, images)
     y = call.add(layer, *sources, shape=broadcast_dims(*(sizes.dims[each] for each in sources)))
-    return call.seen(y.layer, padded(y.dims[1:], len(dims))[: len(dims)], place)
+    return call.seen(y.layer, padded(y.dims[1:], len(dims)), place)
 
 
 def _alike(call: Call, layer: Layer, views: Sequence[View]) -> View:
     """Maps that are reshaped alike need not be reshaped at all."""
     own = [call.context.view(view.layer).dims for view in views]
     y = call.add(layer, *(view.layer for view in views), shape=broadcast_dims(*own)[1:])
-    if all(
-        len(dims) == len(view.dims) and not differing(dims, view.dims) for view, dims in zip(views, own, strict=True)
-    ):
+    if all(map(call.context.is_as_given, views)):
         return replace(y, origin=views[0].origin)
     for view, dims in zip(views[1:], own[1:], strict=True):
         call.context.require_reshaped(view.dims, views[0].dims)
