@@ -156,8 +156,8 @@ REFUSED = {
         ["v"],
     ),
     f"{FEATURES} boxes = Transpose<perm=[0,2,1]>(f) scores = Sigmoid(f) kept = NonMaxSuppression(boxes, scores, k) "
-    "cells = Gather<axis=1>(kept, i2) found = Gather<axis=1>(boxes, cells) s = Shape(found) c = Gather(s, i1) "
-    "fewer = Min(c, k) y, i = TopK<axis=1>(found, fewer)": (
+    "third = Gather<axis=1>(kept, i2) cells = Mod(third, k) found = Gather<axis=1>(boxes, cells) "
+    "s = Shape(found) c = Gather(s, i1) fewer = Min(c, k) y, i = TopK<axis=1>(found, fewer)": (
         f"2 nodes: 1 × NonMaxSuppression at 'kept': {UNSUPPORTED}; 1 × TopK at 'y': {UNSUPPORTED}, except on constants",
         ["boxes", "scores"],
     ),

@@ -37,7 +37,7 @@ LIMITS = {
     "export": 1e-4,
 }
 # A finite difference is wrong if it is long enough to cross the kink of a ReLU, or short enough to drown in rounding.
-STEPS = (1e-8, 1e-7, 1e-9, 1e-6, 1e-5, 1e-10)
+STEPS = (1e-8, 1e-7, 3e-9, 3e-8, 1e-9, 1e-6, 3e-10, 1e-5)
 
 
 def session_of(path: Path) -> onnxruntime.InferenceSession:

@@ -11,7 +11,7 @@ from pytiml._base.errors import FormatError
 from pytiml._layers.base import INPUT
 
 from .call import Call, Value
-from .constants.evaluating import inferred
+from .constants.evaluating import gives_indices, inferred
 from .constants.folding import Folder
 from .constants.following import Follower
 from .constants.tracing import keep_constants, tidy, trace_of_sizes, traces_of_folded
@@ -43,6 +43,8 @@ class Extra(Flow):
 @dataclass(frozen=True, eq=False)
 class Unknown(Flow):
     """What a refused node gives, if no map can stand in for it. Its readers are only looked up among the operators."""
+
+    is_index: bool = False  # or a mask. What is computed from those alone is part of the same refusal.
 
 
 def translate(model: Model, shapes: Mapping[str, Dims], batch: int, for_any_size: bool) -> Imported:
@@ -106,7 +108,11 @@ class _Translation:
 
     def _translate(self, call: Call, op: str) -> Sequence[Value]:
         operands = call.inputs[:1] if op == "CastLike" else call.inputs
-        is_constant = op in ("Shape", "Size") or not any(isinstance(each, Flow) for each in operands)
+        flows = [each for each in operands if isinstance(each, Flow)]
+        is_constant = op in ("Shape", "Size") or not flows
+        if flows and op in self.folder and all(isinstance(each, Unknown) and each.is_index for each in flows):
+            is_index = "Cast" not in op or call.cast_type().kind != "f"
+            return [Unknown((), is_index)] * len(call.node.output)
         if op not in ("If", "Shape", "Size") and not (op in self.folder if is_constant else op in OPERATORS):
             exception = ", except on constants" if op in self.folder else " on constants" if op in OPERATORS else ""
             raise UnsupportedError(f"the operator is not supported{exception}")
@@ -163,7 +169,7 @@ class _Translation:
     def _stand_ins(self, call: Call) -> Sequence[Value]:
         """Maps of the shapes that a refused node gives, so that the nodes after it can be checked too."""
         is_constant = not any(isinstance(each, Flow) for each in call.inputs) and call.op != "Loop"
-        results: list[Value] = [None if is_constant else Unknown(())] * len(call.node.output)
+        results: list[Value] = [None if is_constant else Unknown((), is_index) for is_index in gives_indices(call)]
         if not is_constant and not _is_in_doubt(call) and call.node.domain in DEFAULT_DOMAINS:
             with suppress(*_MALFORMED):
                 for position, (element_type, dims) in enumerate(inferred(call)):

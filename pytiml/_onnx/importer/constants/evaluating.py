@@ -11,6 +11,7 @@ import onnx
 from pytiml._base.shape import Array
 from pytiml._onnx.importer.call import SHORT_LIST, Call
 from pytiml._onnx.importer.flows import Dims, Flow
+from pytiml._onnx.importer.reading import DEFAULT_DOMAINS
 
 PYTHON_TURN = 16  # values that NumPy computes in the time that the evaluator takes for one turn of a loop
 PRODUCTS = 256  # multiplications of a matrix product that take as long as one value
@@ -44,6 +45,13 @@ def inferred(call: Call) -> list[Inferred]:
         raise ValueError(f"it is malformed ({first_line(error)})") from None
     tensors = (found.get(name, onnx.TypeProto()).tensor_type for name in call.node.output)
     return [Inferred(each.elem_type, _dims(each)) for each in tensors]
+
+
+def gives_indices(call: Call) -> list[bool]:
+    """For each output, whether the operator's schema allows it no floats."""
+    is_known = call.node.domain in DEFAULT_DOMAINS and isinstance(call.op, str) and onnx.defs.has(call.op, _opset(call))
+    outputs = onnx.defs.get_schema(call.op, _opset(call)).outputs if is_known else []
+    return [i < len(outputs) and "tensor(float)" not in outputs[i].types for i in range(len(call.node.output))]
 
 
 def _dims(tensor: onnx.TypeProto.Tensor) -> Dims | None:
