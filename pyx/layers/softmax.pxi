@@ -23,13 +23,19 @@ cdef inline vec largest(const real* columns, Py_ssize_t width) noexcept nogil:
 
 
 cdef inline vec exponentiate(real* columns, Py_ssize_t width, vec peak) noexcept nogil:
-    """Replaces each x by exp(x - peak), and returns their sum."""
-    cdef vec power, total = vzero()
-    cdef Py_ssize_t c
-    for c in range(width):
-        power = vexp(vload(columns + c * LANES) - peak)
-        vstore(columns + c * LANES, power)
-        total += power
+    """Replaces each x by exp(x - peak), and returns their sum.
+
+    Beside the peak's 1, thousands of small terms would be lost one by one. So a wide row is added in runs.
+    """
+    cdef vec power, run, total = vzero()
+    cdef Py_ssize_t c, first, length = width if width <= 1024 else 64
+    for first from 0 <= first < width by length:
+        run = vzero()
+        for c in range(first, min(first + length, width)):
+            power = vexp(vload(columns + c * LANES) - peak)
+            vstore(columns + c * LANES, power)
+            run += power
+        total += run
     return total
 
 

@@ -11,6 +11,7 @@ import pytest
 import pytiml as tm
 from pytiml._ir.buffers import Clamp
 from pytiml._ir.program import Epilogue, Op, Rows
+from pytiml._ir.views import MAX_RUNS, Loop
 from pytiml._machine.builds import build_for
 from pytiml._runtime.room import KERNEL_BYTES
 
@@ -20,32 +21,48 @@ GONE = object()
 
 def activate(dtype, **changes):
     x, y = np.array([-2, 3], dtype), np.zeros(2, dtype)
-    arguments = {"x": x, "dy": None, "y": y, "rows": Rows(1, 2, 16), "curve": "CLIP", "slope": 0, "low": -1, "high": 1}
-    arguments = {name: value for name, value in (arguments | changes).items() if value is not GONE}
+    curve = {"curve": "CLIP", "slope": 0, "low": -1, "high": 1, "slopes": None, "per_channel": False}
+    arguments = {"x": x, "dy": None, "y": y, "rows": Rows(1, 2, 16), "activation": curve}
+    for name, value in changes.items():
+        table = arguments if name in arguments else curve
+        table.pop(name) if value is GONE else table.update({name: value})
     return build_for(dtype).catalogue.bind("Activate", arguments, lambda array, is_written: array.ctypes.data)
 
 
 def test_each_argument_lands_in_its_field(dtype):
     struct = np.frombuffer(activate(dtype, high=1e300, low=0.25), build_for(dtype).catalogue.dtype("Activate"))[0]
     assert struct["rows"].tolist() == (1, 2, 16)
-    assert (struct["low"], struct["high"]) == (0.25, np.inf if dtype == "float32" else 1e300)
+    assert struct["activation"][["low", "high"]].tolist() == (0.25, np.inf if dtype == "float32" else 1e300)
     assert struct["x"] and struct["y"] and not struct["dy"]
+
+
+def test_an_array_takes_a_list_up_to_its_length():
+    def bind(loops):
+        arguments = {"x": values, "y": values, "x_first": 0, "y_first": 0, "levels": len(loops), "loops": loops}
+        return catalogue.bind("Copy", arguments, lambda array, is_written: array.ctypes.data)
+
+    catalogue, values = build_for("float32").catalogue, np.zeros(1, "f4")
+    bound = np.frombuffer(bind([Loop(2, 3, 4), Loop(5, 6, 7, 8)]), catalogue.dtype("Copy"))[0]["loops"]
+    assert bound[:3].tolist() == [(2, 3, 4, 1), (5, 6, 7, 8), (0, 0, 0, 0)]
+    assert len(bound) == MAX_RUNS + 2
+    with pytest.raises(TypeError, match=r"Copy\.loops: expected 16 values at most, got 17"):
+        bind([Loop(1, 1, 1)] * 17)
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"slope": GONE}, "Activate lacks slope"),
+        ({"slope": GONE}, "Activation lacks slope"),
         ({"dy": GONE}, "Activate lacks dy"),
-        ({"slop": 1}, "Activate has no slop"),
-        ({"slop": 1, "slope": GONE}, "the struct Activate lacks slope and has no slop"),
+        ({"slop": 1}, "Activation has no slop"),
+        ({"slop": 1, "slope": GONE}, "the struct Activation lacks slope and has no slop"),
         ({"x": None}, "Activate.x: expected a buffer of float32, got None"),
         ({"x": np.zeros(2)}, "Activate.x: expected a buffer of float32, got float64"),
         ({"x": 4096}, "Activate.x: "),
-        ({"slope": None}, "Activate.slope: "),
-        ({"slope": "1"}, "Activate.slope: "),
-        ({"slope": True}, "Activate.slope: expected a real, got True"),
-        ({"curve": "CLAMP"}, "Activate.curve: Curve has no member 'CLAMP'"),
+        ({"slope": None}, "Activation.slope: "),
+        ({"slope": "1"}, "Activation.slope: "),
+        ({"slope": True}, "Activation.slope: expected a real, got True"),
+        ({"curve": "CLAMP"}, "Activation.curve: Curve has no member 'CLAMP'"),
         ({"rows": None}, "Activate.rows: Rows.per_image: "),
         ({"rows": Rows(1.0, 2, 16)}, "Activate.rows: Rows.per_image: 'float'"),
         ({"rows": Rows(1 << 63, 2, 16)}, "Activate.rows: Rows.per_image: "),
@@ -148,7 +165,7 @@ def refusal_of(source, folder):
     return done.stderr
 
 
-@pytest.mark.parametrize("field", ["real* x, y", "int count", "real values[4]", "Later inner"])
+@pytest.mark.parametrize("field", ["real* x, y", "int count", "real values[LANES]", "Later inner"])
 def test_a_field_that_binding_could_not_check_stops_the_build(field, tmp_path):
     source = f"cdef public struct New:\n    # A comment.\n    {field}  # another\n"
     assert f"New: `{field}` must declare" in refusal_of(source, tmp_path)

@@ -96,3 +96,10 @@ def test_gradients_agree_with_finite_differences(layer):
 def test_a_bad_argument_is_named(kind, arguments, named):
     with refusal(*named):
         kind(**arguments)
+
+
+def test_a_softmax_loses_nothing_of_thousands_of_small_terms(dtype):
+    scores = np.full((1, 7000), -17.0)
+    scores[0, 0] = 0
+    peak = tm.CNN([tm.Softmax()], (7000,), dtype=dtype).predict(scores)[0, 0]
+    assert peak == pytest.approx(1 / np.exp(scores).sum(), rel=1e-5)
