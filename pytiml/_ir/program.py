@@ -96,6 +96,8 @@ class Epilogue(_HoldsBuffers):
 
     def inputs(self) -> list[Buffer | None]:
         found = [self.bias, self.scale, self.shift, self.residual]
+        if self.activation:
+            found.append(self.activation.slopes)
         if mask := self.clamp_mask:
             found += [mask.map, *(mask.input_transform.inputs() if mask.input_transform else ())]
         return found
@@ -269,6 +271,14 @@ class PointwiseOp(Op):
 
 class ActivationOp(Op):
     """An activation on its own. Fusion moves it into the epilogue of the operation that writes x."""
+
+    @property
+    def activation(self) -> Activation:
+        activation: Activation = self.settings["activation"]
+        return activation
+
+    def inputs(self) -> list[Buffer]:
+        return list(filter(None, (self.x, self.activation.slopes)))
 
 
 class PartialSumsOp(Op):

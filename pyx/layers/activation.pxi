@@ -60,7 +60,7 @@ cdef inline vec log_one_plus(vec x) noexcept nogil:
 
 
 cdef inline vec logarithm(vec x) noexcept nogil:
-    return vselect(vless(vzero(), x), vlog(x), vselect(vequal(x, vzero()), vsplat(-INFINITY), vsplat(NAN)))
+    return vselect(vless(vzero(), x), vlog(vabs(x)), vselect(vequal(x, vzero()), vsplat(-INFINITY), vsplat(NAN)))
 
 
 cdef inline vec hard_sigmoid(vec x) noexcept nogil:
