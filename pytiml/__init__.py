@@ -29,51 +29,47 @@ from ._layers.activation import (
 )
 from ._layers.base import Layer
 from ._layers.conv import Conv, ConvSum, ConvTranspose
-from ._layers.dropout import Dropout
 from ._layers.linear import Flatten, Linear
-from ._layers.merge import Add, Concat, Mul
-from ._layers.norm import LRN, BatchNorm, Normalize
 from ._layers.pool import AvgPool, GlobalAvgPool, MaxPool, MaxUnpool
 from ._machine.builds import build_info
 from ._model.losses import MSE, BinaryCrossEntropy, CrossEntropy
-from ._model.optimizers import SGD, Adam, AdamW
 from ._model.options import Level
-from ._model.preprocess import Preprocess
-from ._model.schedules import Cosine, OneCycle, StepLR
 from ._planning.budget import plan
 from ._planning.layout import Plan
 
-# What a program that only predicts does not need is imported on first use.
+# What a plain network's prediction does not need is imported on first use.
 _LAZY_MODULES = ("datasets", "models", "ops")
-_LAZY_NAMES = {
-    "Augment": "_data.augment",
-    "BuiltLayer": "_api.built_layer",
-    "evaluate": "_training.evaluation",
-    "fit": "_training.fitting",
-    "from_onnx": "_onnx",
-    "to_onnx": "_onnx",
-    "Computed": "_layers.extended.computed",
-    "Pad": "_layers.padding",
-    "Upsample": "_layers.resize",
-    **dict.fromkeys(("Div", "MatMul", "Max", "Min", "PReLU", "Scale", "Sub"), "_layers.extended.arithmetic"),
-    **dict.fromkeys(("Constant", "Parameter"), "_layers.extended.constant"),
-    **dict.fromkeys(
-        ("ELU", "GELU", "Abs", "Erf", "Exp", "Log", "Mish", "Pow", "Softplus", "Sqrt"), "_layers.extended.curves"
-    ),
-    **dict.fromkeys(
-        ("ChannelShuffle", "Expand", "PixelShuffle", "PixelUnshuffle", "Reshape", "Transpose"),
-        "_layers.extended.rearranging",
-    ),
-    **dict.fromkeys(("Crop", "Slice", "Split"), "_layers.extended.slicing"),
-    **dict.fromkeys(("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"), "_layers.extended.reduction"),
-    **dict.fromkeys(("AdaptiveAvgPool", "AdaptiveMaxPool", "GlobalMaxPool", "Resize"), "_layers.extended.resampling"),
-    **dict.fromkeys(("GroupNorm", "InstanceNorm", "L2Norm", "LayerNorm"), "_layers.extended.standardizing"),
+_NAMES_BY_MODULE = {
+    "_api.built_layer": "BuiltLayer",
+    "_data.augment": "Augment",
+    "_layers.dropout": "Dropout",
+    "_layers.extended.arithmetic": "Div MatMul Max Min PReLU Scale Sub",
+    "_layers.extended.computed": "Computed",
+    "_layers.extended.constant": "Constant Parameter",
+    "_layers.extended.curves": "ELU GELU Abs Erf Exp Log Mish Pow Softplus Sqrt",
+    "_layers.extended.rearranging": "ChannelShuffle Expand PixelShuffle PixelUnshuffle Reshape Transpose",
+    "_layers.extended.reduction": "ReduceMax ReduceMean ReduceMin ReduceSum",
+    "_layers.extended.resampling": "AdaptiveAvgPool AdaptiveMaxPool GlobalMaxPool Resize",
+    "_layers.extended.slicing": "Crop Slice Split",
+    "_layers.extended.standardizing": "GroupNorm InstanceNorm L2Norm LayerNorm",
+    "_layers.merge": "Add Concat Mul",
+    "_layers.norm": "LRN BatchNorm Normalize",
+    "_layers.padding": "Pad",
+    "_layers.resize": "Upsample",
+    "_model.optimizers": "SGD Adam AdamW",
+    "_model.preprocess": "Preprocess",
+    "_model.schedules": "Cosine OneCycle StepLR",
+    "_onnx": "from_onnx to_onnx",
+    "_training.evaluation": "evaluate",
+    "_training.fitting": "fit",
 }
+_LAZY_NAMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 
 if TYPE_CHECKING:
     from . import datasets, models, ops
     from ._api.built_layer import BuiltLayer
     from ._data.augment import Augment
+    from ._layers.dropout import Dropout
     from ._layers.extended.arithmetic import Div, MatMul, Max, Min, PReLU, Scale, Sub
     from ._layers.extended.computed import Computed
     from ._layers.extended.constant import Constant, Parameter
@@ -83,8 +79,13 @@ if TYPE_CHECKING:
     from ._layers.extended.resampling import AdaptiveAvgPool, AdaptiveMaxPool, GlobalMaxPool, Resize
     from ._layers.extended.slicing import Crop, Slice, Split
     from ._layers.extended.standardizing import GroupNorm, InstanceNorm, L2Norm, LayerNorm
+    from ._layers.merge import Add, Concat, Mul
+    from ._layers.norm import LRN, BatchNorm, Normalize
     from ._layers.padding import Pad
     from ._layers.resize import Upsample
+    from ._model.optimizers import SGD, Adam, AdamW
+    from ._model.preprocess import Preprocess
+    from ._model.schedules import Cosine, OneCycle, StepLR
     from ._onnx import from_onnx, to_onnx
     from ._training.evaluation import evaluate
     from ._training.fitting import fit

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from pytiml._base import checks
 from pytiml._layers.base import Layer
-from pytiml._layers.norm import Normalize
 from pytiml._model.graph import Graph
 from pytiml._model.options import InputShape, Options
 from pytiml._runtime.param_block import ParamBlock
@@ -59,6 +58,7 @@ def assemble(
     input_shape, own = options.pop("input_shape", None), Options.parse(defaults)
     varied, kept = graph.varied(own.usual_shape(options, graph, input_shape), replace)
     if normalize is not None:
+        from pytiml._layers.norm import Normalize
         from pytiml._model.picture_input import normalized  # here, to keep start-up short
 
         layer = checks.checked("normalize", normalize, checks.instance(Normalize, "a Normalize layer"))

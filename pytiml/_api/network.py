@@ -20,8 +20,6 @@ from pytiml._base.shape import Array, ceil_div
 from pytiml._layers.base import Layer, Node
 from pytiml._model.graph import Graph
 from pytiml._model.options import InputShape, Options
-from pytiml._model.preprocess import Preprocess
-from pytiml._model.schedules import Schedule, rate_or_schedule
 from pytiml._planning.layout import ArenaLayout, Plan
 from pytiml._runtime.bundle import Images
 from pytiml._runtime.engine import Engine, new_engine, uninterrupted
@@ -34,6 +32,8 @@ if TYPE_CHECKING:
     from pytiml._base.tensors import TensorSource
     from pytiml._files.framing import Framing
     from pytiml._machine.builds import Build
+    from pytiml._model.preprocess import Preprocess
+    from pytiml._model.schedules import Schedule
     from pytiml._runtime.param_block import ParamBlock
     from pytiml._runtime.snapshots import Snapshot
     from pytiml._runtime.state import StateImage
@@ -160,6 +160,8 @@ class CNN:
 
     @lr.setter
     def lr(self, value: float | Schedule) -> None:
+        from pytiml._model.schedules import rate_or_schedule
+
         self._engine.require_optimizer()
         self._engine.progress.lr = checks.checked("lr", value, rate_or_schedule)
 
@@ -401,6 +403,7 @@ class CNN:
 
     def _framing(self) -> Framing:
         from pytiml._files.framing import Framing
+        from pytiml._model.preprocess import Preprocess
 
         return Framing.of(self._graph, self.preprocess or Preprocess(), self._options.legacy_pixels)
 

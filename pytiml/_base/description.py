@@ -11,11 +11,11 @@ from .records import field, record
 KINDS: dict[str, type["Description"]] = {}  # pytiml's own, by name, as far as they are imported
 
 
-def kinds() -> dict[str, type["Description"]]:
-    """All of them, with those that are imported on first use."""
+def kinds(*names: str) -> dict[str, type["Description"]]:
+    """With those names among them, if they are kinds that are imported on first use. Without names, with all."""
     package = sys.modules["pytiml"]
-    for name, module in package._LAZY_NAMES.items():
-        if module.startswith("_layers."):
+    for name in names or package._LAZY_NAMES:
+        if package._LAZY_NAMES.get(name, "").startswith(("_layers.", "_model.")):
             getattr(package, name)
     return KINDS
 

@@ -12,7 +12,6 @@ from pytiml._ir.program import Op, Program, Timeline
 from pytiml._ir.storage import MapState, Storage
 from pytiml._ir.views import View, arranged, as_map, channels_last, deliver, receive, reshaped
 from pytiml._layers.base import AnyOrder, Node
-from pytiml._layers.norm import BatchNorm
 from pytiml._machine.builds import Build
 from pytiml._model.graph import Graph
 from pytiml._model.meaning import meaning_of
@@ -45,7 +44,7 @@ class Lowering:
             training={
                 f"{node.name}.{name}" for node in training for name, param in node.params.items() if param.trainable
             },
-            staging={node.name: node.shape.channels for node in training if BatchNorm._stages(node)},
+            staging={node.name: node.shape.channels for node in training if node.layer._stages(node)},
             momenta=options.optimizer._momenta() if options.optimizer else (),
             frugal=frugal,
         )

@@ -6,8 +6,7 @@ a new field changes no file.
 
 from typing import Any, TypeVar
 
-from pytiml._base.description import KINDS, Description
-from pytiml._base.description import kinds as all_kinds
+from pytiml._base.description import KINDS, Description, kinds
 from pytiml._base.errors import about, unknown
 from pytiml._layers.base import Layer
 from pytiml._model.graph import Graph
@@ -104,15 +103,9 @@ def to_table(value: Any) -> Any:
 
 def from_table(table: object, base: type[D]) -> D:
     """The description that a table from JSON or TOML stands for."""
-    is_loaded = isinstance(table, dict) and str(table.get("type")) in KINDS
-    kinds = {name: kind for name, kind in (KINDS if is_loaded else all_kinds()).items() if issubclass(kind, base)}
-    if not isinstance(table, dict) or not isinstance(table.get("type"), str):
-        raise ValueError(f"expected a table with a `type`, such as type = {next(iter(kinds))!r}; got {table!r}")
-    arguments = dict(table)
-    name = arguments.pop("type")
-    kind = next((kind for known, kind in kinds.items() if known.lower() == name.lower()), None)
-    if kind is None:
-        raise ValueError(unknown("type", name, kinds))
+    kind = _kind_of(table.get("type") if isinstance(table, dict) else None, base, table)
+    assert isinstance(table, dict)
+    arguments = {key: value for key, value in table.items() if key != "type"}
     with about(kind.__name__):
         for key in arguments:
             if key not in kind._fields:
@@ -122,6 +115,17 @@ def from_table(table: object, base: type[D]) -> D:
                 raise ValueError(f"the key {key!r} is missing")
         arguments = {key: described(value) for key, value in arguments.items()}
     return kind(**arguments)
+
+
+def _kind_of(name: object, base: type[D], table: object) -> type[D]:
+    if isinstance(name, str) and (kind := kinds(name).get(name)) and issubclass(kind, base):
+        return kind
+    known = {each: kind for each, kind in kinds().items() if issubclass(kind, base)}
+    if not isinstance(name, str):
+        raise ValueError(f"expected a table with a `type`, such as type = {next(iter(known))!r}; got {table!r}")
+    if found := [kind for each, kind in known.items() if each.lower() == name.lower()]:
+        return found[0]
+    raise ValueError(unknown("type", name, known))
 
 
 def described(value: Any) -> Any:

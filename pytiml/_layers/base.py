@@ -85,6 +85,10 @@ class Layer(Description, abstract=True):
         """The pools whose winners decide where this layer's values go."""
         return ()
 
+    def _stages(self, node: "Node") -> bool:
+        """Whether it collects statistics of each channel while it trains, for the next update."""
+        return False
+
     def _lower_update(self, builder: OpBuilder) -> None:
         """Emits what an update does to the layer besides the optimizer's step."""
 

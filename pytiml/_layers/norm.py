@@ -97,11 +97,8 @@ class BatchNorm(Layer):
     def _flops(self, node: Node) -> int:
         return 2 * node.shape.size
 
-    @staticmethod
-    def _stages(node: Node) -> bool:
-        """Whether the node collects statistics. One that shares them adds to its owner's."""
-        if not isinstance(node.layer, BatchNorm):
-            return False
+    def _stages(self, node: Node) -> bool:
+        """One that shares its statistics adds to its owner's."""
         if len({node.keys[name].rpartition(".")[0] for name in ("running_mean", "running_var")}) > 1:
             raise ValueError(f"{node.name}: shares: running_mean and running_var go together")
         return "running_mean" in node.params

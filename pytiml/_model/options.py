@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,8 +16,10 @@ from pytiml._machine.builds import MAX_THREADS
 
 from .graph import Graph
 from .losses import BinaryCrossEntropy, CrossEntropy, Loss
-from .optimizers import Optimizer
-from .preprocess import Preprocess
+
+if TYPE_CHECKING:
+    from .optimizers import Optimizer
+    from .preprocess import Preprocess
 
 InputShape = Sequence[int] | Mapping[str, Sequence[int]] | Sequence[Sequence[int]]
 
@@ -75,6 +77,18 @@ def _levels(value: Any) -> dict[str, Level]:
         return {pattern: _level(level) for pattern, level in value.items()}
     except ValueError as error:
         raise ValueError(f"a dict in which each value is {error}") from None
+
+
+def _optimizer(value: Any) -> "Optimizer":
+    from .optimizers import Optimizer  # here, to keep start-up short
+
+    return checks.instance(Optimizer, "an optimizer, such as SGD(0.01)")(value)
+
+
+def _preprocess(value: Any) -> "Preprocess":
+    from .preprocess import Preprocess  # here, to keep start-up short
+
+    return checks.instance(Preprocess, "a Preprocess")(value)
 
 
 def _dtype(value: Any) -> str:
@@ -143,7 +157,7 @@ def _sharers_level(node: Node, levels: Mapping[str, Level], is_named: bool) -> L
 
 _CHECKS: dict[str, checks.Check] = {
     "max_batch": checks.size,
-    "optimizer": checks.instance(Optimizer, "an optimizer, such as SGD(0.01)"),
+    "optimizer": _optimizer,
     "loss": checks.instance(Loss, "a loss, such as CrossEntropy()"),
     "level": _level,
     "levels": _levels,
@@ -154,7 +168,7 @@ _CHECKS: dict[str, checks.Check] = {
     "outputs": checks.one_or_several(checks.text),
     "input_grad": checks.flag,
     "classes": checks.several(checks.text),
-    "preprocess": checks.instance(Preprocess, "a Preprocess"),
+    "preprocess": _preprocess,
     "legacy_pixels": checks.flag,
     "dtype": _dtype,
     "seed": checks.seed,
@@ -167,7 +181,7 @@ class Options:
     """None stands for a default that depends on the machine, the layers or another option."""
 
     max_batch: int | None = None
-    optimizer: Optimizer | None = None
+    optimizer: "Optimizer | None" = None
     loss: Loss = field(default_factory=CrossEntropy)
     level: Level | None = None
     levels: Mapping[str, Level] = field(default_factory=dict)
@@ -178,7 +192,7 @@ class Options:
     outputs: str | tuple[str, ...] | None = None
     input_grad: bool = False
     classes: tuple[str, ...] | None = None
-    preprocess: Preprocess | None = None
+    preprocess: "Preprocess | None" = None
     legacy_pixels: bool = False
     dtype: str = "float32"
     seed: int = 0

@@ -13,12 +13,12 @@ from typing import NoReturn
 import numpy as np
 
 from pytiml import _compiled
+from pytiml._base.description import Description
 from pytiml._base.errors import NonFiniteError
 from pytiml._base.shape import Array, Shape
 from pytiml._machine.builds import usable_threads
 from pytiml._model.graph import Graph
 from pytiml._model.options import Options
-from pytiml._model.schedules import Schedule
 from pytiml._planning.budget import lay_out
 from pytiml._planning.layout import ArenaLayout
 
@@ -265,7 +265,7 @@ class Engine:
 
     def require_rate(self) -> None:
         lr = self.progress.lr
-        if isinstance(lr, Schedule) and lr._spans_fit and not self.progress.fit_span:
+        if isinstance(lr, Description) and lr._spans_fit and not self.progress.fit_span:
             raise ValueError(f"{lr!r} spans a call of fit; outside of fit, give it steps=")
         self.require_optimizer()
 
@@ -277,7 +277,7 @@ class Engine:
 
     def rate(self) -> float:
         lr, step = self.progress.lr, self.progress.step
-        if not isinstance(lr, Schedule):
+        if not isinstance(lr, Description):
             return lr or 0.0
         first, length = self.progress.fit_span or (step, 1 << 30)
         return lr._rate(max(step - first, 0) if lr._spans_fit else step, length)

@@ -1,7 +1,11 @@
 """Where training stands: the counts of a network, and the place within a call of `fit`."""
 
+from typing import TYPE_CHECKING
+
 from pytiml._base.records import field, record
-from pytiml._model.schedules import Schedule
+
+if TYPE_CHECKING:
+    from pytiml._model.schedules import Schedule
 
 
 @record()
@@ -9,7 +13,7 @@ class Progress:
     """How far training has come. With the buffers, it is all that a checkpoint needs."""
 
     stream: int  # of random numbers
-    lr: float | Schedule | None
+    lr: "float | Schedule | None"
     step: int = 0
     optimizer_steps: int = 0  # since the momenta were dropped
     passes: int = 0  # training forwards since the last update

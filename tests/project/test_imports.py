@@ -46,6 +46,12 @@ def test_loading_and_predicting_import_nothing_slow(tmp_path):
     assert set(imported) & (SLOW | EXTRAS | NOT_FOR_PREDICTING) == set()
 
 
+def test_a_file_brings_only_the_kinds_that_it_holds(tmp_path):
+    tm.CNN([tm.Conv(2, 3), tm.Upsample(2)], (3, 8, 8)).save(tmp_path / "net")
+    imported = run_python("import sys, pytiml; pytiml.load(sys.argv[1]); print(*sys.modules)", tmp_path / "net").split()
+    assert set(imported) & {f"pytiml.{name}" for name in tm._NAMES_BY_MODULE} == {"pytiml._layers.resize"}
+
+
 def test_openmp_is_not_loaded_before_the_first_network():
     script = """
         import sys, pytiml as tm
