@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pytiml._base.records import replace
 from pytiml._ir.builder import OpBuilder
 from pytiml._ir.program import Op
 
@@ -15,7 +16,10 @@ STAGE_BYTES = 192 * 1024
 def absorb(builder: OpBuilder, op: Op, producer: Op) -> bool:
     """Turns the depthwise `op` into an `ExpandDepthwise`, if `producer` is a plain 1×1 convolution."""
     assert isinstance(op, DirectOp) and producer.epilogue
-    transform = producer.epilogue.as_input_transform()
+    transform = replace(producer.epilogue, activation=None).as_input_transform()
+    activation = producer.epilogue.activation
+    if activation and activation.slopes:
+        return False
     if not (transform and isinstance(producer, DirectOp) and _is_expansion(producer.schedule, op.schedule)):
         return False
     schedule, depth = _with_tall_boxes(op.schedule), producer.schedule.sources
@@ -28,7 +32,7 @@ def absorb(builder: OpBuilder, op: Op, producer: Op) -> bool:
         expansion_patch=builder.table(depth, OFFSET, np.arange, depth),
         patch=schedule.patch_table(builder),
     )
-    op.settings.update(depth=depth, heavy_weights=False)
+    op.settings.update(depth=depth, activation=activation, heavy_weights=False)
     op.scratch_bytes = schedule.scratch_bytes + 2 * schedule.input_cells * OFFSET.itemsize
     return True
 

@@ -20,6 +20,7 @@ from .geometry import Geometry
 
 TASKS = 16  # enough to keep a many-core board busy
 LEAST_TASK_WORK = 200_000  # multiplications
+FETCH_USES = 8  # a weight takes as long to fetch as to use so many times
 
 OFFSET = np.dtype(np.intp)
 
@@ -73,7 +74,8 @@ class ConvSchedule:
 
     @property
     def wanted_tasks(self) -> int:
-        work = self.batch * self.geometry.multiplications
+        positions = self.geometry.output.pixels
+        work = max(self.batch * positions, FETCH_USES) * self.geometry.multiplications // positions
         return max(1, min(TASKS // self.copies, work // LEAST_TASK_WORK))
 
     @property

@@ -8,10 +8,11 @@ from pytiml._base import checks
 from pytiml._base.errors import unknown
 from pytiml._base.records import record, replace
 from pytiml._base.shape import Array, Shape, Sizes
-from pytiml._ir.axis_taps import Window, gather, reach, resample
+from pytiml._ir.axis_taps import Window, gather, reach, resample, weighted_sums
 from pytiml._ir.buffers import Buffer, Map
 from pytiml._ir.builder import OpBuilder
 from pytiml._ir.storage import MapState
+from pytiml._ir.views import View
 from pytiml._machine.builds import Build
 
 from .activation import clamp_mask
@@ -19,6 +20,7 @@ from .base import Layer, Node
 from .conv import AXIS_NAMES
 
 Windows = tuple[Window, Window]
+ONE_TASK_PIXELS = 256  # a window is one task, so a larger global pool is a reduction
 
 
 @record(frozen=True)
@@ -192,7 +194,14 @@ class GlobalAvgPool(Layer):
 
     def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
         rows, cols = (Average(size, 1, kernel=size, end=size) for size in (node.x.rows, node.x.cols))
-        return resample(builder, x, (rows, cols))
+        if x.shape.pixels <= ONE_TASK_PIXELS:
+            return resample(builder, x, (rows, cols))
+        from pytiml._ir.algebra import summed  # here, to keep start-up short
+
+        means = summed(builder, View.of(x), range(1, x.shape.axes + 1), 1 / x.shape.pixels)
+        y = Map(means.map.buffer, node.shape)  # with a gradient that can take an epilogue
+        builder.on_backward(y, x, lambda dy: weighted_sums(builder, dy, (rows, cols), reverse=True))
+        return y
 
 
 @record()

@@ -144,6 +144,7 @@ cdef public struct ExpandDepthwise:
     const real* expansion  # its weights
     const Py_ssize_t* expansion_patch
     Py_ssize_t depth  # the channels of x
+    Activation activation  # optional: the expansion's
 
 
 cdef public Py_ssize_t ExpandDepthwise_tasks(const ExpandDepthwise* k, const Pass* now) noexcept nogil:
@@ -159,11 +160,12 @@ cdef const real* expanded_input(const Convolve* depthwise, Box box, Piece piece,
     cdef const ConvSchedule* s = &depthwise.base.schedule
     cdef Cells rows = box_cells(&s.rows, box.row, box.rows), cols = box_cells(&s.cols, box.col, box.cols)
     cdef Box inside = Box(0, box.images, 0, rows.inside, 0, cols.inside)
-    cdef Py_ssize_t target, depth = k.depth, line = s.cols.source * depth
+    cdef Py_ssize_t i, target, depth = k.depth, line = s.cols.source * depth
     cdef Py_ssize_t* sources = <Py_ssize_t*>(stage + s.stage_size) + 2 * box_capacity(s)
     cdef Py_ssize_t* targets = sources + box.images * rows.count * cols.count
     cdef Epilogue epilogue = as_epilogue(depthwise.base.input_transform)
     cdef Lookahead ahead
+    cdef Matrix row
     cdef Product p = Product(
         a=depthwise.base.x, row_offsets=sources, depth_offsets=k.expansion_patch, b=NULL, b_pitch=0,
         epilogue=&epilogue, y=stage - piece.target, target_offsets=targets, channel=0, rows=0, depth=depth, width=0,
@@ -179,6 +181,9 @@ cdef const real* expanded_input(const Convolve* depthwise, Box box, Piece piece,
         expect(&ahead, Range(p.b + s.panel * depth, s.panel * depth))
         spread_over(&ahead, p.rows * depth * p.b_pitch // LANES)
         multiply(&p)
+    for i in range(box.images * rows.inside if k.activation.curve != NO_CURVE and cols.inside else 0):
+        row = Matrix(stage + targets[i * cols.inside], s.col_pitch)
+        activate_rows(&k.activation, row, row.values, NULL, 0, cols.inside, piece.end - piece.target)
     return stage
 
 

@@ -88,8 +88,9 @@ def test_fused_statistics_lose_nothing_to_a_large_mean(dtype):
     ],
     ids=repr,
 )
-def test_a_pointwise_convolution_runs_inside_the_depthwise_one(depthwise, shape, dtype):
-    layers = [Conv(depthwise.channels, 1), BatchNorm(), ReLU6(), depthwise, BatchNorm(), ReLU()]
+@pytest.mark.parametrize("activation", [ReLU6(), tm.SiLU(), tm.Sigmoid()], ids=repr)  # padding must stay zero
+def test_a_pointwise_convolution_runs_inside_the_depthwise_one(depthwise, shape, activation, dtype):
+    layers = [Conv(depthwise.channels, 1), BatchNorm(), activation, depthwise, BatchNorm(), ReLU()]
     trial = Trial(layers, shape, dtype, Random(shape), batch=2, max_batch=3, level=Level.INFER, input_grad=False)
     assert [kernel for kernel in kernels_of(trial.net, "predict") if kernel != "Copy"] == ["ExpandDepthwise"]
     scale = np.abs(trial.expected.maps["conv1"]).max()

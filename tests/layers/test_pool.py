@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import reference
-from numerics import Random, Trial, check, check_by_finite_differences, draws, every_level, refusal, run
+from numerics import Random, Trial, check, check_by_finite_differences, draws, every_level, layers_running, refusal, run
 from numpy.testing import assert_array_equal
 from reference.windows import span
 
@@ -204,3 +204,10 @@ def test_a_long_average_does_not_drift(shape):
     x = np.random.default_rng(0).integers(199, 202, (1, *shape)).astype("f4")
     means = tm.CNN([tm.GlobalAvgPool()], shape).predict(x)
     np.testing.assert_allclose(means.ravel(), x.reshape(shape[0], -1).mean(axis=1, dtype="f8"), rtol=3e-6)
+
+
+@pytest.mark.parametrize("shape", [(19, 17, 23), (1, 40, 70), (5, 3000)], ids=str)
+def test_a_large_global_pool_is_a_reduction(shape, dtype):
+    trial = Trial([tm.Tanh(), tm.GlobalAvgPool(), tm.Sigmoid()], shape, dtype, Random(shape))
+    trial.check()
+    assert layers_running("Reduce", trial.net, "predict")
