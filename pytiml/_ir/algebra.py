@@ -108,6 +108,8 @@ def expanded(builder: OpBuilder, x: View, dims: Dims) -> View:
     x = x.with_rank(len(dims))
     if not (spread := [axis for axis, size in enumerate(x.dims) if size < dims[axis]]):
         return x
+    if x.is_scattered:  # its runs and the new axes could be more loops than the copy has
+        x = arranged(builder, x, x.order)
     y = repeated(builder, x, dims, x.order)
     builder.on_backward(y.map, x.map, lambda dy: moved(builder, _reduce(builder, "ADD", y.over(dy), spread), x))
     return y

@@ -182,3 +182,9 @@ def test_what_does_not_fit_is_refused_with_its_name_and_sizes(kind, arguments, n
 def test_concat_needs_all_other_axes_to_agree(other):
     with refusal("culprit", SHAPE, other):
         tm.plan([tm.Concat(axis=2, inputs=["a", "b"], name="culprit")], {"a": SHAPE, "b": other})
+
+
+def test_the_most_scattered_view_can_be_expanded():
+    """The order of 14 bits is reversed, which leaves an axis of as many runs."""
+    layers = [each for bit in range(13) for each in (tm.Reshape((1 << bit, -1, 2)), tm.Transpose((0, 1, 3, 2)))]
+    check([*layers, tm.Reshape((1, 1, -1, 1)), tm.Expand((1, 2, 1, 2))], (1 << 14,), "float64")
