@@ -376,6 +376,10 @@ class CNN:
                 fill(engine.block, key)
         return CNN._of(engine)
 
+    def _fill(self, block: ParamBlock, key: str) -> None:
+        """Writes one of its parameters to another network's block."""
+        block.copy_from(self._engine.block, key)
+
     def _restore(self, saved: Snapshot, tensors: TensorSource, kept: Collection[str]) -> None:
         """Takes as much of a checkpoint's state as still applies."""
         from pytiml._runtime import snapshots

@@ -24,6 +24,11 @@ def find(source: Source) -> Node:
     raise ValueError("the model has no Linear or convolution to be its head")
 
 
+def classes_of(head: Node) -> int:
+    """A Linear may work along another axis than the channels, such as the last one of tokens."""
+    return head.layer.features if isinstance(head.layer, Linear) else head.shape.channels
+
+
 def without_old_task(source: Source, data: Dataset) -> Source:
     """What a trained model says of masks holds for its own classes, and says nothing of data with others."""
     options = dict(source.options)
@@ -61,11 +66,11 @@ def options_for(data: Dataset, source: Source, preprocess: Preprocess | None) ->
     if wanted < 2:
         raise ValueError("the data has only one class, and training needs two or more")
     head = find(source)
-    if head.shape.channels == wanted and not other_task:
+    if classes_of(head) == wanted and not other_task:
         return options | given(classes=names)
     size: dict[str, Any] = {"features" if isinstance(head.layer, Linear) else "channels": wanted}
     if source.trained:
-        options["loss"] = loss_for(loss, head.shape.channels, wanted)
+        options["loss"] = loss_for(loss, classes_of(head), wanted)
     return options | {"classes": names, "replace": {head.name: replace(head.layer, **size)}}
 
 

@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,15 @@ from pytiml._files.models import SavedNetwork, is_onnx
 from pytiml._files.recipe import read_recipe
 from pytiml._layers.norm import Normalize
 from pytiml._model.graph import Graph
+from pytiml._model.losses import BinaryCrossEntropy, CrossEntropy
 from pytiml._model.options import FOR_INFERENCE, Options
-from pytiml._model.picture_input import normalized, require_one_input, takes_channels_last
+from pytiml._model.picture_input import (
+    gives_channels_last,
+    normalized,
+    require_one_input,
+    takes_channels_last,
+    with_channels_first,
+)
 from pytiml._model.preprocess import Preprocess
 from pytiml._runtime.progress import Run
 from pytiml._zoo.architectures import ARCHITECTURES, IMAGENET_CLASSES
@@ -76,8 +83,30 @@ def open_source(args: argparse.Namespace) -> Source:
         source = _described(path, args.size)
     if args.size:
         shape = _resized(source.graph, args.size)
-        source.graph, source.build = source.graph.varied(shape, None)[0], partial(source.build, input_shape=shape)
+        source.graph = source.graph.varied(shape, None)[0]
+        source.build = partial(source.build, input_shape=shape, max_input_shape=None)
+        source.options.pop("max_input_shape", None)  # a checkpoint's may be smaller
     return source
+
+
+def open_for_data(args: argparse.Namespace) -> Source:
+    """For commands that read classes off the output. A model that gives them last gets a layer to put them first."""
+    source = open_source(args)
+    options = Options.parse({"max_batch": 1} | source.options)
+    scores, *others = options.outputs_of(source.graph)
+    if not (isinstance(options.loss, CrossEntropy | BinaryCrossEntropy) and gives_channels_last(source.graph, scores)):
+        return source
+    graph = with_channels_first(source.graph, scores)
+    turned = next(reversed(graph.nodes))
+    defaults = source.options | {"outputs": (turned, *others) if others else turned}
+
+    def build(**options: Any) -> CNN:
+        if not source.trained:
+            return _initialised(graph, defaults, **options)
+        original = source.build(**FOR_INFERENCE, max_batch=1)
+        return assemble(graph, defaults, options, original._fill)
+
+    return replace(source, graph=graph, options=defaults, build=build)
 
 
 def for_inference(source: Source, args: argparse.Namespace, batch: int = 1, **options: Any) -> CNN:

@@ -34,7 +34,6 @@ SPLITS = {
     "validation": ("val", "valid", "validation"),
     "test": ("test", "t10k", "testing"),
 }
-CLASSES_LAST = "but the model gives its classes last; choose an output that has them first, with outputs="
 
 
 class Model(NamedTuple):
@@ -300,7 +299,7 @@ class Pictures(Dataset):
         if self._has_labels and prepared._scores.pixels > 1:
             raise ValueError(f"it has a label per picture, but the model gives {prepared._scores}, and so needs masks")
         if not self._has_labels and gives_channels_last(net._graph, net._scores.name):
-            raise ValueError(f"it has masks, {CLASSES_LAST}")
+            raise ValueError("it has masks, but the model gives its classes last; end it with Transpose((0, 3, 1, 2))")
         if not self._has_labels:
             prepared._meaning = self._mask_meaning(net.preprocess, Model.of(net))
         return prepared

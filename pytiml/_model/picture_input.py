@@ -25,12 +25,16 @@ def takes_channels_last(graph: Graph) -> bool:
 
 def gives_channels_last(graph: Graph, output: str) -> bool:
     """Whether an output with pixels has become (H, W, C) since the last filter."""
+    return _turn_to_last(graph, output) is not None
+
+
+def _turn_to_last(graph: Graph, output: str) -> Node | None:
     node = graph.nodes.get(output)
     while node and node.sources and node.shape.axes == 2 and not _has_window(node):
         if _reorders(node, TO_LAST) or _reorders(node, TO_FIRST):
-            return _reorders(node, TO_LAST)
+            return node if _reorders(node, TO_LAST) else None
         node = graph.nodes.get(node.sources[0])
-    return False
+    return None
 
 
 def normalized(graph: Graph, normalize: Layer) -> Graph:
@@ -44,6 +48,15 @@ def normalized(graph: Graph, normalize: Layer) -> Graph:
     front = named((*graph.layers, Transpose(TO_FIRST), normalize, Transpose(TO_LAST)), graph.inputs)[-3:]
     layers = [layer._rewired(source, str(front[-1].name)) for layer in graph.layers]
     return Graph([*front, *layers], graph.input_shape, graph.sizing)
+
+
+def with_channels_first(graph: Graph, output: str) -> Graph:
+    """The graph with a last layer that puts the channels of that (H, W, C) output first."""
+    from pytiml._layers.extended.rearranging import Transpose  # here, as few networks need that module
+
+    if turn := _turn_to_last(graph, output):  # it may be a Reshape, which a head with more channels would not fit
+        graph, _ = graph.varied(None, {turn.name: Transpose(TO_LAST)})
+    return Graph([*graph.layers, Transpose(TO_FIRST, inputs=output)], graph.input_shape, graph.sizing)
 
 
 def _has_window(node: Node) -> bool:

@@ -217,8 +217,38 @@ class TestChannelsLast:
             results.append(assemble(net._graph, {}, {"normalize": normalize, "dtype": "float64"}).predict(images))
         assert_close(*results)
 
-    def test_classes_that_come_last_are_not_taken_for_pixels(self, folder, tmp_path, capsys):
-        layers = [tm.Transpose((0, 3, 1, 2)), tm.Conv(2, 1), tm.Transpose((0, 2, 3, 1)), tm.Sigmoid()]
-        tm.CNN(layers, (6, 8, 3)).save(tmp_path / "net.safetensors")
-        assert main(["predict", str(tmp_path / "net.safetensors"), str(folder)]) == 2
-        assert "gives its classes last" in capsys.readouterr().err
+    def test_the_command_line_finds_classes_that_come_last(self, tmp_path, monkeypatch, capsys):
+        monkeypatch.chdir(tmp_path)
+        for number, pixels in enumerate(np.random.default_rng(0).integers(256, size=(6, 6, 8, 3), dtype="u1")):
+            for kind, values in (("images", pixels), ("masks", pixels[..., 0] // 86)):
+                (place := tmp_path / "data" / kind).mkdir(parents=True, exist_ok=True)
+                Image.fromarray(values).save(place / f"{number}.png")
+        front, said = [tm.Transpose((0, 3, 1, 2)), tm.Normalize(128, 64), tm.Conv(3, 1)], []
+        for end in ([tm.Softmax()], [tm.Transpose((0, 2, 3, 1)), tm.Softmax(-1)]):
+            net = tm.CNN([*front, *end], (6, 8, 3), dtype="float64", seed=5)
+            net.save("net.safetensors")
+            for command in (
+                "predict net.safetensors data/images",
+                "eval net.safetensors data",
+                "train net.safetensors data -o new.safetensors --lr 0.1",
+                "train net.safetensors data -o new.safetensors --resume",
+                "eval new.safetensors data",
+            ):
+                assert main(command.split()) == 0
+                output = capsys.readouterr().out
+                said += [] if command.startswith("train") else [output]
+        assert said[:3] == said[3:]
+        assert said[1] != said[2]
+        with pytest.raises(ValueError, match="gives its classes last"):
+            tm.evaluate(net, tm.datasets.load("data"))
+
+        one_channel = [*front[:-1], tm.Conv(1, 1), tm.Sigmoid(), tm.Reshape((6, 8, 1))]
+        tm.to_onnx(tm.CNN(one_channel, (6, 8, 3)), "net.onnx")
+        assert main(["train", "net.onnx", "data", "-o", "wider.safetensors"]) == 0
+        assert "a new head for 3 classes" in capsys.readouterr().out
+
+    def test_a_head_on_the_last_axis_is_fitted_to_the_data(self, folder, tmp_path, capsys):
+        tokens = [tm.Conv(4, 2, stride=2), tm.Reshape((4, -1)), tm.Transpose((0, 2, 1))]  # two, as there are classes
+        tm.CNN([*tokens, tm.Linear(5, axis=-1), tm.ReduceMean(1, False)], (3, 2, 4)).save(tmp_path / "net.safetensors")
+        assert main(f"train {tmp_path}/net.safetensors {folder} -o {tmp_path}/new.safetensors".split()) == 0
+        assert "a new head for 2 classes" in capsys.readouterr().out

@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     present = splits(args.data, data_choices(args))
     split = args.split or min(present, key=SPLITS.index)
-    source = sources.open_source(args)
+    source = sources.open_for_data(args)
     net = sources.for_inference(source, args, DEFAULT_BATCH, preprocess=pixels.preprocess_of(source, args))
     data = read_split(args.data, present, split)
     print(describe(data), file=sys.stderr if args.json else sys.stdout, flush=True)

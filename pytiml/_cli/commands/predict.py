@@ -13,12 +13,10 @@ from pytiml._cli import sources
 from pytiml._cli.shared import FAILED, add_threads_argument, count, print_error, print_json, print_notes
 from pytiml._data import folders
 from pytiml._data.account import spell_passed_over
-from pytiml._data.dataset import CLASSES_LAST
 from pytiml._files import pictures
 from pytiml._files.atomic import real_path, replacing
 from pytiml._model.losses import BinaryCrossEntropy, CrossEntropy
 from pytiml._model.meaning import meaning_of
-from pytiml._model.picture_input import gives_channels_last
 
 UNSEEN = 255  # in a mask, where the crop left the picture out
 MARK = ("Software", "pytiml")  # in a mask's PNG text, to tell it from one that was drawn for training
@@ -38,13 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """A bad picture is reported, and the others still get their results."""
     found = _find(args.pictures)
-    source = sources.open_source(args)
+    source = sources.open_for_data(args)
     net = sources.for_inference(source, args)
     if not isinstance(net._options.loss, CrossEntropy | BinaryCrossEntropy):
         raise ValueError(f"{args.model} was trained with {net._options.loss!r}, so its outputs are not classes")
     net._framing()  # refuses a model that takes no pictures
-    if gives_channels_last(net._graph, net._scores.name):
-        raise ValueError(f"{args.model} has a class per pixel, {CLASSES_LAST}")
     if args.masks:
         _check_masks(net, found, args.masks)
     results: list[dict[str, Any]] = []

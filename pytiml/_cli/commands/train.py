@@ -84,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
         if ranks.rank == 0:
             _check_outputs(args, checkpoint)
         resumed = args.resume and checkpoint.exists()
-        source = sources.saved(checkpoint) if resumed else sources.open_source(args)
+        source = sources.saved(checkpoint) if resumed else sources.open_for_data(args)
         parts = _read_data(args)
         account = spell({split: describe(data) for split, data in parts.items()})
         if not args.resume:  # which starts by saying where it goes on
@@ -110,7 +110,7 @@ def run(args: argparse.Namespace) -> int:
         say(f"resuming at step {net.step:,}" if net._trainer.resumes else f"no run in {checkpoint}: starting afresh")
         say(account)
     for name in head.get("replace", ()):
-        say(f"{name} is a new head for {net[name].shape[0]} classes")
+        say(f"{name} is a new head for {heads.classes_of(net._graph.nodes[name])} classes")
     updates = epochs * ceil_div(len(training), net.plan.max_batch * ranks.size)
     for line in (*_outline(net, training, validation), *_notes(source, updates)):
         say(line)
