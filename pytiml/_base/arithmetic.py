@@ -33,6 +33,6 @@ def elementwise(operation: str, *operands: Array) -> Array:
         if isinstance(function, np.ufunc) and len(operands) != function.nin:  # one more would be written to
             raise ValueError(f"it takes {function.nin} inputs, but has {len(operands)}")
         return np.asarray(function(*operands))
-    if np.dtype(operation).kind not in "biuf":
+    if operation not in np.sctypeDict or np.dtype(np.sctypeDict[operation]).kind not in "biuf":
         raise ValueError(f"there is no operation {operation!r}")
     return operands[0].astype(operation)

@@ -16,6 +16,7 @@ T = TypeVar("T")
 Check = Callable[[Any], Any]
 
 MAX_SIZE = 1 << 24  # of a dimension, a kernel or a batch: far above real use, and exact as a float32
+MAX_FLOAT32 = (2 - 2**-23) * 2**127
 NOT_IN_A_LINE = r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]"  # control codes, line breaks and half characters
 
 
@@ -48,10 +49,15 @@ def number(wording: str, holds: Callable[[float], bool]) -> Callable[[Any], floa
     return check
 
 
+def fits_float32(value: float) -> bool:
+    return abs(value) <= MAX_FLOAT32
+
+
 size = integer(1)
 count = integer(1, 1 << 62)
 seed = integer(0, (1 << 64) - 1)
 finite = number("a finite number", math.isfinite)
+finite_float32 = number("finite in float32", fits_float32)
 bound = number("a number, not NaN", lambda x: not math.isnan(x))
 positive = number("finite and above 0", lambda x: 0 < x < math.inf)
 non_negative = number("finite and at least 0", lambda x: 0 <= x < math.inf)

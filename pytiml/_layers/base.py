@@ -30,6 +30,7 @@ class Layer(Description, abstract=True):
     inputs: str | tuple[str, ...] | list[str] | None = field(default=None, kw_only=True)
     shares: str | tuple[str, ...] | list[str] | None = field(default=None, kw_only=True)
 
+    _takes_inputs: ClassVar[bool] = True
     _checks: ClassVar[Mapping[str, checks.Check]] = {
         "name": checks.optional(checks.text),
         "inputs": checks.optional(checks.one_or_several(checks.text)),
@@ -52,6 +53,10 @@ class Layer(Description, abstract=True):
 
     def _sources(self, previous: str) -> tuple[str, ...]:
         """The layers whose maps `_lower` gets."""
+        if not self._takes_inputs:
+            if self.inputs:
+                raise ValueError("takes no inputs")
+            return ()
         sources = self._named_inputs(previous)
         if len(sources) != 1:
             raise ValueError(f"takes one input, got {len(sources)}: {', '.join(sources)}")

@@ -75,7 +75,8 @@ class Graph:
                 raise ValueError(
                     f"replace: a layer takes the name of the one it replaces, {name!r}, not {layer.name!r}"
                 )
-            layers[name] = replace(layer, name=name, inputs=layer.inputs or layers[name].inputs)
+            inherited = layers[name].inputs if layer._takes_inputs else None
+            layers[name] = replace(layer, name=name, inputs=layer.inputs or inherited)
         inputs = self.inputs if input_shape is None else self.inputs_for(input_shape)
         if self.sizing:
             from .sizing import refitted, without  # here, to keep start-up short
@@ -109,6 +110,8 @@ class Graph:
 
 def _inputs_of(input_shape: object) -> dict[str, Shape]:
     if not isinstance(input_shape, Mapping):
+        if isinstance(input_shape, list | tuple) and input_shape and isinstance(input_shape[0], list | tuple):
+            raise TypeError('input_shape is one shape, or a dict for several inputs: {"left": (3, 8, 8), ...}')
         return {INPUT: _shape_of("input_shape", input_shape)}
     if not 1 <= len(input_shape) <= MAX_INPUTS:
         raise ValueError(f"a network has from 1 to {MAX_INPUTS} inputs, got {len(input_shape)}")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pytiml._base import checks
-from pytiml._base.errors import unknown
+from pytiml._base.errors import about, unknown
 from pytiml._base.records import field, record, replace
 from pytiml._layers.base import Node
 from pytiml._machine.builds import MAX_THREADS
@@ -229,7 +229,12 @@ class Options:
 
     def graph_of(self, layers: object, input_shape: object) -> Graph:
         """Without a usual size, a network has its largest one."""
-        return Graph(layers, self.max_input_shape if input_shape is None else input_shape)
+        if input_shape is not None:
+            return Graph(layers, input_shape)
+        if self.max_input_shape is None:
+            raise TypeError("give input_shape, such as (3, 224, 224), or max_input_shape")
+        with about(f"max_input_shape={self.max_input_shape}"):
+            return Graph(layers, self.max_input_shape)
 
     def usual_shape(self, given: Mapping[str, Any], old: Graph, asked: object) -> object:
         """The `input_shape` for a copy or a loaded network, or None if that of `old` stays."""

@@ -309,3 +309,22 @@ class TestRefusals:
             with pytest.raises(ValueError, match="x has the shape") as refusal:
                 fixed((3, 8, 8)).predict(np.zeros((1, *shape)))
             assert ("max_input_shape=" in str(refusal.value)) == is_hinted
+
+
+@pytest.mark.parametrize(
+    ("arguments", "wording"),
+    [
+        ({}, "give input_shape, .* or max_input_shape"),
+        ({"max_input_shape": (14,)}, r"max_input_shape=\(14,\): conv1"),
+        ({"input_shape": [LARGEST, LARGEST]}, "a dict for several inputs"),
+    ],
+)
+def test_a_refusal_names_the_shape_that_was_given(arguments, wording):
+    with pytest.raises((TypeError, ValueError), match=wording):
+        tm.plan(layers(), **arguments)
+
+
+def test_the_size_flag_goes_beyond_the_maximum_of_a_checkpoint(tmp_path, capsys):
+    tm.CNN(layers(), max_input_shape=LARGEST).save(path := tmp_path / "net.safetensors", state=True)
+    assert main(["info", str(path), "--size", "40"]) == 0
+    assert f"({CLASSES}, 40, 40)" in capsys.readouterr().out

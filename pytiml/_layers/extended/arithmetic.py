@@ -57,10 +57,6 @@ class MatMul(_Merge):
         return product(builder, *inputs)
 
 
-def _in_float32(value: float) -> bool:
-    return abs(value) < 3.4e38
-
-
 class PReLU(AnyOrder):
     """x where it is positive, and x times a learnt slope elsewhere: one slope, or one for each cell of `axis`."""
 
@@ -68,7 +64,7 @@ class PReLU(AnyOrder):
     value: float = 0.25
     axis: int = 1
 
-    _checks = {"per_channel": checks.flag, "value": checks.number("finite", _in_float32), "axis": checks.axis}
+    _checks = {"per_channel": checks.flag, "value": checks.finite_float32, "axis": checks.axis}
 
     def _params(self, node: Node) -> dict[str, Param]:
         count = node.x.public[node.x.axis(self.axis)]
@@ -87,7 +83,7 @@ class Scale(AnyOrder):
     bias: bool = False
     axis: int = 1
 
-    _checks = {"value": checks.number("finite", _in_float32), "bias": checks.flag, "axis": checks.axis}
+    _checks = {"value": checks.finite_float32, "bias": checks.flag, "axis": checks.axis}
 
     def _params(self, node: Node) -> dict[str, Param]:
         return affine_params((node.x.public[node.x.axis(self.axis)],), self.bias, self.value)

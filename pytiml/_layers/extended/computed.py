@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pytiml._base import checks
 from pytiml._base.arithmetic import elementwise
 from pytiml._base.shape import Array, Shape
 from pytiml._ir.buffers import Map
@@ -15,6 +16,7 @@ from pytiml._layers.base import AnyOrder, Node
 
 MAX_STEPS = 1 << 10
 MAX_VALUES = 1 << 25  # of all steps together
+MAX_RANK = MAX_OPERANDS = 32  # of one step
 
 
 def _listed(values: Any) -> tuple[Any, ...]:
@@ -31,9 +33,11 @@ def _steps(given: Any) -> tuple[Any, ...]:
         raise TypeError(wording) from None
     is_sound = 1 <= len(steps) <= MAX_STEPS and all(
         isinstance(name, str)
+        and len(shape) <= MAX_RANK
         and all(type(size) is int and size >= 0 for size in shape)
         and all(type(each) is int and 0 <= each < number for each in inputs)
-        and all(type(each) in (bool, int, float, str) for each in arguments)
+        and all(type(each) in (bool, int, float) for each in arguments[name == "Constant" :])
+        and (name != "Constant" or (arguments and isinstance(arguments[0], str)))
         for number, (name, shape, inputs, arguments) in enumerate(steps)
     )
     if not is_sound:
@@ -49,22 +53,18 @@ class Computed(AnyOrder):
 
     steps: Sequence[Any]
 
+    _takes_inputs = False
     _checks = {"steps": _steps}
 
     def _validate(self) -> None:
         if (count := sum(math.prod(shape) for _, shape, _, _ in self.steps)) > MAX_VALUES:
             raise ValueError(f"its steps make {count:,} values, and the limit is {MAX_VALUES:,}")
 
-    def _sources(self, previous: str) -> tuple[str, ...]:
-        if self.inputs:
-            raise ValueError("takes no inputs")
-        return ()
-
     def _shape(self, node: Node) -> Shape:
         values = evaluated(self.steps)
         if not values.size or not values.ndim:
             raise ValueError(f"its last step must give a map, but has the shape {values.shape}")
-        if not max(-float(values.min()), float(values.max())) <= float(np.finfo(np.float32).max):
+        if not checks.fits_float32(max(-float(values.min()), float(values.max()))):
             raise ValueError("its values must be finite in float32")
         return Shape.of(values.shape)
 
@@ -105,7 +105,7 @@ def _step(operation: str, shape: tuple[int, ...], inputs: list[Array], *argument
             return elementwise(arguments[0], np.array(arguments[1:]).reshape(shape))
         case "Range":
             start, delta = inputs
-            return np.asarray(start.reshape(()) + np.arange(*shape[:1], dtype=start.dtype) * delta.reshape(()))
+            return np.asarray(start.reshape(()) + np.arange(math.prod(shape), dtype=start.dtype) * delta.reshape(()))
         case "Reshape":
             return inputs[0].reshape(shape)
         case "Expand":
@@ -118,4 +118,6 @@ def _step(operation: str, shape: tuple[int, ...], inputs: list[Array], *argument
             return np.take(inputs[0], inputs[1], arguments[0], out=np.empty(shape, inputs[0].dtype))
         case "CumSum":
             return np.broadcast_to(inputs[0], shape).cumsum(arguments[0], inputs[0].dtype)
+    if len(inputs) > MAX_OPERANDS:
+        raise ValueError(f"it may have {MAX_OPERANDS} inputs at most, but has {len(inputs):,}")
     return elementwise(operation, *(np.broadcast_to(each, shape) for each in inputs))

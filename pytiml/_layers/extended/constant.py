@@ -24,12 +24,13 @@ def _values(given: Any) -> Any:
         return tuple(map(nested, values)) if isinstance(values, list) else values
 
     try:
-        array: Array = checks.real_array("value", given).astype(np.float64)
+        array: Array = checks.real_array("value", given)
     except (ValueError, TypeError):
         raise TypeError("a number or an array of numbers") from None
     if not 1 <= array.size <= MAX_LISTED:
         raise ValueError(f"from 1 to {MAX_LISTED:,} numbers (for more, give shape= and use set_params)")
-    if not np.abs(array).max() <= np.finfo(np.float32).max:
+    array = array.astype(np.float64)
+    if not checks.fits_float32(np.abs(array).max()):
         raise ValueError("finite in float32")
     return nested(array.tolist())
 
@@ -47,17 +48,13 @@ class _Stored(AnyOrder, abstract=True):
     shape: tuple[int, ...] | list[int] | None = None
 
     _learns: ClassVar[bool]
+    _takes_inputs = False
     _checks = {"value": _values, "shape": checks.optional(checks.shape)}
 
     def _validate(self) -> None:
         given = np.shape(self.value)
         if self.shape and broadcast(given, tuple(self.shape)) != self.shape:
             raise ValueError(f"a value of the shape {given} does not broadcast to the shape {self.shape}")
-
-    def _sources(self, previous: str) -> tuple[str, ...]:
-        if self.inputs:
-            raise ValueError("takes no inputs")
-        return ()
 
     def _shape(self, node: Node) -> Shape:
         return Shape.of(tuple(self.shape or np.shape(self.value) or (1,)))
@@ -87,7 +84,7 @@ class Parameter(_Stored):
     std: float = 0
 
     _learns = True
-    _checks = {"std": checks.non_negative}
+    _checks = {"std": checks.number("from 0 to 1e30", lambda std: 0 <= std <= 1e30)}  # so that what is drawn is finite
 
     def _validate(self) -> None:
         super()._validate()

@@ -122,7 +122,7 @@ class Resize(Resampler):
         "mode": checks.one_of("nearest", "linear", "cubic"),
         "coordinate_transformation_mode": checks.one_of(*COORDINATES),
         "nearest_mode": checks.one_of(*ROUNDINGS),
-        "cubic_coeff_a": checks.finite,
+        "cubic_coeff_a": checks.finite_float32,
         "exclude_outside": checks.flag,
         "antialias": checks.flag,
         "keep_aspect_ratio_policy": checks.one_of(*POLICIES),

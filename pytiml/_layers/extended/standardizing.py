@@ -1,6 +1,7 @@
 """Normalisation within each image, which is the same in training and at inference."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,13 @@ class _Standardizing(AnyOrder, abstract=True):
         return 7 * node.shape.size
 
 
+def _axes_not_sizes(value: Any) -> Any:
+    try:
+        return checks.axes(value)
+    except ValueError as error:
+        raise ValueError(f"{error} (sizes are inferred: PyTorch's LayerNorm(n) is LayerNorm())") from None
+
+
 class LayerNorm(_Standardizing):
     """Gives the values along `axes` a mean of 0 and a variance of 1, and then a learnt scale and shift for each cell.
 
@@ -38,7 +46,7 @@ class LayerNorm(_Standardizing):
     affine: bool = True
     bias: bool = True
 
-    _checks = {"axes": checks.axes, "bias": checks.flag}
+    _checks = {"axes": _axes_not_sizes, "bias": checks.flag}
 
     def _params(self, node: Node) -> dict[str, Param]:
         shape = tuple(node.x.public[axis] for axis in node.x.distinct_axes(self.axes))

@@ -91,6 +91,7 @@ def test_a_prediction_follows_a_new_value(kind):
         ({"value": [np.nan]}, ["value"]),
         ({"value": []}, ["value"]),
         ({"value": "1"}, ["value"]),
+        ({"value": np.broadcast_to(np.int8(0), (1 << 24, 1 << 24))}, ["set_params"]),
         ({"value": [1, 2, 3], "shape": (2, 2)}, [(2, 2)]),
         ({"value": [[1], [2]], "shape": (2,)}, [(2,)]),
         ({"shape": (2, 0)}, ["shape"]),
@@ -108,3 +109,32 @@ def test_a_bad_argument_is_refused(kind, arguments, named):
 def test_text_is_not_taken_for_the_arguments_of_a_step():
     with refusal("steps", error=TypeError):
         tm.Computed([("Constant", (), (), ("float32", 1)), ("Expand", (4,), (0,), "text")])
+
+
+ONE = ("Constant", (), (), ("float32", 1))
+
+
+@pytest.mark.parametrize(
+    ("steps", "named"),
+    [
+        ([ONE, ("Range", (1 << 50, 0), (0, 0), ())], "Range"),
+        ([ONE, ("Max", (1 << 22,), (0,) * 10_000, ())], "inputs"),
+        ([ONE, ("Expand", (1,) * 33, (0,), ())], "steps"),
+        ([("Constant", (2,), (), ("float32", "1", 1))], "steps"),  # NumPy would make each as long as the longest
+        ([ONE, ("(2,3", (2,), (0,), ())], "operation"),  # which NumPy would parse
+    ],
+)
+def test_steps_cannot_take_more_than_their_shapes_say(steps, named):
+    with refusal(named):
+        tm.plan([tm.Computed(steps)], (2,))
+
+
+def test_values_that_would_start_as_infinite_are_refused():
+    with refusal("std"):
+        tm.Parameter(shape=(3,), std=1e39)
+
+
+@each_kind
+def test_it_replaces_a_layer_that_names_its_input(kind):
+    net = tm.CNN([tm.ReLU(inputs="input", name="old"), tm.Add(inputs=["input", "old"])], (2,))
+    assert net.copy(share_params=False, replace={"old": kind(5)}).predict([[1, 2]]).tolist() == [[6, 7]]

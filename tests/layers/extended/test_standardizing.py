@@ -136,7 +136,7 @@ def test_a_norm_starts_with_ones_and_zeros(layer, weight, bias):
     [
         (tm.LayerNorm, {"eps": -1}, ["eps"]),
         (tm.LayerNorm, {"axes": (2, -2)}, []),
-        (tm.LayerNorm, {"axes": 768}, [768]),  # PyTorch's first argument is a size
+        (tm.LayerNorm, {"axes": 768}, [768, "inferred"]),  # PyTorch's first argument is a size
         (tm.GroupNorm, {"groups": 0}, ["groups"]),
         (tm.GroupNorm, {"groups": 4}, [4, 6]),
         (tm.GroupNorm, {"groups": 2, "eps": 6}, ["eps"]),  # and its second one the channels
