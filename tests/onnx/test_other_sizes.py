@@ -238,3 +238,21 @@ def test_resize_samples_where_the_specification_says(coordinates, how, path):
             net, x = net.copy(share_params=True, input_shape=(1, then)), normal(1, 1, then)
             expected = ReferenceEvaluator(onnx.load(path)).run(None, {"x": x})[0]
             np.testing.assert_allclose(net.predict(x), expected, atol=1e-6, err_msg=f"{scale} {first} {then}")
+
+
+@pytest.mark.parametrize("declared", ["N, H, W, 3", "N, 8, 8, 3"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        't = Transpose<perm=[0,3,1,2]>(x) y = Conv<auto_pad="SAME_UPPER", strides=[2,2]>(t, w)',
+        "t = Transpose<perm=[0,3,1,2]>(x) c = Conv(t, w) s = Shape<start=1, end=3>(x) "
+        'y = Resize<axes=[2,3], mode="linear">(c, "", "", s)',
+        "p = Pad(x, pads) t = Transpose<perm=[0,3,1,2]>(p) f = Reshape(t, planes) u = Unsqueeze(f, third) "
+        'y = MaxPool<kernel_shape=[1,3], strides=[1,2], auto_pad="SAME_UPPER">(u)',
+    ],
+)
+def test_the_height_of_a_channels_last_input_is_followed(body, declared, path):
+    constants = {"w": normal(4, 3, 3, 3), "pads": [0, 1, 0, 0, 0, 0, 0, 0], "planes": [0, 3, -1], "third": [2]}
+    net = tm.from_onnx(write(path, body, declared, **constants), max_input_shape=(8, 8, 3), threads=1)
+    x = normal(1, 7, 5, 3)
+    assert_agree([net.predict(x)], runtime_outputs(write(path, body, "N, H, W, 3", **constants), x))

@@ -32,6 +32,8 @@ _MOVING = frozenset(  # they treat whole numbers as they treat floats
     {"Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose"}
     | {"DepthToSpace", "SpaceToDepth", "Tile", "Unsqueeze"}
 )
+_MOVING_AXES = frozenset({"Reshape", "Squeeze", "Transpose", "Unsqueeze"})
+_FILTERING = frozenset({"AveragePool", "Conv", "ConvTranspose", "MaxPool"})
 
 
 class Model:
@@ -127,6 +129,23 @@ class Model:
             else:
                 raise ValueError(f"{subject} is {kind}, and must be cast to float before {node.op_type} reads it")
         return dtypes
+
+    def starts_with_extent(self, name: str) -> bool:
+        """Whether an input's first axis behind the batch is a size, as in a channels-last one, and not its channels."""
+        unmoved, moved, is_filtered = {name}, set[str](), False
+        for node in self.nodes:
+            if node.op_type in _FILTERING and not unmoved.isdisjoint(node.input[:1]):
+                return False
+            if node.op_type in _FILTERING:
+                is_filtered |= not moved.isdisjoint(node.input[:1])
+            elif not unmoved.isdisjoint(node.input) and node.op_type not in ("Shape", "Size"):
+                (moved if node.op_type in _MOVING_AXES or moved.intersection(node.input) else unmoved).update(
+                    node.output
+                )
+            elif not moved.isdisjoint(node.input):
+                moved.update(node.output)
+        declared = self.inputs[name]
+        return is_filtered if self.is_fixed else not (declared and declared[0])
 
     def initializers(self, graph: onnx.GraphProto) -> dict[str, Array]:
         return {each.name: self.array(each) for each in graph.initializer}

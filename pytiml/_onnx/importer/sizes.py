@@ -22,11 +22,11 @@ class Sizes:
         self._unsettled: list[Formula] = []
         self._inputs = list(shapes)
 
-    def vary(self, key: str) -> None:
-        """Gives a layer sizes of its own: its extents, or if it is flat, its features."""
+    def vary(self, key: str, has_channels: bool = True) -> None:
+        """Gives a layer sizes of its own, but for the channels in front of its extents."""
         shape = self._shapes[key]
         self.dims[key] = tuple(
-            traced(size, (SIZE, key, axis)) if axis or not shape.axes else size
+            traced(size, (SIZE, key, axis)) if axis or not (has_channels and shape.axes) else size
             for axis, size in enumerate(shape.public)
         )
 

@@ -57,6 +57,8 @@ class _Translation:
     def __init__(self, model: Model, shapes: Mapping[str, Dims], batch: int, for_any_size: bool) -> None:
         keys = {name: name if len(shapes) > 1 else INPUT for name in shapes}
         self.model, self.context = model, Context(model, Draft({keys[name]: shapes[name] for name in keys}), batch)
+        for name in filter(model.starts_with_extent, keys):
+            self.context.draft.sizes.vary(keys[name], has_channels=False)
         self.values: dict[str, Value] = {"": None, **model.constants}
         self.values |= {name: self.context.view(key) for name, key in keys.items()}
         self.folder = Folder(sum(each.size for each in model.constants.values()))
