@@ -15,6 +15,7 @@ CONSTANTS = {
     **{"plane": normal(6, 8), "row": normal(8), "stack": normal(4, 8, 3), "token": normal(1, 4, 1, 8)},
     **{"m": normal(4, 5), "b": normal(5), "left": normal(3, 6), "w": normal(3, 2, 3, 3), "positive": abs(normal(4))},
     **{"ones": np.ones(2), "zeros": np.zeros(2), "mask": normal(6, 8) > 0, "wide": normal(3, 4, 6, 8), "thousand": 1e3},
+    **{"middle": [[1], [2]], "apart": [[0], [2]]},
     "hiding": np.triu(np.full((6, 8), -np.inf), -2),
     **{"n0": 0, "n1": 1, "last_cell": -1, "picks": [3, 2, 1, 0, 0, -1, -2, 0, 2], "pairs": [[0, 1], [2, 3]]},
 }
@@ -37,6 +38,10 @@ FOLLOWING = {
     'a = Gelu(x) e = Gelu<approximate="tanh">(a) y = Mish(e)': "GELU GELU Mish",
     "a = Elu<alpha=0.7>(x) y = Selu(a)": "ELU ELU Normalize",
     "y = Celu<alpha=2.0>(x)": "Normalize ELU Normalize",
+    "a = Softplus(x) g = Greater(x, half) y = Where(g, x, a)": "Softplus",
+    "s = Mul(x, two) a = Softplus(s) e = Div(a, two) g = Greater(s, one) y = Where(g, x, e)": "Softplus",
+    "t = Transpose<perm=[1,0,2,3]>(x) s = Slice(t, [0], [2]) u = Tanh(s) z = ScatterND(t, middle, u) "
+    "y = Transpose<perm=[1,0,2,3]>(z)": None,
     "y = Softsign(x)": "Abs Normalize Div",
     "y = PRelu(x, half)": "PReLU",
     "y = PRelu(x, c)": "PReLU",
@@ -222,6 +227,8 @@ REFUSALS = {
     "a = ReduceSum<keepdims=0>(x, [1,2,3]) e = Unsqueeze(a, [1]) y = Add(a, e)": "Add.*across the batch axis",
     "n = IsNaN(x) y = Where(n, zero, x)": "IsNaN.*only as a guard after Softmax",
     "j = Concat<axis=0>(x, x) n = Shape<end=1>(x) e = Add(n, [1]) y = Slice(j, [1], e)": "Slice.*across the batch axis",
+    "a = Softplus(x) e = Div(a, two) g = Greater(x, one) y = Where(g, x, e)": "Greater.*threshold of a Softplus",
+    "t = Transpose<perm=[1,0,2,3]>(x) s = Slice(t, [0], [2]) y = ScatterND(t, apart, s)": "assignment to a slice",
     "y = Gather(x, n0)": "Gather.*across the batch axis",
     "y = Gather<axis=1>(x, [4])": "its indices do not fit an axis of 4",
     "y = Slice(x, [2], [1], [1])": "Slice.*it gives an empty tensor",

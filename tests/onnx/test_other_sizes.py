@@ -256,3 +256,11 @@ def test_the_height_of_a_channels_last_input_is_followed(body, declared, path):
     net = tm.from_onnx(write(path, body, declared, **constants), max_input_shape=(8, 8, 3), threads=1)
     x = normal(1, 7, 5, 3)
     assert_agree([net.predict(x)], runtime_outputs(write(path, body, "N, H, W, 3", **constants), x))
+
+
+def test_the_export_of_a_channels_last_signal_takes_any_length(path):
+    body = "u = Unsqueeze(x, second) t = Transpose<perm=[0,3,1,2]>(u) y = Conv(t, w)"
+    write(path, body, "N, T, 3", second=[1], w=normal(4, 3, 1, 3))
+    x, export = normal(2, 7, 3), path.with_name("export.onnx")
+    tm.to_onnx(tm.from_onnx(path, max_input_shape=(12, 3), threads=1), export)
+    assert_agree(runtime_outputs(export, x), runtime_outputs(path, x))

@@ -124,3 +124,9 @@ def test_the_length_of_a_channel_of_zeros_has_a_gradient(path):
     body = "a = Conv(x, w, dead) r = Relu(a) y = ReduceL2(r, pixels)"
     found = gradients(trainer(write(path, body, w=SQUARE, dead=[0.0, -99.0, 1.0], pixels=[2, 3])))
     assert [bool(each.any()) for each in found["conv1.weight"]] == [True, False, True]
+
+
+@pytest.mark.parametrize(("slope", "count"), [(0.25, 2), (0.2371, 1)])
+def test_one_slope_that_two_nodes_read_is_shared_unless_it_is_an_initial_value(slope, count, path):
+    body = "a = Conv(x, stem_weight) e = PRelu(a, slope) f = Neg(e) y = PRelu(f, slope)"
+    assert len(learning(path, body, slope=[slope])) == count

@@ -39,7 +39,10 @@ def _channel_axis(graph: Graph, start: str) -> int:
             places[name] = tuple(found[axis] for axis in layer._axes(node.x))
         elif isinstance(layer, Reshape) and x.public[-1] == 1 and node.shape.public == (1, *x.public[:-1]):
             places[name] = (found[-1], *found[:-1])  # as converters move a single channel
-        elif node.shape.axes == x.axes:
+        elif isinstance(layer, Reshape) and tuple(size for size in node.shape.public if size > 1) == node.x.public:
+            kept = iter(found)  # among new axes of 1, as where Keras sees a signal as an image
+            places[name] = tuple(next(kept) if size > 1 else -1 for size in node.shape.public)
+        elif node.shape.axes == node.x.axes == len(found) - 1:
             places[name] = found
     return 0
 

@@ -23,6 +23,7 @@ from .operators.table import OPERATORS
 from .patterns import unpooling
 from .patterns.interpolation import follow_cells
 from .patterns.lrn import follow_lrn
+from .patterns.softplus import as_threshold
 from .patterns.wide_padding import follow_wide_padding
 from .reading import DEFAULT_DOMAINS, DTYPES, Model
 from .refusals import Refusals
@@ -115,6 +116,8 @@ class _Translation:
         if flows and op in self.folder and all(isinstance(each, Unknown) and each.is_index for each in flows):
             is_index = "Cast" not in op or call.cast_type().kind != "f"
             return [Unknown((), is_index)] * len(call.node.output)
+        if op == "Greater" and (above := as_threshold(call)):
+            return [above]
         if op not in ("If", "Shape", "Size") and not (op in self.folder if is_constant else op in OPERATORS):
             exception = ", except on constants" if op in self.folder else " on constants" if op in OPERATORS else ""
             raise UnsupportedError(f"the operator is not supported{exception}")

@@ -83,6 +83,12 @@ def is_uniform(values: Array) -> bool:
     return bool(values.min() == values.max())
 
 
+def _may_be_initial(values: Array) -> bool:
+    """Whether parameters may be equal because they start so. A single one, such as PReLU's slope, starts round."""
+    first = values.flat[0]
+    return is_uniform(values) and (values.size > 1 or values.dtype.type(f"{first:.3g}") == first)
+
+
 def is_mask(values: Array) -> bool:
     """Whether it has two different values in many places, or any that is as good as infinite."""
     low, high = values.min(), values.max()
@@ -114,7 +120,9 @@ class Ties:
         repeated = {role: origin for role, origin in origins.items() if origin and origin in self._first_keys}
         # Exporters also merge tensors that merely are equal: all ones, all zeros, or the statistics of one map.
         is_whole = len(repeated) == len(params)
-        doubtful = [role for role in repeated if is_uniform(params[role]) or not (is_whole or kinds[role].trainable)]
+        doubtful = [
+            role for role in repeated if _may_be_initial(params[role]) or not (is_whole or kinds[role].trainable)
+        ]
         owners: dict[str, str] = {}  # by role
         for role in (role for role in repeated if role not in doubtful):
             owner, values = self._owners.get((repeated[role], role), ""), params[role]

@@ -15,6 +15,7 @@ from pytiml._onnx.importer.call import Call, Translator
 from pytiml._onnx.importer.flows import Flow, Pending, UnsupportedError, View, padded
 from pytiml._onnx.importer.patterns.curves import as_curve
 from pytiml._onnx.importer.patterns.norms import as_norm
+from pytiml._onnx.importer.patterns.softplus import Above, thresholded
 
 from .activations import clipped
 from .attention import without_hidden_rows
@@ -138,6 +139,8 @@ def _where(call: Call) -> Pending:
     """Each side times the mask of its places. A side that is constant is filled in ahead."""
     if isinstance(guard := call.inputs[0], NotANumber):
         return _guarded(call, guard)
+    if isinstance(guard, Above):
+        return thresholded(call, guard)
     condition = unexpanded(call.constant(0))
     rank = len(broadcast_dims(*map(call.dims, range(3))))
     sides = {position: call.view(position) for position in _flows(call)}

@@ -7,6 +7,7 @@ from pytiml._onnx.importer.patterns.interpolation import gather_cells
 from . import (
     activations,
     arithmetic,
+    assigning,
     attention,
     broadcasting,
     normalizing,
@@ -21,6 +22,6 @@ from . import (
 OPERATORS: dict[str, Translator] = {
     **(activations.OPERATORS | arithmetic.OPERATORS | attention.OPERATORS | broadcasting.OPERATORS),
     **(normalizing.OPERATORS | products.OPERATORS | reductions.OPERATORS | reshaping.OPERATORS),
-    **(resizing.OPERATORS | slicing.OPERATORS | unpooling.OPERATORS | windows.OPERATORS),
+    **(assigning.OPERATORS | resizing.OPERATORS | slicing.OPERATORS | unpooling.OPERATORS | windows.OPERATORS),
     "GatherND": gather_cells,
 }

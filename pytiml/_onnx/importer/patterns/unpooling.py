@@ -77,11 +77,8 @@ def _max_unpool(call: Call) -> View:
     return y
 
 
-def _scatter(call: Call) -> View:
+def scattered(call: Call) -> View:
     """max_unpool as PyTorch writes it: the flattened values, scattered into a row of zeros."""
-    call.attribute("reduction", "none", among=["none"])
-    if not isinstance(call.inputs[1], Indices):
-        raise UnsupportedError("it is supported only as PyTorch writes max_unpool")
     pool, zeros, values = _tied_pool(call), call.constant(0), call.view(2)
     pooled, cells = call.context.view(pool).dims, call.batch * call.draft.nodes[pool].x.size
     count = math.prod(pooled)
@@ -95,4 +92,4 @@ def _any(row: Array) -> bool:
     return bool((row if row.strides[0] else row[:1]).any())
 
 
-OPERATORS: dict[str, Translator] = {"MaxUnpool": _max_unpool, "ScatterND": _scatter}
+OPERATORS: dict[str, Translator] = {"MaxUnpool": _max_unpool}
