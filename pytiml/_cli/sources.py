@@ -53,6 +53,8 @@ class Source:
 def add_arguments(parser: argparse.ArgumentParser, untrained_too: bool = False) -> None:
     names = ", ".join(name for name, each in ARCHITECTURES.items() if untrained_too or each.hub_weights)
     parser.add_argument("model", metavar="MODEL", help=f"{TRAINED}{', a TOML file' * untrained_too}, or one of {names}")
+    wording = "import an ONNX file only as far as these tensors, which become its outputs"
+    parser.add_argument("--up-to", type=lambda names: names.split(","), metavar="NAME,...", help=wording)
     group = parser.add_argument_group("the model's input")
     group.add_argument("--size", type=_size, metavar="N|HxW", help="another image size than the model's own")
     for name, example in (("mean", "0.485,0.456,0.406"), ("std", "0.229,0.224,0.225")):
@@ -67,7 +69,9 @@ def open_source(args: argparse.Namespace) -> Source:
         raise ValueError("--mean and --std are on a scale of 0 to 1: divide them by 255")
     normalize = Normalize(args.mean or 0, args.std or 1, 1 / 255) if args.mean or args.std else None
     if is_onnx(path):
-        source = _imported(path, normalize, args.size)
+        source = _imported(path, normalize, args.size, args.up_to)
+    elif args.up_to:
+        raise ValueError("--up-to is for ONNX files")
     elif normalize:
         raise ValueError("--mean and --std are for ONNX files; other models say themselves how they scale pixels")
     elif name in ARCHITECTURES and not path.is_file():
@@ -159,17 +163,23 @@ def _pretrained(name: str) -> Source:
     return Source(graph, given(**options), partial(models.pretrained, name), general=True)
 
 
-def _imported(path: Path, normalize: Normalize | None, size: tuple[int, int] | None) -> Source:
+def _imported(
+    path: Path, normalize: Normalize | None, size: tuple[int, int] | None, outputs: list[str] | None
+) -> Source:
     import_extra("onnx", "onnx")
     from pytiml._onnx.importer.importing import read_network
 
     input_shape = size and _onnx_shape(path, size)
     try:
-        imported, defaults, _ = read_network(path, {"input_shape": input_shape})
+        imported, defaults, named = read_network(path, {"input_shape": input_shape, "outputs": outputs})
     except ValueError as error:
+        if "Pass outputs=" in str(error):
+            raise ValueError(f"{error}. On the command line, give those names as --up-to NAME,...") from None
         if size or "input_shape=" not in str(error):
             raise
         raise ValueError(f"{error}. On the command line, give --size") from None
+    if outputs:
+        defaults["outputs"] = tuple(named["outputs"]) if len(outputs) > 1 else named["outputs"][0]
     graph, _ = imported.graph.varied(input_shape, None)
     is_scaled = isinstance(graph.layers[0], Normalize)
     if normalize and is_scaled:

@@ -151,7 +151,7 @@ def test_each_case_is_right_or_refused_and_one_that_counts_only_for_its_known_re
         if not as_expected and (exclusion is None or DIFFERS in (found or "")):
             surprises[case.name] = found or "passes, though it is listed as an exception"
     assert surprises == {}
-    assert {case.op for case in cases} == set(OPERATORS)
+    assert {case.op for case in cases} == set(OPERATORS) - {"Erfc"}  # which ONNX does not have
 
 
 def test_nine_in_ten_pass_and_the_page_has_the_counts(cases):

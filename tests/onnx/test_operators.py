@@ -262,3 +262,14 @@ def test_a_fixed_export_follows_through_reshapes_that_keep_or_merge_axes(path):
     assert_agree([net.copy(share_params=True, input_shape=(4, 5, 7)).predict(x)], expected)
     with pytest.raises(ValueError, match="does something else"):  # the file runs there, and cuts its rows elsewhere
         net.copy(share_params=True, input_shape=(4, 8, 6))
+
+
+@pytest.mark.parametrize(
+    ("end", "layers"), [("y = Mul(h, f)", "GELU"), ("y = Relu(f)", "Normalize Erf Normalize ReLU")]
+)
+def test_erfc_as_keras_writes_it(end, layers, path):
+    body, x = "h = Mul(half, x) n = Neg(x) a = Div(n, root2) %s " + end, normal(2, 4, 6, 8)
+    expected = runtime_outputs(written(path, body % "e = Erf(a) f = Sub(one, e)", "N, 4, 6, 8"), x)
+    net = tm.from_onnx(written(path, body % "f = Erfc(a)", "N, 4, 6, 8"), threads=1)
+    assert_agree(outputs_of(net, x), expected)
+    assert kinds(net) == layers

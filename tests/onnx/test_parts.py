@@ -12,6 +12,7 @@ from onnx_files import assert_agree, normal, outputs_of, runtime_outputs, write
 from samples import assert_same
 
 import pytiml as tm
+from pytiml._cli import main
 
 X = normal(2, 3, 6, 6)
 
@@ -185,3 +186,12 @@ def test_a_refusal_names_each_operator_once_and_a_cut_that_works(body, path):
         return
     assert ast.literal_eval(re.fullmatch(r"Pass outputs=(.*) to import the part before .*", advice)[1]) == cut
     assert len(outputs_of(tm.from_onnx(path, outputs=cut), X)) == len(cut)
+
+
+def test_the_command_line_imports_the_part_before_a_refused_node(path, capsys):
+    write(path, "inner = Conv(x, w) y = Sin(inner)", w=normal(2, 3, 1, 1))
+    part, x = path.with_name("part.safetensors"), normal(1, 3, 6, 6)
+    assert main(["convert", str(path), str(part)]) != 0
+    assert "--up-to" in capsys.readouterr().err
+    assert main(["convert", str(path), str(part), "--up-to", "inner"]) == 0
+    assert_agree([np.sin(tm.load(part).predict(x))], runtime_outputs(path, x))

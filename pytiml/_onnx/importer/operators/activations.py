@@ -161,6 +161,7 @@ OPERATORS: dict[str, Translator] = {
     "Clip": _clip,
     "Dropout": _dropout,
     "Elu": lambda call: call.pointwise(ELU(call.attribute("alpha", 1))),
+    "Erfc": lambda call: affine(call, call.pointwise(Erf()), -1, 1),  # not in ONNX, but Keras writes it for GELU
     "Gelu": lambda call: call.pointwise(GELU(call.attribute("approximate", "none", among=("none", "tanh")))),
     "HardSigmoid": _hard_sigmoid,
     "LeakyRelu": lambda call: call.pointwise(LeakyReLU(call.attribute("alpha", 0.01))),

@@ -39,6 +39,7 @@ _STEPS: dict[str, Callable[..., Any]] = {
     **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Pow": np.power, "Neg": np.negative},
     **{"Exp": np.exp, "Log": np.log, "Tanh": np.tanh, "Erf": _erf, "Sigmoid": _sigmoid, "Abs": np.abs, "Clip": _clip},
     **{"Min": np.minimum, "Max": np.maximum, "Reciprocal": np.reciprocal, "Identity": np.positive, "Sum": np.add},
+    "Erfc": lambda x: 1 - _erf(x),
     "Relu": lambda x: np.maximum(x, 0),
     "Softplus": lambda x: np.logaddexp(x, 0),
     "HardSigmoid": lambda x, alpha, beta: _clip(x * alpha + beta, 0, 1),
