@@ -46,7 +46,7 @@ _NAMES_BY_MODULE = {
     "_layers.extended.arithmetic": "Div MatMul Max Min PReLU Scale Sub",
     "_layers.extended.computed": "Computed",
     "_layers.extended.constant": "Constant Parameter",
-    "_layers.extended.curves": "ELU GELU Abs Erf Exp Log Mish Pow Softplus Sqrt",
+    "_layers.extended.curves": "ELU GELU Abs Cos Erf Exp Log Mish Pow Sin Softplus Sqrt",
     "_layers.extended.rearranging": "ChannelShuffle Expand PixelShuffle PixelUnshuffle Reshape Transpose",
     "_layers.extended.reduction": "ReduceMax ReduceMean ReduceMin ReduceSum",
     "_layers.extended.resampling": "AdaptiveAvgPool AdaptiveMaxPool GlobalMaxPool Resize",
@@ -73,7 +73,7 @@ if TYPE_CHECKING:
     from ._layers.extended.arithmetic import Div, MatMul, Max, Min, PReLU, Scale, Sub
     from ._layers.extended.computed import Computed
     from ._layers.extended.constant import Constant, Parameter
-    from ._layers.extended.curves import ELU, GELU, Abs, Erf, Exp, Log, Mish, Pow, Softplus, Sqrt
+    from ._layers.extended.curves import ELU, GELU, Abs, Cos, Erf, Exp, Log, Mish, Pow, Sin, Softplus, Sqrt
     from ._layers.extended.rearranging import ChannelShuffle, Expand, PixelShuffle, PixelUnshuffle, Reshape, Transpose
     from ._layers.extended.reduction import ReduceMax, ReduceMean, ReduceMin, ReduceSum
     from ._layers.extended.resampling import AdaptiveAvgPool, AdaptiveMaxPool, GlobalMaxPool, Resize
@@ -131,6 +131,7 @@ __all__ = [
     "Conv",
     "ConvSum",
     "ConvTranspose",
+    "Cos",
     "Cosine",
     "Crop",
     "CrossEntropy",
@@ -184,6 +185,7 @@ __all__ = [
     "Scale",
     "SiLU",
     "Sigmoid",
+    "Sin",
     "Slice",
     "Softmax",
     "Softplus",

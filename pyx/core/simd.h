@@ -189,8 +189,13 @@ HELPER real vsum(vec v) {
 
 /* Transcendentals */
 
+/* Networks use these three on few values, so they go lane by lane. */
 #define LANE_POWER(i) (real)pow(v[i], exponent[i])
+#define LANE_SINE(i) (real)sin(v[i])
+#define LANE_COSINE(i) (real)cos(v[i])
 static inline vec vpow(vec v, vec exponent) { return (vec){EVERY_LANE(LANE_POWER)}; }
+static inline vec vsin(vec v) { return (vec){EVERY_LANE(LANE_SINE)}; }
+static inline vec vcos(vec v) { return (vec){EVERY_LANE(LANE_COSINE)}; }
 
 #if defined(PYTIML_FLOAT64)
 HELPER vec verfc(vec v) { return (vec){erfc(v[0]), erfc(v[1])}; }

@@ -45,6 +45,8 @@ cdef extern from "simd.h" nogil:
     vec vexp(vec v)
     vec vlog(vec v)
     vec verfc(vec v)
+    vec vsin(vec v)
+    vec vcos(vec v)
     vec vpow(vec v, vec exponent)
 
     void relax()

@@ -19,6 +19,8 @@ cdef public enum Curve:
     LOGARITHM
     POWER  # whose exponent is `slope`
     ERROR_FUNCTION
+    SINE
+    COSINE
 
 
 cdef public struct Activation:
@@ -138,6 +140,10 @@ cdef inline vec activate(Curve curve, Activation a, vec x) noexcept nogil:
         return raised(x, a.slope)
     if curve == ERROR_FUNCTION:
         return error_function(x)
+    if curve == SINE:
+        return vsin(x)
+    if curve == COSINE:
+        return vcos(x)
     return vmin(vmax(x, vsplat(a.low)), vsplat(a.high))
 
 
@@ -180,6 +186,10 @@ cdef inline vec pass_back(Curve curve, Activation a, vec x, vec dy) noexcept nog
         return dy * raised(x, <double>a.slope - 1) * vsplat(a.slope) if a.slope else vzero()
     if curve == ERROR_FUNCTION:
         return dy * vexp(-x * x) * vsplat(M_2_SQRTPI)
+    if curve == SINE:
+        return dy * vcos(x)
+    if curve == COSINE:
+        return -dy * vsin(x)
     return vselect(vat_most(vsplat(a.low), x) & vat_most(x, vsplat(a.high)), dy, vzero())
 
 

@@ -189,9 +189,9 @@ def test_a_refusal_names_each_operator_once_and_a_cut_that_works(body, path):
 
 
 def test_the_command_line_imports_the_part_before_a_refused_node(path, capsys):
-    write(path, "inner = Conv(x, w) y = Sin(inner)", w=normal(2, 3, 1, 1))
+    write(path, "inner = Conv(x, w) y = Sign(inner)", w=normal(2, 3, 1, 1))
     part, x = path.with_name("part.safetensors"), normal(1, 3, 6, 6)
     assert main(["convert", str(path), str(part)]) != 0
     assert "--up-to" in capsys.readouterr().err
     assert main(["convert", str(path), str(part), "--up-to", "inner"]) == 0
-    assert_agree([np.sin(tm.load(part).predict(x))], runtime_outputs(path, x))
+    assert_agree([np.sign(tm.load(part).predict(x))], runtime_outputs(path, x))

@@ -88,6 +88,18 @@ class Erf(_Curve):
     _curve = "ERROR_FUNCTION"
 
 
+class Sin(_Curve):
+    """The sine of an angle in radians."""
+
+    _curve = "SINE"
+
+
+class Cos(_Curve):
+    """The cosine of an angle in radians."""
+
+    _curve = "COSINE"
+
+
 class Pow(_Broadcasting):
     """x to the power of `exponent`. Without one, it raises the first of its two `inputs` to the second."""
 

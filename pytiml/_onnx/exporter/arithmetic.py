@@ -103,6 +103,6 @@ WRITERS: dict[type[Layer], Callable[..., Any]] = {
     curves.Softplus: _softplus,
     **{
         kind: _plain(kind.__name__)
-        for kind in (curves.Abs, curves.Erf, curves.Exp, curves.Log, curves.Mish, curves.Sqrt)
+        for kind in (curves.Abs, curves.Erf, curves.Exp, curves.Log, curves.Mish, curves.Sqrt, curves.Sin, curves.Cos)
     },
 }

@@ -95,6 +95,8 @@ CURVES = {
     tm.Log(): torch.log,
     tm.Sqrt(): torch.sqrt,
     tm.Erf(): torch.erf,
+    tm.Sin(): torch.sin,
+    tm.Cos(): torch.cos,
     **{tm.Pow(power): lambda x, power=power: x**power for power in (0, 1, 2, 3, 4, 0.5, 2.5, -0.5, -1, -2, -3)},
 }
 

@@ -10,6 +10,7 @@ inf, nan = np.inf, np.nan
 
 EVERYWHERE = [
     *(tm.GELU(), tm.GELU("tanh"), tm.ELU(), tm.ELU(0.375), tm.Mish(), tm.Abs(), tm.Exp(), tm.Erf()),
+    *(tm.Sin(), tm.Cos()),
     *(tm.Softplus(), tm.Softplus(2, 3), tm.Softplus(0.25), tm.Pow(2), tm.Pow(3), tm.Pow(1), tm.Pow(0)),
 ]
 FOR_POSITIVES = [tm.Log(), tm.Sqrt(), tm.Pow(0.5), tm.Pow(-0.5), tm.Pow(-1), tm.Pow(-2), tm.Pow(1.75)]

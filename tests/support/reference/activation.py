@@ -76,6 +76,10 @@ def _value_and_slope(layer, x):
             return np.log(x), 1 / x
         case tm.Sqrt():
             return np.sqrt(x), 0.5 / np.sqrt(x)
+        case tm.Sin():
+            return np.sin(x), np.cos(x)
+        case tm.Cos():
+            return np.cos(x), -np.sin(x)
         case tm.Erf():
             return erf(x), 2 / math.sqrt(math.pi) * np.exp(-x * x)
 
@@ -113,6 +117,6 @@ def dropout(layer, site, x):
 
 
 CURVES = (tm.ReLU, tm.ReLU6, tm.LeakyReLU, tm.Clip, tm.Sigmoid, tm.Tanh, tm.SiLU, tm.HardSigmoid, tm.HardSwish)
-CURVES += (tm.GELU, tm.ELU, tm.Mish, tm.Softplus, tm.Abs, tm.Exp, tm.Log, tm.Sqrt, tm.Erf)
+CURVES += (tm.GELU, tm.ELU, tm.Mish, tm.Softplus, tm.Abs, tm.Exp, tm.Log, tm.Sqrt, tm.Erf, tm.Sin, tm.Cos)
 LAYERS = dict.fromkeys(CURVES, curve) | {tm.PReLU: prelu}
 LAYERS |= {tm.Softmax: softmax, tm.LogSoftmax: logarithm_of_softmax, tm.Dropout: dropout}

@@ -21,7 +21,7 @@ from pytiml._layers.activation import (
 from pytiml._layers.base import Layer
 from pytiml._layers.dropout import Dropout
 from pytiml._layers.extended.arithmetic import Div, Max, Min, PReLU
-from pytiml._layers.extended.curves import ELU, GELU, Abs, Erf, Exp, Log, Mish, Pow, Softplus, Sqrt
+from pytiml._layers.extended.curves import ELU, GELU, Abs, Cos, Erf, Exp, Log, Mish, Pow, Sin, Softplus, Sqrt
 from pytiml._layers.merge import Add, Mul
 from pytiml._layers.norm import Normalize
 from pytiml._onnx.importer.call import Call, Translator, decimal
@@ -34,6 +34,7 @@ from .reshaping import reshaped
 from .scaling import affine
 
 PLAIN: dict[str, Layer] = {
+    **{"Sin": Sin(), "Cos": Cos()},
     **{"Abs": Abs(), "Erf": Erf(), "Exp": Exp(), "HardSwish": HardSwish(), "Log": Log(), "Mish": Mish()},
     **{"Neg": Normalize(scale=-1), "Reciprocal": Pow(-1), "Relu": ReLU(), "Sigmoid": Sigmoid()},
     **{"Softplus": Softplus(), "Sqrt": Sqrt(), "Tanh": Tanh()},
