@@ -8,8 +8,6 @@ from pytiml._layers.activation import ReLU, ReLU6
 from pytiml._layers.base import Layer
 from pytiml._layers.conv import Conv, ConvTranspose
 from pytiml._layers.linear import Linear
-from pytiml._layers.merge import Add
-from pytiml._layers.norm import BatchNorm
 from pytiml._layers.pool import GlobalAvgPool, MaxPool, MaxUnpool
 
 HEAD = "head"
@@ -37,6 +35,8 @@ def segnet(classes: int) -> list[Layer]:
 
 def _unit(name: str, channels: int, kernel: int, stride: int = 1, groups: int = 1) -> list[Layer]:
     """A convolution and its batch norm. `name` has a {} where "conv" or "bn" goes."""
+    from pytiml._layers.norm import BatchNorm  # here, to keep start-up short
+
     return [
         Conv(channels, kernel, stride, kernel // 2, groups=groups, bias=False, name=name.format("conv")),
         BatchNorm(name=name.format("bn")),
@@ -44,6 +44,8 @@ def _unit(name: str, channels: int, kernel: int, stride: int = 1, groups: int = 
 
 
 def mobilenet_v2(classes: int) -> list[Layer]:
+    from pytiml._layers.merge import Add  # here, to keep start-up short
+
     layers = [*_unit("{}1", 32, 3, 2), ReLU6(name="stem")]
     trunk, channels = "stem", 32
     stages = zip((16, 24, 32, 64, 96, 160, 320), (1, 2, 3, 4, 3, 3, 1), (1, 2, 2, 2, 1, 2, 1), strict=True)
