@@ -87,7 +87,8 @@ def extended_layers():
         *(tm.ChannelShuffle(3), tm.Conv(12, 2, padding=1, dilation=2, shares="stem"), tm.PReLU(True, name="trunk")),
         *(tm.PixelShuffle(2), tm.InstanceNorm(affine=True), tm.Pad((-1, 1), "reflect", axes=[-1]), tm.Mish()),
         *(tm.Resize(size=(9, 11), mode="linear"), tm.AdaptiveAvgPool((7, 6)), tm.AdaptiveMaxPool((5, 6))),
-        *(tm.Crop(like="trunk"), tm.Slice(step=-1, axis=2), tm.ReduceMax(1), tm.Erf(name="peaks")),
+        *(tm.Crop(like="trunk"), tm.Slice(step=-1, axis=2), tm.ReduceMax(1)),
+        *(tm.Sin(), tm.Cos(), tm.Erf(name="peaks")),
         tm.GlobalMaxPool(inputs="trunk", name="top"),
         *(
             tm.Parameter(shape=(4, 4), std=0.5, name="places"),
