@@ -16,6 +16,11 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def even_share(total: int, most: int) -> int:
+    """The size of the fewest equal pieces of at most `most` that cover `total`."""
+    return ceil_div(total, ceil_div(total, most))
+
+
 def aligned(nbytes: int) -> int:
     return ceil_div(nbytes, ALIGNMENT) * ALIGNMENT
 

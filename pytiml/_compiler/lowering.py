@@ -189,9 +189,8 @@ class Lowering:
                 if rule.x and dx:
                     contribute(rule.builder, rule.x, dx)
         for name, kept in maps.items():
-            if (
-                self._owns_delta(name) and View.of(kept).map not in deltas
-            ):  # it has no effect, but an earlier delta may be there
+            # It has no effect, but an earlier pass's delta may be there.
+            if self._owns_delta(name) and View.of(kept).map not in deltas:
                 builder = self._builder(trace, name)
                 self._show_delta(builder, self.graph.shapes[name], _zeros_like(builder, View.of(kept).map))
         trace.tape.clear()  # its rules refer to the trace, and would wait for the garbage collector

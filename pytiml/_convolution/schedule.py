@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 
 from pytiml._base.records import record, replace
-from pytiml._base.shape import ALIGNMENT, Array, aligned, ceil_div
+from pytiml._base.shape import ALIGNMENT, Array, aligned, ceil_div, even_share
 from pytiml._ir.buffers import Buffer
 from pytiml._ir.builder import OpBuilder
 from pytiml._ir.program import Parts
@@ -228,8 +228,3 @@ class ConvSchedule:
             cols = self.cols.staged_offsets(col.offsets) if self.staged else col.offsets
             phases.append(np.array([i * row_pitch + j * col_pitch for i, j in product(rows, cols)], OFFSET))
         return np.concatenate([(np.arange(self.block)[:, None] + taps).ravel() for taps in phases])
-
-
-def even_share(total: int, most: int) -> int:
-    """The size of the fewest equal pieces of at most `most` that cover `total`."""
-    return ceil_div(total, ceil_div(total, most))

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import groupby
 from typing import Literal
 
-from pytiml._base.shape import Shape, ceil_div
+from pytiml._base.shape import Shape, ceil_div, even_share
 
 from .buffers import Activation, Map
 from .builder import TASK_SIZE, OpBuilder, rows_of
@@ -208,7 +208,7 @@ def _multiply(builder: OpBuilder, a: View, b: View) -> View:
     y = new_view(builder, (*leading, rows, cols), tuple(range(len(a.dims))))
     loops = merged(map(Loop, leading[::-1], a.strides[-3::-1], b.strides[-3::-1]))
     loops.append(Loop(builder.batch, a.image_step, b.image_step))
-    band, block = ceil_div(rows, ceil_div(rows, PRODUCT_ROWS)), ceil_div(depth, ceil_div(depth, PRODUCT_DEPTH))
+    band, block = even_share(rows, PRODUCT_ROWS), even_share(depth, PRODUCT_DEPTH)
     panel = builder.build.panel_for(cols)
     op = Op("MultiplyMaps", a.map.buffer, y=y.map.buffer, reads={"other": b.map.buffer})
     op.settings = {

@@ -81,7 +81,7 @@ class Concat(_Merge):
 
     def _shape(self, node: Node) -> Shape:
         axis = node.x.axis(self.axis)
-        if len({shape.resized({axis: 1}) for shape in node.inputs}) > 1 or len({x.axes for x in node.inputs}) > 1:
+        if len({shape.resized({axis: 1}) for shape in node.inputs}) > 1:
             raise self._mismatch(
                 node, f"the inputs may differ {f'along axis {self.axis}' if axis else 'in their channels'} only"
             )

@@ -35,7 +35,7 @@ class Normalize(Layer):
 
     def _validate(self) -> None:
         largest, std = float(np.abs(np.hstack([self.mean, self.scale])).max()), float(np.min(self.std))
-        if largest / std > float(np.finfo(np.float32).max):
+        if not checks.fits_float32(largest / std):
             raise ValueError(f"a mean or scale of {largest:g} over a std of {std:g} is beyond float32")
 
     def _shape(self, node: Node) -> Shape:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import reference
-from numerics import Random, Trial, assert_close, draws, largest
+from numerics import Random, Trial, draws, largest
 from random_graphs import ExtendedGraph
 from samples import assert_same, least_budget
 
@@ -43,22 +43,12 @@ def random_trial(rng, dtype):
             return trial
 
 
-def check_accumulate(trial, rng):
-    net, scores = trial.twin(), trial.expected.maps[trial.outputs[0]]
-    targets = rng.values(*scores.shape)
-    loss, dy = reference.loss(tm.MSE(), scores, targets)
-    with trial.described():
-        scale = largest(1, *trial.expected.maps.values())
-        assert_close(net.accumulate(trial.x, targets), loss, trial.dtype, trial.terms, scale, "the loss")
-        trial.check_grads(net, *trial.expected.backward({trial.outputs[0]: dy}))
-
-
 def test_random_graphs_agree_with_the_reference_pooled_and_inspected(dtype):
     for rng, _ in draws(6, dtype, "extended graph"):
         trial = random_trial(rng, dtype)
         trial.check()
         trial.check(trial.inspected_twin())
-        check_accumulate(trial, rng)
+        trial.check_accumulate(rng)
 
 
 def all_results(trial, **options):

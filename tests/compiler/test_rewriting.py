@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-import reference
-from numerics import Random, Trial, assert_close, check, draws, every_level, largest
+from numerics import Random, Trial, check, draws, every_level
 from random_graphs import RandomGraph
 from reference.pool import window_axes
 from reference.windows import unfold
@@ -34,24 +33,13 @@ def random_trial(rng, dtype):
             return trial
 
 
-def check_accumulate(trial, rng):
-    """A step with its loss is a program of its own, which is rewritten apart from forward and backward."""
-    net, scores = trial.twin(), trial.expected.maps[trial.outputs[0]]
-    targets = rng.values(*scores.shape)
-    loss, dy = reference.loss(tm.MSE(), scores, targets)
-    with trial.described():
-        scale = largest(1, *trial.expected.maps.values())
-        assert_close(net.accumulate(trial.x, targets), loss, trial.dtype, trial.terms, scale, "the loss")
-        trial.check_grads(net, *trial.expected.backward({trial.outputs[0]: dy}))
-
-
 @pytest.mark.parametrize("group", range(3))
 def test_random_graphs_agree_with_the_reference_pooled_and_inspected(group, dtype):
     for rng, _ in draws(7, dtype, "graph", group):
         trial = random_trial(rng, dtype)
         trial.check()
         trial.check(trial.inspected_twin())
-        check_accumulate(trial, rng)
+        trial.check_accumulate(rng)
 
 
 FIRST = tm.Conv(3, 3, padding=1, name="a")

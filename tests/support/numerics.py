@@ -163,6 +163,16 @@ class Trial:
             self._check_state(net, deltas)
             self._check_outputs(net.predict(self.x), reference.Pass(self.layers, self.params, self.x), "predict")
 
+    def check_accumulate(self, rng):
+        """A step with its loss, MSE, is a program of its own, which is rewritten apart from forward and backward."""
+        net, scores = self.twin(), self.expected.maps[self.outputs[0]]
+        targets = rng.values(*scores.shape)
+        loss, dy = reference.loss(tm.MSE(), scores, targets)
+        with self.described():
+            scale = largest(1, *self.expected.maps.values())
+            assert_close(net.accumulate(self.x, targets), loss, self.dtype, self.terms, scale, "the loss")
+            self.check_grads(net, *self.expected.backward({self.outputs[0]: dy}))
+
     def check_grads(self, net, deltas, grads):
         actual = net.get_grads()
         assert actual.keys() == grads.keys()
