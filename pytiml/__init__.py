@@ -47,11 +47,12 @@ _NAMES_BY_MODULE = {
     "_layers.extended.computed": "Computed",
     "_layers.extended.constant": "Constant Parameter",
     "_layers.extended.curves": "ELU GELU Abs Cos Erf Exp Log Mish Pow Sin Softplus Sqrt",
-    "_layers.extended.rearranging": "ChannelShuffle Expand PixelShuffle PixelUnshuffle Reshape Transpose",
+    "_layers.extended.rearranging": "ChannelShuffle Expand Identity PixelShuffle PixelUnshuffle Reshape Transpose",
     "_layers.extended.reduction": "ReduceMax ReduceMean ReduceMin ReduceSum",
     "_layers.extended.resampling": "AdaptiveAvgPool AdaptiveMaxPool GlobalMaxPool Resize",
     "_layers.extended.slicing": "Crop Slice Split",
     "_layers.extended.standardizing": "GroupNorm InstanceNorm L2Norm LayerNorm",
+    "_layers.int8.description": "Int8",
     "_layers.merge": "Add Concat Mul",
     "_layers.norm": "LRN BatchNorm Normalize",
     "_layers.padding": "Pad",
@@ -74,11 +75,20 @@ if TYPE_CHECKING:
     from ._layers.extended.computed import Computed
     from ._layers.extended.constant import Constant, Parameter
     from ._layers.extended.curves import ELU, GELU, Abs, Cos, Erf, Exp, Log, Mish, Pow, Sin, Softplus, Sqrt
-    from ._layers.extended.rearranging import ChannelShuffle, Expand, PixelShuffle, PixelUnshuffle, Reshape, Transpose
+    from ._layers.extended.rearranging import (
+        ChannelShuffle,
+        Expand,
+        Identity,
+        PixelShuffle,
+        PixelUnshuffle,
+        Reshape,
+        Transpose,
+    )
     from ._layers.extended.reduction import ReduceMax, ReduceMean, ReduceMin, ReduceSum
     from ._layers.extended.resampling import AdaptiveAvgPool, AdaptiveMaxPool, GlobalMaxPool, Resize
     from ._layers.extended.slicing import Crop, Slice, Split
     from ._layers.extended.standardizing import GroupNorm, InstanceNorm, L2Norm, LayerNorm
+    from ._layers.int8.description import Int8
     from ._layers.merge import Add, Concat, Mul
     from ._layers.norm import LRN, BatchNorm, Normalize
     from ._layers.padding import Pad
@@ -147,7 +157,9 @@ __all__ = [
     "GroupNorm",
     "HardSigmoid",
     "HardSwish",
+    "Identity",
     "InstanceNorm",
+    "Int8",
     "L2Norm",
     "Layer",
     "LayerNorm",

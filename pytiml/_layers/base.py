@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pytiml._base import checks
 from pytiml._base.description import Description
@@ -14,8 +14,17 @@ from pytiml._ir.builder import OpBuilder
 from pytiml._ir.params import Param
 from pytiml._ir.views import View
 
+if TYPE_CHECKING:
+    from .int8.description import Int8
+
 INPUT = "input"
 MAX_MAP_SIZE = 1 << 31  # values in one image's feature map
+
+
+def _int8(value: Any) -> "Int8":
+    from .int8.description import Int8  # here, to keep start-up short
+
+    return checks.instance(Int8, "an Int8")(value)
 
 
 class Layer(Description, abstract=True):
@@ -24,17 +33,20 @@ class Layer(Description, abstract=True):
     `name` defaults to the kind and a counter, such as `conv1`. `inputs` names earlier layers, or
     `"input"` for the network's input, and defaults to the layer before. `shares` names an earlier layer whose
     parameters this one uses in place of its own, or lists single ones, such as `["conv1.weight"]`.
+    With `int8`, it computes in 8 bits.
     """
 
     name: str | None = field(default=None, kw_only=True)
     inputs: str | tuple[str, ...] | list[str] | None = field(default=None, kw_only=True)
     shares: str | tuple[str, ...] | list[str] | None = field(default=None, kw_only=True)
+    int8: "Int8 | None" = field(default=None, kw_only=True)
 
     _takes_inputs: ClassVar[bool] = True
     _checks: ClassVar[Mapping[str, checks.Check]] = {
         "name": checks.optional(checks.text),
         "inputs": checks.optional(checks.one_or_several(checks.text)),
         "shares": checks.optional(checks.one_or_several(checks.text)),
+        "int8": checks.optional(_int8),
     }
 
     @classmethod
@@ -129,7 +141,8 @@ class Node:
         self.inputs = tuple(map(self.shape_of, self.sources))
         self.x = self.inputs[0] if self.inputs else Shape(1)
         self.shape = within_limits(layer._shape(self))
-        self.params = self.uses = layer._params(self)
+        in_float = layer._params(self)
+        self.params = self.uses = layer.int8._params(self, in_float) if layer.int8 else in_float
         self.keys = {name: f"{self.name}.{name}" for name in self.uses}
         self.owners: tuple[str, ...] = ()  # of the parameters that it shares
         if layer.shares:

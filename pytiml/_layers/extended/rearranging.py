@@ -17,6 +17,15 @@ class _Rearranging(Picking, abstract=True):
         return 0
 
 
+class Identity(_Rearranging):
+    """Gives its input as it is. It keeps a name in a network, such as that of a batch norm which was folded away."""
+
+    _keeps_order = True
+
+    def _lower_views(self, builder: OpBuilder, node: Node, *inputs: View) -> View:
+        return inputs[0]
+
+
 class Reshape(_Rearranging):
     """Gives each image that shape. One size may be -1, for what is left, and a 0 keeps the input's size there."""
 
