@@ -20,7 +20,7 @@ CROP = {"coordinate_transformation_mode": "tf_crop_and_resize"}
 
 ON_ANY_INPUT = [
     *(tm.ReLU(), tm.ReLU6(), tm.LeakyReLU(0.3), tm.Sigmoid(), tm.Tanh(), tm.SiLU(), tm.HardSigmoid(), tm.HardSwish()),
-    tm.LogSoftmax(),
+    *(tm.LogSoftmax(), tm.Identity()),
     *(tm.Softmax(), tm.Clip(-0.3, 0.7), tm.Clip(low=0.1), tm.Clip(high=0.1), tm.Dropout(0.3), tm.Dropout(1)),
     *(tm.Flatten(), tm.Linear(5), tm.Linear(5, bias=False), tm.BatchNorm(eps=0.1, momentum=0.3)),
     *(tm.Normalize(), tm.Normalize(mean=2, std=3, scale=-0.5)),

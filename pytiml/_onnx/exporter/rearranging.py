@@ -4,7 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pytiml._layers.base import Layer
-from pytiml._layers.extended.rearranging import ChannelShuffle, Expand, PixelShuffle, PixelUnshuffle, Reshape, Transpose
+from pytiml._layers.extended.rearranging import (
+    ChannelShuffle,
+    Expand,
+    Identity,
+    PixelShuffle,
+    PixelUnshuffle,
+    Reshape,
+    Transpose,
+)
 from pytiml._layers.extended.reduction import ReduceMax, ReduceMean, ReduceMin, ReduceSum
 from pytiml._layers.extended.slicing import Crop, Slice, Split
 from pytiml._layers.linear import Flatten
@@ -167,6 +175,7 @@ WRITERS: dict[type[Layer], Callable[..., Any]] = {
     Crop: _crop,
     Expand: _expand,
     Flatten: lambda out, layer, x: out.step("Flatten", x),
+    Identity: lambda out, layer, x: out.step("Identity", x),
     Pad: _pad,
     PixelShuffle: _pixel_shuffle,
     PixelUnshuffle: _pixel_unshuffle,
