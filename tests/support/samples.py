@@ -88,7 +88,7 @@ def extended_layers():
         *(tm.PixelShuffle(2), tm.InstanceNorm(affine=True), tm.Pad((-1, 1), "reflect", axes=[-1]), tm.Mish()),
         *(tm.Resize(size=(9, 11), mode="linear"), tm.AdaptiveAvgPool((7, 6)), tm.AdaptiveMaxPool((5, 6))),
         *(tm.Crop(like="trunk"), tm.Slice(step=-1, axis=2), tm.ReduceMax(1)),
-        *(tm.Sin(), tm.Cos(), tm.Erf(name="peaks")),
+        *(tm.Sin(), tm.Identity(), tm.Cos(), tm.Erf(name="peaks")),
         tm.GlobalMaxPool(inputs="trunk", name="top"),
         *(
             tm.Parameter(shape=(4, 4), std=0.5, name="places"),

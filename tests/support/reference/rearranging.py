@@ -19,6 +19,8 @@ def rearrange(layer, site, x):
 
 def _moved(layer, site, x):
     match layer:
+        case tm.Identity():
+            return x
         case tm.Reshape():
             return x.reshape(len(x), *(size or x.shape[axis] for axis, size in enumerate(layer.shape, start=1)))
         case tm.Transpose():
@@ -100,7 +102,7 @@ def _for_every_image(site, values):
     return np.broadcast_to(values, (len(next(iter(site.maps.values()))), *values.shape))
 
 
-KINDS = (tm.Reshape, tm.Transpose, tm.Expand, tm.Slice, tm.Split, tm.Crop, tm.Pad)
+KINDS = (tm.Identity, tm.Reshape, tm.Transpose, tm.Expand, tm.Slice, tm.Split, tm.Crop, tm.Pad)
 SHUFFLES = (tm.ChannelShuffle, tm.PixelShuffle, tm.PixelUnshuffle)
 LAYERS = dict.fromkeys(KINDS + SHUFFLES, rearrange)
 LAYERS |= {tm.Constant: constant, tm.Parameter: constant, tm.Computed: computed}
