@@ -106,7 +106,18 @@ def one_per_output(name: str, value: Any, outputs: int, as_tuple: bool) -> Seque
     return value
 
 
-def result_array(value: Any, shape: tuple[int, ...], count: int) -> Array:
+def given_outputs(
+    out: Any, count: int, shapes: list[tuple[int, ...]], dtype: np.dtype[Any], as_tuple: bool
+) -> list[Array]:
+    if not as_tuple:
+        shape = shapes[0]
+        is_ready = type(out) is np.ndarray and out.dtype is dtype and out.shape == (count, *shape)
+        return [out if is_ready and out.flags.writeable else _result_array(out, shape, count)]
+    given = one_per_output("out", out, len(shapes), as_tuple=True)
+    return [_result_array(each, shape, count) for each, shape in zip(given, shapes, strict=True)]
+
+
+def _result_array(value: Any, shape: tuple[int, ...], count: int) -> Array:
     if not isinstance(value, np.ndarray) or value.dtype.kind != "f":
         raise TypeError(f"out must be a NumPy array of floats, got {getattr(value, 'dtype', type(value).__name__)}")
     if not value.flags.writeable:

@@ -12,11 +12,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from pytiml import _compiled
 from pytiml._base import checks
 from pytiml._base.errors import unknown
-from pytiml._base.records import replace as with_fields
-from pytiml._base.shape import Array, ceil_div
+from pytiml._base.shape import Array
 from pytiml._layers.base import Layer, Node
 from pytiml._model.graph import Graph
 from pytiml._model.options import InputShape, Options
@@ -87,9 +85,10 @@ class CNN:
         else:
             images = self._images(x)
             shapes = self._engine.layout_for(images).output_shapes
-        results = (
-            self._new_outputs(len(images), shapes) if out is None else self._given_outputs(out, len(images), shapes)
-        )
+        if out is None:
+            results = self._new_outputs(len(images), shapes)
+        else:
+            results = arrays.given_outputs(out, len(images), shapes, self._dtype, self._as_tuple)
         with self._lock.writing():
             self._engine.predict(images, results)
         return tuple(results) if self._as_tuple else results[0]
@@ -179,15 +178,8 @@ class CNN:
 
     def get_grads(self) -> dict[str, Array]:
         """Copies of the accumulated gradients of the parameters that train."""
-        engine = self._engine
         with self._lock.changing():
-            engine.collect()
-            return {
-                key: engine.graph.params[key].unpack(
-                    engine.arena.view(buffer, engine.group.copies[0]), engine.arena.build
-                )
-                for key, buffer in engine.layout.storage.gradient_of.items()
-            }
+            return self._engine.get_grads()
 
     def set_params(self, params: Mapping[str, ArrayLike], strict: bool = True) -> None:
         """Checks all the values, and then writes them. Without `strict`, keys may be missing."""
@@ -293,44 +285,22 @@ class CNN:
 
         It inherits the options that are not given.
         """
-        engine = self._engine
-        graph, kept = engine.graph.varied(self._options.usual_shape(options, engine.graph, input_shape), replace)
-        inherited = self._options.inherited(options, engine.graph, graph, bool(replace))
-        if checks.checked("share_params", share_params, checks.flag):
-            if replace or inherited.dtype != self._options.dtype:
-                raise ValueError("a copy with replaced layers or another dtype needs share_params=False")
-            new = new_engine(graph, inherited, shared=engine.block)
-        else:
-            new = new_engine(graph, inherited, unset=kept)
-            with engine.block.lock.reading():
-                for key in kept:
-                    new.block.copy_from(engine.block, key)
+        from pytiml._runtime.copying import branch_stream, copy_of
+
+        new = copy_of(self._engine, share_params, input_shape, replace, options)
         with self._lock.writing():
             self._copies_made += 1
             if "seed" not in options:
-                new.progress.stream = self._branch_stream(self._copies_made)
-        if "optimizer" not in options:
-            new.progress.lr = engine.progress.lr
+                new.progress.stream = branch_stream(self._engine, self._copies_made)
         return CNN._of(new)
 
     @cached_property
     def copies(self) -> tuple[CNN, ...]:
         """The layer copies that share each batch. They live in this network's memory, and take turns with it."""
-        engine = self._engine
-        engine.arena.copies_lent = True
-        options = with_fields(
-            self._options,
-            max_batch=ceil_div(self._options.batch, self._options.copies),
-            copies=1,
-            micro_batch=self._options.micro_batch and engine.layout.storage.batch,
-            optimizer=None,
-            level=self._options.base_level,
-        )
+        from pytiml._runtime.copying import layer_copies
+
         with self._lock.writing():
-            return tuple(
-                CNN._of(engine.for_copies(range(copy, copy + 1), options, self._branch_stream(-1 - copy)))
-                for copy in engine.group.copies
-            )
+            return tuple(map(CNN._of, layer_copies(self._engine)))
 
     def read_state_from(self, other: CNN) -> list[str]:
         """Copies every state buffer that both networks own, and the step count. Returns the buffers' keys."""
@@ -443,21 +413,8 @@ class CNN:
 
         return StateImage(self._engine)
 
-    def _branch_stream(self, number: int) -> int:
-        return _compiled.executor.next_key(
-            _compiled.executor.next_key(self._engine.progress.stream, (1 << 64) - 2), number % (1 << 63)
-        )
-
     def _batch(self, x: Inputs) -> Images:
         images = self._images(x)
         if not 1 <= len(images) <= self._options.batch:
             raise ValueError(f"x has {len(images)} images, but a batch has from 1 to max_batch={self._options.batch}")
         return images
-
-    def _given_outputs(self, out: Any, count: int, shapes: list[tuple[int, ...]]) -> list[Array]:
-        if not self._as_tuple:
-            shape = shapes[0]
-            is_ready = type(out) is np.ndarray and out.dtype is self._dtype and out.shape == (count, *shape)
-            return [out if is_ready and out.flags.writeable else arrays.result_array(out, shape, count)]
-        given = arrays.one_per_output("out", out, len(shapes), as_tuple=True)
-        return [arrays.result_array(each, shape, count) for each, shape in zip(given, shapes, strict=True)]

@@ -41,6 +41,7 @@ class Graph:
         self.params: dict[str, Param] = {
             f"{node.name}.{name}": param for node in self.nodes.values() for name, param in node.params.items()
         }
+        self.has_int8 = any(layer.int8 for layer in given)
 
     @property
     def layers(self) -> list[Layer]:
@@ -77,6 +78,10 @@ class Graph:
                 )
             inherited = layers[name].inputs if layer._takes_inputs else None
             layers[name] = replace(layer, name=name, inputs=layer.inputs or inherited)
+        if swaps and self.has_int8:
+            from .freezing import float_behind  # here, to keep start-up short
+
+            layers = float_behind(self, layers, swaps)
         inputs = self.inputs if input_shape is None else self.inputs_for(input_shape)
         if self.sizing:
             from .sizing import refitted, without  # here, to keep start-up short

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final, Literal
 
 import numpy as np
 
@@ -50,6 +50,8 @@ class Level(IntEnum):
         return self in (Level.TRAIN_INSPECT, Level.INFER_INSPECT)
 
 
+AUTO: Final = "auto"  # as `level`: TRAIN for each layer that int8 does not freeze, which is what an optimizer implies
+
 # Overrides whatever a checkpoint says about training.
 FOR_INFERENCE: dict[str, Any] = {
     "optimizer": None,
@@ -68,6 +70,10 @@ def _level(value: Any) -> Level:
     if isinstance(value, int | np.integer) and not isinstance(value, bool) and 1 <= value <= len(Level):
         return Level(int(value))
     raise ValueError(f"a Level: {', '.join(Level.__members__)}")
+
+
+def _base_level(value: Any) -> Level | str:
+    return AUTO if isinstance(value, str) and value == AUTO else _level(value)
 
 
 def _levels(value: Any) -> dict[str, Level]:
@@ -159,7 +165,7 @@ _CHECKS: dict[str, checks.Check] = {
     "max_batch": checks.size,
     "optimizer": _optimizer,
     "loss": checks.instance(Loss, "a loss, such as CrossEntropy()"),
-    "level": _level,
+    "level": _base_level,
     "levels": _levels,
     "threads": checks.integer(1, MAX_THREADS),
     "copies": checks.integer(1, MAX_COPIES),
@@ -183,7 +189,7 @@ class Options:
     max_batch: int | None = None
     optimizer: "Optimizer | None" = None
     loss: Loss = field(default_factory=CrossEntropy)
-    level: Level | None = None
+    level: Level | Literal["auto"] | None = None
     levels: Mapping[str, Level] = field(default_factory=dict)
     threads: int | None = None
     copies: int = 1
@@ -212,9 +218,7 @@ class Options:
 
     def inherited(self, given: Mapping[str, Any], old: Graph, new: Graph, has_new_layers: bool) -> "Options":
         """These options with the `given` ones on top, for a copy or a loaded network on the graph `new`."""
-        options = self.as_dict()
-        if self.optimizer:
-            options["level"] = self.base_level  # a copy without the optimizer still computes gradients
+        options = self.as_dict() | {"level": self.lasting_level(new)}
         old_scores, new_scores = (
             old.shapes[self.outputs_of(old)[0]],
             new.shapes[Options.parse({"outputs": given.get("outputs", self.outputs)}).outputs_of(new)[0]],
@@ -255,10 +259,19 @@ class Options:
 
     @property
     def base_level(self) -> Level:
-        return self.level or (Level.TRAIN if self.optimizer else Level.INFER)
+        if isinstance(self.level, Level):
+            return self.level
+        return Level.TRAIN if self.optimizer or self.level else Level.INFER
+
+    def lasting_level(self, graph: Graph) -> Level | Literal["auto"] | None:
+        """The `level` that means the same without the optimizer, so that such a copy still computes gradients."""
+        if isinstance(self.level, Level) or not self.base_level.trains:
+            return self.level
+        return AUTO if graph.has_int8 else Level.TRAIN
 
     def levels_of(self, graph: Graph) -> dict[str, Level]:
         levels = dict.fromkeys(graph.nodes, self.base_level)
+        named: set[str] = set()
         singled_out: set[str] = set()  # layers that share, and were given a level apart from their owners
         for pattern, level in self.levels.items():
             from fnmatch import fnmatchcase  # here, to keep start-up short
@@ -267,11 +280,37 @@ class Options:
             if not matches:
                 raise ValueError(f"levels: {unknown('layer or glob', pattern, levels)}")
             levels.update(dict.fromkeys(matches, level))
+            named.update(matches)
             singled_out.update(name for name in matches if not {*graph.nodes[name].owners} <= {*matches})
+        if graph.has_int8:
+            levels |= self._frozen_by_int8(graph, levels, named)
         for name, node in graph.nodes.items():
             if node.owners:
                 levels[name] = _sharers_level(node, levels, name in singled_out)
         return levels
+
+    def _frozen_by_int8(self, graph: Graph, levels: Mapping[str, Level], named: set[str]) -> dict[str, Level]:
+        """An implied level gives way, as does that of a layer without parameters which is not named itself."""
+        from .freezing import Freezing  # here, to keep start-up short
+
+        if self.dtype != "float32":
+            first = next(name for name, node in graph.nodes.items() if node.layer.int8)
+            raise ValueError(f"{first} is in int8, which goes with float32; for {self.dtype}, use the float model")
+        freezing = Freezing(graph, self.outputs_of(graph))
+        training = {name: level for name, level in levels.items() if level.trains}
+        asked = [name for name in training if graph.nodes[name].uses or name in self.levels]
+        freezing.refuse_training([name for name in asked if name in named], "levels")
+        if isinstance(self.level, Level):
+            freezing.refuse_training(asked, "level")
+        if self.input_grad:
+            freezing.refuse_input_grad()
+        if self.optimizer:
+            freezing.refuse_idle_optimizer()
+        return {
+            name: Level.INFER_INSPECT if level.inspects else Level.INFER
+            for name, level in training.items()
+            if name in freezing.reasons
+        }
 
     def outputs_of(self, graph: Graph) -> tuple[str, ...]:
         names = self.outputs or next(reversed(graph.nodes))

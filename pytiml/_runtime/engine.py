@@ -288,6 +288,13 @@ class Engine:
             for gradients, staged in zip(self.gradients[1:], self.staged[1:], strict=True):
                 self.take_sums(gradients, staged)
 
+    def get_grads(self) -> dict[str, Array]:
+        self.collect()
+        return {
+            key: self.graph.params[key].unpack(self.arena.view(buffer, self.group.copies[0]), self.arena.build)
+            for key, buffer in self.layout.storage.gradient_of.items()
+        }
+
     def take_sums(self, gradients: Array, staged: Array) -> None:
         """Adds another copy's gradients and staged statistics to those of the first, and clears them there."""
         self.arena.build.run("MoveGradients", target=self.gradients[0], source=gradients, count=len(gradients))

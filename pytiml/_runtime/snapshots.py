@@ -29,6 +29,8 @@ class Snapshot:
 def take(engine: Engine, with_state: bool) -> tuple[Snapshot, dict[str, Tensor]]:
     """The tensors are views, so the caller holds the locks until it has written them."""
     graph, options = engine.graph, engine.options
+    if options.level:  # a float network's file spells it as older versions do
+        options = replace(options, level=options.lasting_level(graph))
     if options.memory_budget and not engine.layout.param_bytes:  # whoever loads it has the parameters too
         options = replace(options, memory_budget=options.memory_budget + engine.layout.storage.params.block.nbytes)
     tensors = {
