@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pytiml._base.tensors import Tensor
     from pytiml._runtime.snapshots import Snapshot
 
-FORMAT_VERSION = 2  # the newest
+FORMAT_VERSION = 3  # the newest
 PIXELS = {"pixels": "2"}  # in the metadata; a model without it was trained on pictures as they were first read
 
 

@@ -42,6 +42,8 @@ CASES = {
     "a named input": (2, [tm.ReLU()], {"picture": SHAPE}),
     "two inputs": (2, [tm.Add(inputs=["input", "other"])], {"input": SHAPE, "other": SHAPE}),
     "four axes": (2, [tm.ReLU()], (2, *SHAPE)),
+    "identity": (3, [tm.Identity()], SHAPE),
+    "a grid": (3, [tm.ReLU(int8=tm.Int8(output=(0.1, 3)))], SHAPE),
 }
 
 

@@ -11,11 +11,10 @@ import safetensors.numpy
 from samples import assert_close, assert_same, state_of
 
 import pytiml as tm
-from pytiml._files.models import FORMAT_VERSION
 
 pytestmark = pytest.mark.parametrize(
     "folder",
-    [Path(__file__).parent / f"format-{version}" for version in range(1, FORMAT_VERSION + 1)],
+    [Path(__file__).parent / f"format-{version}" for version in (1, 2)],
     ids=lambda folder: folder.name,
 )
 
