@@ -15,6 +15,7 @@ from numerics import (
     refusal,
     run,
 )
+from random_layers import random_convolution
 from reference.windows import Axis, span, unfold
 
 import pytiml as tm
@@ -22,37 +23,6 @@ from pytiml import Conv, ConvSum, ConvTranspose, Level
 
 each_kind = pytest.mark.parametrize("kind", [Conv, ConvTranspose])
 each_algorithm = pytest.mark.parametrize("algorithm", ["direct", "im2col"])
-
-
-def random_channels(rng):
-    """Input channels, output channels and groups: dense, grouped, depthwise, or depthwise with a multiplier."""
-    groups, many = rng.between(2, 4), rng.pick(*CHANNEL_COUNTS[:17])
-    return rng.pick(
-        (rng.between(1, 6), rng.between(1, 6), 1),
-        (rng.pick(*CHANNEL_COUNTS), rng.pick(*CHANNEL_COUNTS), 1),
-        (groups * rng.between(1, 9), groups * rng.between(1, 18), groups),
-        (many, many, many),
-        (many, many * rng.between(2, 3), many),
-        (many * rng.between(2, 3), many, many),
-    )
-
-
-def random_convolution(rng, kind, algorithm):
-    """A layer and an input shape that it fits, sometimes only just."""
-    axes, (inputs, outputs, groups) = rng.pick(2, 2, 2, 1), random_channels(rng)
-    kernel, stride = rng.sizes(axes, 1, 5), rng.sizes(axes, 1, rng.pick(1, 2, 5))
-    dilation, padding = rng.sizes(axes, 1, rng.pick(1, 3)), rng.sizes(2 * axes, 0, rng.pick(0, 2, 5))
-    bias, caffe_mode = rng.pick(True, False, "unshared"), rng.pick(True, False)
-    layer = kind(outputs, kernel, stride, padding, dilation, groups, bias, caffe_mode, algorithm=algorithm)
-    uncovered = [span(kernel[i], dilation[i]) - padding[i] - padding[axes + i] for i in range(axes)]
-    if kind is Conv:
-        least = uncovered
-    else:
-        layer = replace(
-            layer, output_padding=[rng.between(1, max(pair)) - 1 for pair in zip(stride, dilation, strict=True)]
-        )
-        least = [1 + math.ceil((s - cells) / s) for s, cells in zip(stride, uncovered, strict=True)]
-    return layer, (inputs, *(max(size, 1) + rng.between(0, 8 if kind is Conv else 4) for size in least))
 
 
 @each_kind

@@ -5,24 +5,10 @@ import pytest
 import reference
 from numerics import Random, Trial, check, check_by_finite_differences, draws, every_level, layers_running, refusal, run
 from numpy.testing import assert_array_equal
-from reference.windows import span
+from random_layers import random_pool
 
 import pytiml as tm
 from pytiml import AvgPool, GlobalAvgPool, Level, MaxPool, MaxUnpool
-
-
-def random_pool(rng, kind):
-    """A pool named "pool", and an input shape in which each of its windows sees something."""
-    axes = rng.pick(2, 2, 1)
-    kernel, dilation = rng.sizes(axes, 1, 4), rng.sizes(axes, 1, rng.pick(1, 3))
-    own = {} if kind is MaxPool else {"count_include_pad": rng.pick(True, False)}
-    stride, padding = (
-        rng.pick(None, rng.sizes(axes, 1, 2), rng.sizes(axes, 1, 5)),
-        [rng.between(0, k - 1) for k in 2 * kernel],
-    )
-    least = [max(dilation[i], span(kernel[i], dilation[i]) - padding[i] - padding[axes + i]) for i in range(axes)]
-    layer = kind(kernel, stride, padding, dilation=dilation, ceil_mode=rng.pick(True, False), name="pool", **own)
-    return layer, (*rng.shape(axes=0), *(size + rng.between(0, 7) for size in least))
 
 
 def pooled(layer, plane, dtype):

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numerics import Random, Trial, assert_close, check, check_by_finite_differences, draws, kernels_of, refusal, run
-from random_resizes import random_resize
+from random_layers import random_resize
 
 import pytiml as tm
 from pytiml import AdaptiveAvgPool, AdaptiveMaxPool, GlobalMaxPool, Pad, Resize, Upsample

@@ -9,7 +9,7 @@ from export_checks import check_export, randomised
 from numerics import Random
 from onnx_files import normal, outputs_of, runtime_outputs
 from random_graphs import ExtendedGraph
-from random_resizes import random_resize
+from random_layers import random_resize
 
 import pytiml as tm
 

@@ -1,66 +1,17 @@
 import numpy as np
 import pytest
-from arrivals import broadcastable, check_behind_anything, refactored
-from numerics import CHANNEL_COUNTS, check, check_by_finite_differences, draws, refusal, run
+from arrivals import check_behind_anything
+from numerics import check, check_by_finite_differences, draws, refusal, run
 from numpy.testing import assert_array_equal
-from random_graphs import random_pad, random_slice, random_split
+from random_layers import REARRANGEMENTS
 
 import pytiml as tm
 
 
-def on_any_shape(draw):
-    def case(rng):
-        shape = rng.any_shape()
-        return draw(rng, shape), shape
-
-    return case
-
-
-def reshape(rng, shape):
-    sizes = list(refactored(rng, shape, most_rank=7))
-    sizes[rng.integers(len(sizes))] = -1
-    return tm.Reshape([0 if shape[axis : axis + 1] == (size,) else size for axis, size in enumerate(sizes)])
-
-
-def crop(rng, shape):
-    return tm.Crop([rng.between(1, size) for size in shape[-rng.between(1, max(1, len(shape) - 1)) :]])
-
-
-def expand(rng):
-    whole = rng.any_shape()
-    return tm.Expand(rng.pick(whole, broadcastable(rng, whole))), broadcastable(rng, whole)
-
-
-def channel_shuffle(rng):
-    groups = rng.between(1, 5)
-    return tm.ChannelShuffle(groups), (groups * rng.pick(*CHANNEL_COUNTS), *rng.sizes(rng.between(0, 3), 1, 4))
-
-
-def pixel_shuffle(rng):
-    scale, channels, (rows, cols) = rng.between(1, 4), rng.pick(1, 2, 3, 8, 17), rng.sizes(2, 1, 5)
-    return rng.pick(
-        (tm.PixelShuffle(scale), (channels * scale**2, rows, cols)),
-        (tm.PixelUnshuffle(scale), (channels, rows * scale, cols * scale)),
-    )
-
-
-CASES = {
-    "reshape": on_any_shape(reshape),
-    "transpose": on_any_shape(lambda rng, shape: tm.Transpose(rng.order(shape))),
-    "slice": on_any_shape(random_slice),
-    "split": on_any_shape(random_split),
-    "crop": on_any_shape(crop),
-    "pad": on_any_shape(random_pad),
-    "expand": expand,
-    "channel shuffle": channel_shuffle,
-    "pixel shuffle": pixel_shuffle,
-}
-
-
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", REARRANGEMENTS)
 def test_random_cases_agree_with_the_reference(name, dtype):
     for rng, level in draws(5, dtype, name):
-        layer, shape = CASES[name](rng)
+        layer, shape = REARRANGEMENTS[name](rng)
         check_behind_anything([layer, *rng.pick([], [tm.Scale()])], [shape], dtype, rng, level=level)
 
 

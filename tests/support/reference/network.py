@@ -1,12 +1,13 @@
 """Runs a list of named layers, forward and backward."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 import pytiml as tm
 
-from . import activation, conv, merge, norm, pool, rearranging, reduction, resize
+from . import activation, conv, int8, merge, norm, pool, rearranging, reduction, resize
 
 LAYERS = activation.LAYERS | conv.LAYERS | merge.LAYERS | norm.LAYERS | pool.LAYERS | resize.LAYERS
 LAYERS |= rearranging.LAYERS | reduction.LAYERS
@@ -28,6 +29,9 @@ class Site:
     grads: dict = field(default_factory=dict)
     statistics: dict = field(default_factory=dict)  # the running ones, as an update would leave them
     indices: np.ndarray | None = None
+    grid: tuple | None = None  # if its output is bytes
+    unrounded: np.ndarray | None = None  # an int8 layer's result, before it goes to that grid
+    is_exact: bool = False  # whether every bit of that result is prescribed
     sum_length: int = 1  # of its longest sum, forward or back, which bounds its rounding error
 
 
@@ -44,13 +48,22 @@ class Pass:
         self.sites, self._backwards = {}, {}
         previous = next(iter(given))
         for layer in layers:
-            name, sources, keys = layer.name, _sources(layer, previous), self._keys(layer, params)
-            used = {part: np.asarray(params[key], np.float64) for part, key in keys.items()}
-            inputs, mask = [self.maps[source] for source in sources], (masks or {}).get(name)
-            site = Site(layer, sources, inputs, used, keys, name in training, mask, self.sites, self.maps)
-            y, self._backwards[name] = LAYERS[type(layer)](layer, site, *inputs)
-            self.maps[name], self.sites[name], previous = disturb(name, y), site, name
+            name = layer.name
+            self.run(layer, previous, params, name in training, (masks or {}).get(name))
+            self.maps[name], previous = disturb(name, self.maps[name]), name
         self.output = self.maps[previous]
+
+    @np.errstate(all="ignore")
+    def run(self, layer, previous, params, training=False, mask=None):
+        """Adds a layer, or replaces the last one. `previous` is what it reads unless it names its inputs."""
+        sources, keys = _sources(layer, previous), self._keys(layer, params)
+        used = {part: np.asarray(params[key], np.float64) for part, key in keys.items()}
+        inputs = [self.maps[source] for source in sources]
+        site = Site(layer, sources, inputs, used, keys, training, mask, self.sites, self.maps)
+        compute = partial(int8.frozen, LAYERS[type(layer)]) if layer.int8 else LAYERS[type(layer)]
+        self.maps[layer.name], self._backwards[layer.name] = compute(layer, site, *inputs)
+        self.sites[layer.name] = site
+        return site
 
     @np.errstate(all="ignore")
     def backward(self, seeds):
