@@ -46,6 +46,10 @@ class Geometry:
         """Depthwise filters lie side by side in the lanes of a vector, as if they were one group."""
         return 1 if self.depthwise else self.groups
 
+    def run_taps(self, adjoint: bool) -> int:
+        """How many taps read neighbouring pixels, which int8 takes as one run: a row of the kernel, or one."""
+        return 1 if adjoint or self.cols.dilation > 1 else self.cols.kernel
+
     @property
     def unfolded(self) -> "Geometry":
         """The 1×1 convolution of the im2col matrix. Its weights are those of the whole, in the same order."""

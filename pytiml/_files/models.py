@@ -121,5 +121,5 @@ class SavedNetwork:
     def fill(self, block: ParamBlock, key: str) -> None:
         """Reads one parameter into the block."""
         narrows = self.reader.dtype(key).itemsize > block.layout.build.dtype.itemsize
-        with block.converting(key) if narrows else nullcontext(), self.parsing():
-            self.reader.read_into(key, block.pieces(key))
+        with block.converting(key) if narrows else nullcontext(), self.parsing(), block.writing(key) as pieces:
+            self.reader.read_into(key, pieces)

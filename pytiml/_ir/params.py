@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -24,12 +24,18 @@ class Param:
     start: Start = field(compare=False)
     trainable: bool = True
 
+    dtype: ClassVar[str | None] = None  # if it is not the network's
+    is_vetted: ClassVar[bool] = False  # so its values arrive whole, and are stored only if they pass
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     def stored_size(self, build: Build) -> int:
         return self.size
+
+    def vet(self, key: str, values: Array) -> None:
+        """Refuses values in the public layout that the kernels cannot compute with."""
 
     def pieces(self, stored: Array, build: Build) -> Iterator[Array]:
         """Small views of the stored values that, one after the other, run through the public layout."""
@@ -96,4 +102,5 @@ class ParamLayout:
         self.buffers: dict[str, Buffer] = {}
         for key in sorted(params, key=lambda key: not params[key].trainable):
             self.buffers[key] = self.block.part(self.block.count, params[key].stored_size(build))
+            self.buffers[key].dtype = np.dtype(params[key].dtype or build.dtype)
             self.block.count += aligned(self.buffers[key].nbytes) // build.dtype.itemsize

@@ -1,5 +1,6 @@
 """Flattening, and the fully connected layer."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from pytiml._base import checks
@@ -72,20 +73,26 @@ class Linear(AnyOrder):
         return 2 * self.features * node.x.size
 
     def _lower_views(self, builder: OpBuilder, node: Node, *inputs: View) -> View:
-        if self.axis is None:
-            return View.of(self._project(builder, _flatten(builder, inputs[0])))
-        order = innermost(inputs[0], [node.x.axis(self.axis)])
-        fan_in = self._fan_in(node.x)
-        rows = stored_as(builder, inputs[0], order, Shape(fan_in, 1, node.x.size // fan_in, 1))
-        return View.dense(self._project(builder, rows), node.shape.public, order)
+        def project(rows: Map) -> Map:
+            y = passes.convolve(builder, rows, self._geometry(node.x), "weight", adjoint=self.transposed)
+            return add_bias(builder, y) if self.bias else y
 
-    def _project(self, builder: OpBuilder, x: Map) -> Map:
+        return self._on_rows(builder, node, inputs[0], project)
+
+    def _on_rows(self, builder: OpBuilder, node: Node, x: View, project: Callable[[Map], Map]) -> View:
+        if self.axis is None:
+            return View.of(project(_flatten(builder, x)))
+        order, fan_in = innermost(x, [node.x.axis(self.axis)]), self._fan_in(node.x)
+        rows = stored_as(builder, x, order, Shape(fan_in, 1, node.x.size // fan_in, 1))
+        return View.dense(project(rows), node.shape.public, order)
+
+    def _geometry(self, x: Shape) -> Geometry:
+        """For the layer's input, as rows of features."""
+        fan_in = self._fan_in(x)
+        rows = Shape(x.size) if self.axis is None else Shape(fan_in, 1, x.size // fan_in, 1)
         if self.transposed:
-            geometry = Geometry.pointwise(x.shape._replace(channels=self.features), x.shape.channels)
-        else:
-            geometry = Geometry.pointwise(x.shape, self.features)
-        y = passes.convolve(builder, x, geometry, "weight", adjoint=self.transposed)
-        return add_bias(builder, y) if self.bias else y
+            return Geometry.pointwise(rows._replace(channels=self.features), fan_in)
+        return Geometry.pointwise(rows, self.features)
 
 
 def _flatten(builder: OpBuilder, x: View) -> Map:

@@ -1,7 +1,7 @@
 """Which compiled kernels this machine runs, and on how many threads."""
 
 import os
-from functools import cache
+from functools import cache, cached_property
 from importlib import import_module
 from typing import Any
 
@@ -28,6 +28,11 @@ class Build:
     dtype: np.dtype[Any]
     lanes: int  # values per vector
     panel: int  # values across the widest register tile
+    word: int = 1  # values that one lane multiplies at a time
+
+    @cached_property
+    def int8(self) -> "Build":
+        return Build(self.name, self.kernels, self.catalogue, np.dtype("u1"), self.lanes, self.panel, 2)
 
     def whole_vectors(self, count: int) -> int:
         return ceil_div(count, self.lanes) * self.lanes

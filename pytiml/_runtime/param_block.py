@@ -10,7 +10,7 @@ import numpy as np
 from pytiml import _compiled
 from pytiml._base.shape import Array
 from pytiml._compiled.locks import ReadWriteLock
-from pytiml._ir.params import PIECE_SIZE, ParamLayout
+from pytiml._ir.params import PIECE_SIZE, ParamLayout, in_pieces
 from pytiml._machine.memory import allocate
 
 
@@ -34,12 +34,25 @@ class ParamBlock:
         return self.memory[buffer.start : buffer.start + buffer.nbytes].view(buffer.dtype)
 
     def pieces(self, key: str) -> Iterator[Array]:
+        """To read from. See `writing`."""
         return self.layout.params[key].pieces(self.stored(key), self.layout.build)
+
+    @contextmanager
+    def writing(self, key: str) -> Iterator[Iterator[Array]]:
+        """Pieces to fill, which run through the public layout."""
+        param = self.layout.params[key]
+        if not param.is_vetted:
+            yield self.pieces(key)
+            return
+        values = np.empty(param.shape, self.layout.buffers[key].dtype)
+        yield in_pieces(values)
+        self.set(key, values)
 
     def get(self, key: str) -> Array:
         return self.layout.params[key].unpack(self.stored(key), self.layout.build)
 
     def set(self, key: str, values: Array) -> None:
+        self.layout.params[key].vet(key, values)
         self.layout.params[key].pack(values, self.stored(key), self.layout.build)
 
     def copy_from(self, other: "ParamBlock", key: str) -> None:
@@ -62,8 +75,8 @@ class ParamBlock:
         """Each parameter has its own random stream, so its values do not depend on the other layers."""
         distribution, value = self.layout.params[key].start
         if distribution == "constant":
-            stored = self.stored(key)  # only filters have padding, and they never start as a constant
-            stored.reshape(self.layout.params[key].shape)[...] = value
+            param = self.layout.params[key]  # filters, which are packed, never start as any constant but zero
+            self.stored(key).reshape(param.shape if np.ndim(value) else -1)[...] = value
             return
         build, drawn = self.layout.build, 0
         stream = {

@@ -34,7 +34,7 @@ def take(engine: Engine, with_state: bool) -> tuple[Snapshot, dict[str, Tensor]]
     if options.memory_budget and not engine.layout.param_bytes:  # whoever loads it has the parameters too
         options = replace(options, memory_budget=options.memory_budget + engine.layout.storage.params.block.nbytes)
     tensors = {
-        key: Tensor(engine.arena.build.dtype, param.shape, partial(engine.block.pieces, key))
+        key: Tensor(engine.block.layout.buffers[key].dtype, param.shape, partial(engine.block.pieces, key))
         for key, param in graph.params.items()
     }
     if not with_state:
