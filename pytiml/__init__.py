@@ -61,6 +61,8 @@ _NAMES_BY_MODULE = {
     "_model.preprocess": "Preprocess",
     "_model.schedules": "Cosine OneCycle StepLR",
     "_onnx": "from_onnx to_onnx",
+    "_quantization.quantizing": "quantize",
+    "_quantization.judging.report": "quantization_report",
     "_training.evaluation": "evaluate",
     "_training.fitting": "fit",
 }
@@ -97,6 +99,8 @@ if TYPE_CHECKING:
     from ._model.preprocess import Preprocess
     from ._model.schedules import Cosine, OneCycle, StepLR
     from ._onnx import from_onnx, to_onnx
+    from ._quantization.judging.report import quantization_report
+    from ._quantization.quantizing import quantize
     from ._training.evaluation import evaluate
     from ._training.fitting import fit
 else:
@@ -217,5 +221,7 @@ __all__ = [
     "models",
     "ops",
     "plan",
+    "quantization_report",
+    "quantize",
     "to_onnx",
 ]

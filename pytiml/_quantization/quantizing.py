@@ -1,0 +1,86 @@
+"""`quantize`, and the steps that it takes."""
+
+from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from pytiml._api.network import CNN
+from pytiml._base import checks
+from pytiml._base.errors import unknown
+from pytiml._model.options import FOR_INFERENCE, Options
+
+from . import correction, folding
+from .draft import Draft
+from .placement import Placement, products_of
+from .samples import Samples
+from .sharing import Grids
+from .statistics import Statistics
+
+
+def quantize(
+    net: CNN, samples: Any, *, keep: str | Sequence[str] = (), max_drop: float | None = None, **options: Any
+) -> CNN:
+    """A network for the same arrays that computes in int8. `net` stays as it is.
+
+    `samples` are typical inputs: what `predict` takes, a pair (x, y) or a data set. `keep` has names or globs of layers
+    that stay in float. With `max_drop`, more of them do, the worst first, until the accuracy on the samples is at most
+    that much below the float network's: 0.005 is half a point. The other options are those of `CNN`.
+    """
+    checks.checked("net", net, checks.instance(CNN, "a CNN"))
+    kept = _matches(keep, list(net))
+    if max_drop is not None:
+        wording = "a fraction from 0 to below 1, such as 0.005 for half a point"
+        checks.checked("max_drop", max_drop, checks.number(wording, lambda drop: 0 <= drop < 1))
+    built_with = _options(net, options)
+    data = Samples(samples, net)
+    statistics = Statistics(net, data.calibration(), data.batch_size, built_with.threads)
+    data.warn_of_scale(statistics.batches)
+
+    def drafted(kept: Collection[str]) -> Draft:
+        draft = Draft(net, built_with.outputs_of(net._graph), kept)
+        draft.threads = built_with.threads
+        _convert(draft, statistics)
+        return draft
+
+    if max_drop is None:
+        return drafted(kept).built(built_with)
+    from .judging.tolerance import within
+
+    return within(max_drop, net, data, statistics.batches, drafted, kept, built_with).built(built_with)
+
+
+def _convert(draft: Draft, statistics: Statistics) -> None:
+    products = products_of(draft)
+    ends = folding.fold(draft, products, {*draft.graph.nodes} - {*draft.kept})
+    folding.freeze_batch_norms(draft, products)
+    grids = Grids(draft, products, Placement(draft, products))
+    statistics.measure(grids.sites, ends.values())
+    draft.int8 |= grids.choose(statistics, {})
+    batches = correction.affordable(draft, statistics.batches)
+    means = {name: statistics.mean(site, len(batches)) for name, site in ends.items()}
+    correction.round_and_correct(draft, means, batches)
+
+
+def _matches(keep: object, names: list[str]) -> set[str]:
+    if isinstance(keep, set | frozenset):
+        keep = list(keep)
+    if keep is None or (isinstance(keep, tuple | list) and not keep):
+        return set()
+    patterns = checks.checked("keep", keep, checks.one_or_several(checks.text))
+    matches: set[str] = set()
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        if not (found := [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]):
+            raise ValueError(f"keep: {unknown('layer or glob', pattern, names)}")
+        matches.update(found)
+    return matches
+
+
+def _options(net: CNN, given: dict[str, Any]) -> Options:
+    """Those of the network that concern predicting, with the given ones on top."""
+    predicting = FOR_INFERENCE | {"level": None, "input_grad": False, "dtype": "float32"}
+    own = Options.parse(net._options.as_dict() | predicting | {"max_input_shape": net._options.max_input_shape})
+    options = own.inherited(given, net._graph, net._graph, has_new_layers=False)
+    if options.dtype != "float32":
+        raise ValueError(f"dtype is {options.dtype}, but the floats of a network in int8 are float32")
+    options.outputs_of(net._graph)
+    return options
