@@ -164,6 +164,8 @@ class Call:
         is_for_any_size = self.traces[position] is None or self.traces[position] is Loose.SHAPE
         if not weights.is_stored(name) or self.constant(position).dtype.kind != "f" or not is_for_any_size:
             return False
+        if self.draft.has_int8 and self.before(position, "DequantizeLinear"):
+            return False
         if self.context.model.is_ours:
             return weights.origin(name).endswith((".weight", ".bias", ".value"))
         maps = (each.view if isinstance(each, Transposed) else each for each in self.inputs)

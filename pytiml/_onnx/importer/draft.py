@@ -72,6 +72,7 @@ class Draft:
         self.steady: set[str] = set()  # the layers that depend on no input
         self.after_weights: set[str] = set()  # those that have weights, or depend on one that has
         self.is_basic = True  # while all layers are among BASIC
+        self.has_int8 = False
         self.origins: dict[int, str] = {}  # the tensor of the file that a parameter's values are, by their address
         self._noted: list[Array] = []  # which keeps those addresses taken
         self._made: dict[tuple[Any, ...], str] = {}
@@ -99,6 +100,7 @@ class Draft:
         if any(param.trainable for param in node.params.values()) or not self.after_weights.isdisjoint(sources):
             self.after_weights.add(key)
         self.is_basic &= type(layer).__name__ in BASIC
+        self.has_int8 |= bool(layer.int8)
         return key
 
     def _traced(self, node: Node, shape: Dims | None) -> Dims:
@@ -198,8 +200,16 @@ class Draft:
             layer = Conv(layer.features, x.extents, bias=layer.bias)
         return self.add(layer, sources, self.labels[key], None, **params)
 
+    def rebuild(self, layers: Mapping[str, Layer], stand_ins: Mapping[str, str]) -> None:
+        """Keeps only those layers, which have the keys and shapes of earlier ones. Some take the place of others."""
+        self.nodes = {}
+        for key, layer in layers.items():
+            self.nodes[key] = Node(layer, next(iter(self.inputs)), self.nodes, self.shapes)
+        for old, new in stand_ins.items():
+            self.sizes.succeed(old, new)
+
     def finish(self, outputs: Sequence[str]) -> Imported:
-        keys = self._needed_for(outputs)
+        keys = self.needed_for(outputs)
         labels = _distinct([self.labels.get(key) for key in keys], self.inputs)
         labelled = [replace(self.nodes[key].layer, name=label) for key, label in zip(keys, labels, strict=True)]
         names = {name: name for name in self.inputs}
@@ -214,7 +224,7 @@ class Draft:
         graph = Graph(layers, self.inputs, self.sizes.record(names))
         return Imported(graph, ties.params, tuple(names[key] for key in outputs))
 
-    def _needed_for(self, outputs: Sequence[str]) -> list[str]:
+    def needed_for(self, outputs: Sequence[str]) -> list[str]:
         needed = set(outputs)
         for key, node in reversed(self.nodes.items()):
             if key in needed:

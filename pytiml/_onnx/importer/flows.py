@@ -7,7 +7,12 @@ is what is left of its shape without the batch: (T, 1, C), (heads, T, C). With a
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from pytiml._ir.grids import Grid
 
 Dims = tuple[int, ...]
 ACROSS_BATCH = "it works across the batch axis"
@@ -49,6 +54,18 @@ class Transposed(Flow):
 
 
 Pending = View | Transposed  # what an operator takes if it can leave a transpose for later
+
+
+@dataclass(frozen=True, eq=False)
+class Codes(Flow):
+    """A tensor of bytes. The layers hold the `values` that those stand for, and count int8 from -128 on."""
+
+    values: Pending
+    grid: "Grid"
+    dtype: np.dtype[Any]
+
+    def refusal(self) -> ValueError:
+        return UnsupportedError("its bytes must go through DequantizeLinear", self.origin)
 
 
 class Place(NamedTuple):

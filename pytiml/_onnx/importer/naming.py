@@ -14,7 +14,7 @@ _COMPUTED = re.compile(r"(val|view|unsqueeze|expand|permute|transpose|repeat|sli
 def label_of(node: onnx.NodeProto, model: Model) -> str | None:
     """None leaves the layer its default name, such as `relu3`."""
     if node.op_type in WITH_WEIGHTS or node.op_type == "PRelu":
-        label = _of_weight(node, model) or _of_module(node) or node.name
+        label = _of_weight(node, model) or _of_module(node) or _of_node(node, model)
     else:
         label = node.name if model.is_ours else ""
     return label if isinstance(label, str) and label and label.isprintable() else None
@@ -22,6 +22,8 @@ def label_of(node: onnx.NodeProto, model: Model) -> str | None:
 
 def label_of_tensor(name: str, model: Model) -> str | None:
     """For the layer that a stored tensor becomes, such as `pos_embed` or `blocks.0.gamma`."""
+    if (stored := model.unconverted(name)) != name:
+        name = stored.removesuffix("_quantized")
     if model.is_ours:
         return name.rpartition(".")[0] or None if name.isprintable() else None
     if not _TENSOR_NAME.fullmatch(name) or _COMPUTED.fullmatch(name):  # PyTorch names what it folds after the operator
@@ -32,9 +34,17 @@ def label_of_tensor(name: str, model: Model) -> str | None:
 def _of_weight(node: onnx.NodeProto, model: Model) -> str | None:
     """Exporters merge equal tensors, so a uniform one that several nodes read may be named after any of them."""
     for weight in node.input[1:2]:
-        if (match := WEIGHT_NAME.fullmatch(weight)) and weight in model.constants:
-            return match[1] if model.readers[weight] == 1 or not is_uniform(model.constants[weight]) else None
+        stored = model.unconverted(weight)
+        name = stored if stored == weight else stored.removesuffix("_quantized")
+        if (match := WEIGHT_NAME.fullmatch(name)) and stored in model.constants:
+            return match[1] if model.readers[weight] == 1 or not is_uniform(model.constants[stored]) else None
     return None
+
+
+def _of_node(node: onnx.NodeProto, model: Model) -> str:
+    """Without what ONNX Runtime's quantiser appends."""
+    is_quantized = isinstance(node.name, str) and any(model.unconverted(name) != name for name in node.input)
+    return node.name.removesuffix("_quant") if is_quantized else node.name
 
 
 def _of_module(node: onnx.NodeProto) -> str | None:

@@ -2,18 +2,20 @@
 
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from pytiml._base.errors import FormatError
-from pytiml._base.shape import MAX_AXES, Array
+from pytiml._base.shape import MAX_AXES, Array, ceil_div
 from pytiml._files.atomic import real_path
 from pytiml._machine.memory import require
 from pytiml._onnx.metadata import PRODUCER, options_in
@@ -28,10 +30,14 @@ DEFAULT_DOMAINS = ("", "ai.onnx")
 _Type = onnx.TensorProto
 DTYPES: dict[int, str] = {_Type.FLOAT: "float32", _Type.DOUBLE: "float64"}
 _PIXEL_TYPES = (_Type.UINT8, _Type.INT8, _Type.UINT16, _Type.INT16, _Type.BOOL)  # which float32 holds exactly
-_MOVING = frozenset(  # they treat whole numbers as they treat floats
+_PACKED_BITS = {  # of the types that take less than a byte, such as INT4 and FLOAT4E2M1
+    code: int(match[1]) for name, code in _Type.DataType.items() if (match := re.fullmatch(r"\D+([246])(E\w+)?", name))
+}
+MOVING = frozenset(  # they treat whole numbers as they treat floats
     {"Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose"}
     | {"DepthToSpace", "SpaceToDepth", "Tile", "Unsqueeze"}
 )
+CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 _MOVING_AXES = frozenset({"Reshape", "Squeeze", "Transpose", "Unsqueeze"})
 _FILTERING = frozenset({"AveragePool", "Conv", "ConvTranspose", "MaxPool"})
 
@@ -46,6 +52,7 @@ class Model:
     inputs: dict[str, tuple[int | None, ...]]  # their shapes without the batch; a symbolic size is None
     batch: int | None
     dtype: str
+    pixel_type: np.dtype[Any] | None  # of its inputs of whole numbers, if they have one in common
     is_fixed: bool  # no size is symbolic, but perhaps the batch
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -67,11 +74,21 @@ class Model:
             self.metadata = {each.key: each.value for each in proto.metadata_props}
             self.options = options_in(self.metadata, self.is_ours)
             self.recorded = recorded_in(proto)
+            if any(node.op_type.startswith(("Q", "Dequantize")) for node in self.graph.node):
+                from .quantized.operator_form import spell_out
+
+                spell_out(self.graph, self.opset)
         if self.declared_opset < FIRST_OPSET:
             raise ValueError(f"it uses opset {self.declared_opset}; export it with opset {FIRST_OPSET} or later")
         stored = {each.name for each in self.graph.initializer}  # old files list them among the inputs
         self.all_inputs = {each.name: each.type.tensor_type for each in self.graph.input if each.name not in stored}
         self.all_outputs = [each.name for each in self.graph.output]
+        self._converted: dict[str, str] = {
+            name: source
+            for node in self.graph.node
+            if node.op_type in CONVERSIONS
+            for name, source in zip(node.output[:1], node.input, strict=False)
+        }
         self.tensors = {*self.all_inputs, *(name for node in self.graph.node for name in node.output if name)}
 
     def select(self, outputs: Sequence[str]) -> None:
@@ -108,6 +125,8 @@ class Model:
         if len(dtypes) > 1:
             raise ValueError("its inputs mix float and double")
         self.batch, self.dtype = next(iter(batches), None), next(iter(dtypes), "float32")
+        whole = {self.all_inputs[name].elem_type for name in names} - DTYPES.keys()
+        self.pixel_type = onnx.helper.tensor_dtype_to_np_dtype(*whole) if len(whole) == 1 else None
         self.is_fixed = all(shape and all(shape) for shape in self.inputs.values())
 
     def _float_types(self, name: str, subject: str) -> set[str]:
@@ -122,10 +141,12 @@ class Model:
         for node in self.nodes:
             if node.op_type in ("Shape", "Size") or whole.isdisjoint(reads(node)):
                 continue
-            if node.op_type in _MOVING and (node.op_type == "Concat" or whole.isdisjoint(node.input[1:])):
+            if node.op_type in MOVING and (node.op_type == "Concat" or whole.isdisjoint(node.input[1:])):
                 whole.update(node.output)
             elif node.op_type == "Cast":
                 dtypes.update(DTYPES[each.i] for each in node.attribute if each.name == "to" and each.i in DTYPES)
+            elif node.op_type == "DequantizeLinear":
+                dtypes.add("float32")
             else:
                 raise ValueError(f"{subject} is {kind}, and must be cast to float before {node.op_type} reads it")
         return dtypes
@@ -146,6 +167,11 @@ class Model:
                 moved.update(node.output)
         declared = self.inputs[name]
         return is_filtered if self.is_fixed else not (declared and declared[0])
+
+    def unconverted(self, name: str) -> str:
+        """The tensor before its DequantizeLinear, and before its QuantizeLinear if it has one."""
+        codes = self._converted.get(name, name)
+        return self._converted.get(codes, codes)
 
     def initializers(self, graph: onnx.GraphProto) -> dict[str, Array]:
         return {each.name: self.array(each) for each in graph.initializer}
@@ -168,10 +194,14 @@ class Model:
             raise FormatError(f"its external data is missing: there is no file {file}")
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).newbyteorder("<")
         count, offset = math.prod(tensor.dims), int(entry.get("offset", 0))
-        end, size = offset + count * dtype.itemsize, file.stat().st_size
+        bits = _PACKED_BITS.get(tensor.data_type)
+        end, size = offset + (ceil_div(count * bits, 8) if bits else count * dtype.itemsize), file.stat().st_size
         if not 0 <= offset <= end <= size:
             raise FormatError(f"its external data {file} has {size:,} bytes, but {tensor.name!r} ends at {end:,}")
-        require(end - offset, f"{self.path}: {tensor.name!r}")
+        require(count * dtype.itemsize, f"{self.path}: {tensor.name!r}")
+        if bits:
+            packed = np.fromfile(file, np.uint8, end - offset, offset=offset).tobytes()
+            return onnx.numpy_helper.to_array(_Type(dims=tensor.dims, data_type=tensor.data_type, raw_data=packed))
         return np.fromfile(file, dtype, count, offset=offset).reshape(tuple(tensor.dims))
 
 

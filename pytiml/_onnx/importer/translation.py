@@ -17,7 +17,7 @@ from .constants.following import Follower
 from .constants.tracing import keep_constants, tidy, trace_of_sizes, traces_of_folded
 from .context import Context, Trace
 from .draft import Draft, Imported
-from .flows import Dims, Flow, UnsupportedError
+from .flows import Codes, Dims, Flow, UnsupportedError
 from .operators import reshaping
 from .operators.table import OPERATORS
 from .patterns import unpooling
@@ -25,7 +25,7 @@ from .patterns.interpolation import follow_cells
 from .patterns.lrn import follow_lrn
 from .patterns.softplus import as_threshold
 from .patterns.wide_padding import follow_wide_padding
-from .reading import DEFAULT_DOMAINS, DTYPES, Model
+from .reading import CONVERSIONS, DEFAULT_DOMAINS, DTYPES, Model
 from .refusals import Refusals
 from .upgrading import upgraded
 
@@ -72,6 +72,10 @@ class _Translation:
             outputs = list(map(self._output, self.model.outputs))
             if self.refusals:
                 raise ValueError(self.refusals.report(self._is_inner_map, self._can_be_output, self.model.is_fixed))
+            if self.context.draft.has_int8:
+                from .quantized.placing import in_int8
+
+                outputs = in_int8(self.context, outputs)
         finally:  # these and the context hold each other, and with that the weights
             self.context.calls.clear()
             self.context.follower = None
@@ -118,7 +122,9 @@ class _Translation:
             return [Unknown((), is_index)] * len(call.node.output)
         if op == "Greater" and (above := as_threshold(call)):
             return [above]
-        if op not in ("If", "Shape", "Size") and not (op in self.folder if is_constant else op in OPERATORS):
+        if op not in ("If", "Shape", "Size", *CONVERSIONS) and not (
+            op in self.folder if is_constant else op in OPERATORS
+        ):
             exception = ", except on constants" if op in self.folder else " on constants" if op in OPERATORS else ""
             raise UnsupportedError(f"the operator is not supported{exception}")
         if _is_in_doubt(call):
@@ -193,6 +199,16 @@ class _Translation:
 
 def _to_layers(call: Call) -> Sequence[Value]:
     """For a node with a map among its inputs."""
+    if call.op not in CONVERSIONS and not any(isinstance(each, Codes) for each in call.inputs):
+        return _in_float(call)
+    from .quantized import conversions
+
+    results = conversions.translate(call, _in_float)
+    keep_constants(call)
+    return results
+
+
+def _in_float(call: Call) -> Sequence[Value]:
     steps = (follow(call) for follow in _PATTERNS)
     result: Value | tuple[Value, ...] = next((step for step in steps if step is not None), None)
     result = OPERATORS[call.op](call) if result is None else result

@@ -34,8 +34,10 @@ class Folder:
             "Concat": self._concat,
             "Constant": self._constant,
             "ConstantOfShape": _constant_of_shape,
+            "DequantizeLinear": self._convert,
             "Expand": _expand,
             "Gather": self._gather,
+            "QuantizeLinear": self._convert,
             "Range": self._range,
             "Slice": lambda call: call.constant(0)[slices(call)],
             "Transpose": lambda call: call.constant(0).transpose(permutation(call)),
@@ -88,6 +90,12 @@ class Folder:
                 self._allowance += 4 * values.size
                 return values
         raise ValueError("it holds no dense numbers")
+
+    def _convert(self, call: Call) -> Any:
+        from pytiml._onnx.importer.quantized.conversions import folded
+
+        self._spend(call.constant(0).size)
+        return self._evaluate(call) if (values := folded(call)) is None else values
 
     def _gather(self, call: Call) -> Any:
         (values, indices), axis = _operands(call), call.attribute("axis", 0)

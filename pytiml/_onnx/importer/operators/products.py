@@ -141,7 +141,8 @@ def _gemm(call: Call) -> Pending:
     c, dims = factor(call, 2) if call.given(2) else None, (*dims_of(a)[:-1], dims_of(b)[1])
     if c is not None and np.broadcast_shapes(dims_of(c), dims) != dims:
         raise ValueError(f"its third input of the shape {dims_of(c)} is larger than the product")
-    if isinstance(b, np.ndarray) and not isinstance(a, np.ndarray):
+    keeps_weight = alpha != 1 and call.draft.has_int8  # which may be whole numbers of steps
+    if isinstance(b, np.ndarray) and not isinstance(a, np.ndarray) and not keeps_weight:
         bias = _row(call, a, c) if isinstance(c, np.ndarray) else None
         bias = None if bias is None else call.weight(2, np.broadcast_to(_times(bias, beta), b.shape[1]))
         y: Pending = _linear(call, a, call.weight(1, _times(b.T, alpha)), bias)
