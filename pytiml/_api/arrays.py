@@ -138,6 +138,7 @@ def parameters(given: Any, known: Mapping[str, Param], dtype: np.dtype[Any], str
             raise ValueError(f"{key} has the shape {array.shape}, expected {known[key].shape}")
         if not max(-float(array.min()), float(array.max())) <= float(np.finfo(dtype).max):
             raise ValueError(f"{key} has values that are not finite in {dtype}")
+        known[key].vet(key, array)
     if strict and (missing := [key for key in known if key not in arrays]):
         raise ValueError(f"missing parameters: {', '.join(missing)}; strict=False allows that")
     return arrays

@@ -111,12 +111,21 @@ class SavedNetwork:
         for key, param in self.graph.params.items():
             if key not in self.reader.entries or self.reader.shape(key) != param.shape:
                 raise FormatError(f"it has no tensor {key} of the shape {param.shape}")
+        if self.graph.has_int8:
+            self._check_types()
         self.progress: Progress | None = None
         self.run: Run | None = None
         if progress is not None:
             from .checkpoints import progress_from, run_from
 
             self.progress, self.run = progress_from(progress), None if run is None else run_from(run)
+
+    def _check_types(self) -> None:
+        """A conversion between whole numbers and floats would lose the weights, or their scale."""
+        for key, param in self.graph.params.items():
+            found = self.reader.dtype(key)
+            if found != param.dtype if param.dtype else found.kind != "f":
+                raise FormatError(f"the tensor {key} is {found}, expected {param.dtype or 'floats'}")
 
     def fill(self, block: ParamBlock, key: str) -> None:
         """Reads one parameter into the block."""

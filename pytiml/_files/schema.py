@@ -106,7 +106,7 @@ def from_table(table: object, base: type[D]) -> D:
     kind = _kind_of(table.get("type") if isinstance(table, dict) else None, base, table)
     assert isinstance(table, dict)
     arguments = {key: value for key, value in table.items() if key != "type"}
-    with about(kind.__name__):
+    with about((table.get("int8") and table.get("name")) or kind.__name__):  # grids are many, so say whose is wrong
         for key in arguments:
             if key not in kind._fields:
                 raise ValueError(unknown("key", key, kind._fields))

@@ -108,7 +108,8 @@ class _Fitting(Formulas):
         if "resize" in formulas:
             from .sampling import plainest, recorded
 
-            return replace(plainest(recorded(formulas["resize"], **values), x), name=layer.name, inputs=layer.inputs)
+            resized = plainest(recorded(formulas["resize"], **values), x)
+            return replace(resized, name=layer.name, inputs=layer.inputs, int8=layer.int8)
         return replace(layer, **{name: _argument(name, each) for name, each in values.items()})
 
 

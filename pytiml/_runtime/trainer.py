@@ -136,9 +136,11 @@ class Trainer:
 
     def least_checkpoint_bytes(self) -> int:
         engine = self._engine
-        params, trained = engine.graph.params, engine.layout.storage.gradient_of
-        values = sum(param.size * (2 + len(engine.momenta) if key in trained else 1) for key, param in params.items())
-        return values * engine.arena.build.dtype.itemsize
+        stored, trained = engine.block.layout.buffers, engine.layout.storage.gradient_of
+        return sum(
+            param.size * stored[key].dtype.itemsize * (2 + len(engine.momenta) if key in trained else 1)
+            for key, param in engine.graph.params.items()
+        )
 
     def agree_with(self, peers: Peers, settings: object) -> None:
         """Makes this network the same as the first process's, or says why it cannot be."""
