@@ -7,6 +7,8 @@ import numpy as np
 from pytiml._base.tables import Row, table
 from pytiml._ir.buffers import Kind
 from pytiml._ir.program import Op
+from pytiml._layers.base import Node
+from pytiml._layers.int8.roles import computes_in_int8
 from pytiml._model.graph import Graph
 from pytiml._planning.layout import ArenaLayout, Plan
 
@@ -21,16 +23,21 @@ def summary(layout: ArenaLayout) -> str:
         buffers = [storage.params.buffers[f"{name}.{param}"] for param in node.params]
         buffers += [state.buffer for state in storage.state.get(name, {}).values()]
         figures = (
-            sum(param.size for param in node.params.values() if param.trainable),
+            sum(param.size for param in node.params.values() if param.trainable or param.dtype),
             sum(buffer.nbytes * layout.instances(buffer) for buffer in buffers),
             node.flops if name in layout.predicting else 0,
         )
         sharing = f"shares with {', '.join(node.owners)}" if node.owners else ""
-        remark = sharing if name in layout.predicting else UNUSED
+        remark = ", ".join(filter(None, (_arithmetic(node) if layout.graph.has_int8 else "", sharing)))
+        remark = remark if name in layout.predicting else UNUSED
         rows.append((name, type(node.layer).__name__, str(node.shape), layout.levels[name].name, *figures, remark))
         totals += figures
     header = ("layer", "kind", "output", "level", "parameters", "own bytes", "FLOPs per image", "")
     return f"{table(header, rows, total=('total', '', '', '', *totals.tolist(), ''))}\n\n{layout.plan}"
+
+
+def _arithmetic(node: Node) -> str:
+    return "int8" if computes_in_int8(node) else "float, rounded to int8" if node.layer.int8 else "float"
 
 
 def memory_report(layout: ArenaLayout) -> str:

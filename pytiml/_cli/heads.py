@@ -3,14 +3,19 @@
 from dataclasses import replace
 from typing import Any
 
+from pytiml._api.assembly import assemble
+from pytiml._api.network import CNN
 from pytiml._data.dataset import Dataset, Model, image_shape
 from pytiml._data.masks import VOID
 from pytiml._layers.base import Node
 from pytiml._layers.conv import Conv, ConvTranspose
+from pytiml._layers.int8.weights import float_weights
 from pytiml._layers.linear import Linear
+from pytiml._model.freezing import Freezing
 from pytiml._model.losses import CrossEntropy
-from pytiml._model.options import Options, loss_for
+from pytiml._model.options import FOR_INFERENCE, Options, loss_for
 from pytiml._model.preprocess import Preprocess
+from pytiml._runtime.param_block import ParamBlock
 
 from .shared import given
 from .sources import Source
@@ -27,6 +32,39 @@ def find(source: Source) -> Node:
 def classes_of(head: Node) -> int:
     """A Linear may work along another axis than the channels, such as the last one of tokens."""
     return head.layer.features if isinstance(head.layer, Linear) else head.shape.channels
+
+
+def is_in_int8(source: Source) -> bool:
+    """Whether int8 keeps the head from training."""
+    return source.graph.has_int8 and find(source).name not in learners(source)
+
+
+def learners(source: Source) -> list[str]:
+    """The layers of a model in int8 that can train."""
+    outputs = Options(outputs=source.options.get("outputs")).outputs_of(source.graph)
+    return Freezing(source.graph, outputs).learners
+
+
+def in_float(source: Source) -> Source:
+    """The model with a head that can train. It has the weights that those in int8 stand for."""
+    if not is_in_int8(source):
+        return source
+    head = find(source)
+    graph, _ = source.graph.varied(None, {head.name: replace(head.layer, int8=None)})
+
+    def build(**options: Any) -> CNN:
+        original = source.build(**FOR_INFERENCE, max_batch=1)
+
+        def fill(block: ParamBlock, key: str) -> None:
+            if key == f"{head.name}.weight" and "weight_scale" in head.uses:
+                params = original[head.name].params
+                block.set(key, float_weights(head, params["weight"], params["weight_scale"]))
+            else:
+                original._fill(block, key)
+
+        return assemble(graph, source.options, options, fill)
+
+    return replace(source, graph=graph, build=build)
 
 
 def without_old_task(source: Source, data: Dataset) -> Source:

@@ -26,7 +26,7 @@ def check_same_run(checkpoint: Source, training: Dataset, args: argparse.Namespa
         raise ValueError(f"the checkpoint's run is on images of {graph.input}, so --size cannot change")
     try:
         with about(f"{args.model} does not fit the checkpoint"):
-            source = sources.open_for_data(argparse.Namespace(**vars(args) | {"size": size}))
+            source = heads.in_float(sources.open_for_data(argparse.Namespace(**vars(args) | {"size": size})))
     except OSError:  # the checkpoint is all that it takes
         return
     asked, _ = source.graph.varied(

@@ -27,6 +27,8 @@ def add_training_arguments(parser: argparse.ArgumentParser) -> None:
 def for_training(source: Source, args: argparse.Namespace) -> dict[str, Any]:
     """The flags come first, then what the model says, and then the defaults."""
     options: dict[str, Any] = {"max_batch": DEFAULT_BATCH, "optimizer": FINE_TUNING if source.trained else FROM_SCRATCH}
+    if source.trained and source.graph.has_int8 and len(heads.learners(source)) == 1:
+        options["optimizer"] = HEAD_ALONE
     if args.freeze or args.unfreeze:
         if not source.trained:
             raise ValueError(f"{args.model} is untrained, so freezing it would keep random layers")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pytiml._api.reports import memory_report, summary
 from pytiml._base.errors import about
-from pytiml._cli import settings, sources
+from pytiml._cli import heads, settings, sources
 from pytiml._cli.shared import add_resource_arguments, check_outputs, file_path, from_flags, spell_classes
 from pytiml._files.figures import check_plot
 from pytiml._model.options import Options
@@ -28,6 +28,7 @@ def run(args: argparse.Namespace) -> int:
         check_plot(args.plot)
     source = sources.open_source(args)
     trains = args.train or args.freeze or args.unfreeze or "optimizer" in source.options
+    source = heads.in_float(source) if trains else source
     options = source.options | (settings.for_training(source, args) if trains else from_flags(args))
     with about(args.model):
         parsed = Options.parse(options)

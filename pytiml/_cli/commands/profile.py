@@ -4,10 +4,10 @@ import argparse
 
 import numpy as np
 
-from pytiml._cli import sources
+from pytiml._cli import heads, sources
 from pytiml._cli.settings import DEFAULT_BATCH
 from pytiml._cli.shared import add_resource_arguments, from_flags
-from pytiml._model.options import FOR_INFERENCE, Level
+from pytiml._model.options import AUTO, FOR_INFERENCE, Level
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,8 +18,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     source = sources.open_source(args)
+    source = heads.in_float(source) if args.train else source
     batch = args.batch_size or (source.options.get("max_batch", DEFAULT_BATCH) if args.train else 1)
-    options = FOR_INFERENCE | {"level": Level.TRAIN if args.train else Level.INFER, "max_batch": batch}
+    options = FOR_INFERENCE | {"level": AUTO if args.train else Level.INFER, "max_batch": batch}
     if args.train:
         options |= {name: source.options.get(name) for name in ("micro_batch", "memory_budget")}
     net = source.build(**options | from_flags(args))

@@ -25,7 +25,7 @@ from pytiml._cli.shared import (
     spell_figures,
 )
 from pytiml._cli.sources import Source
-from pytiml._data.account import describe, spell
+from pytiml._data.account import describe, spell, spell_some
 from pytiml._data.augment import Augment
 from pytiml._data.dataset import Dataset, Pictures
 from pytiml._data.sources import read_split, splits
@@ -92,13 +92,19 @@ def run(args: argparse.Namespace) -> int:
         seed = given(seed=args.seed).get("seed", source.options.get("seed", 0))
         training, validation = _hold_out(parts, args.validation, seed)
         del parts  # or its arrays would stay in memory beside their two shares
+        had_int8_head = heads.is_in_int8(source)
         if resumed:
             resuming.check_same_run(source, training, args)
         else:
-            source = heads.without_old_task(source, training)
+            source = heads.in_float(heads.without_old_task(source, training))
         preprocess = pixels.preprocess_of(source, args)
         with about(args.data):
             head = given(preprocess=preprocess) if resumed else heads.options_for(training, source, preprocess)
+        if had_int8_head and not (args.freeze or args.unfreeze or "replace" in head):
+            raise ValueError(
+                f"{args.model} is in int8 up to its head, {heads.find(source).name}, so nothing would train: add "
+                "--freeze to train the head in float, or quantize the float model with --keep for the last layers"
+            )
         net = _build(source, args, head)
         if not args.resume:
             net._trainer.close_run()
@@ -146,6 +152,9 @@ def _outline(net: CNN, training: Dataset, validation: Dataset | None) -> Iterato
         f"training on {len(training):,} images{held_out}, "
         f"with {net.plan.threads} threads in {net.plan.total_bytes:,} bytes"
     )
+    if net._graph.has_int8:
+        learning = {key.rpartition(".")[0]: None for key in net.get_params(trainable_only=True)}
+        yield f"the layers in int8 are frozen, and these train: {spell_some(list(learning))}"
     if measures := spell_measures(net.plan):
         yield measures
 

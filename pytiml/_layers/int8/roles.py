@@ -38,3 +38,9 @@ def role_of(node: Node) -> Role | None:
         case "Pow" if layer.exponent is None:
             return None
     return _ROLES.get(kind)
+
+
+def computes_in_int8(node: Node) -> bool:
+    """As against a layer that runs in float, and at most has its result rounded."""
+    int8 = node.layer.int8
+    return bool(int8 and (int8.input or role_of(node) not in (None, Role.PRODUCT)))

@@ -32,6 +32,17 @@ def int8_params(node: Node, shape: tuple[int, ...]) -> dict[str, Param]:
     return {"weight": weight, "weight_scale": Scales((weight.channels,), ("constant", 1), False)}
 
 
+def float_weights(node: Node, weight: Array, scales: Array) -> Array:
+    """What a layer's int8 weights stand for."""
+    geometry, adjoint = product_of(node)
+    if adjoint:
+        by_group = weight.reshape(geometry.groups, -1, weight.shape[1], math.prod(weight.shape[2:]))
+        values: Array = by_group * scales.reshape(geometry.groups, 1, -1, 1)
+    else:
+        values = weight.reshape(len(scales), -1) * scales[:, None]
+    return values.reshape(weight.shape)
+
+
 @record(frozen=True)
 class Scales(Param):
     is_vetted: ClassVar[bool] = True
