@@ -8,6 +8,7 @@ from pytiml._base.tables import table
 from pytiml._cli.dumps.compare import Comparison
 from pytiml._cli.dumps.dump import Dump, is_dump, read_sample
 from pytiml._cli.dumps.plot import plot
+from pytiml._cli.dumps.twins import Twins
 from pytiml._cli.shared import check_outputs, file_path, print_json
 
 DIFFERENT, NOTHING_TO_COMPARE = 1, 2
@@ -22,7 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--npz", type=file_path, metavar="OUT", help="write a dump, for NumPy or a later --diff")
     parser.add_argument("--plot", type=file_path, metavar="OUT.png", help="draw feature maps and histograms")
-    parser.add_argument("--diff", type=Path, metavar="OTHER", help="name the first layer that differs from OTHER's")
+    other = parser.add_mutually_exclusive_group()
+    other.add_argument("--diff", type=Path, metavar="OTHER", help="name the first layer that differs from OTHER's")
+    other.add_argument("--twin", type=Path, metavar="FLOAT", help="set each int8 map beside that of the float model")
     parser.add_argument(
         "--rtol", type=float, default=1e-4, help="the relative tolerance of --diff (default: %(default)s)"
     )
@@ -33,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     rtol, atol = (checks.checked(f"--{name}", getattr(args, name), checks.non_negative) for name in ("rtol", "atol"))
-    paths = [args.file, args.diff] if args.diff else [args.file]
+    paths = [path for path in (args.file, args.diff, args.twin) if path]
     check_outputs((args.npz, args.plot), (*paths, args.input))
     dumps = {path: Dump.read(path) for path in paths if is_dump(path)}
     if args.input and len(dumps) == len(set(paths)):
@@ -44,10 +47,14 @@ def run(args: argparse.Namespace) -> int:
     dump, *others = (dumps.get(path) or Dump.of_file(path, sample) for path in paths)
 
     shown = dump.only(args.layer) if args.layer else dump
+    twins = Twins(dump, others[0], shown.layers) if args.twin else None
     if args.npz:
         shown.write(args.npz)
     if args.plot:
-        plot(shown, args.plot)
+        plot(twins.side_by_side() if twins else shown, args.plot)
+    if twins:
+        print_json(twins.figures()) if args.json else print(twins)
+        return 0
     if not others:
         print_json(shown.figures()) if args.json else print(_report(shown))
         return 0
@@ -70,4 +77,15 @@ def _report(dump: Dump) -> str:
             rows.append((*((None, None) if i else (layer["name"], layer["level"])), *row))
     header = ("layer", "level", "buffer", "shape", "bytes", "min", "max", "mean", "std", "zeros", "non-finite")
     hint = "" if dump.buffers else "\n\nThere is no state here. Use --input to run a sample, or save with state=True."
-    return f"{dump.title}\n\n{table(header, rows)}{hint}"
+    return f"{dump.title}\n\n{table(header, rows)}{_grids(dump)}{hint}"
+
+
+def _grids(dump: Dump) -> str:
+    grids = {name: [dump.grid(name, side) for side in ("input", "output")] for name in dump.layers}
+    rows = [
+        (name, *(read or (None, None)), *(given or (None, None)))
+        for name, (read, given) in grids.items()
+        if read or given
+    ]
+    header = ("layer", "input scale", "zero point", "output scale", "zero point")
+    return f"\n\n{table(header, rows)}" if rows else ""

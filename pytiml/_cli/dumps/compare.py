@@ -171,7 +171,9 @@ class Comparison:
             return "\n".join([*lines, "No differences."])
         first = self.differences[0]
         lines.append(f"First difference: {first.layer}, in {first.buffer}: {first.how}.")
-        if first.role in CAUSES:
+        if self.ours.has_int8 != self.theirs.has_int8 and first.role == "layer":
+            lines.append("One of the two is in int8. To set its maps beside those of the float model, use --twin.")
+        elif first.role in CAUSES:
             lines.append(CAUSES[first.role])
         rows = [(each.layer, each.buffer, each.how) for each in self.differences]
         return "\n".join([*lines, "", table(("layer", "buffer", "difference"), rows)])

@@ -21,6 +21,9 @@ from pytiml._data import folders, npz, sources
 from pytiml._data.dataset import Arrays
 from pytiml._files.atomic import replacing
 from pytiml._files.pictures import MODES
+from pytiml._ir.grids import Grid
+from pytiml._layers.base import Node
+from pytiml._layers.int8.roles import computes_in_int8
 from pytiml._machine.builds import build_info
 from pytiml._model.options import FOR_INFERENCE, Level
 from pytiml._model.picture_input import require_one_input
@@ -41,7 +44,7 @@ class Dump:
     isa: str
     version: str
     step: int
-    layers: dict[str, dict[str, str]]  # the kind, description and level of each
+    layers: dict[str, dict[str, Any]]  # the kind, description and level of each, and for one in int8 its grids
     checksums: dict[str, str]  # of the parameters
     buffers: dict[str, Array]
     params: dict[str, Array]  # an .npz has only their checksums
@@ -83,10 +86,7 @@ class Dump:
             isa=net._build.name,
             version=build_info()["version"],
             step=net.step,
-            layers={
-                name: {"kind": type(layer).__name__, "description": repr(layer), "level": built[name].level.name}
-                for name, layer in zip(built, net.layers, strict=True)
-            },
+            layers={name: _traits(node, built[name].level) for name, node in net._graph.nodes.items()},
             checksums={key: hashlib.sha256(values.data).hexdigest() for key, values in params.items()},
             buffers={f"{name}.{key}": values for name, layer in built.items() for key, values in layer.state.items()},
             params=params,
@@ -99,7 +99,7 @@ class Dump:
 
     def with_errors(self) -> "Dump":
         """A model's dump, and how far each buffer is from that of the same run in float64."""
-        if self.input is None or self.isa == "float64":
+        if self.input is None or self.isa == "float64" or self.has_int8:
             return self
         net = load(self.source, max_batch=1, **FOR_INFERENCE)
         exact = net.copy(share_params=False, level=Level.INFER_INSPECT, max_batch=len(self.input), dtype="float64")
@@ -115,6 +115,15 @@ class Dump:
     def rounds_like(self, other: "Dump") -> bool:
         same_machine = self.machine == other.machine or None in (self.machine, other.machine)
         return same_machine and (self.isa, self.version) == (other.isa, other.version)
+
+    @property
+    def has_int8(self) -> bool:
+        return any("int8" in traits for traits in self.layers.values())
+
+    def grid(self, layer: str, side: str) -> Grid | None:
+        """Of a layer's "input" or "output"."""
+        grid = self.layers.get(layer, {}).get("int8", {}).get(side)
+        return Grid(**grid) if grid else None
 
     @property
     def maps(self) -> dict[str, Array]:
@@ -181,6 +190,16 @@ class Dump:
             for name, traits in self.layers.items()
         ]
         return {"file": str(self.source), "isa": self.isa, "version": self.version, "step": self.step, "layers": layers}
+
+
+def _traits(node: Node, level: Level) -> dict[str, Any]:
+    layer = node.layer
+    traits: dict[str, Any] = {"kind": type(layer).__name__, "description": repr(layer), "level": level.name}
+    if layer.int8:
+        grids = {"input": layer.int8.input, "output": layer.int8.output}
+        traits["int8"] = {side: grid and grid._asdict() for side, grid in grids.items()}
+        traits["int8"]["exact"] = computes_in_int8(node)
+    return traits
 
 
 def by_layer(table: dict[str, Any]) -> dict[str, dict[str, Any]]:

@@ -27,13 +27,15 @@ class Rounding:
         self.errors = ours.errors or theirs.errors
         self.kinds = {name: traits["kind"] for name, traits in (theirs.layers | ours.layers).items()}
         self.weighted = {key.rpartition(".")[0] for key in theirs.checksums | ours.checksums}
+        self.grid = ours.grid
+        self.in_float = {name for name, traits in ours.layers.items() if not traits.get("int8", {}).get("exact")}
         self.gaps: dict[str, float] = {}  # of each layer's map, as far as rounding explains it
 
     def allowance(self, layer: str, name: str, values: Array) -> float:
         """For a layer's buffer, or an output of the network."""
         if not self.applies:
             return 0
-        size, inherited = largest(values), 0.0
+        size, inherited, read = largest(values), 0.0, self.grid(layer, "input")
         scales = layer in self.weighted or self.kinds.get(layer) == "Normalize"
         for source in self.sources.get(layer, ()):
             if source not in self.maps:
@@ -41,8 +43,15 @@ class Rounding:
             if not scales:
                 inherited += NOT_SCALED * self.gaps.get(source, self._own(source, MAP, self.maps[source]))
             if gap := self.gaps.get(source):
+                gap += read.scale if read else 0
                 inherited = max(inherited, MARGIN * gap * size / (largest(self.maps[source]) or 1))
-        return self._own(layer, name, values) + inherited
+        return self._own(layer, name, values) + inherited + self._step(layer)
+
+    def _step(self, layer: str) -> float:
+        """The least gap before a grid can tip a value by a whole step. Without one, int8 is the same everywhere."""
+        grid = self.grid(layer, "output")
+        has_gap = any(self.gaps.get(source) for source in self.sources.get(layer, ()))
+        return grid.scale if grid and (has_gap or layer in self.in_float) else 0
 
     def _own(self, layer: str, name: str, values: Array) -> float:
         measured = self.errors.get(f"{layer}.{name}", 0)
