@@ -11,7 +11,7 @@ py = import('python').find_installation(pure: false)
 cc = meson.get_compiler('c')
 
 # The tile is written once for every size. It relies on being inlined and unrolled completely.
-kernel_flags = ['-DCYTHON_INLINE=inline __attribute__((always_inline, unused))', '-ffp-contract=fast', '-fno-math-errno']
+kernel_flags = ['-DCYTHON_INLINE=inline __attribute__((always_inline, unused))', '-fno-math-errno']
 if cc.get_id() == 'gcc'
   kernel_flags += [
     '--param=max-completely-peeled-insns=20000',
@@ -28,38 +28,57 @@ wide_builds = {
   'avx2': ['-mavx2', '-mfma'],
   'avx512': ['-mavx512f', '-mavx512vl', '-mavx512bw', '-mavx512dq', '-mfma'],
 }
-builds = {'baseline': [], 'float64': ['-DPYTIML_FLOAT64']}
+# Those that add a dot product to another. They have its float kernels.
+dot_builds = {'avx2': ['avxvnni', '-mavxvnni'], 'avx512': ['avx512vnni', '-mavx512vnni']}
+if host_machine.cpu_family() == 'aarch64'
+  dot_builds += {'baseline': ['dotprod', '-march=armv8.2-a+dotprod']}
+endif
+
+builds = {'baseline': []}
 foreach name : host_machine.cpu_family() == 'x86_64' ? get_option('wide_builds') : []
   builds += {name: wide_builds[name]}
 endforeach
+int8_builds = builds
+foreach name, dot : dot_builds
+  if name in builds and cc.has_argument(dot[1])
+    int8_builds += {dot[0]: builds[name] + dot[1]}
+  endif
+endforeach
 
-# One C file serves every build. Python finds a module by the name of its entry point, which is all that differs.
-kernels = custom_target(
-  input: 'pyx/kernels.pyx',
-  output: ['kernels.c', 'kernels.h'],
-  depfile: 'kernels.c.dep',
-  command: [
-    meson.get_compiler('cython').cmd_array(), '--depfile', '--module-name', 'pytiml._compiled.kernels',
-    '-I', meson.current_source_dir() / 'pyx/core', '@INPUT@', '-o', '@OUTPUT0@',
-  ],
-)
-# It includes kernels.c, so it is the one file to compile.
-catalogue = custom_target(
-  input: ['pyx/write_catalogue.py', 'pyx/kernels.pyx', kernels[0]],
-  output: 'catalogue.c',
-  command: [py, '@INPUT0@', '@INPUT1@', '@OUTPUT@'],
-)
-
-foreach name, flags : builds
-  py.extension_module(
-    'kernels_' + name,
-    catalogue,
-    c_args: [kernel_flags, flags, '-DPyInit_kernels=PyInit_kernels_' + name],
-    include_directories: 'pyx/core',
-    dependencies: cc.find_library('m', required: false),
-    subdir: 'pytiml/_compiled',
-    install: true,
+# A fused multiply-add rounds once and not twice, so int8 does without, and gives the same bits everywhere.
+modules = {
+  'kernels': {'builds': builds + {'float64': ['-DPYTIML_FLOAT64']}, 'flags': ['-ffp-contract=fast']},
+  'int8': {'builds': int8_builds, 'flags': ['-ffp-contract=off']},
+}
+foreach stem, module : modules
+  # One C file serves every build. Python finds a module by the name of its entry point, which is all that differs.
+  source = 'pyx' / stem + '.pyx'
+  translated = custom_target(
+    input: source,
+    output: [stem + '.c', stem + '.h'],
+    depfile: stem + '.c.dep',
+    command: [
+      meson.get_compiler('cython').cmd_array(), '--depfile', '--module-name', 'pytiml._compiled.' + stem,
+      '-I', meson.current_source_dir() / 'pyx/core', '@INPUT@', '-o', '@OUTPUT0@',
+    ],
   )
+  # It includes that C, so it is the one file to compile.
+  catalogue = custom_target(
+    input: ['pyx/write_catalogue.py', source, translated[0]],
+    output: stem + '_catalogue.c',
+    command: [py, '@INPUT0@', '@INPUT1@', '@OUTPUT@'],
+  )
+  foreach name, flags : module['builds']
+    py.extension_module(
+      stem + '_' + name,
+      catalogue,
+      c_args: [kernel_flags, module['flags'], flags, '-DPyInit_@0@=PyInit_@0@_@1@'.format(stem, name)],
+      include_directories: 'pyx/core',
+      dependencies: cc.find_library('m', required: false),
+      subdir: 'pytiml/_compiled',
+      install: true,
+    )
+  endforeach
 endforeach
 
 checked = get_option('bounds_checks') ? 'True' : 'False'
@@ -76,7 +95,7 @@ foreach name, folder : {'executor': 'pyx', 'cpu': 'pyx/standalone', 'locks': 'py
     cython_args: [directives, '--module-name', 'pytiml._compiled.' + name, '-I', meson.current_source_dir() / 'pyx/core'],
     c_args: [
       '-DPYTIML_VERSION="@0@"'.format(meson.project_version()),
-      '-DPYTIML_BUILDS="@0@"'.format(' '.join(builds.keys())),
+      '-DPYTIML_BUILDS="@0@"'.format(' '.join(int8_builds.keys())),
     ],
     include_directories: 'pyx/core',
     dependencies: dependency('openmp', required: get_option('openmp')),

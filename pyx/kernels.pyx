@@ -1,5 +1,5 @@
 # cython: language_level=3, cdivision=True
-"""Every kernel, compiled once per instruction set and precision. core/kernel.pxi says what a kernel is.
+"""Every float kernel, compiled once per instruction set and precision. core/kernel.pxi says what a kernel is.
 
 It is one module so that the helpers inline everywhere. Only its last lines touch a Python object.
 Maps are channels-last: (image, row, column, channel). Kernels trust their arguments.
@@ -15,6 +15,9 @@ from simd cimport *
 
 include "core/kernel.pxi"
 include "core/tasks.pxi"
+include "core/regions.pxi"
+include "core/loops.pxi"
+include "core/taps.pxi"
 include "core/layout.pxi"
 include "core/copy.pxi"
 include "core/random.pxi"
@@ -29,6 +32,7 @@ include "conv/lookahead.pxi"
 include "conv/tile.pxi"
 include "conv/dense.pxi"
 include "conv/boxes.pxi"
+include "conv/staging.pxi"
 include "conv/conv.pxi"
 include "conv/conv_gradient.pxi"
 include "conv/transforms.pxi"

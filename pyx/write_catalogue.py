@@ -11,7 +11,7 @@ from pathlib import Path
 
 CONTRACT = "core/kernel.pxi"  # its structs are no kernel's arguments
 NUMBERS = {
-    **{"Py_ssize_t": "i", "int32_t": "i", "int64_t": "i", "uint8_t": "u", "uint64_t": "u"},
+    **{"Py_ssize_t": "i", "int32_t": "i", "int64_t": "i", "int8_t": "i", "uint8_t": "u", "uint64_t": "u"},
     **{"real": "f", "double": "f", "bint": "b"},
 }
 DECLARATION = re.compile(r"^cdef public (struct|enum) (\w+):.*\n((?:(?: .*)?\n)*)", re.MULTILINE)

@@ -10,6 +10,10 @@ from pytiml._ir.program import ActivationOp, Epilogue, InputTransform, Op, Parti
 def fuse(timeline: Timeline) -> None:
     readers = Counter(buffer for program in timeline.values() for buffer in _read_by(program))
     for program in timeline.values():
+        if any(hasattr(op, "stages") for op in program.ops):
+            from .int8_fusion import fuse_stages  # here, to keep start-up short
+
+            fuse_stages(program, readers)
         _fuse_epilogues(program, readers)
         _absorb_producers(program, readers)
         _fuse_partial_sums(program)

@@ -56,7 +56,8 @@ class Lowering:
         self.needs_delta = dict.fromkeys(graph.inputs, options.input_grad) | {LOSS: True}
         for name, node in graph.nodes.items():
             wants = self.levels[name].trains and (bool(node.uses) or self.levels[name].inspects)
-            self.needs_delta[name] = wants or any(self.needs_delta[source] for source in node.sources)
+            passes_on = not node.layer.int8 and any(self.needs_delta[source] for source in node.sources)
+            self.needs_delta[name] = wants or passes_on
 
         # A prediction runs only what leads to an output, or to a map that is there to be inspected.
         self.predicting = {*self.outputs, *(name for name, level in self.levels.items() if level.inspects)}
@@ -151,16 +152,30 @@ class Lowering:
 
     def _forward(self, trace: Trace) -> Maps:
         maps: Maps = {name: receive(self._builder(trace, name), shape) for name, shape in self.graph.inputs.items()}
+        codes: Maps = {}  # of the layers whose result is on a grid; what nothing reads as floats is dropped later
         for name, node in self.graph.nodes.items():
             if trace.training or name in self.predicting:
                 builder = self._builder(trace, name)
-                y = self._lowered(builder, node, maps)
+                if node.layer.int8:
+                    y: Map | View = self._lowered_in_int8(builder, node, maps, codes)
+                else:
+                    y = self._lowered(builder, node, [maps[source] for source in node.sources])
                 maps[name] = _inspected(builder, y, self._owns_delta(name)) if builder.inspects else y
         return maps
 
-    def _lowered(self, builder: OpBuilder, node: Node, maps: Maps) -> Map | View:
+    def _lowered_in_int8(self, builder: OpBuilder, node: Node, maps: Maps, codes: Maps) -> View:
+        """Returns the result as floats."""
+        from pytiml._layers.int8 import lowering  # here, to keep start-up short
+
+        inputs = [View.of(codes.get(source) or maps[source]) for source in node.sources]
+        y = lowering.lowered(builder, node, inputs, lambda builder, inputs: self._lowered(builder, node, inputs))
+        if y.map.grid:
+            codes[node.name] = y
+        return lowering.as_floats(builder, y)
+
+    def _lowered(self, builder: OpBuilder, node: Node, inputs: list[Map | View]) -> Map | View:
         """A copy that brings a map into the order that a layer needs is put down to the layer that gave that map."""
-        layer, inputs = node.layer, [maps[source] for source in node.sources]
+        layer = node.layer
         if isinstance(layer, AnyOrder):
             return layer._lower_views(builder, node, *map(View.of, inputs))
         if isinstance(x := inputs[0], View) and layer._is_elementwise and not x.is_in(channels_last(len(x.dims))):

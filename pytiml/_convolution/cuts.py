@@ -1,6 +1,7 @@
 """Chooses the boxes, blocks and spans of a direct convolution, so that a task's data stays in the cache."""
 
 from functools import lru_cache
+from typing import TypeVar
 
 from pytiml._base.records import replace
 from pytiml._base.shape import ceil_div
@@ -18,19 +19,21 @@ STREAMING_BYTES = 512 * 1024  # weights up to this size stay in L2 while whole p
 STREAMED_BYTES = 128 * 1024  # for a box's output in that stream, which has the next box behind it
 FEW_TASKS = 8  # an odd number below this leaves one of two cores waiting too long
 
+Schedule = TypeVar("Schedule", bound=ConvSchedule)
+
 
 @lru_cache(256)
 def for_convolving(whole: ConvSchedule) -> ConvSchedule:
     """With enough tasks, and otherwise as many panels per task as fit, since they share a box's input."""
     taps, itemsize = whole.taps, whole.build.dtype.itemsize
     if whole.depthwise:  # whole pixels, so that a task reads and writes memory in one stream
-        return _with_enough_boxes(_fitted(whole.spanning(DEPTHWISE_SPAN)))
+        return with_enough_boxes(_fitted(whole.spanning(DEPTHWISE_SPAN)))
     schedule = whole.blocked(ceil_div(BLOCK_DEPTH * min(whole.phase_count, 2), taps))
     position_bytes = schedule.phase_count * itemsize  # of one target
     if schedule.sources * taps * schedule.targets * itemsize <= STREAMING_BYTES and not schedule.heavy_weights:
         positions = STREAMED_BYTES // (position_bytes * schedule.targets)
-        return _with_enough_boxes(_fitted(schedule, max(positions, LEAST_BOX_POSITIONS)))
-    schedule = _with_enough_boxes(_fitted(schedule.spanning(1)))
+        return with_enough_boxes(_fitted(schedule, max(positions, LEAST_BOX_POSITIONS)))
+    schedule = with_enough_boxes(_fitted(schedule.spanning(1)))
     return schedule.spanning(
         min(BOX_BYTES // (position_bytes * schedule.capacity), schedule.tasks // schedule.wanted_tasks * schedule.panel)
     )
@@ -58,7 +61,7 @@ def _fitted(schedule: ConvSchedule, most: int = BOX_POSITIONS) -> ConvSchedule:
     return schedule
 
 
-def _with_enough_boxes(schedule: ConvSchedule) -> ConvSchedule:
+def with_enough_boxes(schedule: Schedule) -> Schedule:
     while schedule.tasks < schedule.wanted_tasks and schedule.capacity >= 2 * LEAST_BOX_POSITIONS:
         schedule = schedule.boxed(ceil_div(schedule.capacity, 2))
     uneven = schedule.tasks % 2 and schedule.tasks < min(schedule.wanted_tasks, FEW_TASKS)

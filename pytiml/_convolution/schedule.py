@@ -5,6 +5,7 @@ Every choice depends on shapes and the build alone, never on the number of threa
 
 from functools import cached_property
 from itertools import product
+from typing import Self
 
 import numpy as np
 
@@ -47,25 +48,25 @@ class ConvSchedule:
     copied: bool = False  # staged even if it could be read in place
 
     @classmethod
-    def whole(cls, geometry: Geometry, adjoint: bool, builder: OpBuilder) -> "ConvSchedule":
+    def whole(cls, geometry: Geometry, adjoint: bool, builder: OpBuilder, build: Build | None = None) -> Self:
         """With one block, one span, and boxes of one position."""
-        build, batch, copies = builder.build, builder.batch, builder.storage.copies
+        build, batch, copies = build or builder.build, builder.batch, builder.storage.copies
         sources, targets = (geometry.outputs, geometry.inputs) if adjoint else (geometry.inputs, geometry.outputs)
         sources, targets = sources // geometry.groups, targets // geometry.packed_groups
         rows, cols = Axis.of(geometry.rows, adjoint), Axis.of(geometry.cols, adjoint)
         span = ceil_div(targets, build.panel) * build.panel_for(targets)
         return cls(geometry, adjoint, build, batch, copies, rows, cols, sources, targets, sources, span)
 
-    def blocked(self, most: int) -> "ConvSchedule":
+    def blocked(self, most: int) -> Self:
         """With blocks of about that many sources at most, as equal as whole vectors let them be."""
         block = self.build.whole_vectors(even_share(self.sources, self.build.whole_vectors(most)))
         return replace(self, block=min(block, self.sources))
 
-    def spanning(self, most: int) -> "ConvSchedule":
+    def spanning(self, most: int) -> Self:
         """With spans of at most that many targets, but a panel at least."""
         return replace(self, span=even_share(self.panels, max(most // self.panel, 1)) * self.panel)
 
-    def boxed(self, most: int) -> "ConvSchedule":
+    def boxed(self, most: int) -> Self:
         """With boxes of at most that many positions, as equal as can be: whole rows and images if they fit."""
         cols = even_share(self.cols.positions, most)
         rows = even_share(self.rows.positions, most // cols)

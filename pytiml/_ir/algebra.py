@@ -57,11 +57,7 @@ def _combine(
     shape, is_whole = stored_shape(dims, order), a.dims == dims and not a.map.shared
     if is_whole and not dy and (stored := _by_epilogue(builder, operation, Map(a.map.buffer, shape), b, order)):
         return View.dense(stored, dims, order)
-    inner, *outer = [Loop(dims[axis], a.strides[axis], b.strides[axis]) for axis in order[::-1]]
-    if inner.size < builder.build.lanes:  # longer rows fill the vectors
-        inner, *outer = merged([inner, *outer]) or [inner]
-    loops = [inner, *merged(outer), Loop(builder.batch, a.image_step, b.image_step)]
-    y, matrix = builder.map(shape), Shape(inner.size, 1, shape.size // inner.size)
+    y, (loops, matrix) = builder.map(shape), walk(builder, a, b, order)
     op = Op(
         "Combine", a.map.buffer, dy.buffer if dy else None, y=y.buffer, rows=rows_of(matrix, 1), epilogue=PLAIN_STORE
     )
@@ -69,6 +65,16 @@ def _combine(
     op.settings = {"operation": operation, "of_other": of_other, "loops": loops, "levels": len(loops)}
     builder.emit(op)
     return View.dense(y, dims, order)
+
+
+def walk(builder: OpBuilder, a: View, b: View, order: Dims) -> tuple[list[Loop], Shape]:
+    """The loops over two operands that broadcast, and their result as a matrix whose rows are the first loop."""
+    dims = tuple(map(max, a.dims, b.dims))
+    inner, *outer = [Loop(dims[axis], a.strides[axis], b.strides[axis]) for axis in order[::-1]]
+    if inner.size < builder.build.lanes:  # longer rows fill the vectors
+        inner, *outer = merged([inner, *outer]) or [inner]
+    loops = [inner, *merged(outer), Loop(builder.batch, a.image_step, b.image_step)]
+    return loops, Shape(inner.size, 1, math.prod(dims) // inner.size)
 
 
 def _by_epilogue(builder: OpBuilder, operation: Operation, a: Map, b: View, order: Dims) -> Map | None:

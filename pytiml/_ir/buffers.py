@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from enum import Enum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pytiml._base.records import record
 from pytiml._base.shape import Array, Shape
+
+if TYPE_CHECKING:
+    from .grids import Grid
 
 
 class Kind(Enum):
@@ -30,6 +33,7 @@ class Buffer:
     fill: Callable[[], Array] | None = None  # gives a table's first values; other owned buffers start as zeros
     parent: "Buffer | None" = None  # the buffer whose memory this one uses
     start: int = 0  # bytes into the parent
+    grid: "Grid | None" = None  # if it holds a map in int8
 
     @property
     def nbytes(self) -> int:
@@ -84,3 +88,7 @@ class Map:
     @property
     def dtype(self) -> np.dtype[Any]:
         return self.buffer.dtype
+
+    @property
+    def grid(self) -> "Grid | None":
+        return self.buffer.grid

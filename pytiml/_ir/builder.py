@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from pytiml._base.shape import Array, Shape
 from .buffers import Activation, Buffer, Clamp, Kind, Map
 from .program import PLAIN_STORE, ActivationOp, ClampMask, Epilogue, Op, Operand, PointwiseOp, Program, Rows
 from .storage import StateBuffer, Storage
+
+if TYPE_CHECKING:
+    from .grids import Grid
 
 TASK_SIZE = 8192  # values per task of a pass over a map: enough to hide the cost of handing it out
 Operands = Mapping[str, Map | Buffer | None]
@@ -66,8 +69,10 @@ class OpBuilder:
     def buffer(self, count: int, dtype: np.dtype[Any] | str | None = None) -> Buffer:
         return Buffer(Kind.POOLED, np.dtype(self.build.dtype if dtype is None else dtype), count, self.name)
 
-    def map(self, shape: Shape, dtype: np.dtype[Any] | None = None) -> Map:
-        return Map(self.buffer(self.batch * shape.size, dtype), shape)
+    def map(self, shape: Shape, dtype: np.dtype[Any] | None = None, grid: "Grid | None" = None) -> Map:
+        buffer = self.buffer(self.batch * shape.size, "u1" if grid else dtype)
+        buffer.grid = grid
+        return Map(buffer, shape)
 
     def column_bytes(self, shape: Shape) -> int:
         """Scratch for one vector per channel."""
@@ -115,7 +120,7 @@ class OpBuilder:
         assert source
         if not {*overwrites} <= {"x", "dy", "residual"}:
             raise ValueError(f"{kernel}: overwrites names some of x, dy and residual, got {overwrites!r}")
-        y = self.map(shape or source.shape, source.dtype)
+        y = self.map(shape or source.shape, source.dtype, source.grid)
         op = Op(
             kernel,
             x=x.buffer if x else None,
@@ -134,10 +139,14 @@ class OpBuilder:
         self.emit(op)
         return y
 
-    def refreshed(self, key: Hashable, count: int, renew: Callable[["OpBuilder", Buffer], object]) -> Buffer:
+    def refreshed(
+        self, key: Hashable, count: int, renew: Callable[["OpBuilder", Buffer], object], dtype: str | None = None
+    ) -> Buffer:
         """A table that follows the parameters. `renew` emits what writes it, which may use no pooled buffer."""
         if key not in self.storage.tables:
-            self.storage.tables[key] = table = Buffer(Kind.TABLES, self.build.dtype, count, self.name)
+            self.storage.tables[key] = table = Buffer(
+                Kind.TABLES, np.dtype(dtype or self.build.dtype), count, self.name
+            )
             refresh = Trace(training=False, program=self.storage.refresh)
             renew(OpBuilder(self.storage, refresh, self.name, keys=self.keys), table)
         return self.storage.tables[key]

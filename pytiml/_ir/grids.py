@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pytiml._base.shape import Array
 
@@ -19,7 +20,7 @@ class Grid(NamedTuple):
     def inverse(self) -> float:
         return float(np.float32(1 / self.scale))
 
-    def codes(self, values: Array) -> Array:
+    def codes(self, values: ArrayLike) -> Array:
         """The nearest, or at a tie the even one. A NaN gets the highest."""
         with np.errstate(all="ignore"):
             steps = np.rint(np.asarray(values, np.float32) * np.float32(self.inverse))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,11 +13,18 @@ from .buffers import Map
 from .builder import OpBuilder
 from .views import Dims, Order, View, arranged, common_order, copy, new_view
 
+if TYPE_CHECKING:
+    from .grids import Grid
+
 Cells = Mapping[int, range]  # by axis
 
 
-def number(builder: OpBuilder, value: float, rank: int) -> View:
-    table = builder.table(1, builder.build.dtype, _rounded, value, builder.build.dtype.name)
+def number(builder: OpBuilder, value: float, rank: int, grid: "Grid | None" = None) -> View:
+    if grid:
+        table = builder.table(1, "u1", type(grid).codes, grid, (value,))
+        table.grid = grid
+    else:
+        table = builder.table(1, builder.build.dtype, _rounded, value, builder.build.dtype.name)
     return View.dense(Map(table, Shape(1), shared=True), (1,) * rank)
 
 
@@ -27,14 +35,14 @@ def _rounded(value: float, dtype: str) -> Array:
 
 def repeated(builder: OpBuilder, x: View, dims: Dims, order: Order) -> View:
     """Broadcasts, without a gradient."""
-    y = new_view(builder, dims, order)
+    y = new_view(builder, dims, order, x)
     layout = tuple(runs or (((size, 0),) if size > 1 else ()) for runs, size in zip(x.layout, dims, strict=True))
     copy(builder, View(x.map, dims, layout), y)
     return y
 
 
-def filled(builder: OpBuilder, shape: Shape, value: float) -> Map:
-    return Map(repeated(builder, number(builder, value, 1), (shape.size,), (0,)).map.buffer, shape)
+def filled(builder: OpBuilder, shape: Shape, value: float, grid: "Grid | None" = None) -> Map:
+    return Map(repeated(builder, number(builder, value, 1, grid), (shape.size,), (0,)).map.buffer, shape)
 
 
 def _part(x: View, cells: Cells) -> tuple[View, int] | None:
@@ -71,7 +79,7 @@ def sliced(builder: OpBuilder, x: View, cells: Cells) -> View:
         return x
     if not _part(x, cells):
         x = arranged(builder, x, x.order)
-    y = new_view(builder, tuple(len(cells.get(axis, range(size))) for axis, size in enumerate(x.dims)), x.order)
+    y = new_view(builder, tuple(len(cells.get(axis, range(size))) for axis, size in enumerate(x.dims)), x.order, x)
     _take(builder, x, cells, y)
     builder.on_backward(
         y.map, x.map, lambda dy: _put(builder, y.over(dy), x.over(filled(builder, x.map.shape, 0)), cells)
@@ -90,7 +98,7 @@ def _delta_of_part(builder: OpBuilder, x: View, y: View, cells: Cells, dy: Map) 
 
 
 def joined(builder: OpBuilder, parts: Sequence[View], dims: Dims, axis: int) -> View:
-    y, first = new_view(builder, dims, common_order(parts)), 0
+    y, first = new_view(builder, dims, common_order(parts), parts[0]), 0
     for part in parts:
         place(builder, part, y, {axis: range(first, first + part.dims[axis])})
         first += part.dims[axis]

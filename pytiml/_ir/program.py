@@ -16,7 +16,7 @@ UNCLAMPED = Clamp(-math.inf, math.inf)
 Operand = Literal["x", "dy", "residual"]
 
 
-class _HoldsBuffers:
+class HoldsBuffers:
     def renamed(self, new_buffer: Callable[[Buffer], Buffer]) -> Self:
         """A copy with another buffer in the place of each."""
         copy = object.__new__(type(self))
@@ -27,7 +27,7 @@ class _HoldsBuffers:
                 continue
             if type(value) is Buffer:
                 fields[name] = new_buffer(value)
-            elif isinstance(value, _HoldsBuffers):
+            elif isinstance(value, HoldsBuffers):
                 fields[name] = value.renamed(new_buffer)
         return copy
 
@@ -36,7 +36,7 @@ class _HoldsBuffers:
 
 
 @record(frozen=True, eq=False)
-class InputTransform(_HoldsBuffers):
+class InputTransform(HoldsBuffers):
     """clamp((value + bias) * scale + shift), applied to a map as it is read, so that the result is never stored."""
 
     bias: Buffer | None = None  # a value per channel, like the next two
@@ -49,7 +49,7 @@ class InputTransform(_HoldsBuffers):
 
 
 @record(frozen=True, eq=False)
-class ClampMask(_HoldsBuffers):
+class ClampMask(HoldsBuffers):
     """The gradient of a clamp: zero wherever the clamp's output `map` is at an end of its range."""
 
     map: Buffer
@@ -68,7 +68,7 @@ class ClampMask(_HoldsBuffers):
 
 
 @record(frozen=True, eq=False)
-class Epilogue(_HoldsBuffers):
+class Epilogue(HoldsBuffers):
     """What happens to a result as it is written: clamp((value + bias) * scale + shift + residual), then the mask.
 
     The activation comes last, once a task has written its whole region.
@@ -113,7 +113,7 @@ PLAIN_STORE = Epilogue()
 
 
 @record(frozen=True, eq=False)
-class PartialSums(_HoldsBuffers):
+class PartialSums(HoldsBuffers):
     """Sums per channel that each task takes of its region of a map, for a later operation to add up."""
 
     moments: Buffer | None = None  # for the mean and the variance
@@ -156,7 +156,7 @@ class Rows:
 
 
 @record(eq=False)
-class Op(_HoldsBuffers):
+class Op(HoldsBuffers):
     """One run of a kernel. The compiler reads and changes the typed fields, and never asks which kernel it is."""
 
     TYPED_ARGUMENTS: ClassVar[tuple[str, ...]] = (

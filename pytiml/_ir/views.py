@@ -16,6 +16,7 @@ from .builder import TASK_SIZE, OpBuilder
 from .program import Op, Port
 
 MAX_RUNS = 14  # of a view: the kernels have room for two loops more
+CODES_PER_FLOAT = 4
 SQUARE = 128  # the side of a block that is transposed at a time
 
 Dims = tuple[int, ...]  # one image's public shape
@@ -132,8 +133,9 @@ def stored_shape(dims: Dims, order: Order) -> Shape:
     return Shape(dims[order[-1]], 1, math.prod(dims) // dims[order[-1]], 1)
 
 
-def new_view(builder: OpBuilder, dims: Dims, order: Order) -> View:
-    return View.dense(builder.map(stored_shape(dims, order)), dims, order)
+def new_view(builder: OpBuilder, dims: Dims, order: Order, like: View | None = None) -> View:
+    """Of floats, or of whatever `like` holds."""
+    return View.dense(builder.map(stored_shape(dims, order), grid=like.map.grid if like else None), dims, order)
 
 
 def arranged(builder: OpBuilder, x: View, order: Order, may_share: bool = False) -> View:
@@ -141,7 +143,7 @@ def arranged(builder: OpBuilder, x: View, order: Order, may_share: bool = False)
     if x.is_in(order) and (may_share or not x.map.shared):
         return x
     if (key := (x, order)) not in builder.trace.copies:
-        y = builder.trace.copies[key] = new_view(builder, x.dims, order)
+        y = builder.trace.copies[key] = new_view(builder, x.dims, order, x)
         copy(builder, x, y)
         builder.on_backward(y.map, x.map, lambda dy: moved(builder, y.over(dy), x))
     found: View = builder.trace.copies[key]
@@ -234,10 +236,11 @@ def _emit_copy(builder: OpBuilder, x: Buffer, y: Buffer, loops: list[Loop], imag
         loops.remove(across)
         loops.insert(1, across)
     loops.append(Loop(builder.batch, *images))
-    room = TASK_SIZE // min(across.size, SQUARE) if across else TASK_SIZE
+    task_size = TASK_SIZE * (CODES_PER_FLOAT if x.grid else 1)
+    room = task_size // min(across.size, SQUARE) if across else task_size
     for level, loop in enumerate(loops):
         chunk = min(loop.size, room if room < 16 else room // 16 * 16)
         loops[level] = loop._replace(chunk=chunk)
-        room = max(TASK_SIZE // math.prod(each.chunk for each in loops[: level + 1]), 1)
+        room = max(task_size // math.prod(each.chunk for each in loops[: level + 1]), 1)
     settings = {"loops": loops, "levels": len(loops), "x_first": firsts[0], "y_first": firsts[1]}
-    builder.emit(Op("Copy", x, y=y, settings=settings))
+    builder.emit(Op("CopyCodes" if x.grid else "Copy", x, y=y, settings=settings))

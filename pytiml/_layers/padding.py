@@ -110,7 +110,7 @@ class Pad(AnyOrder):
         x = sliced(builder, x, kept)
         if x.dims == dims:
             return x
-        y = View.dense(filled(builder, stored_shape(dims, x.order), self.value), dims, x.order)
+        y = View.dense(filled(builder, stored_shape(dims, x.order), self.value, x.map.grid), dims, x.order)
         firsts = {axis: max(first, 0) for axis, (first, _) in margins.items()}
         place(builder, x, y, {axis: range(first, first + x.dims[axis]) for axis, first in firsts.items()})
         return y

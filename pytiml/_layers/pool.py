@@ -192,8 +192,13 @@ class GlobalAvgPool(Layer):
     def _flops(self, node: Node) -> int:
         return node.x.size
 
+    @staticmethod
+    def _windows(x: Shape) -> Windows:
+        rows, cols = (Average(size, 1, kernel=size, end=size) for size in (x.rows, x.cols))
+        return rows, cols
+
     def _lower(self, builder: OpBuilder, node: Node, x: Map, *others: Any) -> Map:
-        rows, cols = (Average(size, 1, kernel=size, end=size) for size in (node.x.rows, node.x.cols))
+        rows, cols = self._windows(node.x)
         if x.shape.pixels <= ONE_TASK_PIXELS:
             return resample(builder, x, (rows, cols))
         from pytiml._ir.algebra import summed  # here, to keep start-up short

@@ -15,6 +15,7 @@ from pytiml._compiled import cpu
 from .system import cgroup_quotas, inherited_openmp
 
 MAX_THREADS = 1024
+WITHOUT_DOT_PRODUCT = {"avx512vnni": "avx512", "avxvnni": "avx2", "dotprod": "baseline"}
 BOUND_TO_PRIMARY = 2  # omp_proc_bind_primary: all threads share the first place
 
 
@@ -28,11 +29,18 @@ class Build:
     dtype: np.dtype[Any]
     lanes: int  # values per vector
     panel: int  # values across the widest register tile
+    isa: str  # which may add a dot product to the set that the float kernels are named after
     word: int = 1  # values that one lane multiplies at a time
 
     @cached_property
     def int8(self) -> "Build":
-        return Build(self.name, self.kernels, self.catalogue, np.dtype("u1"), self.lanes, self.panel, 2)
+        """The module of int8 kernels that goes with this one. Its kernels join the same catalogue."""
+        if self.dtype != np.float32:
+            raise ValueError(f"layers in int8 go with dtype='float32', not {self.dtype.name!r}")
+        kernels = import_module(f"pytiml._compiled.int8_{self.isa}")
+        self.catalogue.add(kernels.CATALOGUE)
+        sizes = kernels.VECTOR_LANES, kernels.PANEL_WIDTH
+        return Build(self.isa, kernels, self.catalogue, np.dtype("u1"), *sizes, self.isa, kernels.CELLS_PER_WORD)
 
     def whole_vectors(self, count: int) -> int:
         return ceil_div(count, self.lanes) * self.lanes
@@ -45,6 +53,7 @@ class Build:
         """Runs one kernel that needs no scratch on NumPy arrays, outside of any program."""
         struct, nothing = self.catalogue.bind(kernel, arguments, _address_of), np.empty((threads, 1), np.uint8)
         cnn = _compiled.executor.CNNStruct(nothing[0], nothing[0], nothing, 1)
+        cnn.set_shares(0, [1])
         executor = _compiled.executor.Executor(cnn, self.catalogue, [(kernel, struct)], 1)
         executor.keeps_denormals = True  # as NumPy does
         executor.run(threads)
@@ -80,10 +89,11 @@ def build_for(dtype: str) -> Build:
 
 
 @cache
-def _load(name: str) -> Build:
+def _load(isa: str) -> Build:
+    name = WITHOUT_DOT_PRODUCT.get(isa, isa)
     executor, kernels = _compiled.executor, import_module(f"pytiml._compiled.kernels_{name}")
     catalogue = executor.Catalogue(kernels.CATALOGUE)
-    return Build(name, kernels, catalogue, catalogue.dtype("real"), kernels.VECTOR_LANES, kernels.PANEL_WIDTH)
+    return Build(name, kernels, catalogue, catalogue.dtype("real"), kernels.VECTOR_LANES, kernels.PANEL_WIDTH, isa)
 
 
 def usable_threads(threads: int) -> int:

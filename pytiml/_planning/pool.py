@@ -101,5 +101,5 @@ class _Unrolling:
         elif buffer.parent:
             return replace(buffer, parent=self._current(buffer.parent))
         else:
-            self.latest[buffer] = Buffer(buffer.kind, buffer.dtype, buffer.count, buffer.layer)
+            self.latest[buffer] = Buffer(buffer.kind, buffer.dtype, buffer.count, buffer.layer, grid=buffer.grid)
         return self.latest[buffer]

@@ -3,12 +3,6 @@
 # Weights are packed as [group][panel of targets][source][tap][target within the panel], with the
 # last panel of a group padded to whole vectors.
 
-cdef public struct Phase:
-    # The target cells at (row, col) modulo the spread, and the taps that reach them. A convolution
-    # has one phase. Its adjoint has one per cell of a stride, and so never multiplies by an inserted zero.
-    Py_ssize_t row, col, first_tap, taps
-
-
 cdef inline Phase all_taps(Py_ssize_t taps) noexcept nogil:
     return Phase(0, 0, 0, taps)
 
@@ -185,17 +179,6 @@ cdef const real* expanded_input(const Convolve* depthwise, Box box, Piece piece,
         row = Matrix(stage + targets[i * cols.inside], s.col_pitch)
         activate_rows(&k.activation, row, row.values, NULL, 0, cols.inside, piece.end - piece.target)
     return stage
-
-
-cdef Py_ssize_t list_phase(
-    const ConvSchedule* s, Box box, Phase phase, Py_ssize_t* sources, Py_ssize_t* targets
-) noexcept nogil:
-    """Lists the positions of the box at which the phase is inside the target map."""
-    cdef Py_ssize_t row = box.row * s.rows.spread + phase.row, col = box.col * s.cols.spread + phase.col
-    box.rows = min(box.rows, ceil_div(s.rows.target - row, s.rows.spread))
-    box.cols = min(box.cols, ceil_div(s.cols.target - col, s.cols.spread))
-    list_sources(s, box, sources)
-    return list_targets(s, box, row, col, targets)
 
 
 cdef public struct AdjointWeights:

@@ -3,6 +3,8 @@
 cdef public struct Unfold:
     # im2col. Taps that fall into the padding are zero.
     Gather base
+    const real* x
+    real* y
 
 
 cdef public Py_ssize_t Unfold_tasks(const Unfold* k, const Pass* now) noexcept nogil:
@@ -17,11 +19,11 @@ cdef public void Unfold_run(const Unfold* k, const Task* task) noexcept nogil:
     cdef Line line
     while next_line(&k.base, &rest, &line):
         for col in range(line.first_col, line.end_col):
-            patch = k.base.y + line.target + col * line.channels
+            patch = k.y + line.target + col * line.channels
             clear(patch, line.channels)
             for r in range(line.row_count):
                 for t in range(line.col_starts[col], line.col_starts[col + 1]):
-                    pixel = k.base.x + tapped(&line, r, t, channels)
+                    pixel = k.x + tapped(&line, r, t, channels)
                     for c in range(channels):
                         patch[c * taps + tap_number(&line, r, t)] = pixel[c]
 
@@ -29,6 +31,8 @@ cdef public void Unfold_run(const Unfold* k, const Task* task) noexcept nogil:
 cdef public struct Fold:
     # col2im, the adjoint of `Unfold`, along reversed taps.
     Gather base
+    const real* x
+    real* y
 
 
 cdef public Py_ssize_t Fold_tasks(const Fold* k, const Pass* now) noexcept nogil:
@@ -43,11 +47,11 @@ cdef public void Fold_run(const Fold* k, const Task* task) noexcept nogil:
     cdef Line line
     while next_line(&k.base, &rest, &line):
         for col in range(line.first_col, line.end_col):
-            pixel = k.base.y + line.target + col * line.channels
+            pixel = k.y + line.target + col * line.channels
             clear(pixel, line.channels)
             for r in range(line.row_count):
                 for t in range(line.col_starts[col], line.col_starts[col + 1]):
-                    patch = k.base.x + tapped(&line, r, t, k.base.source_channels) + tap_number(&line, r, t)
+                    patch = k.x + tapped(&line, r, t, k.base.source_channels) + tap_number(&line, r, t)
                     for c in range(line.channels):
                         pixel[c] += patch[c * taps]
 

@@ -4,20 +4,25 @@
 cdef class Catalogue:
     """The structs and kernels of one build, by name."""
 
-    cdef const CType** entries
-    cdef dict places, dtypes, names
+    cdef dict addresses, dtypes, names
 
     def __init__(self, capsule):
-        self.entries = <const CType**>PyCapsule_GetPointer(capsule, NULL)
-        self.places, self.dtypes, self.names = {}, {}, {}
-        while self.entries[len(self.places)]:
-            self.places[self.entries[len(self.places)].name] = len(self.places)
+        self.addresses, self.dtypes, self.names = {}, {}, {}
+        self.add(capsule)
+
+    def add(self, capsule):
+        """Takes in the entries of another module. Two structs of one name come from the same file."""
+        cdef const CType** entry = <const CType**>PyCapsule_GetPointer(capsule, NULL)
+        while entry[0]:
+            self.addresses.setdefault(entry[0].name, <size_t>entry[0])
+            entry += 1
 
     cdef const CType* find(self, str name, bint is_kernel) except NULL:
-        if name not in self.places or (is_kernel and not self.entries[<Py_ssize_t>self.places[name]].run):
+        cdef const CType* ctype = <const CType*><size_t>self.addresses.get(name, 0)
+        if not ctype or (is_kernel and not ctype.run):
             kind = "kernel" if is_kernel else "struct"
             raise LookupError(f"there is no {kind} {name} among the public ones that kernels.pyx includes")
-        return self.entries[<Py_ssize_t>self.places[name]]
+        return ctype
 
     cpdef dtype(self, str name):
         """What an array of that C type is to NumPy."""

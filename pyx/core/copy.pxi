@@ -1,11 +1,5 @@
 # The strided copy, which transposes, slices, joins and repeats maps. pytiml/_ir/views.py works out its loops.
 
-cdef public struct Loop:
-    # One level of a walk over two operands. In a list, the innermost comes first, and the last is the batch.
-    Py_ssize_t size, step, other_step
-    Py_ssize_t chunk  # turns per task
-
-
 cdef inline void weave(const real* x, Py_ssize_t pitch, real* y, Py_ssize_t planes, Py_ssize_t count) noexcept nogil:
     """Two or three planes into pixels, for which a square's transpose would move mostly nothing."""
     cdef Py_ssize_t i, at
@@ -54,7 +48,6 @@ cdef void copy_box(const real* x, real* y, const Loop* loops, Py_ssize_t levels)
 
 
 cdef public struct Copy:
-    # A task takes a box: one chunk of each loop.
     const real* x
     real* y
     Py_ssize_t x_first, y_first
@@ -63,40 +56,10 @@ cdef public struct Copy:
 
 
 cdef public Py_ssize_t Copy_tasks(const Copy* k, const Pass* now) noexcept nogil:
-    cdef Py_ssize_t level, tasks = ceil_div(now.batch, k.loops[k.levels - 1].chunk)
-    for level in range(k.levels - 1):
-        tasks *= ceil_div(k.loops[level].size, k.loops[level].chunk)
-    return tasks
+    return count_loop_boxes(k.loops, k.levels, now)
 
 
 cdef public void Copy_run(const Copy* k, const Task* task) noexcept nogil:
     cdef Loop box[16]
-    cdef Loop loop
-    cdef const real* x = k.x + k.x_first
-    cdef real* y = k.y + k.y_first
-    cdef Py_ssize_t level, first, chunks, rest = task.number
-    for level in range(k.levels):
-        loop = k.loops[level]
-        if level == k.levels - 1:
-            loop.size = task.now.batch
-        chunks = ceil_div(loop.size, loop.chunk)
-        first, rest = rest % chunks * loop.chunk, rest // chunks
-        x, y = x + first * loop.step, y + first * loop.other_step
-        loop.size = min(loop.chunk, loop.size - first)
-        box[level] = loop
-    copy_box(x, y, box, k.levels)
-
-
-cdef struct Offsets:
-    Py_ssize_t x, other
-
-
-cdef inline Offsets find_offsets(const Loop* loops, Py_ssize_t levels, Py_ssize_t turn) noexcept nogil:
-    """Where two operands are at that turn of all the loops together."""
-    cdef Offsets at = Offsets(0, 0)
-    cdef Py_ssize_t level
-    for level in range(levels - 1):
-        at.x += turn % loops[level].size * loops[level].step
-        at.other += turn % loops[level].size * loops[level].other_step
-        turn //= loops[level].size
-    return Offsets(at.x + turn * loops[levels - 1].step, at.other + turn * loops[levels - 1].other_step)
+    cdef Offsets at = find_loop_box(k.loops, k.levels, task, box)
+    copy_box(k.x + k.x_first + at.x, k.y + k.y_first + at.other, box, k.levels)

@@ -3,6 +3,7 @@
  * `vec` is a GNU vector, so + - * / work on it, also with a scalar on one side.
  * A function that takes `lanes` touches only that many elements, or all LANES if it is larger.
  */
+#pragma once
 #include <math.h>
 #include <stddef.h>
 #include <stdint.h>

@@ -32,23 +32,6 @@ cdef inline Epilogue as_epilogue(InputTransform p) noexcept nogil:
     return epilogue
 
 
-cdef struct Block:
-    # Where `rows` by `vecs` vectors belong in a map. Callers give constants for both, so that
-    # the loops over them unroll and the vectors stay in registers.
-    Py_ssize_t rows, vecs
-    const Py_ssize_t* pixels  # the offset of each row's channel 0
-    Py_ssize_t channel
-    Py_ssize_t last_lanes  # how much of each row's last vector is in the map
-
-
-cdef inline Py_ssize_t lanes_of(Block block, Py_ssize_t j) noexcept nogil:
-    return block.last_lanes if j == block.vecs - 1 else LANES
-
-
-cdef inline vec load_channels(const real* values, Block block, Py_ssize_t j) noexcept nogil:
-    return vload_part(values + block.channel + j * LANES, lanes_of(block, j))
-
-
 cdef inline void finish(const Epilogue* e, vec* values, real* y, Block block) noexcept nogil:
     """Applies the epilogue to `values` and stores them in y. All loads come first, so it works in place."""
     cdef Py_ssize_t i, j, rows = block.rows, vecs = block.vecs

@@ -4,13 +4,6 @@ cdef enum:
     SUM_STRIP = 8  # pixels that are summed in registers before they join the sums in memory
 
 
-cdef struct Region:
-    # `runs` stretches of `pixels` pixels each, in `channels` of a map's `width` channels.
-    Py_ssize_t first  # the offset of the first pixel's channel 0
-    Py_ssize_t runs, run_pitch, pixels
-    Py_ssize_t channel, channels, width
-
-
 cdef public struct PartialSums:
     # Each region has its own part of `moments` or of `sums`, with a row of the map's width per figure.
     real* moments  # optional: [part][pivot, sum of (value - pivot), sum of its square, count]
@@ -26,11 +19,6 @@ cdef void take_partial_sums(
         take_moments(values, region, wanted.moments + 4 * part * region.width + region.channel)
     if wanted.sums:
         take_sums(wanted, values, region, wanted.sums + 2 * part * region.width + region.channel)
-
-
-cdef inline Region chunk_region(Rows rows, const Task* task) noexcept nogil:
-    cdef Chunk chunk = find_chunk(rows, task)
-    return Region(chunk.first * rows.width, 1, 0, chunk.end - chunk.first, 0, rows.width, rows.width)
 
 
 cdef void take_moments(const real* values, Region region, real* pivots) noexcept nogil:

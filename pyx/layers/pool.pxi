@@ -95,6 +95,8 @@ cdef inline void pool_chunk(const Gather* k, const Task* task, Pool pool, Poolin
 cdef public struct MaxPool:
     # The largest value of each window. The first of equals wins, and a NaN beats every number.
     Gather base
+    const real* x
+    real* y
     InputTransform input_transform  # optional
     Epilogue epilogue
     PartialSums partial_sums  # optional
@@ -107,14 +109,16 @@ cdef public Py_ssize_t MaxPool_tasks(const MaxPool* k, const Pass* now) noexcept
 
 
 cdef public void MaxPool_run(const MaxPool* k, const Task* task) noexcept nogil:
-    cdef Pool pool = Pool(k.base.x, k.base.y, Winners(k.winners, k.wide), k.input_transform, k.epilogue)
+    cdef Pool pool = Pool(k.x, k.y, Winners(k.winners, k.wide), k.input_transform, k.epilogue)
     pool_chunk(&k.base, task, pool, LARGEST)
-    finish_chunk(&k.epilogue, &k.partial_sums, k.base.y, k.base.rows, task)
+    finish_chunk(&k.epilogue, &k.partial_sums, k.y, k.base.rows, task)
 
 
 cdef public struct ByWinners:
     # The base of the kernels that follow a pool's winners.
     Gather base
+    const real* x
+    real* y
     Epilogue epilogue
     PartialSums partial_sums  # optional
     const uint8_t* winners
@@ -123,9 +127,9 @@ cdef public struct ByWinners:
 
 cdef inline void follow_winners(const ByWinners* k, const Task* task, Pooling kind) noexcept nogil:
     cdef Pool pool
-    pool.x, pool.y, pool.winners, pool.epilogue = k.base.x, k.base.y, Winners(<void*>k.winners, k.wide), k.epilogue
+    pool.x, pool.y, pool.winners, pool.epilogue = k.x, k.y, Winners(<void*>k.winners, k.wide), k.epilogue
     pool_chunk(&k.base, task, pool, kind)
-    finish_chunk(&k.epilogue, &k.partial_sums, k.base.y, k.base.rows, task)
+    finish_chunk(&k.epilogue, &k.partial_sums, k.y, k.base.rows, task)
 
 
 cdef public struct PickWinners:

@@ -1,0 +1,1 @@
+"""Operations in int8, and the builder that emits them. Imported on first use."""
