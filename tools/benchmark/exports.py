@@ -20,7 +20,6 @@ from turns import new_process
 import pytiml as tm
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pytiml-benchmark"
-FOREIGN_CACHE = Path(__file__).parents[2] / "build/benchmark"
 
 PARAMS, IMAGE, OUTPUT = "params.npz", "image.npy", "output.npy"
 PYTIML_ONNX, TORCH_ONNX, TRACE = "pytiml.onnx", "torch.onnx", "trace.pt"
@@ -29,11 +28,11 @@ NCNN_GRAPH, NCNN_WEIGHTS = "trace.ncnn.param", "trace.ncnn.bin"
 
 def exported(name: str) -> Path:
     """The folder of that network's files. It holds the parameters too, so that every runtime gets the same bits."""
-    cache, export = (FOREIGN_CACHE, _export_foreign) if name in foreign.FOREIGN_NETWORKS else (CACHE, _export)
-    folder = cache / f"{name}-{_fingerprint(name)}"
+    export = _export_foreign if name in foreign.FOREIGN_NETWORKS else _export
+    folder = CACHE / f"{name}-{_fingerprint(name)}"
     if not folder.exists():
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as scratch, new_process() as process:
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch, new_process() as process:
             unfinished = Path(scratch, name)
             unfinished.mkdir()
             process.submit(export, name, unfinished).result()

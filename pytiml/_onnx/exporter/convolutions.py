@@ -14,6 +14,7 @@ from pytiml._onnx.importer.formulas import computed
 
 from .arithmetic import along
 from .pools import beyond, far_margins, seen, sliding
+from .quantized import has_bias_apart, operand, weight
 from .rearranging import padded
 from .writer import Writer
 
@@ -27,12 +28,12 @@ def _term(out: Writer, layer: Conv | ConvTranspose, x: Shape, source: str, *para
         return _at_any_size(out, layer, windows, margins, source, *params, **shared)
     if isinstance(layer, Conv):
         after = [max(margin, beyond(window)) for margin, window in zip(margins, windows, strict=True)]
-        return out.step("Conv", source, *params, **sliding(windows, after), **shared)
+        return out.step("Conv", operand(out, source), *params, **sliding(windows, after), **shared)
     extra = seen(x, x.per_axis("output_padding", layer.output_padding, 0))
     after = [beyond(window) + more for window, more in zip(windows, extra, strict=True)]
     # ONNX Runtime takes an output padding only below the stride. Each whole stride is one more input cell, of zeros.
     cells, rest = (each.tolist() for each in np.divmod(extra, [window.stride for window in windows]))
-    source = padded(out, source, [0] * x.axes + cells) if any(cells) else source
+    source = operand(out, padded(out, source, [0] * x.axes + cells) if any(cells) else source)
     return out.step("ConvTranspose", source, *params, **sliding(windows, after), **shared, output_padding=rest)
 
 
@@ -54,18 +55,23 @@ def _at_any_size(
             pads = [total // 2 for total in totals] + [total - total // 2 for total in totals]
     if pads:
         x, attributes["pads"] = padded(out, x, pads), None
-    return out.step("Conv", x, *params, **attributes)
+    return out.step("Conv", operand(out, x), *params, **attributes)
 
 
 def _conv(out: Writer, layer: Conv | ConvTranspose, x: str) -> None:
-    y = _term(out, layer, out.node.x, x, out.param("weight"), *([out.param("bias")] if layer.bias is True else []))
-    if layer.bias == "unshared":
-        out.step("Add", y, out.param("bias"))
+    if layer.bias is True and not has_bias_apart(out):
+        _term(out, layer, out.node.x, x, weight(out), out.param("bias"))
+    else:
+        _biased(out, layer, _term(out, layer, out.node.x, x, weight(out)))
 
 
 def _conv_sum(out: Writer, layer: ConvSum, *inputs: str) -> None:
     parts = enumerate(zip(layer.terms, out.node.inputs, inputs, strict=True))
     y = out.step("Sum", *(_term(out, term, shape, x, out.param(f"weight{i}")) for i, (term, shape, x) in parts))
+    _biased(out, layer, y)
+
+
+def _biased(out: Writer, layer: Conv | ConvTranspose | ConvSum, y: str) -> None:
     if layer.bias:
         out.step("Add", y, out.param("bias", along(out, 1) if layer.bias is True else None))
 
@@ -73,13 +79,16 @@ def _conv_sum(out: Writer, layer: ConvSum, *inputs: str) -> None:
 def _linear(out: Writer, layer: Linear, x: str) -> None:
     shape = out.node.x
     if layer.axis is None or not shape.axes:
-        rows = out.step("Flatten", x) if shape.axes else x
-        out.step("Gemm", rows, *map(out.param, out.node.uses), transB=int(not layer.transposed))
+        rows, is_apart = out.step("Flatten", x) if shape.axes else x, layer.bias and has_bias_apart(out)
+        params = [weight(out), *([out.param("bias")] if layer.bias and not is_apart else [])]
+        y = out.step("Gemm", operand(out, rows), *params, transB=int(not layer.transposed))
+        if is_apart:
+            out.step("Add", y, out.param("bias"))
         return
     axis = shape.axis(layer.axis) + 1
     order = [*range(axis), *range(axis + 1, shape.axes + 2), axis]
-    weight = out.param("weight") if layer.transposed else out.transposed(out.param("weight"), (1, 0))
-    y = out.step("MatMul", out.transposed(x, order), weight)
+    matrix = weight(out, transposed=not layer.transposed)
+    y = out.step("MatMul", operand(out, out.transposed(x, order)), matrix)
     y = out.step("Add", y, out.param("bias")) if layer.bias else y
     out.transposed(y, np.argsort(order).tolist())
 

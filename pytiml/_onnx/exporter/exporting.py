@@ -16,7 +16,7 @@ from pytiml._model.limits import limits_of
 from pytiml._onnx.metadata import PRODUCER, metadata_of
 from pytiml._onnx.recorded import record_of
 
-from . import arithmetic, convolutions, normalization, pools, rearranging, resizing, stored
+from . import arithmetic, convolutions, normalization, pools, quantized, rearranging, resizing, stored
 from .varying import Axes, open_axes
 from .writer import OneSizeError, Writer, element_type
 
@@ -55,6 +55,8 @@ def _model(net: CNN, params: Mapping[str, Array], symbolic: Mapping[str, Axes]) 
             raise ValueError(f"{layer.name}: a {type(layer).__name__} has no ONNX form")
         try:
             WRITERS[type(layer)](out, layer, *out.node.sources)
+            out.name_node()
+            quantized.round_result(out)
             out.close_layer()
         except OneSizeError:
             raise OneSizeError(f"{layer.name}: this {type(layer).__name__}") from None

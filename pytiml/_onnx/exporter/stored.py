@@ -71,8 +71,7 @@ def _step(
 def _batched(out: Writer, values: str) -> None:
     """A batch of 1 will do where all readers broadcast it."""
     name = out.node.name
-    readers = [each for each in out.graph.nodes.values() if name in each.sources]
-    if name not in out.outputs and all(_brings_a_batch(out, each) for each in readers):
+    if name not in out.outputs and all(_brings_a_batch(out, each) for each in out.readers[name]):
         out.step("Unsqueeze", values, out.integers("axis", [0]))
     else:
         batch = out.step("Shape", next(iter(out.graph.inputs)), end=1)

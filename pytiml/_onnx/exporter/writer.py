@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from pytiml._base.arithmetic import ELEMENTWISE
 from pytiml._base.shape import Array
+from pytiml._ir.grids import Grid
 from pytiml._layers.base import Node
 from pytiml._layers.pool import AvgPool, MaxPool, MaxUnpool
 from pytiml._model.graph import Graph
@@ -27,7 +28,7 @@ class OneSizeError(Exception):
 
 
 class Writer:
-    """A layer's output has the layer's name, and so has the node that gives it.
+    """A layer's output has the layer's name, and so has the node that computes it, before any rounding to a grid.
 
     `symbolic` has the axes of the inputs that the file leaves open. Sizes that depend on them are traced numbers, as
     in the importer, and `integers` writes their formulas as nodes.
@@ -49,6 +50,9 @@ class Writer:
         self.stored: dict[
             str, tuple[str, tuple[int, ...]]
         ] = {}  # by a parameter's key, its tensor and that one's shape
+        self.grids: dict[str, Grid] = {}  # by tensor, the grid that it was rounded to
+        self.grid_tensors: dict[Grid, tuple[str, str]] = {}  # its scale and its zero point
+        self.readers: dict[str, list[Node]] = {name: [] for name in graph.shapes}
         self.varying = varying_axes(graph, symbolic)
         followers = graph.sizing["layers"] if graph.sizing and symbolic else {}
         self._unfollowed = {name: dict(formulas) for name, formulas in followers.items()}
@@ -60,6 +64,8 @@ class Writer:
         self.pool_inputs: dict[str, str] = {}  # what each MaxPool's indices point into
         self.pooled: set[str] = set()  # what a pool reads, perhaps through layers that a runtime drops
         for node in reversed(graph.nodes.values()):
+            for source in node.sources:
+                self.readers[source].append(node)
             if isinstance(node.layer, MaxPool | AvgPool) or (node.name in self.pooled and node.shape == node.x):
                 self.pooled.update(node.sources)
 
@@ -79,12 +85,15 @@ class Writer:
         self.tensors.append(onnx.numpy_helper.from_array(array, self.fresh(f"{self.node.name}.{name}")))
         return self.tensors[-1].name
 
+    def values(self, name: str) -> Array:
+        return self._params[self.node.keys[name]]
+
     def param(self, name: str, shape: tuple[int, ...] | None = None) -> str:
         """One that several layers use is stored once."""
-        key = self.node.keys[name]
-        values = self._params[key].reshape(shape or self._params[key].shape)
+        key, values = self.node.keys[name], self.values(name)
+        values = values.reshape(shape or values.shape)
         if key not in self.stored:
-            self.stored[key] = self.constant(name, values), values.shape
+            self.stored[key] = self.constant(name, values, values.dtype), values.shape
         tensor, stored_shape = self.stored[key]
         if stored_shape == values.shape:
             return tensor
@@ -104,15 +113,21 @@ class Writer:
         """ONNX Runtime moves a Transpose on past later nodes, also past some that then fail. A Reshape stops it."""
         return self.step("Reshape", x, self.integers("same", [0] * rank)) if x in self._behind_transposes else x
 
+    def name_node(self) -> None:
+        """Says that the last node computes the layer."""
+        self.nodes[-1].name = self.node.name
+        if self.node.name in self.indices:
+            self.nodes[-1].output.append(self.indices[self.node.name])
+
     def close_layer(self) -> None:
         if self._unfollowed.get(self.node.name):
             raise OneSizeError
         last = self.nodes[-1]
         if last.output[0] in self._behind_transposes:
             self._behind_transposes.add(self.node.name)
-        last.name = last.output[0] = self.node.name
-        if self.node.name in self.indices:
-            last.output.append(self.indices[self.node.name])
+        if last.output[0] in self.grids:
+            self.grids[self.node.name] = self.grids[last.output[0]]
+        last.output[0] = self.node.name
 
     # Sizes
 
