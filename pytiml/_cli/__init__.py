@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from pytiml._machine.builds import build_info
 
-from .commands import convert, evaluate, info, predict, profile, state, train
+from .commands import convert, evaluate, info, predict, profile, quantize, state, train
 from .shared import FAILED, print_error, print_notes
 
 COMMANDS = {
@@ -25,6 +25,7 @@ COMMANDS = {
     "info": info,
     "profile": profile,
     "convert": convert,
+    "quantize": quantize,
     "state": state,
 }
 

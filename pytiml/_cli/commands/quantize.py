@@ -1,0 +1,146 @@
+"""Make a model compute in int8, and show what that gains and costs."""
+
+import argparse
+import sys
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import pytiml as tm
+from pytiml._api.network import CNN
+from pytiml._base.errors import about, import_extra
+from pytiml._base.tables import table
+from pytiml._cli import pixels, samples, sources
+from pytiml._cli.shared import (
+    add_data_arguments,
+    add_threads_argument,
+    check_outputs,
+    check_replaceable,
+    count,
+    file_path,
+    print_json,
+    print_notes,
+)
+from pytiml._data.account import spell_some
+from pytiml._data.dataset import Dataset
+from pytiml._files.models import is_onnx
+
+from .evaluate import DEFAULT_BATCH, SPLITS
+
+TIMED_SECONDS, LEAST_RUNS = 0.1, 3  # for each model in each round
+ROUNDS = 3
+LARGE_DROP = 0.1
+ROWS = {  # the title and the format of each figure
+    "param_bytes": ("bytes of parameters", ","),
+    "total_bytes": ("bytes in all, for one image", ","),
+    "milliseconds": ("ms for one image", ".3f"),
+    "loss": ("loss", ".4f"),
+    "accuracy": ("accuracy", ".2%"),
+    "mean_iou": ("mean IoU", ".2%"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    sources.add_arguments(parser)
+    add = parser.add_argument
+    add(
+        "data", type=Path, metavar="DATA", help="a data set, as for train; or without labels, pictures or an .npy array"
+    )
+    add("-o", "--output", type=file_path, metavar="OUT", required=True, help="the model to write; ONNX if NAME.onnx")
+    add("--keep", action="append", default=[], metavar="GLOB", help="leave these layers in float; may be repeated")
+    add("--max-drop", type=_share, metavar="SHARE", help="keep layers in float until accuracy is within, say, 0.5%%")
+    add("--split", choices=SPLITS, help="that gives the samples (default: train; with --max-drop, held-out images)")
+    add_data_arguments(parser)
+    pixels.add_arguments(parser)
+    add_threads_argument(parser)
+    add("--top", type=count, metavar="N", default=5, help="layers to show, the worst first (default: %(default)s)")
+    add("--json", action="store_true", help="print all figures, with those of every layer, as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    check_outputs([args.output], [Path(args.model), args.data, args.labels])
+    check_replaceable(args.output)
+    if is_onnx(args.output):
+        import_extra("onnx", "onnx")
+    source = sources.open_source(args)
+    if source.graph.has_int8:
+        raise ValueError(f"{args.model} is in int8 already; start from its float model")
+    net = sources.for_inference(source, args, preprocess=pixels.preprocess_of(source, args))
+    print_notes(source.note, _note_on_drop(args.max_drop))
+
+    say = partial(print, file=sys.stderr if args.json else sys.stdout, flush=True)
+    # A model is too sure of the images that it was trained on for them to show a drop.
+    order = SPLITS[::-1] if args.max_drop is None else ("validation", "test", "train")
+    given, judged = samples.read(args, net, [[args.split] if args.split else order, SPLITS], say)
+    say(f"quantizing on samples from {given}")
+    small = tm.quantize(net, given.data, keep=args.keep, max_drop=args.max_drop, threads=net.plan.threads)
+    report = tm.quantization_report(net, small, judged.data)
+    with about(args.data):
+        figures = {"float": _figures(net, judged), "int8": _figures(small, judged)}
+    figures["float"]["milliseconds"], figures["int8"]["milliseconds"] = _milliseconds(net, small)
+    tm.to_onnx(small, args.output) if is_onnx(args.output) else small.save(args.output)
+
+    if args.json:
+        layers = [
+            {key: getattr(each, key) for key in ("name", "kind", "error", "accumulated")} for each in report.layers
+        ]
+        findings = {key: getattr(report, key) for key in ("output_error", "agreement", "in_float")}
+        print_json({"images": len(judged.data), "threads": net.plan.threads, **figures, **findings, "layers": layers})
+    else:
+        print(f"\n{report.table(args.top)}\n\n{_comparison(*figures.values())}\n")
+        agreement = "" if report.agreement is None else f", and {report.agreement:.2%} of its classes are the same"
+        print(f"measured on {judged}, with {net.plan.threads} threads")
+        print(f"the output is {report.output_error:.2%} off that in float{agreement}")
+        if report.in_float:
+            print(f"in float: {spell_some(report.in_float)}")
+    say(f"saved {args.output} ({args.output.stat().st_size:,} bytes)")
+    return 0
+
+
+def _share(text: str) -> float:
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = -1
+    if not 0 <= share < 1:
+        raise argparse.ArgumentTypeError(f"expected a share such as 0.5% or 0.005, got {text!r}")
+    return share
+
+
+def _note_on_drop(share: float | None) -> str | None:
+    is_large = share is not None and share >= LARGE_DROP
+    return f"--max-drop allows {share:.0%}; for {share:g} points, write {share:g}%" if is_large else None
+
+
+def _figures(net: CNN, part: samples.Part) -> dict[str, Any]:
+    figures = {"param_bytes": net.plan.param_bytes, "total_bytes": net.plan.total_bytes}
+    if isinstance(part.data, Dataset):
+        figures |= tm.evaluate(net.copy(share_params=True, max_batch=DEFAULT_BATCH), part.data)
+    return {name: value for name, value in figures.items() if name in ROWS}
+
+
+def _milliseconds(*nets: CNN) -> list[float]:
+    """The median of each. They take turns, so that whatever else the machine does slows them alike."""
+    x = np.random.default_rng(0).random((1, *nets[0]._graph.input.public), np.float32)
+    seconds: dict[CNN, list[float]] = {net: [] for net in nets}
+    for net in nets * ROUNDS:
+        taken: list[float] = []
+        end = time.perf_counter() + TIMED_SECONDS
+        while (start := time.perf_counter()) < end or len(taken) < LEAST_RUNS:
+            net.predict(x)
+            taken.append(time.perf_counter() - start)
+        seconds[net] += taken
+    return [1e3 * float(np.median(each)) for each in seconds.values()]
+
+
+def _comparison(before: dict[str, Any], after: dict[str, Any]) -> str:
+    rows = []
+    for name, (title, form) in ROWS.items():
+        if name in before:
+            old, new = before[name], after[name]
+            change = f"{100 * (new - old):+.2f} points" if "%" in form else f"{new / old:.2f}×" if old else ""
+            rows.append((title, f"{old:{form}}".rjust(13), f"{new:{form}}".rjust(13), change))
+    return table(("", "float".rjust(13), "int8".rjust(13), "change"), rows)
