@@ -100,7 +100,7 @@ def convolve(builder: Int8Builder, x: Map, geometry: Geometry, adjoint: bool, bi
         own = {"zero_point": x.grid.zero_point}
         builder.emit(Op("StartSums", weights=weights, reads=tables, writes={"starts": starts}, settings=settings | own))
 
-    schedule = _cut(Int8Schedule.whole(geometry, adjoint, builder, build := builder.build.int8))
+    schedule = _cut(Int8Schedule.whole(geometry, adjoint, builder, build := builder.int8_build))
     weights, dtype = builder.param("weight"), build.catalogue.dtype
     most_runs = schedule.filter_words // (1 if schedule.depthwise else schedule.run_words)
     tables: dict[str, Buffer | None] = {

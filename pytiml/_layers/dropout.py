@@ -27,7 +27,7 @@ class Dropout(AnyOrder):
             return builder.compute("Dropout", values, may_write={"kept": mask}, overwrites=("x",), p=p, layer=layer)
 
         p = self.p if builder.training else 0
-        if not p and not builder.inspects:
+        if self.int8 or not (p or builder.inspects):
             return inputs[0]
         x = as_map(builder, inputs[0])  # so that a mask does not depend on the order of storage
         y = drop(x, builder.own("mask", MapState(x.shape, dtype="u1")) if builder.inspects else None)

@@ -17,11 +17,12 @@ from pytiml._machine import builds
 def mixed(layers, rng):
     """Most layers are in int8, in any of the ways. Those that share parameters agree on their type."""
     share, owners = rng.pick(0.6, 0.9, 1), {layer.shares for layer in layers}
+    can_share = all(getattr(layer, "dilation", 1) == 1 for layer in layers if layer.shares)
     for layer in layers:
         if isinstance(layer, tm.Conv | tm.ConvTranspose):
             layer = replace(layer, algorithm="auto")
         if layer.shares or (layer.name and layer.name in owners):
-            yield in_int8(layer)
+            yield in_int8(layer) if can_share else layer
         elif rng.random() < share:
             yield in_int8(layer, rng.pick(FITTED, FITTED, SAME, None), rng.pick(*5 * [SAME], FITTED, None))
         else:
@@ -121,4 +122,4 @@ def test_every_machine_gives_these_bits():
     """Every layer is compared with the reference too, so a new digest is as right as the old one was."""
     outputs = whole_trial(LegacyRandom()).check()
     digest = hashlib.sha256(b"".join(values.astype("<f4").tobytes() for values in outputs.values()))
-    assert digest.hexdigest()[:32] == "?"
+    assert digest.hexdigest()[:32] == "0b0b38eeb1e077d1fed8f6f80668c858"

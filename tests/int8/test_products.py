@@ -110,11 +110,15 @@ def test_sums_of_extreme_bytes_and_weights_never_saturate(layer, shape, zero_poi
 
 
 @pytest.mark.parametrize("zero_point", [0, 255])
-@pytest.mark.parametrize("depth", [65_793, 65_794, 140_000])  # of the first, 255 * 128 times still fit in 31 bits
-def test_sums_do_not_wrap_around(depth, zero_point, rng):
-    x = np.stack([np.full(depth, 1e3), np.full(depth, -1e3)])
-    weight = np.repeat(np.int8([[-128], [127]]), depth, axis=1)
-    check([in_int8(Linear(2, name="a"), None, (1, zero_point))], (depth,), rng, x=x, params={"a.weight": weight})
+def test_sums_do_not_wrap_around(zero_point, rng):
+    def trial(depth):
+        x = np.stack([np.full(depth, 1e3), np.full(depth, -1e3)])
+        params = {"a.weight": np.repeat(np.int8([[-128], [127]]), depth, axis=1)}
+        check([in_int8(Linear(2, name="a"), None, (1, zero_point))], (depth,), rng, x=x, params=params)
+
+    trial(65_793)  # 255 * 128 times that still fit in 31 bits
+    with pytest.raises(ValueError, match=r"a\.weight: the magnitudes of channel 0 add up to 8,421,632"):
+        trial(65_794)
 
 
 def test_a_product_that_is_worked_out_on_paper(rng):

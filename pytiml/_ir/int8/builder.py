@@ -13,6 +13,7 @@ from pytiml._ir.builder import TASK_SIZE, OpBuilder, rows_of
 from pytiml._ir.grids import CODES, Grid
 from pytiml._ir.program import UNCLAMPED, ClampMask, Op, Rows
 from pytiml._ir.views import CODES_PER_FLOAT, View, arranged, common_order, stored_shape
+from pytiml._machine.builds import Build
 
 from .operations import Int8Op, Stages, StagesOp, TableOp
 from .tables import SAME_CODES, Function, results, translation
@@ -23,13 +24,14 @@ AVERAGED_CHANNELS = 64  # per task, at least: a cache line
 class Int8Builder(OpBuilder):
     """It has the methods of any builder, so most layers lower themselves with it. None of them has a gradient."""
 
+    int8_build: Build
     output: Grid | None  # that the layer's result will be rounded to
     picks: bool  # whether each of the layer's taps has the weight 1
 
     @classmethod
     def of(cls, builder: OpBuilder, output: Grid | None = None, picks: bool = False) -> "Int8Builder":
         ours = object.__new__(cls)
-        vars(ours).update(vars(builder), training=False, output=output, picks=picks)
+        vars(ours).update(vars(builder), training=False, output=output, picks=picks, int8_build=builder.build.int8)
         return ours
 
     def on_backward(self, y: Map, x: Map | None, derive: Callable[[Map], Map | None]) -> None:
