@@ -169,7 +169,9 @@ class Node:
                 raise ValueError(f"shares: {key} has the shape {theirs.shape}, and this layer needs {ours.shape}")
             if ours != theirs:
                 packing = " or another dilation, or only one is in int8" * bool(self.layer.int8 or owner.layer.int8)
-                raise ValueError(f"shares: {key} belongs to another kind of layer, or to one with other groups{packing}")
+                raise ValueError(
+                    f"shares: {key} belongs to another kind of layer, or to one with other groups{packing}"
+                )
             if self.keys[name] != f"{self.name}.{name}":
                 raise ValueError(f"shares: both {self.keys[name]} and {key} are given for its {name}")
             self.keys[name] = owner.keys[name]

@@ -70,19 +70,27 @@ class Freezing:
 
 
 def float_behind(graph: Graph, layers: Mapping[str, Layer], swapped: Collection[str]) -> dict[str, Layer]:
-    """The layers, with those in float that follow a new float layer and lead to no int8 weights.
+    """The layers, with those in float that follow a float layer and, after the swaps, lead to no int8 weights.
 
-    Their grids were made for the values of the layer that has gone, and they would keep its successor from training.
+    Their grids were made for layers that have gone, and they would keep the float layer from training.
     """
-    before_weights = {name for name, layer in layers.items() if layer.int8 and layer.int8.input}
-    for name, node in reversed(graph.nodes.items()):
-        if name in before_weights:
-            before_weights.update(node.sources)
-    tail = {name for name in swapped if not layers[name].int8} - before_weights
+    still_rounded = _before_weights(graph, layers)
+    freed = _before_weights(graph, {name: node.layer for name, node in graph.nodes.items()}) - still_rounded
+    tail = {name for name in swapped if not layers[name].int8} - still_rounded
+    tail |= {name for name in freed & {*layers} if not layers[name].int8 and _learns(graph.nodes[name])}
     for name, node in graph.nodes.items():
         if name not in swapped and not tail.isdisjoint(node.sources):
             tail.add(name)
     return {name: replace(layer, int8=None) if name in tail else layer for name, layer in layers.items()}
+
+
+def _before_weights(graph: Graph, layers: Mapping[str, Layer]) -> set[str]:
+    """The layers that have int8 weights, and the maps that lead to them."""
+    found = {name for name, layer in layers.items() if layer.int8 and layer.int8.input}
+    for name, node in reversed(graph.nodes.items()):
+        if name in found:
+            found.update(node.sources)
+    return found
 
 
 def _learns(node: Node) -> bool:

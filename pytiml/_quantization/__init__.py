@@ -1,4 +1,4 @@
-"""Turns a float network into one that computes in int8. docs/int8.md is the manual.
+"""Turns a float network into one that computes in int8.
 
-`quantizing.py` lists the steps. Each works on a `Draft` of the network, and runs parts of it with the float kernels.
+`quantizing.py` lists the steps, each of which works on a `Draft` of the network and runs parts of it in float.
 """

@@ -173,7 +173,7 @@ class TestLooking:
     def test_eval_predict_and_profile_take_it(self, pytiml, small):
         assert json.loads(pytiml("eval small data.npz --json").out)["accuracy"] == tm.evaluate(small, TEST)["accuracy"]
         write_pictures(1, lambda _: "loose")
-        assert pytiml("predict small loose --top 1").out.split()[1] == CLASSES[small.predict(TRAIN[0][:1]).argmax()]
+        assert pytiml("predict small loose --top 1").out.split()[-1] == CLASSES[small.predict(TRAIN[0][:1]).argmax()]
         assert "(loss)" in pytiml("profile small --train").out
 
     def test_state_shows_the_scales(self, pytiml, small):

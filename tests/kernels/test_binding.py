@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import pytiml as tm
+from pytiml._compiled.executor import Catalogue
 from pytiml._ir.buffers import Clamp
 from pytiml._ir.program import Epilogue, Op, Rows
 from pytiml._ir.views import MAX_RUNS, Loop
@@ -96,7 +97,9 @@ def test_outside_of_a_program_denormals_are_kept():
 def test_no_struct_is_larger_than_the_check_for_room_assumes():
     source = "".join(path.read_text("utf-8") for path in PYX.rglob("*.pxi"))
     kernels = re.findall(r"cdef public void (\w+)_run", source)
-    assert 256 < max(build_for("float64").catalogue.dtype(name).itemsize for name in kernels) <= KERNEL_BYTES
+    catalogue = Catalogue(build_for("float64").kernels.CATALOGUE)
+    catalogue.add(build_for("float32").int8.kernels.CATALOGUE)
+    assert 256 < max(catalogue.dtype(name).itemsize for name in kernels) <= KERNEL_BYTES
 
 
 def emitting(make_op):

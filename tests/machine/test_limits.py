@@ -119,7 +119,9 @@ def test_under_a_ulimit_blocks_that_fit_only_one_by_one_are_refused_and_a_smalle
     )
 
 
-def test_the_objects_of_many_layer_copies_count_too(small_memory):
+def test_the_objects_of_many_layer_copies_count_too(monkeypatch):
+    room = trainer(plain, copies=1024).plan.total_bytes + MB
+    monkeypatch.setattr(memory, "free_memory", lambda: (room, "the test leaves"))
     with quick_refusal(MemoryError, "with the objects of its .* kernels"):
         trainer(plain, copies=1024)
 

@@ -70,7 +70,7 @@ def test_every_public_name_is_there_and_no_other():
 
 
 def test_a_description_shows_and_enforces_its_signature():
-    parameters = ["features", "bias", "init", "axis", "transposed", "name", "inputs", "shares"]
+    parameters = ["features", "bias", "init", "axis", "transposed", "name", "inputs", "shares", "int8"]
     assert list(inspect.signature(tm.Linear).parameters) == parameters
     for call, message in [
         (lambda: tm.Conv(4), "Conv: missing .* 'kernel_size'"),

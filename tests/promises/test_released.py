@@ -84,7 +84,9 @@ def test_a_state_buffer_is_read(release):
 @every_release
 def test_a_dump_agrees_with_the_model_that_it_was_made_of(release, capsys):
     assert main(["state", str(HERE / "format-1/model.safetensors"), "--diff", str(release / "dump.npz")]) == 0
-    assert "input 1, parameter 18, state 35, output 1.\nNo differences." in capsys.readouterr().out
+    printed = capsys.readouterr().out  # on another instruction set, a line between the two says so
+    assert "input 1, parameter 18, state 35, output 1.\n" in printed
+    assert printed.endswith("\nNo differences.\n")
 
 
 @every_release

@@ -133,7 +133,9 @@ def test_layer_copies_run_at_sizes_of_their_own():
     first, second = net.copies
     other = flexible(levels={"dropout1": Level.INFER})
     for copy, shape in ((first, SIZES[0]), (second, SIZES[2])):
-        assert copy.accumulate(*batch(shape)) == other.accumulate(*batch(shape))
+        twin = fixed(shape, copies=2, max_batch=6, levels={"dropout1": Level.INFER}).copies[0]
+        assert copy.accumulate(*batch(shape)) == twin.accumulate(*batch(shape))
+        other.accumulate(*batch(shape))
     before = second.predict(x := batch(SIZES[2])[0])
     net.update(), other.update()
     assert_close(net.get_params(), other.get_params(), 1e-5)

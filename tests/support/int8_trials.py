@@ -53,7 +53,7 @@ def random_params(graph, rng):
             params[key] = rng.uniform(0.5, 1.5, param.shape).astype(np.float32)
         else:
             fan_in = math.prod(param.shape[1:]) if "weight" in part else 1
-            params[key] = rng.values(*param.shape, scale=fan_in**-0.5)
+            params[key] = rng.values(*param.shape, scale=fan_in**-0.5).astype(np.float32)
     return params
 
 
