@@ -4,7 +4,6 @@
 import argparse
 import os
 import statistics
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -15,10 +14,11 @@ import exports
 import footprint
 import foreign_steps
 import jobs
-import numpy as np
 import predictors
 import races
+from cells import MEAN, Rows, milliseconds
 from foreign import FOREIGN_NETWORKS
+from int8.tables import TABLES as INT8_TABLES
 from networks import ALL_NETWORKS, NETWORKS
 from startup import lenet_seconds
 from turns import Timing, WithVariables, best_seconds, median_seconds, new_process, timings
@@ -26,33 +26,13 @@ from turns import Timing, WithVariables, best_seconds, median_seconds, new_proce
 import pytiml as tm
 from pytiml._files.atomic import check_writable
 from pytiml._files.figures import check_plot
-from pytiml._machine.builds import build_for
 from pytiml._model.graph import Graph
 
-Rows = Iterator[tuple[str, ...]]
-
-MEAN = "geometric mean"
 PEERS = {"PyTorch": "torch", "ONNX Runtime": "onnxruntime", "OpenVINO": "openvino", "ncnn": "ncnn"}
 
 
-def fma_peak(threads: int) -> float:
-    """FLOP/s of multiply-adds on registers alone: the best of several tries."""
-    rates = []
-    for _ in range(10):
-        results, start = np.zeros((threads, 2)), time.perf_counter()
-        build_for("float32").run("SpinMultiplyAdds", threads, results=results, task_count=threads, rounds=10_000_000)
-        rates.append(results[:, 0].sum() / (time.perf_counter() - start))
-    return max(rates)
-
-
-def product_flops(name: str) -> list[int]:
-    """Of each convolution and Linear, for one image."""
-    nodes = Graph(ALL_NETWORKS[name].layers(), ALL_NETWORKS[name].input_shape).nodes.values()
-    return [node.flops for node in nodes if isinstance(node.layer, tm.Conv | tm.ConvTranspose | tm.Linear)]
-
-
-def milliseconds(seconds: float) -> str:
-    return f"{1e3 * seconds:.3g}" if seconds < 0.1 else f"{1e3 * seconds:.0f}"
+def flops_of(name: str) -> list[int]:
+    return jobs.product_flops(Graph(ALL_NETWORKS[name].layers(), ALL_NETWORKS[name].input_shape))
 
 
 def mean_row(header: tuple[str, ...], speed_ups: dict[str, float]) -> tuple[str, ...]:
@@ -73,7 +53,7 @@ def training(args: argparse.Namespace) -> Rows:
             *(partial(jobs.torch_step, name, args.threads, compiled) for compiled in (False, True)),
         )
         speed_ups[name], batch = min(eager, compiled) / min(ours), ALL_NETWORKS[name].batch
-        first, *others = product_flops(name)  # the first layer needs no input gradient
+        first, *others = flops_of(name)  # the first layer needs no input gradient
         share = batch * (2 * first + 3 * sum(others)) / min(ours) / args.peak
         yield name, str(batch), *map(milliseconds, seconds), f"{speed_ups[name]:.2f}", f"{share:.0%}"
     yield mean_row(header, speed_ups)
@@ -89,7 +69,7 @@ def inference(args: argparse.Namespace) -> Rows:
         cells = {runtime: milliseconds(each) for runtime, each in seconds.items()}
         cells |= {runtime: f"– ({reason})" for runtime, reason in predictors.obstacles(name).items()}
         ours = seconds.pop("pytiml")
-        speed_ups[name], share = min(seconds.values()) / ours, sum(product_flops(name)) / ours / args.peak
+        speed_ups[name], share = min(seconds.values()) / ours, sum(flops_of(name)) / ours / args.peak
         yield name, *(cells[runtime] for runtime in runtimes), f"{speed_ups[name]:.2f}", f"{share:.0%}"
     yield mean_row(header, speed_ups)
 
@@ -200,7 +180,16 @@ DEFAULT_TABLES = (training, inference, startup, copies, unpool)
 ONNX_TABLES = (onnx_training, onnx_inference)
 TABLES = {
     table.__name__: table
-    for table in (*DEFAULT_TABLES, *ONNX_TABLES, isa, fashion, segmentation, fine_tuning, *footprint.TABLES)
+    for table in (
+        *DEFAULT_TABLES,
+        *ONNX_TABLES,
+        *INT8_TABLES,
+        isa,
+        fashion,
+        segmentation,
+        fine_tuning,
+        *footprint.TABLES,
+    )
 }
 
 
@@ -239,7 +228,7 @@ def parse_arguments() -> argparse.Namespace:
     args.foreign = [name for name in args.networks if name in FOREIGN_NETWORKS]
     args.networks = [name for name in args.networks if name in ALL_NETWORKS]
     for table in args.tables:
-        if not (args.foreign if TABLES[table] in ONNX_TABLES else args.networks):
+        if TABLES[table] not in INT8_TABLES and not (args.foreign if TABLES[table] in ONNX_TABLES else args.networks):
             parser.error(f"--networks names none that the table {table} has")
     if min(args.threads, args.turns, args.seeds) < 1:
         parser.error("--threads, --turns and --seeds must be at least 1")
@@ -258,7 +247,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     args = parse_arguments()
     os.environ["OMP_NUM_THREADS"] = str(args.threads)
-    args.time, args.peak, args.speed_ups = partial(median_seconds, turns=args.turns), fma_peak(args.threads), {}
+    args.time, args.peak, args.speed_ups = partial(median_seconds, turns=args.turns), jobs.peak_rate(args.threads), {}
     setting = f"{tm.build_info()['isa']}, float32, {args.threads} thread{'s' * (args.threads > 1)}"
     print(f"pytiml {tm.__version__} on {setting}", *installed_peers(), sep="; ")
     print(f"FMA peak: {args.peak / 1e9:.0f} GFLOP/s")

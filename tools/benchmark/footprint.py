@@ -10,21 +10,20 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jobs
 import numpy as np
+from cells import Rows
 from networks import NETWORKS
 
 import pytiml as tm
 from pytiml._cli import main as command_line
 from pytiml._files.models import SavedNetwork
 from pytiml._zoo.families import design_of, layers_of
-
-Rows = Iterator[tuple[str, ...]]
 
 BUDGETS = {"resnet18": "300MB", "mobilenet_v2": "400MB"}
 STEPS = 5  # enough for an allocator to settle

@@ -1,5 +1,6 @@
 """The work that the benchmark times, once for pytiml and once for PyTorch."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 from networks import ALL_NETWORKS
 
 import pytiml as tm
+from pytiml._machine.builds import build_for
+from pytiml._model.graph import Graph
 
 Call = Callable[[], Any]
 RATE, MOMENTUM = 1e-4, 0.9
@@ -31,6 +34,26 @@ def batch(net: tm.CNN, size: int) -> tuple[np.ndarray, np.ndarray]:
     random = np.random.default_rng(size)
     classes, *pixels = net[net.layers[-1].name].shape
     return random.standard_normal((size, *net.input_shape), np.float32), random.integers(classes, size=(size, *pixels))
+
+
+def peak_rate(threads: int, int8: bool = False) -> float:
+    """Operations per second of the tile's products on registers alone: the best of several tries."""
+    build, kernel = (
+        (build_for("float32").int8, "SpinDotProducts") if int8 else (build_for("float32"), "SpinMultiplyAdds")
+    )
+    rates = []
+    for _ in range(10):
+        results, start = np.zeros((threads, 2)), time.perf_counter()
+        build.run(kernel, threads, results=results, task_count=threads, rounds=10_000_000)
+        rates.append(results[:, 0].sum() / (time.perf_counter() - start))
+    return max(rates)
+
+
+def product_flops(graph: Graph) -> list[int]:
+    """Of each convolution and Linear, for one image."""
+    return [
+        node.flops for node in graph.nodes.values() if isinstance(node.layer, tm.Conv | tm.ConvTranspose | tm.Linear)
+    ]
 
 
 def pytiml_step(name: str, threads: int, copies: int = 1) -> Call:

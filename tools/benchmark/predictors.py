@@ -5,6 +5,7 @@ import sys
 import warnings
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import exports
 import numpy as np
@@ -22,9 +23,7 @@ def runtimes(name: str, threads: int) -> dict[str, list[Job]]:
     is_foreign = name in FOREIGN_NETWORKS
     onnx_files = (exports.TORCH_ONNX,) if is_foreign else (exports.PYTIML_ONNX, exports.TORCH_ONNX)
     forms = {
-        "pytiml": [
-            partial(pytiml_from_onnx, folder, threads) if is_foreign else partial(pytiml, name, folder, threads)
-        ],
+        "pytiml": [partial(pytiml, name, folder, threads)],
         "ONNX Runtime": [partial(onnx_runtime, folder, threads, file) for file in onnx_files],
         "OpenVINO": [partial(openvino, folder, threads, file) for file in onnx_files],
         "ncnn": [partial(ncnn, folder, threads, winograd) for winograd in (True, False)],
@@ -40,20 +39,21 @@ def obstacles(name: str) -> dict[str, str]:
     return {"ncnn": "no unpooling"} if unpools else {}
 
 
-def pytiml(name: str, folder: Path, threads: int) -> Call:
+def pytiml_net(name: str, folder: Path, threads: int | None) -> tm.CNN:
+    if name in FOREIGN_NETWORKS:
+        return tm.from_onnx(folder / exports.TORCH_ONNX, threads=threads)
     net = tm.CNN(ALL_NETWORKS[name].layers(), ALL_NETWORKS[name].input_shape, threads=threads)
     with np.load(folder / exports.PARAMS) as params:
         net.set_params(dict(params))
-    x = np.load(folder / exports.IMAGE)
+    return net
+
+
+def pytiml(name: str, folder: Path, threads: int) -> Call:
+    net, x = pytiml_net(name, folder, threads), np.load(folder / exports.IMAGE)
     return lambda: net.predict(x)
 
 
-def pytiml_from_onnx(folder: Path, threads: int) -> Call:
-    net, x = tm.from_onnx(folder / exports.TORCH_ONNX, threads=threads), np.load(folder / exports.IMAGE)
-    return lambda: net.predict(x)
-
-
-def onnx_runtime(folder: Path, threads: int, file: str) -> Call:
+def onnx_runtime(folder: Path, threads: int, file: str | Path) -> Call:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnx
     import onnxruntime
@@ -70,14 +70,15 @@ def onnx_runtime(folder: Path, threads: int, file: str) -> Call:
     return lambda: session.run(results, feed)[0]
 
 
-def openvino(folder: Path, threads: int, file: str) -> Call:
+def openvino(folder: Path, threads: int, file: str | Path, in_float32: bool = True) -> Call:
     sys.modules["openvino.tools.ovc"] = None  # keeps out the converter, whose import sends telemetry
     import openvino as ov
 
     x, core = np.load(folder / exports.IMAGE), ov.Core()
     model = core.read_model(folder / file)
     model.reshape(list(x.shape))
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    settings |= {"INFERENCE_PRECISION_HINT": "f32"} if in_float32 else {}
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     source, result = request.get_input_tensor().data, request.get_output_tensor().data
 
@@ -89,16 +90,24 @@ def openvino(folder: Path, threads: int, file: str) -> Call:
     return predict
 
 
-def ncnn(folder: Path, threads: int, winograd: bool) -> Call:
+def ncnn_net(graph: Path, weights: Path, threads: int, winograd: bool) -> Any:
     import ncnn
 
-    x, net = np.load(folder / exports.IMAGE), ncnn.Net()
+    net = ncnn.Net()
     for option in dir(net.opt):
         if option.startswith(("use_fp16", "use_bf16")):
             setattr(net.opt, option, False)
     net.opt.num_threads, net.opt.use_winograd_convolution = threads, winograd
-    if net.load_param(str(folder / exports.NCNN_GRAPH)) or net.load_model(str(folder / exports.NCNN_WEIGHTS)):
-        raise RuntimeError(f"ncnn cannot load the model in {folder}")
+    if net.load_param(str(graph)) or net.load_model(str(weights)):
+        raise RuntimeError(f"ncnn cannot load {graph}")
+    return net
+
+
+def ncnn(folder: Path, threads: int, winograd: bool, file: str | Path = exports.NCNN_GRAPH) -> Call:
+    import ncnn
+
+    x, graph = np.load(folder / exports.IMAGE), folder / file
+    net = ncnn_net(graph, graph.with_suffix(".bin"), threads, winograd)
 
     def predict() -> np.ndarray:
         extractor = net.create_extractor()

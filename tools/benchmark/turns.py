@@ -16,6 +16,7 @@ import numpy as np
 
 # Makes the call to be timed. The first result of that call is what the rivals must agree on.
 Job = Callable[[], Callable[[], Any]]
+Check = Callable[[np.ndarray, np.ndarray], None]
 
 TURN_SECONDS = 0.4
 NAP_SECONDS, MAX_NAPS = 0.02, 50
@@ -47,25 +48,29 @@ def new_process(**variables: str) -> ProcessPoolExecutor:
     return process
 
 
-def median_seconds(*jobs: Job, turns: int) -> list[float]:
-    return [timing.median for timing in timings(*jobs, turns=turns)]
+def assert_same(found: np.ndarray, expected: np.ndarray) -> None:
+    np.testing.assert_allclose(
+        found, expected, rtol=1e-3, atol=1e-4 * np.abs(expected).max(), err_msg="rivals disagree"
+    )
 
 
-def best_seconds(runtimes: dict[str, list[Job]], turns: int) -> dict[str, float]:
+def median_seconds(*jobs: Job, turns: int, **options: Check) -> list[float]:
+    return [timing.median for timing in timings(*jobs, turns=turns, **options)]
+
+
+def best_seconds(runtimes: dict[str, list[Job]], turns: int, **options: Check) -> dict[str, float]:
     """Times every form of every runtime, and keeps the fastest of each. A runtime with no form is left out."""
-    seconds = iter(median_seconds(*chain(*runtimes.values()), turns=turns))
+    seconds = iter(median_seconds(*chain(*runtimes.values()), turns=turns, **options))
     return {runtime: min(islice(seconds, len(forms))) for runtime, forms in runtimes.items() if forms}
 
 
-def timings(*jobs: Job, turns: int) -> list[Timing]:
+def timings(*jobs: Job, turns: int, check: Check = assert_same) -> list[Timing]:
     with ExitStack() as stack:
         variables = (job.variables if isinstance(job, WithVariables) else {} for job in jobs)
         processes = [stack.enter_context(new_process(**each)) for each in variables]
         first, *others = (process.submit(_prepare, job).result() for process, job in zip(processes, jobs, strict=True))
         for other in others:
-            np.testing.assert_allclose(
-                other, first, rtol=1e-3, atol=1e-4 * np.abs(first).max(), err_msg="rivals disagree"
-            )
+            check(other, first)
         results: list[list[Timing]] = [[] for _ in jobs]
         for _ in range(turns):
             for process, taken in zip(processes, results, strict=True):
