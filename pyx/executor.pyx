@@ -173,15 +173,15 @@ cdef class Executor:
         A share is the same images, or the same layer copy, from one operation to the next, so a
         worker mostly reads what is in its own cache.
         """
-        cdef Py_ssize_t turn, owner, task, done = 0
+        cdef Py_ssize_t turn, owner, task, last = -1, done = 0
         for turn in range(workers):
             owner = (worker + turn) % workers
             while True:
                 task = ceil_div(owner * tasks, workers) + fetch_and_add(self.count(op, owner), 1)
                 if task >= ceil_div((owner + 1) * tasks, workers):
                     break
-                self.run_task(op, task, &self.cnn.scratch[worker, 0])
-                done += 1
+                self.run_task(op, task, &self.cnn.scratch[worker, 0], task == last + 1)
+                last, done = task, done + 1
         return done
 
     cdef inline Py_ssize_t* count(self, Py_ssize_t op, Py_ssize_t owner) noexcept nogil:
@@ -202,14 +202,15 @@ cdef class Executor:
             tasks += kernel.tasks(self.operations[op].structs + copy * kernel.size, &self.cnn.passes[copy])
         return tasks
 
-    cdef void run_task(self, Py_ssize_t op, Py_ssize_t number, void* scratch) noexcept nogil:
+    cdef void run_task(self, Py_ssize_t op, Py_ssize_t number, void* scratch, bint follows) noexcept nogil:
         """An operation's tasks are those of its first copy, then those of the second, and so on."""
         cdef const CType* kernel = self.operations[op].kernel
         cdef const char* struct = self.operations[op].structs
-        cdef Task task = Task(number, self.cnn.passes, scratch)
+        cdef Task task = Task(number, self.cnn.passes, scratch, False)
         while task.now.copy < self.copies - 1 and task.number >= kernel.tasks(struct, task.now):
             task.number -= kernel.tasks(struct, task.now)
             struct, task.now = struct + kernel.size, task.now + 1
+        task.follows = follows and task.number > 0
         kernel.run(struct, &task)
 
 

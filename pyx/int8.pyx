@@ -6,7 +6,7 @@ Sums of products are exact, and each step in float is rounded on its own, so all
 
 from cpython.pycapsule cimport PyCapsule_New
 from libc.stdint cimport int8_t, int32_t, uint8_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memset
 
 from simd cimport *
 from simd_int8 cimport *
@@ -23,6 +23,7 @@ include "int8/epilogue.pxi"
 include "int8/tile.pxi"
 include "int8/staging.pxi"
 include "int8/conv.pxi"
+include "int8/winograd.pxi"
 include "int8/arithmetic.pxi"
 include "int8/averages.pxi"
 include "int8/copy.pxi"

@@ -30,6 +30,7 @@ cdef public struct Task:
     Py_ssize_t number
     Pass* now
     void* scratch  # the worker's own
+    bint follows  # the scratch is as the task with the number before left it
 
 
 cdef public struct Field:

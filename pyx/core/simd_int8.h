@@ -26,7 +26,8 @@ enum { WORD_CELLS = 4 / sizeof(cell), VECTOR_BYTES = 4 * LANES };
 
 #define VECTOR(type, count) type __attribute__((vector_size((count) * sizeof(type))))
 typedef VECTOR(int32_t, LANES) words;
-typedef VECTOR(uint32_t, LANES) unsigned_words;
+typedef VECTOR(uint32_t, LANES) unsigned_words; /* whose arithmetic wraps, like that of the next */
+typedef VECTOR(uint16_t, 2 * LANES) halves;
 typedef VECTOR(uint8_t, VECTOR_BYTES) octets;
 
 #if LANES == 16
@@ -197,7 +198,7 @@ HELPER words wload_cells(const uint8_t *p) {
 /* Products. `wdot` takes its factors from the three functions before it. */
 
 #if defined(__aarch64__) && !defined(__ARM_FEATURE_DOTPROD) && !defined(PYTIML_STAND_IN)
-#define APART 1 /* the lanes' first cells come before their second ones, as smlal takes them */
+#define SPLIT_FACTORS 1 /* the lanes' first cells come before their second ones, as smlal takes them */
 HELPER words as_factor(words v) { return (words)__builtin_shufflevector((int16x8_t)v, (int16x8_t)v, 0, 2, 4, 6, 1, 3, 5, 7); }
 #else
 HELPER words as_factor(words v) { return v; }
@@ -247,7 +248,7 @@ HELPER words wdot(words sums, words cells, words weights) {
     sums = wadd(sums, (words)X86I(madd_epi16)((native)cells, (native)weights));
 #elif defined(__ARM_FEATURE_DOTPROD)
     sums = (words)vdotq_s32((int32x4_t)sums, (int8x16_t)weights, (int8x16_t)cells);
-#elif defined(APART)
+#elif defined(SPLIT_FACTORS)
     int32x4_t half = vmlal_s16((int32x4_t)sums, vget_low_s16((int16x8_t)cells), vget_low_s16((int16x8_t)weights));
     sums = (words)vmlal_high_s16(half, (int16x8_t)cells, (int16x8_t)weights);
 #else

@@ -5,7 +5,9 @@ from simd cimport vec
 
 cdef extern from "simd_int8.h" nogil:
     ctypedef int cell
-    ctypedef int words
+    ctypedef long long words  # wider than a literal, so that an expression keeps the type
+    ctypedef long long unsigned_words
+    ctypedef long long halves
     ctypedef int octets
 
     ctypedef struct ByteTable:

@@ -75,17 +75,20 @@ cdef public void Int8Convolve_run(const Int8Convolve* k, const Task* task) noexc
     cdef Piece piece = find_span(s, task.number // boxes if k.heavy_weights else task.number % spans, 0)
     cdef Py_ssize_t* sources = <Py_ssize_t*>(<uint8_t*>task.scratch + s.stage_size)
     cdef Py_ssize_t* targets = sources + box_capacity(s)
-    cdef const uint8_t* corner = box_input(s, &k.x, box, piece, <uint8_t*>task.scratch)
+    cdef const uint8_t* corner = <uint8_t*>task.scratch
+    cdef bint has_input = task.follows and piece.target and (boxes == 1 or not k.heavy_weights)
     cdef Py_ssize_t i, target
     cdef Lookahead ahead
     cdef Phase phase
-    cdef Product p
+    cdef Product p = product_of(k, &ahead)
+    if not (has_input and s.staged and not s.depthwise):
+        corner = box_input(s, &k.x, box, piece, <uint8_t*>task.scratch)
 
-    p.row_offsets, p.target_offsets, p.ahead, p.run_words = sources, targets, &ahead, k.base.run_words
-    p.input_scale, p.weight_scale, p.bias, p.epilogue = k.x.scale, k.weight_scale, k.bias, &k.epilogue
+    p.row_offsets, p.target_offsets, p.run_words = sources, targets, k.base.run_words
     for i in range(k.base.phase_count):
         phase = k.base.phases[i]
-        p.rows, p.runs, p.run_count = list_phase(s, box, phase, sources, targets), k.base.runs + phase.first_tap, phase.taps
+        p.rows = list_phase(s, box, phase, sources, targets)
+        p.runs, p.run_count = k.base.runs + phase.first_tap, phase.taps
         for target from piece.target <= target < piece.end by s.panel:
             p.b = find_panel(&k.base, piece.group, target)
             p.start = k.starts + padded_channel(s, i * s.groups + piece.group, target)
@@ -95,13 +98,22 @@ cdef public void Int8Convolve_run(const Int8Convolve* k, const Task* task) noexc
                 multiply_depthwise(&p)
             else:
                 p.a = corner
-                expect_next_panel(&k.base, &p)
+                expect_next_panel(&k.base, &p, p.b, 1)
                 multiply(&p)
     translate_region(&k.epilogue, box_region(s, box, piece))
 
 
-cdef inline void expect_next_panel(const Filters* k, const Product* p) noexcept nogil:
+cdef inline Product product_of(const Int8Convolve* k, Lookahead* ahead) noexcept nogil:
+    cdef Product p
+    p.input_scale, p.weight_scale, p.bias, p.epilogue, p.ahead = k.x.scale, k.weight_scale, k.bias, &k.epilogue, ahead
+    return p
+
+
+cdef inline void expect_next_panel(
+    const Filters* k, const Product* p, const int8_t* panel, Py_ssize_t products
+) noexcept nogil:
+    """It is fetched during so many products like this one."""
     cdef Py_ssize_t vecs = ceil_div(p.width, LANES), size = k.filter_words * vecs * WEIGHT_VECTOR
     reset_lookahead(p.ahead)
-    expect(p.ahead, Range(<const real*>(p.b + size), size // sizeof(real)))
-    spread_over(p.ahead, p.rows * p.run_count * p.run_words * vecs)
+    expect(p.ahead, Range(<const real*>(panel + size), size // sizeof(real)))
+    spread_over(p.ahead, products * p.rows * p.run_count * p.run_words * vecs)

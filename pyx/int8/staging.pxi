@@ -100,7 +100,8 @@ cdef const uint8_t* box_input(const ConvSchedule* s, const Operand* x, Box box, 
     cdef Cells rows, cols
     cdef uint8_t* band
     if not s.staged:
-        rows, cols = box_cells(&s.rows, box.row, box.rows), box_cells(&s.cols, box.col, box.cols)
+        rows = box_cells(&s.rows, box.row, box.rows)
+        cols = box_cells(&s.cols, box.col, box.cols)
         return codes + source_pixel(s, box.image, rows, cols) * s.source_channels
     for down in range(max(s.rows.bands, 1)):
         rows = band_cells(&s.rows, box.row, box.rows, down)

@@ -12,6 +12,7 @@ from random_layers import random_convolution
 
 import pytiml as tm
 from pytiml import Conv, ConvTranspose, Linear
+from pytiml._convolution.int8 import emitting, winograd
 
 
 def surrounded(layer, rng):
@@ -45,6 +46,19 @@ def test_the_usual_kernels_on_rows_of_any_length(rng):
         dense = Conv(channels, kernel, stride=stride, padding=kernel // 2)
         for layer in (dense, replace(dense, groups=channels)):
             check([to_bytes(), in_int8(layer)], (channels, rng.between(1, 9), cols), rng)
+
+
+@pytest.mark.parametrize("size", [2, 4])
+def test_winograd_is_exact(size, rng, monkeypatch):
+    monkeypatch.setattr(winograd.TileSchedule, "cost", property(lambda tiles: -1 if tiles.size == size else 0))
+    monkeypatch.setattr(emitting, "tiled", winograd.tiled.__wrapped__)
+    for _ in range(12):
+        groups, padding = rng.pick(1, 1, 2), rng.pick(1, 1, 0, 2, (0, 3, 1, 0))
+        conv = Conv(groups * rng.pick(*CHANNEL_COUNTS), 3, padding=padding, groups=groups, name="conv")
+        shape = (groups * rng.pick(32, 34, 50, 96), *rng.sizes(2, 3, rng.pick(9, 40)))
+        check(surrounded(conv, rng), shape, rng, threads=2)
+    skip = [in_int8(Conv(34, 3, padding=1, name="skip")), in_int8(Conv(34, 3, padding=1, name="body"), None)]
+    check([*skip, in_int8(tm.Add(inputs=["body", "skip"])), in_int8(tm.SiLU())], (34, 13, 11), rng)
 
 
 LARGE = {
@@ -93,6 +107,7 @@ def test_linear_in_all_its_forms_on_maps_in_any_order(rng):
 
 EXTREME = {
     "dense": (Conv(17, 3), (67, 3, 4)),
+    **{f"{depth} deep in tiles": (Conv(33, 3), (depth, 18, 18)) for depth in (226, 228, 3640, 3642)},
     "depthwise": (Conv(19, 5, groups=19), (19, 5, 6)),
     "transposed": (ConvTranspose(5, 3, 2), (33, 3, 3)),
     "linear": (Linear(9), (4099,)),

@@ -99,7 +99,7 @@ class Int8Builder(OpBuilder):
     ) -> Map:
         if clamp and x.grid and self.output:
             return self.looked_up(x, clamp)
-        return self._staged(x, Stages(scale, shift or bias, residual and residual.buffer, clamp))
+        return self._staged(x, Stages(scale, shift or bias, residual.buffer if residual else None, clamp))
 
     # Two operands
 

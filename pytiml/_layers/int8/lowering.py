@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from pytiml._convolution.int8 import convolve
+from pytiml._convolution.int8.emitting import convolve
 from pytiml._ir.axis_taps import resample
 from pytiml._ir.buffers import Map
 from pytiml._ir.builder import OpBuilder
@@ -38,7 +38,7 @@ def lowered(plain: OpBuilder, node: Node, inputs: list[View], lower: Lower) -> V
     elif role in (None, Role.PRODUCT):
         y = View.of(lower(plain, [builder.converted(x, None) for x in inputs]))
     elif isinstance(layer, Normalize) and role is Role.CURVE and inputs[0].map.grid:
-        y = inputs[0].over(builder.looked_up(inputs[0].map, (layer.scale / layer.std, -layer.mean / layer.std)))
+        y = inputs[0].over(builder.looked_up(inputs[0].map, _line_of(layer)))
     elif isinstance(layer, GlobalAvgPool):
         y = View.of(_averaged(builder, node, as_map(builder, inputs[0])))
     else:
@@ -48,6 +48,10 @@ def lowered(plain: OpBuilder, node: Node, inputs: list[View], lower: Lower) -> V
 
 def as_floats(builder: OpBuilder, y: View) -> View:
     return Int8Builder.of(builder).converted(y, None)
+
+
+def _line_of(normalize: Any) -> tuple[float, float]:
+    return normalize.scale / normalize.std, -normalize.mean / normalize.std
 
 
 def _product(builder: Int8Builder, node: Node, x: View) -> View:

@@ -1,7 +1,4 @@
-"""A convolution or its adjoint in int8. See pyx/int8/conv.pxi.
-
-Its sums are exact, so no cut changes a bit.
-"""
+"""How a convolution in int8 is cut into tasks. Its sums are exact, so no cut changes a bit."""
 
 from functools import cached_property, lru_cache
 from itertools import product
@@ -10,15 +7,8 @@ import numpy as np
 
 from pytiml._base.records import record, replace
 from pytiml._base.shape import Array, aligned, ceil_div
-from pytiml._ir.buffers import Buffer, Map
-from pytiml._ir.builder import OpBuilder
-from pytiml._ir.int8.builder import Int8Builder
-from pytiml._ir.int8.operations import Int8Op
-from pytiml._ir.program import Op
-
-from .cuts import BOX_BYTES, BOX_POSITIONS, LEAST_BOX_POSITIONS, with_enough_boxes
-from .geometry import Geometry
-from .schedule import ConvSchedule
+from pytiml._convolution.cuts import BOX_BYTES, BOX_POSITIONS, LEAST_BOX_POSITIONS, with_enough_boxes
+from pytiml._convolution.schedule import ConvSchedule
 
 WORD_BYTES = 4
 STREAMING_BYTES = 128 * 1024  # weights up to this size stay in L2 while whole pixels stream past them
@@ -92,43 +82,8 @@ class Int8Schedule(ConvSchedule):
         return np.array([run for runs in self._runs() for run in runs], self.build.catalogue.dtype("Run"))
 
 
-def convolve(builder: Int8Builder, x: Map, geometry: Geometry, adjoint: bool, bias: Buffer | None) -> Map:
-    """Of a map of codes."""
-
-    def start_sums(builder: OpBuilder, starts: Buffer) -> None:
-        assert x.grid
-        own = {"zero_point": x.grid.zero_point}
-        builder.emit(Op("StartSums", weights=weights, reads=tables, writes={"starts": starts}, settings=settings | own))
-
-    schedule = _cut(Int8Schedule.whole(geometry, adjoint, builder, build := builder.int8_build))
-    weights, dtype = builder.param("weight"), build.catalogue.dtype
-    most_runs = schedule.filter_words // (1 if schedule.depthwise else schedule.run_words)
-    tables: dict[str, Buffer | None] = {
-        "phases": builder.table(schedule.phase_count, dtype("Phase"), Int8Schedule.phase_table, schedule),
-        "runs": builder.table(most_runs, dtype("Run"), Int8Schedule.run_table, schedule),
-    }
-    settings = {
-        "schedule": schedule,
-        "phase_count": schedule.phase_count,
-        "run_words": 1 if schedule.depthwise else schedule.run_words,
-        "filter_words": schedule.filter_words,
-    }
-    count = schedule.phase_count * schedule.groups * build.whole_vectors(schedule.targets)
-    starts = builder.refreshed((builder.name, "starts"), count, start_sums, "i4")
-    op = Int8Op(
-        "Int8Convolve",
-        x.buffer,
-        weights=weights,
-        reads=tables | {"starts": starts, "weight_scale": builder.param("weight_scale"), "bias": bias},
-        settings=settings | {"heavy_weights": schedule.heavy_weights},
-        scratch_bytes=schedule.scratch_bytes,
-        overwrites=("residual",),
-    )
-    return builder.result(op, geometry.input if adjoint else geometry.output)
-
-
 @lru_cache(256)
-def _cut(whole: Int8Schedule) -> Int8Schedule:
+def direct(whole: Int8Schedule) -> Int8Schedule:
     if whole.staged:
         whole = replace(whole, rows=whole.rows.thinned(), cols=whole.cols.thinned(), copied=True)
     if whole.depthwise:
