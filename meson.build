@@ -45,10 +45,12 @@ foreach name, dot : dot_builds
   endif
 endforeach
 
+# A function that is not marked inline has all registers to itself.
+own_registers = cc.get_supported_arguments('-fno-inline-functions', '-fno-inline-functions-called-once', '-fno-ipa-cp-clone')
 # A fused multiply-add rounds once and not twice, so int8 does without, and gives the same bits everywhere.
 modules = {
   'kernels': {'builds': builds + {'float64': ['-DPYTIML_FLOAT64']}, 'flags': ['-ffp-contract=fast']},
-  'int8': {'builds': int8_builds, 'flags': ['-ffp-contract=off']},
+  'int8': {'builds': int8_builds, 'flags': ['-ffp-contract=off', own_registers]},
 }
 foreach stem, module : modules
   # One C file serves every build. Python finds a module by the name of its entry point, which is all that differs.

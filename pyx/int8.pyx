@@ -20,6 +20,7 @@ include "conv/lookahead.pxi"
 include "conv/boxes.pxi"
 
 include "int8/epilogue.pxi"
+include "int8/sums.pxi"
 include "int8/tile.pxi"
 include "int8/staging.pxi"
 include "int8/conv.pxi"

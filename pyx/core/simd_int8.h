@@ -43,6 +43,8 @@ typedef __m128i native;
 
 /* Bytes */
 
+HELPER const uint8_t *hidden(const uint8_t *p) { return (const uint8_t *)stepped((real *)p, 0); }
+
 /* Up to VECTOR_BYTES of them, by two moves that overlap. */
 #define COPY_ENDS(size) \
     if (size <= VECTOR_BYTES && count >= size) { \
@@ -295,8 +297,13 @@ HELPER octets pack_codes(const words *steps, ptrdiff_t vecs, int16_t zero_point)
 #endif
 }
 
-/* The codes of so many vectors, the last of which has `lanes`. */
-HELPER void store_codes(uint8_t *p, octets codes, ptrdiff_t vecs, ptrdiff_t lanes) {
-    if (LIKELY(lanes >= LANES)) memcpy(p, &codes, vecs * LANES);
-    else bstore(p, codes, (vecs - 1) * LANES + lanes);
+/* The codes of so many of those vectors from `first` on, the last of which has `lanes`. */
+HELPER void store_codes(uint8_t *p, octets codes, ptrdiff_t first, ptrdiff_t vecs, ptrdiff_t lanes) {
+    octets whole = codes, part = codes;
+    if (LIKELY(lanes >= LANES)) { memcpy(p, (uint8_t *)&whole + first * LANES, vecs * LANES); return; }
+#if LANES == 16
+    _mm512_mask_storeu_epi8(p - first * LANES, first_bytes((vecs - 1) * LANES + lanes) << first * LANES, (native)part);
+#else
+    copy_few(p, (uint8_t *)&part + first * LANES, (vecs - 1) * LANES + lanes);
+#endif
 }

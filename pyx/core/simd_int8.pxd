@@ -18,6 +18,7 @@ cdef extern from "simd_int8.h" nogil:
         WORD_CELLS
         VECTOR_BYTES
 
+    const uint8_t* hidden(const uint8_t* p)
     void copy_few(uint8_t* target, const uint8_t* source, Py_ssize_t count)
     octets bsplat(uint8_t x)
     octets bload(const uint8_t* p, Py_ssize_t count)
@@ -46,4 +47,4 @@ cdef extern from "simd_int8.h" nogil:
 
     words wround(vec v)
     octets pack_codes(const words* steps, Py_ssize_t vecs, int16_t zero_point)
-    void store_codes(uint8_t* p, octets codes, Py_ssize_t vecs, Py_ssize_t lanes)
+    void store_codes(uint8_t* p, octets codes, Py_ssize_t first, Py_ssize_t vecs, Py_ssize_t lanes)

@@ -74,46 +74,42 @@ cdef public void Int8Convolve_run(const Int8Convolve* k, const Task* task) noexc
     cdef Box box = find_box(s, batch, task.number % boxes if k.heavy_weights else task.number // spans)
     cdef Piece piece = find_span(s, task.number // boxes if k.heavy_weights else task.number % spans, 0)
     cdef Py_ssize_t* sources = <Py_ssize_t*>(<uint8_t*>task.scratch + s.stage_size)
-    cdef Py_ssize_t* targets = sources + box_capacity(s)
+    cdef Py_ssize_t* targets = sources + box_capacity(s) + TILE_ROWS
     cdef const uint8_t* corner = <uint8_t*>task.scratch
     cdef bint has_input = task.follows and piece.target and (boxes == 1 or not k.heavy_weights)
-    cdef Py_ssize_t i, target
-    cdef Lookahead ahead
+    cdef Py_ssize_t i, target, rows, first, held
+    cdef words sums[HELD_SUMS + TILE_SUMS]
+    cdef Columns columns
     cdef Phase phase
-    cdef Product p = product_of(k, &ahead)
+    cdef Product p
     if not (has_input and s.staged and not s.depthwise):
         corner = box_input(s, &k.x, box, piece, <uint8_t*>task.scratch)
 
-    p.row_offsets, p.target_offsets, p.run_words = sources, targets, k.base.run_words
+    p.row_offsets, p.run_words = sources, k.base.run_words
     for i in range(k.base.phase_count):
         phase = k.base.phases[i]
-        p.rows = list_phase(s, box, phase, sources, targets)
+        rows = list_phase(s, box, phase, sources, targets)
+        pad_rows(sources, rows)
         p.runs, p.run_count = k.base.runs + phase.first_tap, phase.taps
         for target from piece.target <= target < piece.end by s.panel:
-            p.b = find_panel(&k.base, piece.group, target)
+            columns = find_columns(k, piece, target)
+            p.a = corner + 4 * (target - piece.target) if s.depthwise else corner
+            p.b, p.vecs = find_panel(&k.base, piece.group, target), ceil_div(columns.width, LANES)
             p.start = k.starts + padded_channel(s, i * s.groups + piece.group, target)
-            p.channel, p.width = piece.group * s.targets + target, panel_width(s, piece, target)
-            if s.depthwise:
-                p.a = corner + 4 * (target - piece.target)
-                multiply_depthwise(&p)
-            else:
-                p.a = corner
-                expect_next_panel(&k.base, &p, p.b, 1)
-                multiply(&p)
+            fetch_next_panel(&k.base, &p, p.b, rows)
+            held = HELD_SUMS // p.vecs
+            for first from 0 <= first < rows by held:
+                multiply(&p, first, min(held, rows - first), sums, DEPTHWISE if s.depthwise else DENSE)
+                finish_sums(&columns, sums, targets + first, min(held, rows - first))
     translate_region(&k.epilogue, box_region(s, box, piece))
 
 
-cdef inline Product product_of(const Int8Convolve* k, Lookahead* ahead) noexcept nogil:
-    cdef Product p
-    p.input_scale, p.weight_scale, p.bias, p.epilogue, p.ahead = k.x.scale, k.weight_scale, k.bias, &k.epilogue, ahead
-    return p
+cdef inline Columns find_columns(const Int8Convolve* k, Piece piece, Py_ssize_t target) noexcept nogil:
+    cdef const ConvSchedule* s = &k.base.schedule
+    cdef Py_ssize_t channel = piece.group * s.targets + target
+    return Columns(channel, panel_width(s, piece, target), k.x.scale, k.weight_scale, k.bias, &k.epilogue)
 
 
-cdef inline void expect_next_panel(
-    const Filters* k, const Product* p, const int8_t* panel, Py_ssize_t products
-) noexcept nogil:
-    """It is fetched during so many products like this one."""
-    cdef Py_ssize_t vecs = ceil_div(p.width, LANES), size = k.filter_words * vecs * WEIGHT_VECTOR
-    reset_lookahead(p.ahead)
-    expect(p.ahead, Range(<const real*>(panel + size), size // sizeof(real)))
-    spread_over(p.ahead, products * p.rows * p.run_count * p.run_words * vecs)
+cdef inline void fetch_next_panel(const Filters* k, Product* p, const int8_t* panel, Py_ssize_t rows) noexcept nogil:
+    cdef Py_ssize_t size = k.filter_words * p.vecs * WEIGHT_VECTOR
+    fetch_during(p, panel + size, size, rows)

@@ -30,10 +30,9 @@ cdef public struct Int8Epilogue:
 
 
 cdef inline void finish(const Int8Epilogue* e, vec* values, Block block) noexcept nogil:
-    """Applies the epilogue to `values` and stores them. All loads come first, so it works in place."""
+    """Applies the epilogue to up to four vectors, and stores them. All loads come first, so it works in place."""
     cdef Py_ssize_t i, j, rows = block.rows, vecs = block.vecs
     cdef vec operand
-    cdef words steps[4]
     cdef Operand residual = e.residual
     if e.scale:
         for j in range(vecs):
@@ -53,26 +52,37 @@ cdef inline void finish(const Int8Epilogue* e, vec* values, Block block) noexcep
         for i in range(rows * vecs):
             values[i] = vmin(vmax(values[i], vsplat(e.low)), vsplat(e.high))
 
-    cdef uint8_t* codes = e.codes  # a store of bytes could be taken to change anything that is not on the stack
-    cdef real* floats = e.values
-    cdef vec inverse_scale = vsplat(e.inverse_scale)
-    cdef Py_ssize_t zero_point = e.zero_point
-    if codes:
-        for i in range(rows):
-            for j in range(vecs):
-                steps[j] = wround(values[i * vecs + j] * inverse_scale)
-            store_codes(codes + block.pixels[i] + block.channel, pack_codes(steps, vecs, zero_point), vecs, block.last_lanes)
+    if e.codes:
+        store_rounded(e.codes + block.channel, values, block, e.inverse_scale, e.zero_point)
     else:
-        for i in range(rows):
-            for j in range(vecs):
-                vstore_part(floats + block.pixels[i] + block.channel + j * LANES, values[i * vecs + j], lanes_of(block, j))
+        store_values(e.values + block.channel, values, block)
 
 
 cdef inline void add_operand(const Operand* x, vec* values, Block block) noexcept nogil:
-    cdef Py_ssize_t i, j
+    cdef Py_ssize_t i, j, at
     for j in range(block.vecs):
         for i in range(block.rows):
-            values[i * block.vecs + j] += load_operand(x, block.pixels[i] + block.channel + j * LANES, lanes_of(block, j))
+            at = block.pixels[i] + block.channel + j * LANES
+            values[i * block.vecs + j] += load_operand(x, at, lanes_of(block, j))
+
+
+cdef inline void store_rounded(
+    uint8_t* y, const vec* values, Block block, real inverse_scale, Py_ssize_t zero_point
+) noexcept nogil:
+    cdef words steps[4]
+    cdef Py_ssize_t i
+    for i in range(block.rows * block.vecs):
+        steps[i] = wround(values[i] * inverse_scale)
+    cdef octets codes = pack_codes(steps, block.rows * block.vecs, zero_point)
+    for i in range(block.rows):
+        store_codes(y + block.pixels[i], codes, i * block.vecs, block.vecs, block.last_lanes)
+
+
+cdef inline void store_values(real* y, const vec* values, Block block) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(block.rows):
+        for j in range(block.vecs):
+            vstore_part(y + block.pixels[i] + j * LANES, values[i * block.vecs + j], lanes_of(block, j))
 
 
 cdef inline void translate(const ByteTable* table, const uint8_t* x, uint8_t* y, Py_ssize_t count) noexcept nogil:

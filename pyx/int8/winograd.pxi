@@ -60,19 +60,19 @@ cdef struct Workspace:
     # A task's scratch. The first three have a matrix for each point of a tile.
     uint8_t* inputs  # tiles by sources
     int8_t* filters  # words by targets of a panel, for one row of points
-    words* sums  # tiles by targets of a panel; here the point is the inner index
+    words* sums  # tiles by targets of a panel
     Py_ssize_t* input_rows
     uint8_t* padding  # a pixel of zero points
-    Py_ssize_t tiles
+    Py_ssize_t sums_pitch
 
 
-cdef inline Workspace find_workspace(const ConvSchedule* s, Box box, void* scratch) noexcept nogil:
-    cdef Py_ssize_t side = s.rows.reach, capacity = box_capacity(s)
+cdef inline Workspace find_workspace(const ConvSchedule* s, void* scratch) noexcept nogil:
+    cdef Py_ssize_t side = s.rows.reach, rows = box_capacity(s) + TILE_ROWS
     cdef Workspace w
     w.inputs, w.filters = <uint8_t*>scratch, <int8_t*>scratch + s.stage_size
-    w.sums = <words*>(w.filters + side * filter_pitch(s))
-    w.input_rows = <Py_ssize_t*>(w.sums + capacity * side * side * (s.panel // LANES))
-    w.padding, w.tiles = <uint8_t*>(w.input_rows + capacity), box.images * box.rows * box.cols
+    w.sums, w.sums_pitch = <words*>(w.filters + side * filter_pitch(s)), (rows | 1) * (s.panel // LANES)
+    w.input_rows = <Py_ssize_t*>(w.sums + side * side * w.sums_pitch)
+    w.padding = <uint8_t*>(w.input_rows + rows)
     return w
 
 
@@ -94,30 +94,32 @@ cdef public void Int8Winograd_run(const Int8Winograd* k, const Task* task) noexc
 
 cdef inline void convolve_tiles(const Int8Convolve* k, const Task* task, Py_ssize_t size) noexcept nogil:
     cdef const ConvSchedule* s = &k.base.schedule
-    cdef Py_ssize_t target, row, col, vecs, side = size + 2, spans = count_spans(s)
+    cdef Py_ssize_t target, row, col, point, side = size + 2, spans = count_spans(s)
     cdef Box box = find_box(s, task.now.batch, task.number // spans)
+    cdef Py_ssize_t tiles = box.images * box.rows * box.cols
     cdef Piece piece = find_span(s, task.number % spans, 0)
-    cdef Workspace w = find_workspace(s, box, task.scratch)
+    cdef Workspace w = find_workspace(s, task.scratch)
+    cdef int32_t zeros[PANEL]
+    cdef const int8_t* panel
     cdef Run whole_depth = Run(0, 0)
-    cdef Lookahead ahead
-    cdef Product p = product_of(k, &ahead)
+    cdef Columns columns
+    cdef Product p
     if not (task.follows and piece.target):
         transform_box(s, &k.x, box, piece.group, w, size)
 
-    p.row_offsets, p.rows, p.runs, p.run_count, p.run_words = w.input_rows, w.tiles, &whole_depth, 1, s.sources // 2
+    memset(zeros, 0, sizeof(zeros))
+    p.row_offsets, p.runs, p.run_count, p.run_words, p.start = w.input_rows, &whole_depth, 1, s.sources // 2, zeros
     for target from piece.target <= target < piece.end by s.panel:
-        p.channel, p.width = piece.group * s.targets + target, panel_width(s, piece, target)
-        vecs = ceil_div(p.width, LANES)
-        p.sums_pitch = side * side * vecs
-        expect_next_panel(&k.base, &p, find_panel(&k.base, piece.group, target), side * side)
+        columns = find_columns(k, piece, target)
+        panel, p.vecs = find_panel(&k.base, piece.group, target), ceil_div(columns.width, LANES)
+        fetch_next_panel(&k.base, &p, panel, side * side * tiles)
         for row in range(side):
-            transform_filters(s, find_panel(&k.base, piece.group, target), vecs, row, w.filters, size)
+            transform_filters(s, panel, p.vecs, row, w.filters, size)
             for col in range(side):
-                p.a, p.b = w.inputs + (row * side + col) * s.image_pitch, w.filters + col * filter_pitch(s)
-                p.sums = w.sums + (row * side + col) * vecs
-                multiply_transformed(&p)
-        p.sums, p.start = w.sums, k.starts + padded_channel(s, piece.group, target)
-        finish_box(s, p, box, size)
+                point = row * side + col
+                p.a, p.b = w.inputs + point * s.image_pitch, w.filters + col * filter_pitch(s)
+                multiply(&p, 0, tiles, w.sums + point * w.sums_pitch, WIDENED)
+        finish_box(s, &columns, k.starts + padded_channel(s, piece.group, target), box, w, size)
     translate_region(&k.epilogue, box_region(s, box, piece))
 
 
@@ -142,6 +144,7 @@ cdef inline void transform_box(
                 w.input_rows[tile] = tile * s.col_pitch
                 transform_tile(pixels, s.sources, w.inputs + tile * s.col_pitch, s.image_pitch, size)
                 tile += 1
+    pad_rows(w.input_rows, tile)
 
 
 cdef inline void transform_tile(
@@ -163,16 +166,26 @@ cdef inline void transform_tile(
                 d[side + 1] -= <halves>wsplat(0x10001 * MIDDLE_CODE * (4 if size == 2 else 36))
             for j in range(side):
                 wstore(point, <words>d[i * side + j])
-                point = <uint8_t*>stepped(<real*>(point + pitch), 0)
+                point = <uint8_t*>hidden(point + pitch)
 
 
 cdef inline void transform_filters(
     const ConvSchedule* s, const int8_t* panel, Py_ssize_t vecs, Py_ssize_t row, int8_t* cells, Py_ssize_t size
 ) noexcept nogil:
-    cdef Py_ssize_t constant
-    for constant in range(size + 2):  # so that each row gets a loop of its own
-        if row == constant:
-            transform_filter_row(panel, s.sources // 2 * vecs, constant, cells, filter_pitch(s), size)
+    """Each row of points gets a loop of its own."""
+    cdef Py_ssize_t vectors = s.sources // 2 * vecs, pitch = filter_pitch(s)
+    if row == 0:
+        transform_filter_row(panel, vectors, 0, cells, pitch, size)
+    elif row == size + 1:
+        transform_filter_row(panel, vectors, size + 1, cells, pitch, size)
+    elif row == 1:
+        transform_filter_row(panel, vectors, 1, cells, pitch, size)
+    elif row == 2 or size == 2:
+        transform_filter_row(panel, vectors, 2, cells, pitch, size)
+    elif row == 3:
+        transform_filter_row(panel, vectors, 3, cells, pitch, size)
+    else:
+        transform_filter_row(panel, vectors, 4, cells, pitch, size)
 
 
 cdef inline void transform_filter_row(
@@ -196,43 +209,41 @@ cdef inline void transform_filter_row(
             wstore(cells + j * pitch + i * VECTOR_BYTES, <words>transformed_tap(g[0], g[1], g[2], j, size))
 
 
-cdef inline void finish_box(const ConvSchedule* s, Product p, Box box, Py_ssize_t size) noexcept nogil:
-    """Pixels beyond the map's right edge are put on the first of their row, which is written after them."""
-    cdef Py_ssize_t targets[4 * 4]
-    cdef Py_ssize_t image, row, col, i, j, corner, line = s.cols.target * s.target_channels
-    cdef bint is_inside
-    p.target_offsets, p.rows = targets, size * size
+cdef inline void finish_box(
+    const ConvSchedule* s, const Columns* columns, const int32_t* start, Box box, Workspace w, Py_ssize_t size
+) noexcept nogil:
+    cdef words sums[HELD_SUMS + 16 * TILE_VECS]
+    cdef Py_ssize_t targets[HELD_SUMS + 16]
+    cdef Py_ssize_t image, row, col, rows, cols, i, j, corner, held = 0
+    cdef Py_ssize_t vecs = ceil_div(columns.width, LANES), pixel = s.target_channels, line = s.cols.target * pixel
     for image in range(box.image, box.image + box.images):
         for row from box.row * size <= row < (box.row + box.rows) * size by size:
+            rows = min(size, s.rows.target - row)
             for col from box.col * size <= col < (box.col + box.cols) * size by size:
-                corner = (image * s.rows.target + row) * line + col * s.target_channels
-                for i in range(min(size, s.rows.target - row)):
+                corner, cols = (image * s.rows.target + row) * line + col * pixel, min(size, s.cols.target - col)
+                for j in range(vecs):
+                    transform_outputs(w.sums + j, w.sums_pitch, start + j * LANES, sums + held * vecs + j, vecs, cols, size)
+                for i in range(size):
                     for j in range(size):
-                        is_inside = col + j < s.cols.target
-                        targets[i * size + size - 1 - j] = corner + i * line + is_inside * j * s.target_channels
-                finish_tile_by_width(&p, min(size, s.rows.target - row), size)
-                p.sums += p.sums_pitch
+                        targets[held + i * cols + j] = corner + i * line + j * pixel
+                w.sums, held = w.sums + vecs, held + rows * cols
+                if held * vecs >= HELD_SUMS:
+                    finish_sums(columns, sums, targets, held)
+                    held = 0
+    finish_sums(columns, sums, targets, held)
 
 
-cdef inline void finish_tile_by_width(const Product* p, Py_ssize_t rows, Py_ssize_t size) noexcept nogil:
-    cdef Py_ssize_t vecs
-    for vecs in range(1, TILE_VECS + 1):
-        if vecs == ceil_div(p.width, LANES):
-            finish_tile(p, rows, vecs, size)
-
-
-cdef inline void finish_tile(const Product* p, Py_ssize_t rows, Py_ssize_t vecs, Py_ssize_t size) noexcept nogil:
-    """So many of its rows, each from right to left."""
-    cdef unsigned_words columns[TILE_VECS][MOST_SIDE][4]
+cdef inline void transform_outputs(
+    const words* m, Py_ssize_t pitch, const int32_t* start, words* y, Py_ssize_t vecs, Py_ssize_t cols, Py_ssize_t size
+) noexcept nogil:
+    """One vector of a tile. Its rows are `cols` pixels apart, so each replaces what the last had beyond the map."""
+    cdef unsigned_words columns[MOST_SIDE][4]
     cdef unsigned_words line[4]
-    cdef words sums[4 * TILE_VECS]
-    cdef Py_ssize_t i, j, col, side = size + 2
-    for j in range(vecs):
-        for col in range(side):
-            transform_sums(<unsigned_words*>p.sums + col * vecs + j, side * vecs, columns[j][col], size)
-    for i in range(rows):
-        for j in range(vecs):
-            transform_sums(&columns[j][0][i], 4, line, size)
-            for col in range(size):
-                sums[(size - 1 - col) * vecs + j] = wadd(unscaled(line[col], size), wload(p.start + j * LANES))
-        finish_sums(p, sums, i * size, size, vecs)
+    cdef words first = wload(start)
+    cdef Py_ssize_t i, j
+    for j in range(size + 2):
+        transform_sums(<const unsigned_words*>m + j * pitch, (size + 2) * pitch, columns[j], size)
+    for i in range(size):
+        transform_sums(&columns[0][i], 4, line, size)
+        for j in range(size):
+            y[(i * cols + j) * vecs] = wadd(unscaled(line[j], size), first)

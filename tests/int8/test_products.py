@@ -105,9 +105,10 @@ def test_linear_in_all_its_forms_on_maps_in_any_order(rng):
         check([*(in_int8(each, SAME) for each in route), *surrounded(layer, rng)], {"a_in": given}, rng)
 
 
+TILED = [(226, 18), (228, 18), (3640, 8), (3642, 8)]  # on both sides of the most channels for each size of tile
 EXTREME = {
     "dense": (Conv(17, 3), (67, 3, 4)),
-    **{f"{depth} deep in tiles": (Conv(33, 3), (depth, 18, 18)) for depth in (226, 228, 3640, 3642)},
+    **{f"{depth} deep in tiles": (Conv(16, 3), (depth, side, side)) for depth, side in TILED},
     "depthwise": (Conv(19, 5, groups=19), (19, 5, 6)),
     "transposed": (ConvTranspose(5, 3, 2), (33, 3, 3)),
     "linear": (Linear(9), (4099,)),

@@ -8,9 +8,10 @@ import numpy as np
 from pytiml._base.records import record, replace
 from pytiml._base.shape import Array, aligned, ceil_div
 from pytiml._convolution.cuts import BOX_BYTES, BOX_POSITIONS, LEAST_BOX_POSITIONS, with_enough_boxes
-from pytiml._convolution.schedule import ConvSchedule
+from pytiml._convolution.schedule import OFFSET, ConvSchedule
 
 WORD_BYTES = 4
+TILE_ROWS = 8  # a tile may pass the end of a box by fewer than so many positions
 STREAMING_BYTES = 128 * 1024  # weights up to this size stay in L2 while whole pixels stream past them
 STREAMED_BYTES = 24 * 1024  # for a box's input and output in that stream, which then stay in L1
 DEPTHWISE_SPAN = 64  # channels per task: a cache line
@@ -41,6 +42,10 @@ class Int8Schedule(ConvSchedule):
     def stage_bytes(self) -> int:
         """A run's last word may reach beyond its pixels, where its weights are zero."""
         return aligned(self.box_images * self.image_pitch + WORD_BYTES) if self.staged else 0
+
+    @property
+    def scratch_bytes(self) -> int:
+        return super().scratch_bytes + TILE_ROWS * OFFSET.itemsize
 
     @property
     def run_taps(self) -> int:

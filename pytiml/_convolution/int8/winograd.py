@@ -6,7 +6,7 @@ from pytiml._base.records import record, replace
 from pytiml._base.shape import ALIGNMENT, aligned, ceil_div
 from pytiml._convolution.schedule import OFFSET
 
-from .schedule import WORD_BYTES, Int8Schedule
+from .schedule import TILE_ROWS, WORD_BYTES, Int8Schedule
 
 MIDDLE_CODE = 128
 SUM_BITS = {2: 29, 4: 25}  # by a tile's size: what is left of 31 when the powers of two in its factor are taken off
@@ -45,7 +45,7 @@ class TileSchedule(Int8Schedule):
     def scratch_bytes(self) -> int:
         filters = self.rows.reach * (self.col_pitch * self.panel + ALIGNMENT)
         per_tile = self.points * self.panel * WORD_BYTES + OFFSET.itemsize
-        return aligned(self.stage_bytes + filters + self.capacity * per_tile + self.sources)
+        return aligned(self.stage_bytes + filters + (self.capacity + TILE_ROWS + 1) * per_tile + self.sources)
 
     @property
     def cost(self) -> float:
