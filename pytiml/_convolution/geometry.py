@@ -42,6 +42,12 @@ class Geometry:
         return 1 < self.groups == self.inputs == self.outputs
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether each pixel of the output comes from the same one of the input."""
+        windows = self.rows, self.cols
+        return all((each.kernel, each.stride, each.before, each.count) == (1, 1, 0, each.size) for each in windows)
+
+    @property
     def packed_groups(self) -> int:
         """Depthwise filters lie side by side in the lanes of a vector, as if they were one group."""
         return 1 if self.depthwise else self.groups

@@ -3,8 +3,6 @@
  * A `word` is 32 bits, and `words` has one in each lane. It is a sum, or WORD_CELLS cells that one instruction
  * multiplies by as many weights: four bytes where there is a dot product, and otherwise two 16-bit numbers.
  * x86's vpmaddubsw would take bytes too, but it saturates.
- *
- * With PYTIML_STAND_IN, plain C takes the place of the dot product, so that a processor without one can test its paths.
  */
 #pragma once
 #include "simd.h"
@@ -12,7 +10,7 @@
 #include <arm_neon.h>
 #endif
 
-#if defined(__AVX512VNNI__) || defined(__AVXVNNI__) || defined(PYTIML_STAND_IN)
+#if defined(__AVX512VNNI__) || defined(__AVXVNNI__)
 typedef uint8_t cell;
 #define CELL_SHIFT 0
 #elif defined(__ARM_FEATURE_DOTPROD) /* which wants both factors signed */
@@ -43,7 +41,9 @@ typedef __m128i native;
 
 /* Bytes */
 
+/* The same values, from where the compiler knows nothing about them. */
 HELPER const uint8_t *hidden(const uint8_t *p) { return (const uint8_t *)stepped((real *)p, 0); }
+HELPER ptrdiff_t hidden_offset(ptrdiff_t offset) { __asm__ volatile("" : "+r"(offset)); return offset; }
 
 /* Up to VECTOR_BYTES of them, by two moves that overlap. */
 #define COPY_ENDS(size) \
@@ -95,39 +95,51 @@ HELPER octets bmax(octets a, octets b) {
 }
 
 /* A table of 256 bytes, in the form in which this processor looks them up. */
-typedef struct {
-#if LANES >= 8
-    octets pieces[16]; /* of sixteen entries each, XORed with the piece before it in the same half */
-#else
+typedef union {
     uint8_t entries[256];
+#if LANES == 16
+    halves pairs[4];
+#elif LANES == 8
+    octets pieces[16]; /* of sixteen entries each, XORed with the piece before it in the same half */
 #endif
 } ByteTable;
 
 HELPER void load_table(ByteTable *table, const uint8_t *entries) {
-#if LANES >= 8
+#if LANES == 8
     const __m128i *pieces = (const __m128i *)entries;
     for (int i = 0; i < 16; i++) {
         __m128i piece = _mm_loadu_si128(pieces + i);
         if (i % 8) piece = _mm_xor_si128(piece, _mm_loadu_si128(pieces + i - 1));
-#if LANES == 16
-        table->pieces[i] = (octets)_mm512_broadcast_i32x4(piece);
-#else
         table->pieces[i] = (octets)_mm256_broadcastsi128_si256(piece);
-#endif
     }
 #else
     memcpy(table->entries, entries, 256);
 #endif
 }
 
+#if LANES == 16
+/* Only the low six bits of `pair` count, and the lanes in `upper` take the table's second half. */
+HELPER halves look_up_pairs(const ByteTable *table, halves pair, __mmask32 upper) {
+    const halves *pairs = table->pairs;
+    native low = _mm512_permutex2var_epi16((native)pairs[0], (native)pair, (native)pairs[1]);
+    native high = _mm512_permutex2var_epi16((native)pairs[2], (native)pair, (native)pairs[3]);
+    return (halves)_mm512_mask_blend_epi16(upper, low, high);
+}
+#endif
+
 HELPER octets blook_up(const ByteTable *table, octets codes) {
-#if LANES >= 8 /* a shuffle gives zero for a negative index, so the pieces up to a code's own add up to its entry */
+#if LANES == 16 /* which permutes 16 bits at a time, so the even and the odd bytes each find a pair of entries */
+    halves both = (halves)codes;
+    halves even = look_up_pairs(table, both >> 1, _mm512_movepi16_mask((native)(both << 8)));
+    halves odd = look_up_pairs(table, both >> 9, _mm512_movepi16_mask((native)both));
+    return (octets)((even >> (both << 3 & 8) & 255) | (odd << (~both >> 5 & 8) & 0xFF00));
+#elif LANES == 8 /* a shuffle gives zero for a negative index, so the pieces up to a code's own add up to its entry */
     octets index = codes & 127, low = {0}, high = {0};
     for (int i = 0; i < 8; i++, index -= 16) {
-        low ^= (octets)X86I(shuffle_epi8)((native)table->pieces[i], (native)index);
-        high ^= (octets)X86I(shuffle_epi8)((native)table->pieces[8 + i], (native)index);
+        low ^= (octets)_mm256_shuffle_epi8((native)table->pieces[i], (native)index);
+        high ^= (octets)_mm256_shuffle_epi8((native)table->pieces[8 + i], (native)index);
     }
-    return bselect((octets)((VECTOR(int8_t, VECTOR_BYTES))codes < 0), high, low);
+    return (octets)_mm256_blendv_epi8((native)low, (native)high, (native)codes);
 #elif defined(__aarch64__)
     uint8x16_t found = vqtbl4q_u8(vld1q_u8_x4(table->entries), (uint8x16_t)codes);
     for (int first = 64; first < 256; first += 64)
@@ -150,7 +162,7 @@ HELPER vec wreal(words v) { return __builtin_convertvector(v, vec); }
 
 /* The same, in a register, from where the compiler knows nothing about it. */
 HELPER words wopaque(words v) {
-#if defined(X86I) && !defined(PYTIML_STAND_IN)
+#if defined(X86I) && !defined(SIMDE_VERSION) /* which tools/checks/stand_in/ has in the place of the instructions */
     __asm__ volatile("" : "+v"(v));
 #elif defined(__aarch64__)
     __asm__ volatile("" : "+w"(v));
@@ -197,24 +209,14 @@ HELPER words wload_cells(const uint8_t *p) {
 #endif
 }
 
-/* Products. `wdot` takes its factors from the three functions before it. */
+/* Products. `wdot` takes its factors from the two functions before it. */
 
-#if defined(__aarch64__) && !defined(__ARM_FEATURE_DOTPROD) && !defined(PYTIML_STAND_IN)
+#if defined(__aarch64__) && !defined(__ARM_FEATURE_DOTPROD)
 #define SPLIT_FACTORS 1 /* the lanes' first cells come before their second ones, as smlal takes them */
 HELPER words as_factor(words v) { return (words)__builtin_shufflevector((int16x8_t)v, (int16x8_t)v, 0, 2, 4, 6, 1, 3, 5, 7); }
 #else
 HELPER words as_factor(words v) { return v; }
 #endif
-
-HELPER words wbroadcast(const uint8_t *p) {
-#if LANES == 8 /* as a float, since that takes no arithmetic unit on AMD's cores */
-    return (words)_mm256_broadcast_ss((const float *)p);
-#else
-    int32_t word;
-    memcpy(&word, p, sizeof word);
-    return as_factor(wsplat(word));
-#endif
-}
 
 HELPER words wload_factor(const uint8_t *p) { return as_factor(wload(p)); }
 
@@ -239,10 +241,7 @@ HELPER words wload_weights(const int8_t *p) {
 
 /* Adds each lane's products to its sum, which may wrap but never saturates. */
 HELPER words wdot(words sums, words cells, words weights) {
-#if defined(PYTIML_STAND_IN)
-    for (int shift = 0; shift < 32; shift += 8)
-        sums = wadd(sums, (cells >> shift & 255) * ((words)((unsigned_words)weights << (24 - shift)) >> 24));
-#elif defined(__AVX512VNNI__)
+#if defined(__AVX512VNNI__)
     sums = (words)_mm512_dpbusd_epi32((native)sums, (native)cells, (native)weights);
 #elif defined(__AVXVNNI__)
     sums = (words)_mm256_dpbusd_avx_epi32((native)sums, (native)cells, (native)weights);
@@ -257,6 +256,30 @@ HELPER words wdot(words sums, words cells, words weights) {
     sums = wadd(sums, (cells & 0xFFFF) * ((words)((unsigned_words)weights << 16) >> 16) + (cells >> 16) * (weights >> 16));
 #endif
     return wopaque(sums); /* or the compiler would put off the additions, and run out of registers */
+}
+
+/* The same for one word of cells in all lanes, which Arm's instructions can take from the first. */
+HELPER words wload_word(const uint8_t *p) {
+    int32_t word;
+    memcpy(&word, p, sizeof word);
+#if LANES == 8 /* as a float, since that takes no arithmetic unit on AMD's cores */
+    return (words)_mm256_broadcast_ss((const float *)p);
+#elif defined(__aarch64__)
+    return (words){word};
+#else
+    return wsplat(word);
+#endif
+}
+
+HELPER words wdot_word(words sums, words word, words weights) {
+#if defined(__ARM_FEATURE_DOTPROD)
+    return wopaque((words)vdotq_laneq_s32((int32x4_t)sums, (int8x16_t)weights, (int8x16_t)word, 0));
+#elif defined(SPLIT_FACTORS)
+    int32x4_t half = vmlal_laneq_s16((int32x4_t)sums, vget_low_s16((int16x8_t)weights), (int16x8_t)word, 0);
+    return wopaque((words)vmlal_high_laneq_s16(half, (int16x8_t)weights, (int16x8_t)word, 1));
+#else
+    return wdot(sums, word, weights);
+#endif
 }
 
 /* Rounding */

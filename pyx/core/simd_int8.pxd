@@ -19,6 +19,7 @@ cdef extern from "simd_int8.h" nogil:
         VECTOR_BYTES
 
     const uint8_t* hidden(const uint8_t* p)
+    Py_ssize_t hidden_offset(Py_ssize_t offset)
     void copy_few(uint8_t* target, const uint8_t* source, Py_ssize_t count)
     octets bsplat(uint8_t x)
     octets bload(const uint8_t* p, Py_ssize_t count)
@@ -40,10 +41,11 @@ cdef extern from "simd_int8.h" nogil:
     words wpush(words cells, words codes)
     words wload_cells(const uint8_t* p)
 
-    words wbroadcast(const uint8_t* p)
     words wload_factor(const uint8_t* p)
     words wload_weights(const int8_t* p)
     words wdot(words sums, words cells, words weights)
+    words wload_word(const uint8_t* p)
+    words wdot_word(words sums, words word, words weights)
 
     words wround(vec v)
     octets pack_codes(const words* steps, Py_ssize_t vecs, int16_t zero_point)

@@ -98,7 +98,11 @@ cdef public void Int8Combine_run(const Int8Combine* k, const Task* task) noexcep
     cdef Int8Epilogue epilogue = k.epilogue
     cdef Chunk rest = find_chunk(k.rows, task)
     cdef Loop down = k.loops[1]
-    cdef Pair pair = Pair(k.x, k.other, Offsets(0, 0), k.loops[0], k.operation)
+    cdef Pair pair
+    pair.x = k.x
+    pair.other = k.other
+    pair.across = k.loops[0]
+    pair.operation = k.operation
     cdef Py_ssize_t row, end, width = k.rows.width
     while rest.first < rest.end:
         end = min(rest.end, (rest.first // down.size + 1) * down.size)

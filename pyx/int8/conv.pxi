@@ -43,12 +43,12 @@ cdef public void StartSums_run(const StartSums* k, const Task* task) noexcept no
     cdef words total
     cdef Phase phase
     fill_cells(zeros, WORD_CELLS, k.zero_point)
-    cdef words cells = wbroadcast(<const uint8_t*>&zeros[0])
+    cdef words cells = wload_word(<const uint8_t*>&zeros[0])
     for i in range(k.base.phase_count):
         phase, total = k.base.phases[i], wsplat(0)
         for run in range(phase.first_tap, phase.first_tap + phase.taps):
             for word in range(k.base.runs[run].word, k.base.runs[run].word + k.base.run_words):
-                total = wdot(total, cells, wload_weights(b + word * pitch))
+                total = wdot_word(total, cells, wload_weights(b + word * pitch))
         wstore(k.starts + i * s.groups * padded + channel, wsubtract(wsplat(0), total))
 
 

@@ -10,7 +10,9 @@ cdef inline void copy_codes(const uint8_t* x, uint8_t* y, Py_ssize_t count) noex
         bstore(y + at, bload(x + at, VECTOR_BYTES), VECTOR_BYTES)
 
 
-cdef inline void weave(const uint8_t* x, Py_ssize_t pitch, uint8_t* y, Py_ssize_t planes, Py_ssize_t count) noexcept nogil:
+cdef inline void weave(
+    const uint8_t* x, Py_ssize_t pitch, uint8_t* y, Py_ssize_t planes, Py_ssize_t count
+) noexcept nogil:
     """A few planes into pixels. For a constant number of them, the compiler finds the shuffles."""
     cdef Py_ssize_t i, plane
     for i in range(count):
@@ -18,10 +20,17 @@ cdef inline void weave(const uint8_t* x, Py_ssize_t pitch, uint8_t* y, Py_ssize_
             y[i * planes + plane] = x[plane * pitch + i]
 
 
+cdef inline void copy_each(const uint8_t* x, uint8_t* y, Loop inner, Loop outer) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(outer.size):
+        for j in range(inner.size):
+            y[i * outer.other_step + j * inner.other_step] = x[i * outer.step + j * inner.step]
+
+
 cdef void copy_block(const uint8_t* x, uint8_t* y, Loop inner, Loop outer) noexcept nogil:
     """x takes the loops' steps, and y their other steps."""
     cdef bint weaves = inner.other_step == 1 and outer.step == 1 and inner.size == outer.other_step
-    cdef Py_ssize_t i, j
+    cdef Py_ssize_t i
     if inner.other_step == 1 and inner.step == 1:
         for i in range(outer.size):
             copy_codes(x + i * outer.step, y + i * outer.other_step, inner.size)
@@ -29,12 +38,10 @@ cdef void copy_block(const uint8_t* x, uint8_t* y, Loop inner, Loop outer) noexc
         weave(x, inner.step, y, 2, outer.size)
     elif weaves and inner.size == 3:
         weave(x, inner.step, y, 3, outer.size)
+    elif inner.size < outer.size:
+        copy_each(x, y, outer, inner)
     else:
-        if inner.size < outer.size:
-            inner, outer = outer, inner
-        for i in range(outer.size):
-            for j in range(inner.size):
-                y[i * outer.other_step + j * inner.other_step] = x[i * outer.step + j * inner.step]
+        copy_each(x, y, inner, outer)
 
 
 cdef void copy_box(const uint8_t* x, uint8_t* y, const Loop* loops, Py_ssize_t levels) noexcept nogil:

@@ -83,8 +83,8 @@ cdef void stage_band(
         for row in range(rows.count):
             line = whole
             if rows.before <= row < rows.before + rows.inside:
-                pixel = source_pixel(s, box.image + image, rows, line.cols) + (row - rows.before) * s.rows.step * s.cols.source
-                line.codes += pixel * s.source_channels
+                pixel = source_pixel(s, box.image + image, rows, line.cols)
+                line.codes += (pixel + (row - rows.before) * s.rows.step * s.cols.source) * s.source_channels
             else:
                 line.cols.inside = 0
             if s.depthwise:
@@ -93,7 +93,9 @@ cdef void stage_band(
                 stage_cells(line, <cell*>(stage + image * s.image_pitch + row * s.row_pitch))
 
 
-cdef const uint8_t* box_input(const ConvSchedule* s, const Operand* x, Box box, Piece piece, uint8_t* stage) noexcept nogil:
+cdef const uint8_t* box_input(
+    const ConvSchedule* s, const Operand* x, Box box, Piece piece, uint8_t* stage
+) noexcept nogil:
     """The corner of the box's input, in the channels that the piece reads."""
     cdef const uint8_t* codes = x.codes + (piece.target if s.depthwise else piece.group * s.sources)
     cdef Py_ssize_t down, across, channels = piece.end - piece.target if s.depthwise else s.sources
@@ -103,11 +105,14 @@ cdef const uint8_t* box_input(const ConvSchedule* s, const Operand* x, Box box, 
         rows = box_cells(&s.rows, box.row, box.rows)
         cols = box_cells(&s.cols, box.col, box.cols)
         return codes + source_pixel(s, box.image, rows, cols) * s.source_channels
+    cdef InputRow line
+    line.codes, line.pitch = codes, s.cols.step * s.source_channels
+    line.channels, line.zero_point = channels, x.zero_point
     for down in range(max(s.rows.bands, 1)):
         rows = band_cells(&s.rows, box.row, box.rows, down)
         band = stage + down * band_length(&s.rows, s.rows.box) * s.row_pitch
         for across in range(max(s.cols.bands, 1)):
-            cols = band_cells(&s.cols, box.col, box.cols, across)
-            stage_band(s, InputRow(codes, s.cols.step * s.source_channels, channels, x.zero_point, cols), box, rows, band)
+            line.cols = band_cells(&s.cols, box.col, box.cols, across)
+            stage_band(s, line, box, rows, band)
             band += band_length(&s.cols, s.cols.box) * s.col_pitch
     return stage

@@ -49,12 +49,14 @@ cdef inline void add_products(
     for j in range(vecs):
         b_row[j] = wload(b + j * VECTOR_BYTES) if form == WIDENED else wload_weights(b + j * WEIGHT_VECTOR)
     for i in range(rows):
-        for j in range(vecs):
-            if form == DEPTHWISE:
+        if form == DEPTHWISE:
+            for j in range(vecs):
                 cells = wload_factor(a_rows[i] + offset + j * VECTOR_BYTES)
-            elif j == 0:
-                cells = wbroadcast(a_rows[i] + offset)
-            sums[i * vecs + j] = wdot(sums[i * vecs + j], cells, b_row[j])
+                sums[i * vecs + j] = wdot(sums[i * vecs + j], cells, b_row[j])
+        else:
+            cells = wload_word(a_rows[i] + offset)
+            for j in range(vecs):
+                sums[i * vecs + j] = wdot_word(sums[i * vecs + j], cells, b_row[j])
 
 
 cdef inline void tile(
@@ -84,7 +86,7 @@ cdef inline void tile(
                 ahead.at = <const char*>hidden(<const uint8_t*>ahead.at + ahead.step)
             add_products(sums, a_rows, offset, b, rows, vecs, form)
             add_products(sums, a_rows, offset + 4, b + step, rows, vecs, form)
-            offset, b = offset + 8, b + 2 * step
+            offset, b = hidden_offset(offset + 8), b + 2 * step
         run += 1
     p.ahead.at = ahead.at
     for i in range(rows * vecs):

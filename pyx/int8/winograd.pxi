@@ -33,7 +33,9 @@ cdef inline halves transformed_tap(halves g0, halves g1, halves g2, Py_ssize_t p
     return g0 + (g2 << 2) + (g1 << 1) if point == 3 else g0 + (g2 << 2) - (g1 << 1)
 
 
-cdef inline void transform_sums(const unsigned_words* m, Py_ssize_t pitch, unsigned_words* y, Py_ssize_t size) noexcept nogil:
+cdef inline void transform_sums(
+    const unsigned_words* m, Py_ssize_t pitch, unsigned_words* y, Py_ssize_t size
+) noexcept nogil:
     """One line of a tile. It gives twice the outputs, or for the larger tile 24 times."""
     cdef unsigned_words near = m[pitch] + m[2 * pitch], near_gap = m[pitch] - m[2 * pitch], far, far_gap, end
     if size == 2:
@@ -213,6 +215,7 @@ cdef inline void finish_box(
     const ConvSchedule* s, const Columns* columns, const int32_t* start, Box box, Workspace w, Py_ssize_t size
 ) noexcept nogil:
     cdef words sums[HELD_SUMS + 16 * TILE_VECS]
+    cdef words first
     cdef Py_ssize_t targets[HELD_SUMS + 16]
     cdef Py_ssize_t image, row, col, rows, cols, i, j, corner, held = 0
     cdef Py_ssize_t vecs = ceil_div(columns.width, LANES), pixel = s.target_channels, line = s.cols.target * pixel
@@ -222,7 +225,8 @@ cdef inline void finish_box(
             for col from box.col * size <= col < (box.col + box.cols) * size by size:
                 corner, cols = (image * s.rows.target + row) * line + col * pixel, min(size, s.cols.target - col)
                 for j in range(vecs):
-                    transform_outputs(w.sums + j, w.sums_pitch, start + j * LANES, sums + held * vecs + j, vecs, cols, size)
+                    first = wload(start + j * LANES)
+                    transform_outputs(w.sums + j, w.sums_pitch, first, sums + held * vecs + j, vecs, cols, size)
                 for i in range(size):
                     for j in range(size):
                         targets[held + i * cols + j] = corner + i * line + j * pixel
@@ -234,12 +238,11 @@ cdef inline void finish_box(
 
 
 cdef inline void transform_outputs(
-    const words* m, Py_ssize_t pitch, const int32_t* start, words* y, Py_ssize_t vecs, Py_ssize_t cols, Py_ssize_t size
+    const words* m, Py_ssize_t pitch, words first, words* y, Py_ssize_t vecs, Py_ssize_t cols, Py_ssize_t size
 ) noexcept nogil:
     """One vector of a tile. Its rows are `cols` pixels apart, so each replaces what the last had beyond the map."""
     cdef unsigned_words columns[MOST_SIDE][4]
     cdef unsigned_words line[4]
-    cdef words first = wload(start)
     cdef Py_ssize_t i, j
     for j in range(size + 2):
         transform_sums(<const unsigned_words*>m + j * pitch, (size + 2) * pitch, columns[j], size)

@@ -1,6 +1,8 @@
-"""Tests pytiml on processors that this machine is not: aarch64, and an x86-64 without AVX.
+"""Tests pytiml on processors that this machine may not be.
 
-It runs on x86-64 Debian or Ubuntu, after `apt-get install gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user`.
+Those are aarch64 with and without the dot product, an x86-64 without AVX, and for int8 the wide x86 instruction sets,
+for which plain C stands in. It runs on x86-64 Debian or Ubuntu, after
+`apt-get install gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user libsimde-dev`.
 Python for arm64 is unpacked under build/, and nothing is installed. Emulation says nothing about speed.
 """
 
@@ -20,6 +22,12 @@ WHEELS = ("numpy", "tqdm", "pytest", "pytest-xdist", "safetensors")
 # Emulation is slow, so the usual run has the tests of the NEON kernels, one of float64, and some of `fit`.
 TESTS = [*KERNEL_TESTS, "tests/training/test_training.py"]
 CHOSEN = "(baseline and not pytiml_isa) or every_build_trains or it_learns or last_batch_of_one"
+INT8_TESTS = ["--numprocesses=logical", "tests/int8"]
+STOOD_IN = {
+    "avxvnni": ["AVX2", "AVXVNNI"],
+    "avx512": ["AVX2", "AVX512F"],
+    "avx512vnni": ["AVX2", "AVX512F", "AVX512VNNI"],
+}
 CROSS_FILE = """
 [binaries]
 c = 'aarch64-linux-gnu-gcc'
@@ -86,23 +94,40 @@ def unpack_arm_system(system: Path) -> None:
     unpacked.rename(system)
 
 
-def check_arm(tests: list[str]) -> None:
-    system = ARM / "system"
-    if not system.exists():
-        unpack_arm_system(system)
-    python = launcher(
-        ARM / "python",
-        ["qemu-aarch64", "-L", str(system), "-cpu", "cortex-a72"],
+def arm_python(system: Path, processor: str) -> Path:
+    return launcher(
+        ARM / processor / "python",
+        ["qemu-aarch64", "-L", str(system), "-cpu", processor],
         [str(system / "usr/bin/python3")],
         PYTHONHOME=str(system / "usr"),
         PYTHONDONTWRITEBYTECODE="",  # compiling the standard library at every start would take most of the time
     )
+
+
+def check_arm(tests: list[str]) -> None:
+    system = ARM / "system"
+    if not system.exists():
+        unpack_arm_system(system)
+    python, with_dot_product = arm_python(system, "cortex-a72"), arm_python(system, "cortex-a76")
     (ARM / "cross.ini").write_text(CROSS_FILE.format(python=python, system=system))
     modules = build("aarch64", f"--cross-file={ARM / 'cross.ini'}")
-    if not tile_loops.is_clean(next(modules.glob("kernels_baseline*.so"))):
-        sys.exit("the tile is not NEON multiply-adds in registers")
+    for module, product in (("kernels_baseline", "fmla"), ("int8_baseline", "smlal"), ("int8_dotprod", "sdot")):
+        if not tile_loops.is_clean(next(modules.glob(f"{module}*.so")), product):
+            sys.exit(f"the tile of {module} is not {product} in registers")
     exchange_files(python, importing(modules)["PYTHONPATH"])
-    run(python, "-m", "pytest", *tests, env=importing(modules))
+    for each, builds in ((python, ["baseline"]), (with_dot_product, ["dotprod", "baseline"])):
+        run(each, "-c", f"import pytiml; assert pytiml.build_info()['available'] == {builds}", env=importing(modules))
+    run(with_dot_product, "-m", "pytest", *tests or INT8_TESTS, env=importing(modules))
+    if not tests:
+        run(python, "-m", "pytest", "--numprocesses=logical", "-k", CHOSEN, *TESTS, env=importing(modules))
+
+
+def check_stand_ins(tests: list[str]) -> None:
+    """Each takes the place of the baseline's int8 module."""
+    for name, macros in STOOD_IN.items():
+        flags = [f"-I{Path(__file__).with_name('stand_in')}", "-Wno-psabi", *(f"-D__{each}__" for each in macros)]
+        modules = build(name, "-Doptimization=1", f"-Dc_args={shlex.join(flags)}", only=["int8_baseline"])
+        run(sys.executable, "-m", "pytest", *tests or [*INT8_TESTS, "-k", "baseline"], env=importing(modules))
 
 
 def check_nehalem(tests: list[str]) -> None:
@@ -115,7 +140,7 @@ def check_nehalem(tests: list[str]) -> None:
         PYTHONPATH=path,
     )
     run(python, "-c", "import pytiml; assert pytiml.build_info()['available'] == ['baseline'], pytiml.build_info()")
-    run(python, "-m", "pytest", *tests)
+    run(python, "-m", "pytest", *tests or ["tests/promises/test_saved_files.py"])
 
 
 def exchange_files(python: Path, path: str) -> None:
@@ -129,16 +154,15 @@ def exchange_files(python: Path, path: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--only", choices=["aarch64", "nehalem"])
+    checks = {"nehalem": check_nehalem, "stand-ins": check_stand_ins, "aarch64": check_arm}
+    parser.add_argument("--only", choices=checks)
     parser.epilog = "Other arguments go to pytest, in place of the usual choice of tests."
     args, for_pytest = parser.parse_known_args()
     for program in ("aarch64-linux-gnu-gcc", "qemu-aarch64", "qemu-x86_64"):
         if not shutil.which(program):
             parser.error(f"{program} is missing; --help says how to install it")
-    if args.only != "aarch64":
-        check_nehalem(for_pytest or ["tests/promises/test_saved_files.py"])
-    if args.only != "nehalem":
-        check_arm(for_pytest or ["--numprocesses=logical", "-k", CHOSEN, *TESTS])
+    for name in [args.only] if args.only else checks:
+        checks[name](for_pytest)
 
 
 if __name__ == "__main__":

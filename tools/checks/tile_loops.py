@@ -18,8 +18,8 @@ class Loop(NamedTuple):
     spills: int  # accesses to the stack
 
 
-def tile_loops(disassembly: str) -> Iterator[Loop]:
-    """Innermost loops that load operands, and whose only arithmetic is NEON's multiply-add."""
+def tile_loops(disassembly: str, product: str = "fmla") -> Iterator[Loop]:
+    """Innermost loops that load operands, and whose only arithmetic is that multiply-add of NEON."""
     code = [(int(address, 16), name, operands) for address, name, operands in INSTRUCTION.findall(disassembly)]
     place = {address: index for index, (address, _, _) in enumerate(code)}
     last_loop_end = -1
@@ -30,17 +30,17 @@ def tile_loops(disassembly: str) -> Iterator[Loop]:
         is_innermost, last_loop_end = start > last_loop_end, end
         body = code[start : end + 1]
         names = [name for _, name, _ in body]
-        sums = sum(name == "fmla" and operands.startswith("v") for _, name, operands in body)
+        sums = sum(name == product and operands.startswith("v") for _, name, operands in body)
         loads = any(name.startswith("ld") for name in names)
         if is_innermost and loads and sums >= LEAST_SUMS and OTHER_ARITHMETIC.isdisjoint(names):
             yield Loop(sums, len(body), sum("[sp" in operands for _, _, operands in body))
 
 
-def is_clean(module: Path) -> bool:
+def is_clean(module: Path, product: str) -> bool:
     """Prints the loops. There must be some, and none may touch the stack."""
     command = ["aarch64-linux-gnu-objdump", "--disassemble", "--no-show-raw-insn", str(module)]
-    loops = sorted(tile_loops(subprocess.check_output(command, text=True)), reverse=True)
+    loops = sorted(tile_loops(subprocess.check_output(command, text=True), product), reverse=True)
     print(f"{module.name}: {len(loops)} loops of the tile")
     for loop in loops:
-        print(f"  {loop.sums:3} fmla in {loop.instructions:3} instructions, {loop.spills} on the stack")
+        print(f"  {loop.sums:3} {product} in {loop.instructions:3} instructions, {loop.spills} on the stack")
     return bool(loops) and not any(loop.spills for loop in loops)

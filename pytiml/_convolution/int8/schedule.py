@@ -7,7 +7,9 @@ import numpy as np
 
 from pytiml._base.records import record, replace
 from pytiml._base.shape import Array, aligned, ceil_div
+from pytiml._convolution.axis import Axis
 from pytiml._convolution.cuts import BOX_BYTES, BOX_POSITIONS, LEAST_BOX_POSITIONS, with_enough_boxes
+from pytiml._convolution.geometry import Geometry
 from pytiml._convolution.schedule import OFFSET, ConvSchedule
 
 WORD_BYTES = 4
@@ -16,6 +18,7 @@ STREAMING_BYTES = 128 * 1024  # weights up to this size stay in L2 while whole p
 STREAMED_BYTES = 24 * 1024  # for a box's input and output in that stream, which then stay in L1
 DEPTHWISE_SPAN = 64  # channels per task: a cache line
 DEPTHWISE_BYTES = 96 * 1024  # for its stage
+TALL_TILE = 6  # rows
 
 
 @record(frozen=True)
@@ -89,15 +92,30 @@ class Int8Schedule(ConvSchedule):
 
 @lru_cache(256)
 def direct(whole: Int8Schedule) -> Int8Schedule:
+    if whole.geometry.is_pointwise:  # its boxes need not be whole rows
+        x = whole.geometry.input
+        flat = Geometry.pointwise(x._replace(rows=1, cols=x.pixels), whole.geometry.outputs, whole.geometry.groups)
+        whole = replace(whole, geometry=flat, rows=Axis.of(flat.rows, False), cols=Axis.of(flat.cols, False))
     if whole.staged:
         whole = replace(whole, rows=whole.rows.thinned(), cols=whole.cols.thinned(), copied=True)
     if whole.depthwise:
-        return with_enough_boxes(_fitted(whole.spanning(DEPTHWISE_SPAN), 4 * BOX_POSITIONS, DEPTHWISE_BYTES))
+        return _evened(with_enough_boxes(_fitted(whole.spanning(DEPTHWISE_SPAN), 4 * BOX_POSITIONS, DEPTHWISE_BYTES)))
     if whole.sources * whole.taps * whole.targets <= STREAMING_BYTES and not whole.heavy_weights:
         positions = STREAMED_BYTES // (whole.phase_count * whole.targets + whole.box_channels)
-        return with_enough_boxes(_fitted(whole, max(positions, 2 * LEAST_BOX_POSITIONS), BOX_BYTES // 2))
-    schedule = with_enough_boxes(_fitted(whole.spanning(1), BOX_POSITIONS, BOX_BYTES // 2))
+        return _evened(with_enough_boxes(_fitted(whole, max(positions, 2 * LEAST_BOX_POSITIONS), BOX_BYTES // 2)))
+    schedule = _evened(with_enough_boxes(_fitted(whole.spanning(1), BOX_POSITIONS, BOX_BYTES // 2)))
     return schedule.spanning(schedule.tasks // schedule.wanted_tasks * schedule.panel)
+
+
+def _evened(schedule: Int8Schedule) -> Int8Schedule:
+    """With an even number of boxes along one row, which are whole tiles if there are many."""
+    cols = schedule.cols
+    if schedule.rows.positions > 1 or cols.box == cols.positions:
+        return schedule
+    box = ceil_div(cols.positions, 2 * ceil_div(cols.positions, 2 * cols.box))
+    return replace(
+        schedule, cols=replace(cols, box=box if cols.positions < 8 * box else ceil_div(box, TALL_TILE) * TALL_TILE)
+    )
 
 
 def _fitted(schedule: Int8Schedule, positions: int, input_bytes: int) -> Int8Schedule:

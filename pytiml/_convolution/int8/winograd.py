@@ -12,8 +12,8 @@ MIDDLE_CODE = 128
 SUM_BITS = {2: 29, 4: 25}  # by a tile's size: what is left of 31 when the powers of two in its factor are taken off
 # Vector instructions by a tile's size: for a tile of inputs, for all points of a filter, and for a tile of outputs
 TRANSFORM_COSTS = {2: (90, 56, 50), 4: (300, 150, 260)}
-INPUT_BYTES = 160 * 1024  # of a box, transformed
-LEAST_TILES, MOST_TILES = 24, 64  # per box, which has to transform all filters
+INPUT_BYTES = 256 * 1024  # of a box, transformed
+LEAST_TILES, MOST_TILES = 24, 32  # per box, which has to transform all filters
 
 
 @record(frozen=True)
