@@ -18,27 +18,23 @@ from .pieces import Piece, needed
 from .products import along
 
 Affine = tuple[Array, Array]  # a factor and a term for each channel
-# Where a product's result can be seen in the float network: the last layer that was folded, and its channels' axis
-Ends = dict[str, tuple[str, int]]
 PASSED = ("Identity", "Dropout", "Transpose")  # they leave all values, and a channel is still a channel
 
 
-def fold(draft: Draft, products: Collection[str], foldable: Collection[str]) -> Ends:
+def fold(draft: Draft, products: Collection[str], foldable: Collection[str]) -> None:
     """Each of those products gets a bias. A layer that is folded becomes an Identity."""
     swaps: dict[str, Layer] = {}
-    ends: Ends = {}
     for name in products:
         layer: Any = draft.graph.nodes[name].layer
         filters, params = draft.filters(name), draft.params[name]
         gain, bias = np.ones(filters.outputs), params.get("bias", np.zeros(filters.outputs))
-        ends[name] = last, axis = name, filters.axis
+        last, axis = name, filters.axis
         while (node := draft.only_reader(last)) and node.name not in draft.int8:
             if type(node.layer).__name__ in PASSED:
                 axis = node.layer._axis_after(node, axis) if hasattr(node.layer, "order") else axis  # type: ignore[attr-defined]
             elif node.name in foldable and (affine := _affine(draft, node, last, axis)):
                 gain, bias = gain * affine[0], bias * along(affine[0], 0, bias.ndim) + along(affine[1], 0, bias.ndim)
                 swaps[node.name], draft.params[node.name] = Identity(name=node.name, inputs=last), {}
-                ends[name] = node.name, axis
             else:
                 break
             last = node.name
@@ -46,7 +42,6 @@ def fold(draft: Draft, products: Collection[str], foldable: Collection[str]) -> 
         plainly = {} if isinstance(layer, Linear) else {"algorithm": "auto"}
         swaps[name] = replace(layer, bias=layer.bias or True, **plainly)
     draft.swap(swaps)
-    return ends
 
 
 def freeze_batch_norms(draft: Draft, products: Collection[str]) -> None:

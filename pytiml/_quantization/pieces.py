@@ -70,11 +70,6 @@ class Piece:
         results: tuple[Array, ...] = self._net.predict(tuple(feeds) or np.zeros((1, 1)))
         return results
 
-    def unrounded(self, x: Array) -> Array:
-        """The only result for the only map that it reads, which is taken as it is."""
-        result: Array = self._net.predict(x)[0]
-        return result
-
 
 def _alone(node: Node, sources: list[str]) -> Layer:
     """The layer on those sources, without what it owes to any other layer."""

@@ -8,6 +8,7 @@ import numpy as np
 from pytiml._base.shape import Array
 from pytiml._layers.base import Node
 from pytiml._layers.conv import ConvTranspose
+from pytiml._layers.int8.weights import product_of
 from pytiml._layers.linear import Linear
 
 
@@ -18,6 +19,7 @@ class Filters:
     """
 
     def __init__(self, node: Node) -> None:
+        self._node = node
         layer: Any = node.layer
         is_linear = isinstance(layer, Linear)
         self.axis: int = node.x.axis(layer.axis) if is_linear and layer.axis is not None else 0
@@ -45,6 +47,21 @@ class Filters:
         if outputs is not None:
             filters = filters * outputs.astype(np.float32).reshape(self.groups, -1, 1, 1)
         return self.public(filters)
+
+    def mean_result(self, weight: Array, means: Array) -> Array:
+        """Of each output channel, without the bias, if the input's channels have those means."""
+        sums = self.of(weight) @ self._tap_shares().astype(np.float32)
+        result: Array = (sums * means.reshape(self.groups, 1, -1)).sum(2).ravel()
+        return result
+
+    def _tap_shares(self) -> Array:
+        """For each tap, the share of the output's pixels to which it adds something."""
+        if isinstance(self._node.layer, Linear):
+            return np.ones(self._dims[3])
+        windows = product_of(self._node)[0]
+        inside = ((each.sources() >= 0) & (each.sources() < each.size) for each in (windows.rows, windows.cols))
+        shares: Array = np.outer(*(each.sum(0) for each in inside)).ravel() / self._node.shape.pixels
+        return shares
 
     def largest(self, weight: Array) -> Array:
         """For each output channel."""

@@ -9,11 +9,12 @@ from pytiml._base import checks
 from pytiml._base.errors import unknown
 from pytiml._model.options import FOR_INFERENCE, Options
 
-from . import correction, folding
+from . import folding
+from .rounding import round_weights
 from .draft import Draft
 from .placement import Placement, products_of
 from .samples import Samples
-from .sharing import Grids
+from .sharing import Grids, site_of
 from .statistics import Statistics
 
 
@@ -51,14 +52,14 @@ def quantize(
 
 def _convert(draft: Draft, statistics: Statistics) -> None:
     products = products_of(draft)
-    ends = folding.fold(draft, products, {*draft.graph.nodes} - {*draft.kept})
+    folding.fold(draft, products, {*draft.graph.nodes} - {*draft.kept})
     folding.freeze_batch_norms(draft, products)
     grids = Grids(draft, products, Placement(draft, products))
-    statistics.measure(grids.sites, ends.values())
+    inputs = {name: site_of(draft, draft.graph.nodes[name].sources[0], name) for name in products}
+    statistics.measure(grids.sites)
     draft.int8 |= grids.choose(statistics, {})
-    batches = correction.affordable(draft, statistics.batches)
-    means = {name: statistics.mean(site, len(batches)) for name, site in ends.items()}
-    correction.round_and_correct(draft, means, batches)
+    for name, site in inputs.items():
+        round_weights(draft, name, statistics.distributions[site])
 
 
 def _matches(keep: object, names: list[str]) -> set[str]:

@@ -6,13 +6,31 @@ from pytiml._base.shape import Array
 from pytiml._layers.int8.description import LEAST_SCALE
 from pytiml._layers.int8.weights import MOST_WEIGHT_SUM
 
-from .products import Filters
+from .draft import Draft
+from .products import Filters, along
+from .statistics import Distribution
 
 MOST_CODE = 127
 MOST_BIAS = 1 << 28  # in steps of the sums, so that it also fits a runtime that keeps biases in int32
 
 
-def weight_scales(filters: Filters, weight: Array, bias: Array, input_scale: float) -> Array:
+def round_weights(draft: Draft, name: str, inputs: Distribution) -> None:
+    """Also corrects the bias for the mean error that rounding them and the layer's `inputs` makes.
+
+    Errors from earlier layers are left alone. Behind a ReLU, correcting for those can do more harm than good.
+    """
+    filters, params, grid = draft.filters(name), draft.params[name], draft.int8[name].input
+    assert grid
+    values, shares = inputs.points()
+    exact = filters.mean_result(params["weight"], shares @ values)
+    scales = _weight_scales(filters, params["weight"], params["bias"], grid.scale)
+    codes = np.rint(filters.scaled(params["weight"], outputs=1 / scales.astype(np.float64))).astype(np.int8)
+    draft.set_rounded(name, codes, scales)
+    rounded = filters.mean_result(params["weight"], shares @ grid.values(grid.codes(values)))
+    params["bias"] = params["bias"] + along(exact - rounded, 0, params["bias"].ndim)
+
+
+def _weight_scales(filters: Filters, weight: Array, bias: Array, input_scale: float) -> Array:
     for_bias = np.abs(bias).reshape(filters.outputs, -1).max(1) / input_scale / MOST_BIAS
     scales = np.maximum(filters.largest(weight) / MOST_CODE, for_bias)
     if weight.size // filters.outputs * MOST_CODE > MOST_WEIGHT_SUM:
@@ -21,7 +39,3 @@ def weight_scales(filters: Filters, weight: Array, bias: Array, input_scale: flo
             scales, 2.001 * np.abs(filters.of(weight)).sum((2, 3), np.float64).ravel() / MOST_WEIGHT_SUM
         )
     return np.where(scales > 0, np.clip(scales, LEAST_SCALE, np.finfo(np.float32).max), 1).astype(np.float32)
-
-
-def nearest(filters: Filters, weight: Array, scales: Array) -> Array:
-    return np.rint(filters.scaled(weight, outputs=1 / scales.astype(np.float64))).astype(np.int8)

@@ -115,13 +115,23 @@ def _may_share(part: _Group, whole: _Group) -> bool:
 
 def site_of(draft: Draft, name: str, reader: str | None) -> Site:
     """The channels that count are those of the product which the values go to."""
+    product = _next_product(draft, reader)
+    return name, draft.filters(product).axis if product else 0
+
+
+IMP=1
+def importance(draft: Draft, reader: str, channels: int) -> Array:
+    """How much of an error in each channel reaches the result of that product."""
+    if not IMP or not (product := _next_product(draft, reader)):
+        return np.ones(channels)
+    squares: Array = (draft.filters(product).of(draft.params[product]["weight"]) ** 2).sum((1, 3), np.float64)
+    return squares.ravel()
+
+
+def _next_product(draft: Draft, reader: str | None) -> str | None:
     while reader and draft.role(reader) in (Role.CURVE, Role.CLAMP):
         reader = next(iter(draft.readers[reader]), None)
-    return name, draft.filters(reader).axis if reader and draft.role(reader) is Role.PRODUCT else 0
-
-
-def importance(draft: Draft, reader: str, channels: int) -> Array:
-    return np.ones(channels)
+    return reader if reader and draft.role(reader) is Role.PRODUCT else None
 
 
 def _curve(layer: Layer) -> Curve:

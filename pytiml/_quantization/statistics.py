@@ -59,29 +59,14 @@ class Statistics:
         self._net, self._threads = net, threads
         self.batches, self.batch_size = batches, batch_size
         self.distributions: dict[Site, Distribution] = {}
-        self._sums: dict[Site, list[tuple[Array, int]]] = {}  # of each batch, with their number of pixels
 
-    def measure(self, distributions: Collection[Site], means: Collection[Site]) -> None:
+    def measure(self, sites: Collection[Site]) -> None:
         images = sum(batch.images for batch in self.batches)
-        new = {site: Distribution(images) for site in distributions if site not in self.distributions}
-        sums: dict[Site, list[tuple[Array, int]]] = {site: [] for site in means if site not in self._sums}
-        for maps in self._maps({name for name, _ in (*new, *sums)}):
+        new = {site: Distribution(images) for site in sites if site not in self.distributions}
+        for maps in self._maps({name for name, _ in new}):
             for (name, axis), distribution in new.items():
                 distribution.add(by_channel(maps[name], axis))
-            for (name, axis), parts in sums.items():
-                values = by_channel(maps[name], axis)
-                with np.errstate(all="ignore"):
-                    parts.append((values.sum(2).sum(0, np.float64), values.size // values.shape[1]))
-                if not np.isfinite(parts[-1][0]).all():
-                    raise ValueError(f"{name}: on these samples, the float network's values are not finite here")
         self.distributions |= new
-        self._sums |= sums
-
-    def mean(self, site: Site, batches: int) -> Array:
-        """Of each channel, over the first so many batches."""
-        sums, pixels = zip(*self._sums[site][:batches], strict=True)
-        mean: Array = np.sum(sums, 0) / sum(pixels)
-        return mean
 
     def _maps(self, names: set[str]) -> Iterator[dict[str, Array]]:
         layers = [name for name in self._net if name in names]
