@@ -10,9 +10,9 @@ from pytiml._base.errors import unknown
 from pytiml._model.options import FOR_INFERENCE, Options
 
 from . import folding
-from .rounding import round_weights
 from .draft import Draft
 from .placement import Placement, products_of
+from .rounding import round_weights
 from .samples import Samples
 from .sharing import Grids, site_of
 from .statistics import Statistics
@@ -57,7 +57,7 @@ def _convert(draft: Draft, statistics: Statistics) -> None:
     grids = Grids(draft, products, Placement(draft, products))
     inputs = {name: site_of(draft, draft.graph.nodes[name].sources[0], name) for name in products}
     statistics.measure(grids.sites)
-    draft.int8 |= grids.choose(statistics, {})
+    draft.int8 |= grids.choose(statistics)
     for name, site in inputs.items():
         round_weights(draft, name, statistics.distributions[site])
 

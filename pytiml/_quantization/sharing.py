@@ -1,6 +1,6 @@
 """Gives each map its grid. Maps between which values are only moved share one, so that they are rounded once."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from functools import cache
 
 import numpy as np
@@ -48,8 +48,8 @@ class Grids:
         """The distributions that `choose` needs."""
         return [site_of(self._draft, *use) for uses in self._uses.values() for use in uses]
 
-    def choose(self, statistics: Statistics, factors: Mapping[str, Array]) -> dict[str, Int8]:
-        """The Int8 of each layer. `factors` tells which maps' channels are no longer as in the float network."""
+    def choose(self, statistics: Statistics) -> dict[str, Int8]:
+        """The Int8 of each layer."""
         draft, rounded = self._draft, self._placement.rounded
         curve = cache(_curve)
         groups = {name: _Group([name]) for name in self._maps}
@@ -60,7 +60,7 @@ class Grids:
                 layer = replace(draft.graph.nodes[reader].layer, name=None, inputs=None)
                 is_curve = draft.role(reader) in (Role.CURVE, Role.CLAMP)
                 weights = np.outer(shares, importance(draft, reader, values.shape[1]))
-                histogram = Histogram.of(values * factors.get(name, 1), weights, curve(layer) if is_curve else None)
+                histogram = Histogram.of(values, weights, curve(layer) if is_curve else None)
                 groups[name].histograms.append(histogram)
                 groups[name].fixed = groups[name].fixed or (reader in draft.int8 and draft.int8[reader].input) or None
             groups[name].fixed = self._fixed.get(name) or groups[name].fixed
@@ -119,10 +119,9 @@ def site_of(draft: Draft, name: str, reader: str | None) -> Site:
     return name, draft.filters(product).axis if product else 0
 
 
-IMP=1
 def importance(draft: Draft, reader: str, channels: int) -> Array:
     """How much of an error in each channel reaches the result of that product."""
-    if not IMP or not (product := _next_product(draft, reader)):
+    if not (product := _next_product(draft, reader)):
         return np.ones(channels)
     squares: Array = (draft.filters(product).of(draft.params[product]["weight"]) ** 2).sum((1, 3), np.float64)
     return squares.ravel()

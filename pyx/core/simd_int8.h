@@ -213,7 +213,7 @@ HELPER words wload_cells(const uint8_t *p) {
 
 #if defined(__aarch64__) && !defined(__ARM_FEATURE_DOTPROD)
 #define SPLIT_FACTORS 1 /* the lanes' first cells come before their second ones, as smlal takes them */
-HELPER words as_factor(words v) { return (words)__builtin_shufflevector((int16x8_t)v, (int16x8_t)v, 0, 2, 4, 6, 1, 3, 5, 7); }
+HELPER words as_factor(words v) { return (words)vqtbl1q_u8((uint8x16_t)v, (uint8x16_t){0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15}); }
 #else
 HELPER words as_factor(words v) { return v; }
 #endif
@@ -231,7 +231,7 @@ HELPER words wload_weights(const int8_t *p) {
     native weights = _mm_loadl_epi64((const native *)p);
     return (words)_mm_srai_epi16(_mm_unpacklo_epi8(weights, weights), 8);
 #elif defined(__aarch64__)
-    return as_factor((words)vmovl_s8(vld1_s8(p)));
+    return (words)vmovl_s8(vtbl1_s8(vld1_s8(p), (int8x8_t){0, 2, 4, 6, 1, 3, 5, 7}));
 #else
     VECTOR(int8_t, 2 * LANES) weights;
     memcpy(&weights, p, sizeof weights);
@@ -265,7 +265,9 @@ HELPER words wload_word(const uint8_t *p) {
 #if LANES == 8 /* as a float, since that takes no arithmetic unit on AMD's cores */
     return (words)_mm256_broadcast_ss((const float *)p);
 #elif defined(__aarch64__)
-    return (words){word};
+    words first;
+    __asm__("ldr %s0, %1" : "=w"(first) : "m"(*(const uint8_t(*)[4])p)); /* GCC would clear the others first */
+    return first;
 #else
     return wsplat(word);
 #endif

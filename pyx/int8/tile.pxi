@@ -90,7 +90,7 @@ cdef inline void tile(
         run += 1
     p.ahead.at = ahead.at
     for i in range(rows * vecs):
-        wstore(c + i, sums[i])
+        wstore(c + i, wopaque(sums[i]))  # a plain copy becomes a memcpy, which keeps the sums in memory
 
 
 cdef inline void tile_column(
