@@ -5,6 +5,7 @@ Sums of products are exact, and each step in float is rounded on its own, so all
 """
 
 from cpython.pycapsule cimport PyCapsule_New
+from libc.math cimport INFINITY, M_2_SQRTPI, M_SQRT1_2, M_SQRT2, NAN
 from libc.stdint cimport int8_t, int32_t, uint8_t, uint64_t
 from libc.string cimport memset
 
@@ -16,6 +17,7 @@ include "core/tasks.pxi"
 include "core/regions.pxi"
 include "core/loops.pxi"
 include "core/taps.pxi"
+include "layers/curves.pxi"
 include "conv/lookahead.pxi"
 include "conv/boxes.pxi"
 

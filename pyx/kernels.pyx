@@ -23,6 +23,7 @@ include "core/copy.pxi"
 include "core/random.pxi"
 include "core/sums.pxi"
 
+include "layers/curves.pxi"
 include "layers/activation.pxi"
 include "fusion/input_transform.pxi"
 include "fusion/partial_sums.pxi"

@@ -58,7 +58,7 @@ def in_float(source: Source) -> Source:
         def fill(block: ParamBlock, key: str) -> None:
             if key == f"{head.name}.weight" and "weight_scale" in head.uses:
                 params = original[head.name].params
-                block.set(key, float_weights(head, params["weight"], params["weight_scale"]))
+                block.set(key, float_weights(head, params))
             else:
                 original._fill(block, key)
 

@@ -61,7 +61,7 @@ class Clamp:
 
 @record(frozen=True)
 class Activation:
-    """A function of each value. activation.pxi lists the curves, and what their numbers mean."""
+    """A function of each value. curves.pxi lists the curves, and what their numbers mean."""
 
     curve: str
     slope: float = 0

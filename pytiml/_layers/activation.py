@@ -51,7 +51,7 @@ class ReLU6(_Clamp):
 
 
 class _Curve(_Elementwise, abstract=True):
-    _curve: ClassVar[str]  # a member of Curve in activation.pxi
+    _curve: ClassVar[str]  # a member of Curve in curves.pxi
 
     def _settings(self) -> dict[str, Any]:
         return {}

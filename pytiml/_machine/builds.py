@@ -16,6 +16,7 @@ from .system import cgroup_quotas, inherited_openmp
 
 MAX_THREADS = 1024
 WITHOUT_DOT_PRODUCT = {"avx512vnni": "avx512", "avxvnni": "avx2", "dotprod": "baseline"}
+FLOAT_BUILDS = [each for each in cpu.INSTRUCTION_SETS if each not in WITHOUT_DOT_PRODUCT]  # that this processor runs
 BOUND_TO_PRIMARY = 2  # omp_proc_bind_primary: all threads share the first place
 
 

@@ -12,11 +12,14 @@ from pytiml._ir.grids import Grid
 from pytiml._layers.base import Layer, Node
 from pytiml._layers.int8.description import Int8
 from pytiml._layers.int8.roles import Role, role_of
+from pytiml._layers.int8.weights import float_weights
 from pytiml._model.graph import Graph
 from pytiml._model.limits import Shapes, resized
 from pytiml._model.options import Options
 
-from .products import Filters
+from .products import Filters, along
+
+ROUNDED_PARAMS = ("weight", "weight_scale", "input_gain")
 
 
 class Draft:
@@ -36,7 +39,7 @@ class Draft:
         self._connect([replace(layer, shares=None, int8=None) for layer in net.layers], self.original.sizing)
         for name, params in self.params.items():
             if "weight_scale" in params:
-                self.set_rounded(name, params["weight"], params.pop("weight_scale"))
+                self.set_rounded(name, {each: params.pop(each) for each in ROUNDED_PARAMS if each in params})
 
     def _connect(self, layers: list[Layer], sizing: Mapping[str, Any] | None) -> None:
         self.graph = Graph(layers, self.original.input_shape, sizing)
@@ -78,9 +81,17 @@ class Draft:
     def filters(self, name: str) -> Filters:
         return Filters(self.graph.nodes[name])
 
-    def set_rounded(self, name: str, weight: Array, scales: Array) -> None:
-        self.rounded[name] = {"weight": weight, "weight_scale": scales}
-        self.params[name]["weight"] = self.filters(name).scaled(weight, outputs=scales)
+    def set_rounded(self, name: str, params: dict[str, Array]) -> None:
+        self.rounded[name] = params
+        self.params[name]["weight"] = float_weights(self.graph.nodes[name], params)
+
+    def as_read(self, name: str, x: Array) -> Array:
+        """A batch of maps, as that product rounds them."""
+        grid, gains = self.int8[name].input, self.rounded[name].get("input_gain", np.ones(1, np.float32))
+        assert grid
+        gains = along(gains, 1, x.ndim)
+        read: Array = grid.values(grid.codes(x * gains)) / gains
+        return read
 
     def grids(self) -> dict[str, Grid]:
         """Of each map that is stored as bytes."""

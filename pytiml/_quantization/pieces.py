@@ -9,7 +9,6 @@ import numpy as np
 from pytiml._api.network import CNN
 from pytiml._base.records import replace
 from pytiml._base.shape import Array
-from pytiml._ir.grids import Grid
 from pytiml._layers.base import Layer, Node
 from pytiml._layers.extended.rearranging import Reshape
 from pytiml._layers.extended.slicing import Slice
@@ -43,16 +42,16 @@ class Piece:
 
     def __init__(self, draft: Draft, graph: Graph, results: Sequence[str], given: Collection[str], batch: int) -> None:
         nodes, reads = needed(graph, results, given)
-        grids = draft.grids()
-        self._feeds: dict[str, tuple[str, Grid | None]] = {}
+        self._draft, grids = draft, draft.grids()
+        self._feeds: dict[str, tuple[str, str | None]] = {}  # a map, and the product that rounds it
 
         def wired(node: Node, source: str) -> str:
             if source not in reads:
                 return source
             int8 = draft.int8.get(node.name)
-            grid = int8.input if int8 and int8.input != grids.get(source) else None
-            feed = f"<input of {node.name}>" if grid else f"<{source}>"
-            self._feeds[feed] = source, grid
+            rounds = int8 and int8.input and (int8.equalized or int8.input != grids.get(source))
+            feed = f"<input of {node.name}>" if rounds else f"<{source}>"
+            self._feeds[feed] = source, node.name if rounds else None
             return feed
 
         layers = [_alone(node, [wired(node, source) for source in node.sources]) for node in nodes]
@@ -64,7 +63,7 @@ class Piece:
         self.reads = reads
 
     def __call__(self, maps: Mapping[str, Array]) -> tuple[Array, ...]:
-        feeds = [grid.values(grid.codes(maps[name])) if grid else maps[name] for name, grid in self._feeds.values()]
+        feeds = [self._draft.as_read(by, maps[name]) if by else maps[name] for name, by in self._feeds.values()]
         if len(feeds) > MAX_INPUTS:
             feeds = [np.hstack([each.reshape(len(each), -1) for each in feeds])]
         results: tuple[Array, ...] = self._net.predict(tuple(feeds) or np.zeros((1, 1)))

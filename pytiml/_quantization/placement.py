@@ -10,8 +10,6 @@ from pytiml._layers.norm import Normalize
 from .draft import Draft
 from .folding import PASSED
 
-EXACT = {Role.MOVE, Role.AVERAGE, Role.CLAMP, Role.AFFINE, Role.ARITHMETIC}  # also on floats
-
 
 def products_of(draft: Draft) -> list[str]:
     """The layers that are to get int8 weights.
@@ -32,20 +30,24 @@ def products_of(draft: Draft) -> list[str]:
 class Placement:
     """`layers` get an Int8, and those in `rounded` a grid for their result. Layers that have one are not among them.
 
-    A map is rounded only on its way from one product to another, or just before the first.
+    A map is rounded only on its way from one product to another, or just before the first. On the way to one that is
+    `equalized`, it is not.
     """
 
-    def __init__(self, draft: Draft, products: Collection[str]) -> None:
+    def __init__(self, draft: Draft, products: Collection[str], equalized: Collection[str]) -> None:
         self._draft, nodes = draft, draft.graph.nodes
         self._products = {*products, *draft.rounded}
         self._between = {name for name in nodes if draft.role(name) not in (None, Role.PRODUCT)}
         self._behind_product = self._spread(self._products)
         self._before_product = set(self._products)
         self.rounded: set[str] = set()
+        need_floats = set(equalized)
         for name in reversed(nodes):
             if name in self._between and not self._before_product.isdisjoint(draft.readers[name]):
                 self._before_product.add(name)
-            if self._is_rounded(name):
+            if not need_floats.isdisjoint(draft.readers[name]):
+                need_floats.update(self._between & {name})
+            elif self._is_rounded(name):
                 self.rounded.add(name)
 
         at_start = self._spread(draft.graph.inputs) & self._before_product
@@ -56,11 +58,11 @@ class Placement:
         for name, node in nodes.items():
             if draft.role(name) is Role.MOVE and as_bytes.issuperset(node.sources):
                 as_bytes.add(name)
-            is_exact = (
-                draft.role(name) in EXACT or isinstance(node.layer, Normalize) or as_bytes.issuperset(node.sources)
-            )
+            # A last curve of floats is left to the faster float kernel.
+            is_curve = draft.role(name) is Role.CURVE and not isinstance(node.layer, Normalize)
+            is_wanted = not is_curve or name in self._before_product or as_bytes.issuperset(node.sources)
             follows_int8 = any(source in draft.int8 or source in self.layers for source in node.sources)
-            is_carried = name in self._between and is_exact and (follows_int8 or name in at_start)
+            is_carried = name in self._between and is_wanted and (follows_int8 or name in at_start)
             is_carried = is_carried and name not in behind_kept
             if name not in draft.int8 and (name in products or name in self.rounded or is_carried):
                 self.layers.append(name)

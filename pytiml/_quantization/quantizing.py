@@ -7,10 +7,12 @@ from typing import Any
 from pytiml._api.network import CNN
 from pytiml._base import checks
 from pytiml._base.errors import unknown
+from pytiml._layers.int8.description import Int8
 from pytiml._model.options import FOR_INFERENCE, Options
 
 from . import folding
 from .draft import Draft
+from .equalizing import Equalizer
 from .placement import Placement, products_of
 from .rounding import round_weights
 from .samples import Samples
@@ -54,12 +56,20 @@ def _convert(draft: Draft, statistics: Statistics) -> None:
     products = products_of(draft)
     folding.fold(draft, products, {*draft.graph.nodes} - {*draft.kept})
     folding.freeze_batch_norms(draft, products)
-    grids = Grids(draft, products, Placement(draft, products))
-    inputs = {name: site_of(draft, draft.graph.nodes[name].sources[0], name) for name in products}
+    int8 = _grids(draft, statistics, products, ())
+    equalizer = Equalizer(draft, statistics, int8)
+    if equalized := {name: found for name in products if (found := equalizer.gains_for(name))}:
+        int8 = _grids(draft, statistics, products, equalized)
+    draft.int8 |= int8 | {name: Int8(grid, int8[name].output, True) for name, (_, grid) in equalized.items()}
+    for name in products:
+        inputs = statistics.distributions[site_of(draft, draft.graph.nodes[name].sources[0], name)]
+        round_weights(draft, name, inputs, equalized[name][0] if name in equalized else None)
+
+
+def _grids(draft: Draft, statistics: Statistics, products: list[str], equalized: Collection[str]) -> dict[str, Int8]:
+    grids = Grids(draft, products, Placement(draft, products, equalized))
     statistics.measure(grids.sites)
-    draft.int8 |= grids.choose(statistics)
-    for name, site in inputs.items():
-        round_weights(draft, name, statistics.distributions[site])
+    return grids.choose(statistics)
 
 
 def _matches(keep: object, names: list[str]) -> set[str]:

@@ -14,7 +14,7 @@ MOST_CODE = 127
 MOST_BIAS = 1 << 28  # in steps of the sums, so that it also fits a runtime that keeps biases in int32
 
 
-def round_weights(draft: Draft, name: str, inputs: Distribution) -> None:
+def round_weights(draft: Draft, name: str, inputs: Distribution, gains: Array | None) -> None:
     """Also corrects the bias for the mean error that rounding them and the layer's `inputs` makes.
 
     Errors from earlier layers are left alone. Behind a ReLU, correcting for those can do more harm than good.
@@ -23,10 +23,13 @@ def round_weights(draft: Draft, name: str, inputs: Distribution) -> None:
     assert grid
     values, shares = inputs.points()
     exact = filters.mean_result(params["weight"], shares @ values)
-    scales = _weight_scales(filters, params["weight"], params["bias"], grid.scale)
-    codes = np.rint(filters.scaled(params["weight"], outputs=1 / scales.astype(np.float64))).astype(np.int8)
-    draft.set_rounded(name, codes, scales)
-    rounded = filters.mean_result(params["weight"], shares @ grid.values(grid.codes(values)))
+    weight = params["weight"] if gains is None else filters.scaled(params["weight"], inputs=1 / gains)
+    scales = _weight_scales(filters, weight, params["bias"], grid.scale)
+    codes = np.rint(filters.scaled(weight, outputs=1 / scales.astype(np.float64))).astype(np.int8)
+    draft.set_rounded(
+        name, {"weight": codes, "weight_scale": scales} | ({} if gains is None else {"input_gain": gains})
+    )
+    rounded = filters.mean_result(params["weight"], shares @ draft.as_read(name, values))
     params["bias"] = params["bias"] + along(exact - rounded, 0, params["bias"].ndim)
 
 

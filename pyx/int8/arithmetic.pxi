@@ -28,6 +28,40 @@ cdef inline void load_block(const void* x, vec* values, Block block) noexcept no
         values[j] = load_operand(<const Operand*>x, block.pixels[0] + block.channel + j * LANES, lanes_of(block, j))
 
 
+cdef public struct Int8Activate:
+    # A curve of floats, which has no table. Unlike the float kernel's, its bits are the same everywhere.
+    Int8Pointwise base
+    Activation activation
+
+
+cdef public Py_ssize_t Int8Activate_tasks(const Int8Activate* k, const Pass* now) noexcept nogil:
+    return count_chunks(k.base.rows, now)
+
+
+cdef public void Int8Activate_run(const Int8Activate* k, const Task* task) noexcept nogil:
+    cdef Int8Activate own = k[0]
+    cdef Region region = chunk_region(k.base.rows, task)
+    cdef Py_ssize_t row
+    for row in range(region.pixels):
+        finish_row(&own.base.epilogue, activate_block, &own, region.first + row * region.width, region.width)
+    translate_region(&k.base.epilogue, region)
+
+
+cdef inline void activate_block(const void* work, vec* values, Block block) noexcept nogil:
+    cdef const Int8Activate* k = <const Int8Activate*>work
+    cdef Py_ssize_t j
+    load_block(&k.base.x, values, block)
+    for j in range(block.vecs):
+        if k.activation.curve == HARD_SWISH or k.activation.curve == SILU:
+            values[j] *= sigmoid(values[j]) if k.activation.curve == SILU else hard_sigmoid(values[j])
+        else:
+            values[j] = any_curve(&k.activation, values[j])
+
+
+cdef vec any_curve(const Activation* a, vec x) noexcept nogil:
+    return activate(a.curve, a[0], x)
+
+
 cdef public struct Translate:
     # Each code becomes that entry of the table.
     const uint8_t* x

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from int8_trials import FITTED, SAME, Int8Trial, in_int8
+from int8_trials import FITTED, SAME, Int8Trial, floats_between_products, in_int8, to_bytes, whole_network
 from numerics import Random
 from random_graphs import ExtendedGraph, RandomGraph
 from samples import SHAPE, assert_same, every_layer, extended_layers, least_budget
@@ -40,27 +40,6 @@ def test_random_graphs_of_int8_and_float_layers(kind, group, rng):
 @pytest.mark.parametrize("layers", [every_layer, extended_layers])
 def test_every_kind_of_layer(layers, rng):
     Int8Trial(list(mixed(layers(), rng)), SHAPE, rng).check()
-
-
-def whole_network():
-    """Every role, in the blocks of real networks, with no layer in float. It takes images of any even size."""
-    unrounded, kept = {"output": None}, {"output": SAME}
-    return [
-        *(in_int8(tm.Normalize([0.1, 0.2, 0.3], [0.9, 1.1, 1.3])), in_int8(tm.Conv(24, 5, padding=2), **unrounded)),
-        *(in_int8(tm.ReLU(name="stem")), in_int8(tm.MaxPool(2, name="pool"), **kept)),
-        *(in_int8(tm.Conv(24, 3, padding=1), **unrounded), in_int8(tm.Identity(name="body"), **unrounded)),
-        *(in_int8(tm.Add(inputs=["body", "pool"]), **unrounded), in_int8(tm.ReLU(name="block"))),
-        *(in_int8(tm.Conv(70, 1)), in_int8(tm.HardSwish())),
-        *(in_int8(tm.Conv(70, 3, padding=1, groups=70), **unrounded), in_int8(tm.ReLU6(name="wide"))),
-        *map(in_int8, [tm.GlobalAvgPool(), tm.Conv(9, 1), tm.SiLU(), tm.Conv(70, 1), tm.Sigmoid(name="gate")]),
-        *map(in_int8, [tm.Mul(inputs=["wide", "gate"]), tm.Conv(24, 3, padding=2, dilation=2, groups=2, name="back")]),
-        *(in_int8(tm.Sub(inputs=["back", "block"], name="coarse")), in_int8(tm.MaxUnpool("pool", name="a"), **kept)),
-        in_int8(tm.ConvTranspose(7, 4, 2, 1, inputs="coarse", name="b")),
-        *map(in_int8, [tm.AvgPool(3, 1, 1, inputs="coarse"), tm.Upsample(2, mode="bilinear", name="c")]),
-        *map(in_int8, [tm.Concat(inputs=["a", "b", "c"]), tm.Scale(bias=True), tm.GELU()]),
-        *(in_int8(tm.ChannelShuffle(5), **kept), in_int8(tm.Conv(5, 1, name="pixels"), **unrounded)),
-        *(in_int8(tm.AdaptiveAvgPool(3)), in_int8(tm.Linear(10, name="scores"), **unrounded)),
-    ]
 
 
 def whole_trial(rng, shape=(3, 22, 18), **options):
@@ -123,3 +102,21 @@ def test_every_machine_gives_these_bits():
     outputs = whole_trial(LegacyRandom()).check()
     digest = hashlib.sha256(b"".join(values.astype("<f4").tobytes() for values in outputs.values()))
     assert digest.hexdigest()[:32] == "0b0b38eeb1e077d1fed8f6f80668c858"
+
+
+@pytest.mark.usefixtures("rng")
+def test_every_machine_gives_these_bits_with_gains_and_curves_of_floats():
+    (output,) = Int8Trial(floats_between_products(), (3, 9, 11), LegacyRandom(), batch=2).check().values()
+    assert hashlib.sha256(output.astype("<f4").tobytes()).hexdigest()[:32] == "3f7c662a1507f825b36bb914b5efa86c"
+
+
+@pytest.mark.parametrize("shape", [(21, 9), (21, 1, 1), (21, 5, 6)])
+def test_gains_of_a_map_of_bytes_that_others_read_too(shape, rng):
+    layers = [to_bytes(name="bytes"), in_int8(tm.Conv(21, 1, name="gained"), None, equalized=True)]
+    Int8Trial([*layers, in_int8(tm.Add(inputs=["gained", "bytes"]))], shape, rng).check()
+
+
+@pytest.mark.parametrize(("layer", "grid"), [(tm.Linear(3), (1, 0)), (tm.Conv(3, 1), None), (tm.ReLU(), None)])
+def test_only_a_convolution_in_int8_is_equalized(layer, grid):
+    with pytest.raises(ValueError, match="only a Conv or a ConvTranspose with an input grid can be equalized"):
+        tm.CNN([replace(layer, int8=tm.Int8(grid, equalized=True))], (3, 4, 4))

@@ -3,6 +3,7 @@
 import math
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import cycle
 
 import numpy as np
 import reference
@@ -21,9 +22,9 @@ PRODUCTS = (tm.Conv, tm.ConvTranspose, tm.Linear)
 ORDERED = (tm.AvgPool, tm.GlobalAvgPool, tm.AdaptiveAvgPool, tm.Upsample, tm.Resize, tm.Normalize)  # in a fixed order
 
 
-def in_int8(layer, output=FITTED, input=SAME, **changes):
+def in_int8(layer, output=FITTED, input=SAME, equalized=False, **changes):
     """Only a product takes the `input` grid."""
-    return replace(layer, int8=tm.Int8(input if isinstance(layer, PRODUCTS) else None, output), **changes)
+    return replace(layer, int8=tm.Int8(input if isinstance(layer, PRODUCTS) else None, output, equalized), **changes)
 
 
 def to_bytes(grid=FITTED, **wiring):
@@ -49,7 +50,7 @@ def random_params(graph, rng):
         elif part == "weight_scale":
             fan_in = params[f"{name}.weight"].size / param.shape[0]
             params[key] = rng.uniform(0.5, 1.5, param.shape).astype(np.float32) / np.float32(74 * fan_in**0.5)
-        elif part == "running_var":
+        elif part in ("running_var", "input_gain"):
             params[key] = rng.uniform(0.5, 1.5, param.shape).astype(np.float32)
         else:
             fan_in = math.prod(param.shape[1:]) if "weight" in part else 1
@@ -81,9 +82,9 @@ class Int8Trial:
         for node in graph.nodes.values():
             layer, source = node.layer, next(iter(node.sources), None)
             if layer.int8:
-                input_grid = chosen(layer.int8.input, source, so_far.maps.get(source))
-                site = so_far.run(replace(layer, int8=tm.Int8(input_grid)), source, self.params)
-                layer = replace(layer, int8=tm.Int8(input_grid, chosen(layer.int8.output, source, site.unrounded)))
+                int8 = replace(layer.int8, input=chosen(layer.int8.input, source, so_far.maps.get(source)), output=None)
+                site = so_far.run(replace(layer, int8=int8), source, self.params)
+                layer = replace(layer, int8=replace(int8, output=chosen(layer.int8.output, source, site.unrounded)))
             so_far.run(layer, source, self.params)
             yield layer
 
@@ -146,3 +147,34 @@ def _check_layer(site, actual):
 
 def check(layers, input_shape, rng, **options):
     return Int8Trial(layers, input_shape, rng, **options).check()
+
+
+def whole_network():
+    """Every role, in the blocks of real networks, with no layer in float. It takes images of any even size."""
+    unrounded, kept = {"output": None}, {"output": SAME}
+    return [
+        *(in_int8(tm.Normalize([0.1, 0.2, 0.3], [0.9, 1.1, 1.3])), in_int8(tm.Conv(24, 5, padding=2), **unrounded)),
+        *(in_int8(tm.ReLU(name="stem")), in_int8(tm.MaxPool(2, name="pool"), **kept)),
+        *(in_int8(tm.Conv(24, 3, padding=1), **unrounded), in_int8(tm.Identity(name="body"), **unrounded)),
+        *(in_int8(tm.Add(inputs=["body", "pool"]), **unrounded), in_int8(tm.ReLU(name="block"))),
+        *(in_int8(tm.Conv(70, 1)), in_int8(tm.HardSwish())),
+        *(in_int8(tm.Conv(70, 3, padding=1, groups=70), **unrounded), in_int8(tm.ReLU6(name="wide"))),
+        *map(in_int8, [tm.GlobalAvgPool(), tm.Conv(9, 1), tm.SiLU(), tm.Conv(70, 1), tm.Sigmoid(name="gate")]),
+        *map(in_int8, [tm.Mul(inputs=["wide", "gate"]), tm.Conv(24, 3, padding=2, dilation=2, groups=2, name="back")]),
+        *(in_int8(tm.Sub(inputs=["back", "block"], name="coarse")), in_int8(tm.MaxUnpool("pool", name="a"), **kept)),
+        in_int8(tm.ConvTranspose(7, 4, 2, 1, inputs="coarse", name="b")),
+        *map(in_int8, [tm.AvgPool(3, 1, 1, inputs="coarse"), tm.Upsample(2, mode="bilinear", name="c")]),
+        *map(in_int8, [tm.Concat(inputs=["a", "b", "c"]), tm.Scale(bias=True), tm.GELU()]),
+        *(in_int8(tm.ChannelShuffle(5), **kept), in_int8(tm.Conv(5, 1, name="pixels"), **unrounded)),
+        *(in_int8(tm.AdaptiveAvgPool(3)), in_int8(tm.Linear(10, name="scores"), **unrounded)),
+    ]
+
+
+def floats_between_products():
+    """As `quantize` leaves the way to an equalized convolution."""
+    curves = [tm.HardSwish(), tm.SiLU(), tm.GELU(), tm.Tanh(), tm.Mish(), tm.ELU(), tm.LeakyReLU(), tm.ReLU6()]
+    products = [tm.Conv(21, 3, padding=1, groups=21), tm.Conv(21, 1), tm.ConvTranspose(21, 3, padding=1, groups=3)]
+    layers = [in_int8(tm.Conv(21, 1), None)]
+    for curve, product in zip(curves, cycle(products)):
+        layers += [in_int8(curve, None), in_int8(product, None, FITTED, equalized=True)]
+    return layers

@@ -80,7 +80,7 @@ def test_each_table_takes_its_own_of_the_networks_named(monkeypatch):
 
 @pytest.mark.parametrize("builds", [["avx512", "avx2", "baseline"], ["avx2", "baseline"], ["baseline"]])
 def test_isa_covers_the_builds_that_the_processor_runs(builds, monkeypatch):
-    monkeypatch.setattr(benchmark.tm, "build_info", lambda: {"available": builds})
+    monkeypatch.setattr(benchmark, "FLOAT_BUILDS", builds)
     rows, _ = table("isa", time=lambda *jobs: [2.0 ** builds.index(job.variables["PYTIML_ISA"]) for job in jobs])
     assert {len(row) for row in rows} == {1 + 2 * len(builds)}
     assert rows[1][4::2] == ("50%", "25%")[: len(builds) - 1]

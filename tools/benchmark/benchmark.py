@@ -26,6 +26,7 @@ from turns import Timing, WithVariables, best_seconds, median_seconds, new_proce
 import pytiml as tm
 from pytiml._files.atomic import check_writable
 from pytiml._files.figures import check_plot
+from pytiml._machine.builds import FLOAT_BUILDS
 from pytiml._model.graph import Graph
 
 PEERS = {"PyTorch": "torch", "ONNX Runtime": "onnxruntime", "OpenVINO": "openvino", "ncnn": "ncnn"}
@@ -105,7 +106,7 @@ def onnx_inference(args: argparse.Namespace) -> Rows:
 
 def isa(args: argparse.Namespace) -> Rows:
     """Each build that this processor runs, and its share of the widest one's speed"""
-    widest, *narrower = builds = tm.build_info()["available"]
+    widest, *narrower = builds = FLOAT_BUILDS
     yield "network", "work", f"{widest}, ms", *(cell for build in narrower for cell in (f"{build}, ms", "share"))
     for name in args.networks:
         for work, job in (("training step", jobs.pytiml_step), ("one image", jobs.pytiml_image)):

@@ -15,6 +15,7 @@ from typing import Any
 import commits
 from building import ROOT
 
+FLOAT_BUILDS = ("avx512", "avx2", "baseline")  # the others add only int8 kernels, whose tests pin their bits
 SCRIPT = Path(__file__).with_name("bits.py")
 SUPPORT = (ROOT / "tools/benchmark", ROOT / "tests/support")
 
@@ -31,7 +32,8 @@ def record_of(version: str, small: bool) -> dict[str, Any]:
         return subprocess.check_output([sys.executable, "-P", *arguments], env=env, text=True)
 
     hashes = {}
-    for build in (*python("-c", "import pytiml; print(*pytiml.build_info()['available'])").split(), "float64"):
+    available = python("-c", "import pytiml; print(*pytiml.build_info()['available'])").split()
+    for build in (*filter(FLOAT_BUILDS.__contains__, available), "float64"):
         precise = build == "float64"  # too slow for the large networks
         arguments = ("float64" if precise else "float32", "small" if small or precise else "all")
         found = json.loads(python(SCRIPT, *arguments, isa="" if precise else build))

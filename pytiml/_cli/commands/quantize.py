@@ -24,7 +24,6 @@ from pytiml._cli.shared import (
     print_json,
     print_notes,
 )
-from pytiml._data.account import spell_some
 from pytiml._data.dataset import Dataset
 from pytiml._files.models import is_onnx
 
@@ -91,11 +90,7 @@ def run(args: argparse.Namespace) -> int:
         print_json({"images": len(judged.data), "threads": net.plan.threads, **figures, **findings, "layers": layers})
     else:
         print(f"\n{report.table(args.top)}\n\n{_comparison(*figures.values())}\n")
-        agreement = "" if report.agreement is None else f", and {report.agreement:.2%} of its classes are the same"
         print(f"measured on {judged}, with {net.plan.threads} threads")
-        print(f"the output is {report.output_error:.2%} off that in float{agreement}")
-        if report.in_float:
-            print(f"in float: {spell_some(report.in_float)}")
     say(f"saved {args.output} ({args.output.stat().st_size:,} bytes)")
     return 0
 

@@ -84,7 +84,9 @@ class Int8Builder(OpBuilder):
             return self.looked_up(x, activation)
         if activation.curve == "CLIP":
             return self.pointwise(x, clamp=Clamp(activation.low, activation.high))
-        return super().activate(x, activation)
+        op = Int8Op("Int8Activate", x.buffer, rows=rows_of(x.shape), settings={"activation": activation})
+        op.overwrites = ("x", "residual")
+        return self.result(op, x.shape)
 
     def pointwise(
         self,

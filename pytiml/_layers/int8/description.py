@@ -9,9 +9,10 @@ from pytiml._base.description import Description
 from pytiml._ir.grids import CODES, Grid
 from pytiml._ir.params import Param
 from pytiml._layers.base import Node
+from pytiml._layers.linear import Linear
 
 from .roles import Role, role_of
-from .weights import int8_params
+from .weights import Scales, int8_params
 
 LEAST_SCALE, MOST_SCALE = 1e-30, 1e30  # so that a grid's values and the inverse of its scale are normal in float32
 
@@ -32,16 +33,21 @@ class Int8(Description):
     A grid is a pair (scale, zero point), on which the byte q stands for (q - zero point) * scale. The layer's result
     is rounded to the grid `output`, and without one stays in float. A Conv, ConvTranspose or Linear with an `input`
     grid rounds what it reads to that. Its `weight` is then int8, with a `weight_scale` for each output channel.
+    A convolution that is `equalized` first multiplies each input channel by its `input_gain`.
     """
 
     input: Grid | None = None
     output: Grid | None = None
+    equalized: bool = False
 
-    _checks = {"input": checks.optional(_grid), "output": checks.optional(_grid)}
+    _checks = {"input": checks.optional(_grid), "output": checks.optional(_grid), "equalized": checks.flag}
 
     def _params(self, node: Node, in_float: dict[str, Param]) -> dict[str, Param]:
+        if self.equalized and (not self.input or isinstance(node.layer, Linear)):
+            raise ValueError("int8: only a Conv or a ConvTranspose with an input grid can be equalized")
         if not self.input:
             return in_float
         if role_of(node) is not Role.PRODUCT:
             raise ValueError("int8: only a Conv, a ConvTranspose or a Linear has an input grid")
-        return in_float | int8_params(node, in_float["weight"].shape)
+        gains = {"input_gain": Scales((node.x.channels,), ("constant", 1), False)} if self.equalized else {}
+        return in_float | int8_params(node, in_float["weight"].shape) | gains

@@ -30,7 +30,10 @@ def lowered(plain: OpBuilder, node: Node, inputs: list[View], lower: Lower) -> V
     role, output = role_of(node), layer.int8.output
     builder = Int8Builder.of(plain, output, picks=role is Role.MOVE)
     if role is Role.PRODUCT and layer.int8.input:
-        y = _product(builder, node, builder.converted(inputs[0], layer.int8.input))
+        x = inputs[0]
+        if layer.int8.equalized:
+            x = View.of(builder.pointwise(as_map(builder, x), scale=builder.param("input_gain")))
+        y = _product(builder, node, builder.converted(x, layer.int8.input))
     elif role is Role.MOVE:
         y = _moved(builder, plain, node, inputs, lower)
     elif role is Role.ARITHMETIC:

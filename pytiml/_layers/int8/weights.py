@@ -1,7 +1,7 @@
 """The parameters of a layer with int8 weights."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -32,14 +32,14 @@ def int8_params(node: Node, shape: tuple[int, ...]) -> dict[str, Param]:
     return {"weight": weight, "weight_scale": Scales((weight.channels,), ("constant", 1), False)}
 
 
-def float_weights(node: Node, weight: Array, scales: Array) -> Array:
+def float_weights(node: Node, params: Mapping[str, Array]) -> Array:
     """What a layer's int8 weights stand for."""
-    geometry, adjoint = product_of(node)
-    if adjoint:
-        by_group = weight.reshape(geometry.groups, -1, weight.shape[1], math.prod(weight.shape[2:]))
-        values: Array = by_group * scales.reshape(geometry.groups, 1, -1, 1)
-    else:
-        values = weight.reshape(len(scales), -1) * scales[:, None]
+    (geometry, adjoint), weight = product_of(node), params["weight"]
+    by_group = weight.reshape(geometry.groups, -1, weight.shape[1], math.prod(weight.shape[2:]))
+    rows, columns = (geometry.groups, -1, 1, 1), (geometry.groups, 1, -1, 1)
+    values: Array = by_group * params["weight_scale"].reshape(columns if adjoint else rows)
+    if "input_gain" in params:
+        values *= params["input_gain"].reshape(rows if adjoint else columns)
     return values.reshape(weight.shape)
 
 

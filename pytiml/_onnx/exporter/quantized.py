@@ -24,7 +24,9 @@ MOST_BIAS_ERROR = 0.25  # in steps of the output
 
 def operand(out: Writer, x: str) -> str:
     """What a product multiplies by its weights."""
-    grid = _input_grid(out.node)
+    grid, x_shape = _input_grid(out.node), out.node.x.public
+    if "input_gain" in out.node.uses:
+        x = out.step("Mul", x, out.param("input_gain", (x_shape[0], *[1] * (len(x_shape) - 1))))
     return _rounded(out, x, grid) if grid else x
 
 

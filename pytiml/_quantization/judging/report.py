@@ -11,17 +11,17 @@ from pytiml._base import checks
 from pytiml._base.records import record
 from pytiml._base.shape import Array
 from pytiml._base.tables import table
+from pytiml._ir.grids import CODES, Grid
 from pytiml._layers.int8.roles import Role
 from pytiml._model.losses import CrossEntropy
 from pytiml._quantization.draft import Draft
 from pytiml._quantization.pieces import Piece
 from pytiml._quantization.samples import Batch, Samples
-from pytiml._quantization.statistics import by_channel, with_outputs
+from pytiml._quantization.statistics import with_outputs
 
 from .twin import twin_of
 
 LEAST_IMAGES, MOST_VALUES = 8, 1 << 27  # for the layers' errors: the second counts the values of all maps
-LEAST_FOR_MEAN = 4  # values of a channel
 
 
 class LayerError(NamedTuple):
@@ -90,15 +90,14 @@ class _Error:
     def __init__(self) -> None:
         self.squares = self.power = 0.0
 
-    def add(self, found: Array, expected: Array) -> Array:
-        """Returns the difference. Where the float network is not finite, there is none."""
+    def add(self, found: Array, expected: Array) -> None:
+        """Where the float network is not finite, there is no error."""
         expected = expected.astype(np.float64)
         if not (is_finite := np.isfinite(expected)).all():
             found, expected = np.where(is_finite, found, 0), np.where(is_finite, expected, 0)
-        difference: Array = found - expected
+        difference = found - expected
         self.squares += float(np.vdot(difference, difference))
         self.power += float(np.vdot(expected, expected))
-        return difference
 
     @property
     def relative(self) -> float:
@@ -146,7 +145,6 @@ def ranked(twin: Draft, draft: Draft, small: CNN, batches: list[Batch]) -> list[
     maps = [name for name in nodes if name in given or name in names]
     in_int8 = with_outputs(small, names, images, draft.threads)
     own, accumulated = ({name: _Error() for name in names} for _ in range(2))
-    offsets = {name: (np.zeros(()), 0) for name in draft.rounded}
     size = None
     for batch in sorted(batches, key=lambda batch: batch.size):
         if batch.size != size:
@@ -154,15 +152,9 @@ def ranked(twin: Draft, draft: Draft, small: CNN, batches: list[Batch]) -> list[
             pieces = {name: Piece(draft, draft.at(batch.shapes), [name], given, images) for name in names}
         exact = batch.maps | dict(zip(maps, in_float(batch.maps), strict=True))
         for name, found in zip(names, in_int8.predict(batch.maps), strict=True):
-            accumulated[name].add(found, exact[name])
+            accumulated[name].add(found, _within_range(exact[name], draft, name, grids.get(name)))
             read = {each: _rounded(exact[each], grids.get(each)) for each in pieces[name].reads}
-            difference = own[name].add(pieces[name](read)[0], exact[name])
-            if name in offsets:
-                (sums, count), values = offsets[name], by_channel(difference, draft.filters(name).axis)
-                offsets[name] = sums + values.sum((0, 2)), count + values.size // values.shape[1]
-    for name, (sums, count) in offsets.items():
-        if count >= LEAST_FOR_MEAN:  # a bias is off on purpose, to make up for earlier layers
-            own[name].squares -= float(np.vdot(sums, sums)) / count
+            own[name].add(pieces[name](read)[0], exact[name])
     rows = (
         LayerError(name, type(nodes[name].layer).__name__, own[name].relative, accumulated[name].relative)
         for name in names
@@ -170,6 +162,13 @@ def ranked(twin: Draft, draft: Draft, small: CNN, batches: list[Batch]) -> list[
     return sorted(rows, key=lambda row: -row.error)
 
 
-def _rounded(values: Array, grid: Any) -> Array:
+def _within_range(values: Array, draft: Draft, name: str, grid: Grid | None) -> Array:
+    """A grid leaves out on purpose what the activations behind it would flatten anyway."""
+    if grid and all(draft.role(reader) in (Role.CURVE, Role.CLAMP) for reader in draft.readers[name]):
+        return np.clip(values, *grid.values(np.array([0, CODES - 1])))
+    return values
+
+
+def _rounded(values: Array, grid: Grid | None) -> Array:
     rounded: Array = grid.values(grid.codes(values)) if grid else values
     return rounded

@@ -73,6 +73,8 @@ def _unrounded(in_float, layer, site, inputs, reads_bytes):
 
 def _product(in_float, layer, site, x):
     """Sums of whole numbers, which float64 holds exactly."""
+    if layer.int8.equalized:
+        x = single(x) * single(along(site.params["input_gain"], 1, x))
     sums, _ = in_float(replace(layer, bias=False), site, steps(layer.int8.input, x).astype(np.float64))
     axis = (layer.axis or -1) if isinstance(layer, tm.Linear) else 1
     y = single(sums + 0.0) * along(np.float32(layer.int8.input[0]) * single(site.params["weight_scale"]), axis, sums)
