@@ -18,8 +18,9 @@ def listing(*body):
         ([*PRODUCTS, "str\tq0, [sp, #16]"], [Loop(8, 11, 1)]),
         ([*PRODUCTS, "fmul\tv9.4s, v30.4s, v31.4s"], []),
         (["fmla\ts0, s1, v2.s[0]"] * 8, []),
+        ([*PRODUCTS[:4] * 2, "str\tq0, [sp, #16]"], []),
     ],
-    ids=["clean", "a spill", "other arithmetic", "scalars"],
+    ids=["clean", "a spill", "other arithmetic", "scalars", "an edge"],
 )
 def test_loops_are_told_by_their_content(body, loops):
     assert list(tile_loops(listing(*body))) == loops

@@ -22,7 +22,10 @@ WHEELS = ("numpy", "tqdm", "pytest", "pytest-xdist", "safetensors")
 # Emulation is slow, so the usual run has the tests of the NEON kernels, one of float64, and some of `fit`.
 TESTS = [*KERNEL_TESTS, "tests/training/test_training.py"]
 CHOSEN = "(baseline and not pytiml_isa) or every_build_trains or it_learns or last_batch_of_one"
-INT8_TESTS = ["--numprocesses=logical", "tests/int8"]
+INT8_TESTS = [
+    "--numprocesses=logical",
+    *(f"tests/int8/test_{each}.py" for each in ("graphs", "moves", "pointwise", "products")),
+]
 STOOD_IN = {
     "avxvnni": ["AVX2", "AVXVNNI"],
     "avx512": ["AVX2", "AVX512F"],
@@ -127,6 +130,10 @@ def check_stand_ins(tests: list[str]) -> None:
     for name, macros in STOOD_IN.items():
         flags = [f"-I{Path(__file__).with_name('stand_in')}", "-Wno-psabi", *(f"-D__{each}__" for each in macros)]
         modules = build(name, "-Doptimization=1", f"-Dc_args={shlex.join(flags)}", only=["int8_baseline"])
+        lanes = (
+            f"from pytiml._compiled.int8_baseline import VECTOR_LANES as n; assert n == {16 if '512' in name else 8}"
+        )
+        run(sys.executable, "-c", lanes, env=importing(modules))
         run(sys.executable, "-m", "pytest", *tests or [*INT8_TESTS, "-k", "baseline"], env=importing(modules))
 
 

@@ -53,7 +53,7 @@ def main() -> None:
         "UBSAN_OPTIONS": "print_stacktrace=1",
     }
     # The tests of races repeat their steps often, which is slow when operations run one at a time.
-    chosen = "not TestThreads" if args.all else "not TestThreads and not float64 and not avx"
+    chosen = "not TestThreads" if args.all else "not TestThreads and not float64"
     # A report ends the process, so it must go past pytest's capture.
     pytest = [sys.executable, "-m", "pytest", "-p", "poisoning", "--capture=sys", "-k", chosen]
     usual = ["--numprocesses=logical", *TESTS, *(SLOW_TESTS if args.all else ())]

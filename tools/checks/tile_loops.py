@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-LEAST_SUMS = 8  # a loop with fewer is an edge, which takes little of the time
+LEAST_SUMS = 8  # registers. A loop with fewer is an edge, which takes little of the time however it is unrolled.
 INSTRUCTION = re.compile(r"^\s*([0-9a-f]+):\t(\S+)\t?([^\n<]*)", re.MULTILINE)
 BRANCH = re.compile(r"b(\.\w+)?|cbn?z|tbn?z")
-OTHER_ARITHMETIC = {"fmul", "fadd", "fsub", "fdiv", "fmadd", "fmls"}
+NOT_IN_A_TILE = {"ret", "fmul", "fadd", "fsub", "fdiv", "fmadd", "fmls"}
 
 
 class Loop(NamedTuple):
-    sums: int  # vector multiply-adds
+    products: int  # vector multiply-adds
     instructions: int
     spills: int  # accesses to the stack
 
@@ -30,10 +30,10 @@ def tile_loops(disassembly: str, product: str = "fmla") -> Iterator[Loop]:
         is_innermost, last_loop_end = start > last_loop_end, end
         body = code[start : end + 1]
         names = [name for _, name, _ in body]
-        sums = sum(name == product and operands.startswith("v") for _, name, operands in body)
+        sums = [operands.split(",")[0] for _, name, operands in body if name == product and operands.startswith("v")]
         loads = any(name.startswith("ld") for name in names)
-        if is_innermost and loads and sums >= LEAST_SUMS and OTHER_ARITHMETIC.isdisjoint(names):
-            yield Loop(sums, len(body), sum("[sp" in operands for _, _, operands in body))
+        if is_innermost and loads and len({*sums}) >= LEAST_SUMS and NOT_IN_A_TILE.isdisjoint(names):
+            yield Loop(len(sums), len(body), sum("[sp" in operands for _, _, operands in body))
 
 
 def is_clean(module: Path, product: str) -> bool:
@@ -42,5 +42,5 @@ def is_clean(module: Path, product: str) -> bool:
     loops = sorted(tile_loops(subprocess.check_output(command, text=True), product), reverse=True)
     print(f"{module.name}: {len(loops)} loops of the tile")
     for loop in loops:
-        print(f"  {loop.sums:3} {product} in {loop.instructions:3} instructions, {loop.spills} on the stack")
+        print(f"  {loop.products:3} {product} in {loop.instructions:3} instructions, {loop.spills} on the stack")
     return bool(loops) and not any(loop.spills for loop in loops)
