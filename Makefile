@@ -16,7 +16,7 @@ listed = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.t
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses=logical --dist=worksteal
 
 .PHONY: demo test test-torch test-mpi test-sanitize test-emulated test-packages fuzz lint examples benchmark clean
-.PHONY: same-bits same-speed test-zoo test-hub test-timm benchmark-onnx
+.PHONY: same-bits same-speed test-zoo test-hub test-timm test-int8 benchmark-onnx
 .PRECIOUS: .venv/with-% $(APART)/with-%
 .NOTPARALLEL:
 
@@ -38,6 +38,9 @@ test-zoo: .venv/installed .venv/with-test
 
 test-hub: .venv/installed .venv/with-test .venv/with-torch .venv/with-transformers
 	$(BIN)/python tools/checks/hub.py
+
+test-int8: .venv/installed .venv/with-test .venv/with-hub
+	$(BIN)/python tools/checks/int8_accuracy.py
 
 test-mpi: .venv/installed .venv/with-test .venv/with-test-mpi
 	$(BIN)/pytest -m mpi

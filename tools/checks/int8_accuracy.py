@@ -35,7 +35,6 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 MAX_DROP = 0.005
 PRETRAINED = {
     "resnet50": "timm/resnet50.a1_in1k",
-    "resnet50_microsoft": "microsoft/resnet-50",
     "mobilenet_v2": "timm/mobilenetv2_100.ra_in1k",
     "mobilenet_v3_large": "timm/mobilenetv3_large_100.ra_in1k",
     "mobilenet_v3_small": "timm/mobilenetv3_small_100.lamb_in1k",
