@@ -19,13 +19,13 @@ from pytiml._model.options import Options
 
 from .products import Filters, along
 
-ROUNDED_PARAMS = ("weight", "weight_scale", "input_gain")
+INT8_PARAMS = ("weight", "weight_scale", "input_gain")
 
 
 class Draft:
     """Its `graph` is all in float, and each layer has `params` of its own. What is in int8 is noted beside that.
 
-    A layer that has `rounded` weights also has the float values that those stand for. Arrays are replaced, and never
+    A layer that has `int8_params` also has the float weights that those stand for. Arrays are replaced, and never
     changed in place. `kept` names the layers that are to stay in float.
     """
 
@@ -35,11 +35,11 @@ class Draft:
         nodes, values = self.original.nodes, net.get_params()
         self.int8: dict[str, Int8] = {name: node.layer.int8 for name, node in nodes.items() if node.layer.int8}
         self.params = {name: {each: values[key] for each, key in node.keys.items()} for name, node in nodes.items()}
-        self.rounded: dict[str, dict[str, Array]] = {}
+        self.int8_params: dict[str, dict[str, Array]] = {}
         self._connect([replace(layer, shares=None, int8=None) for layer in net.layers], self.original.sizing)
         for name, params in self.params.items():
             if "weight_scale" in params:
-                self.set_rounded(name, {each: params.pop(each) for each in ROUNDED_PARAMS if each in params})
+                self.set_int8_params(name, {each: params.pop(each) for each in INT8_PARAMS if each in params})
 
     def _connect(self, layers: list[Layer], sizing: Mapping[str, Any] | None) -> None:
         self.graph = Graph(layers, self.original.input_shape, sizing)
@@ -81,13 +81,13 @@ class Draft:
     def filters(self, name: str) -> Filters:
         return Filters(self.graph.nodes[name])
 
-    def set_rounded(self, name: str, params: dict[str, Array]) -> None:
-        self.rounded[name] = params
+    def set_int8_params(self, name: str, params: dict[str, Array]) -> None:
+        self.int8_params[name] = params
         self.params[name]["weight"] = float_weights(self.graph.nodes[name], params)
 
     def as_read(self, name: str, x: Array) -> Array:
         """A batch of maps, as that product rounds them."""
-        grid, gains = self.int8[name].input, self.rounded[name].get("input_gain", np.ones(1, np.float32))
+        grid, gains = self.int8[name].input, self.int8_params[name].get("input_gain", np.ones(1, np.float32))
         assert grid
         gains = along(gains, 1, x.ndim)
         read: Array = grid.values(grid.codes(x * gains)) / gains
@@ -107,7 +107,7 @@ class Draft:
         """The network in int8. Parameters that were shared still are, wherever their values have stayed equal."""
         layers = {name: replace(node.layer, int8=self.int8.get(name)) for name, node in self.graph.nodes.items()}
         apart = Graph(list(layers.values()), self.graph.input_shape)
-        values = {name: params | self.rounded.get(name, {}) for name, params in self.params.items()}
+        values = {name: params | self.int8_params.get(name, {}) for name, params in self.params.items()}
         users: dict[str, list[str]] = {}
         for name, node in self.original.nodes.items():
             shares = []

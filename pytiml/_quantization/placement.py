@@ -36,12 +36,12 @@ class Placement:
 
     def __init__(self, draft: Draft, products: Collection[str], equalized: Collection[str]) -> None:
         self._draft, nodes = draft, draft.graph.nodes
-        self._products = {*products, *draft.rounded}
+        self._products = {*products, *draft.int8_params}
         self._between = {name for name in nodes if draft.role(name) not in (None, Role.PRODUCT)}
         self._behind_product = self._spread(self._products)
         self._before_product = set(self._products)
         self.rounded: set[str] = set()
-        need_floats = set(equalized)
+        need_floats = {*equalized, *(name for name, int8 in draft.int8.items() if int8.equalized)}
         for name in reversed(nodes):
             if name in self._between and not self._before_product.isdisjoint(draft.readers[name]):
                 self._before_product.add(name)

@@ -7,6 +7,7 @@ from typing import Any
 from pytiml._api.network import CNN
 from pytiml._base import checks
 from pytiml._base.errors import unknown
+from pytiml._base.records import replace
 from pytiml._layers.int8.description import Int8
 from pytiml._model.options import FOR_INFERENCE, Options
 
@@ -25,16 +26,21 @@ def quantize(
 ) -> CNN:
     """A network for the same arrays that computes in int8. `net` stays as it is.
 
-    `samples` are typical inputs: what `predict` takes, a pair (x, y) or a data set. `keep` has names or globs of layers
-    that stay in float. With `max_drop`, more of them do, the worst first, until the accuracy on the samples is at most
-    that much below the float network's: 0.005 is half a point. The other options are those of `CNN`.
+    `samples` are typical inputs: what `predict` takes, a pair (x, y), a data set, or any iterable of batches.
+    `keep` has names or globs of layers that stay in float. With `max_drop`, more of them do, the worst first, until the
+    accuracy on the samples is at most that much below the float network's: 0.005 is half a point. The other options
+    are those of `CNN`.
     """
     checks.checked("net", net, checks.instance(CNN, "a CNN"))
     kept = _matches(keep, list(net))
+    if done := [name for name in net if name in kept and "weight_scale" in net._graph.nodes[name].uses]:
+        raise ValueError(f"keep: {done[0]} is in int8 already; start from the float model")
     if max_drop is not None:
         wording = "a fraction from 0 to below 1, such as 0.005 for half a point"
         checks.checked("max_drop", max_drop, checks.number(wording, lambda drop: 0 <= drop < 1))
     built_with = _options(net, options)
+    if built_with.max_input_shape not in (None, net._options.max_input_shape):  # so that it takes samples of any size
+        net = CNN._filled(net._graph, replace(built_with, memory_budget=None), net._graph.params, net._fill)
     data = Samples(samples, net)
     statistics = Statistics(net, data.calibration(), data.batch_size, built_with.threads)
     data.warn_of_scale(statistics.batches)

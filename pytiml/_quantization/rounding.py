@@ -26,7 +26,7 @@ def round_weights(draft: Draft, name: str, inputs: Distribution, gains: Array | 
     weight = params["weight"] if gains is None else filters.scaled(params["weight"], inputs=1 / gains)
     scales = _weight_scales(filters, weight, params["bias"], grid.scale)
     codes = np.rint(filters.scaled(weight, outputs=1 / scales.astype(np.float64))).astype(np.int8)
-    draft.set_rounded(
+    draft.set_int8_params(
         name, {"weight": codes, "weight_scale": scales} | ({} if gains is None else {"input_gain": gains})
     )
     rounded = filters.mean_result(params["weight"], shares @ draft.as_read(name, values))

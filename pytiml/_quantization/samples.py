@@ -2,8 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,6 +70,7 @@ class Samples:
         self.batch_size = min(max(BATCH_VALUES // sum(shape.size for shape in shapes), 1), MOST_BATCH)
 
     def _take(self, given: Any) -> None:
+        given = self._unbatched(given)
         if isinstance(given, Dataset):
             self.labelled, self._items = given, _framed(given, self._net)
             if isinstance(self._items, Arrays):
@@ -84,6 +86,19 @@ class Samples:
             self.labelled = given if len(given) and self._is_item(given[0]) else None
         else:
             self._arrays = self._checked(given)
+
+    def _unbatched(self, given: Any) -> Any:
+        """Batches, with or without labels, as a list of samples. Anything else stays as it is."""
+        if isinstance(given, Iterable) and not hasattr(given, "__getitem__"):  # such as a generator or a DataLoader
+            given = list(islice(given, MOST_SAMPLES))
+        if not (isinstance(given, list) and given and len(self._names) == 1):
+            return given
+        rank = self._net._graph.input.axes + 2
+        if all(isinstance(each, tuple | list) and len(each) == 2 and self._rank(each[0]) == rank for each in given):
+            return [item for x, y in given for item in zip(np.asarray(x), np.asarray(y), strict=True)]
+        if all(self._rank(each) == rank and not self._is_item(each) for each in given):
+            return [x for batch in given for x in np.asarray(batch)]
+        return given
 
     def _is_item(self, value: Any) -> bool:
         """Whether it is one sample with its label."""
@@ -155,6 +170,8 @@ class Samples:
             note = scale.other_depth(self._items._deep_sample(), net.preprocess.bits if net.preprocess else None)
         if source := next((each for each in net._graph.nodes[next(iter(net))].sources), None):
             note = note or scale.far_off((image for batch in batches for image in batch.maps[source]), net.layers[0])
+        if not any(np.ptp(array.astype(np.float32)) for batch in batches for array in batch.maps.values()):
+            note = "all their values are equal, so they say nothing of how large real inputs make the maps"
         if note:
             warnings.warn(f"samples: {note}", stacklevel=3)
 

@@ -20,7 +20,7 @@ from .ranges import Curve, Histogram, best_grid, curve_points
 from .statistics import Site, Statistics
 
 MOST_COARSENING = 2  # of a map's grid, for the sake of a Concat, if other layers read the map too
-Use = tuple[str, str | None]  # a map and the layer that computes with it, or None for an output
+Use = tuple[str, str]  # a map and a layer that computes with it
 
 
 class Grids:
@@ -55,7 +55,6 @@ class Grids:
         groups = {name: _Group([name]) for name in self._maps}
         for name, uses in self._uses.items():
             for _, reader in uses:
-                assert reader
                 values, shares = statistics.distributions[site_of(draft, name, reader)].points()
                 layer = replace(draft.graph.nodes[reader].layer, name=None, inputs=None)
                 is_curve = draft.role(reader) in (Role.CURVE, Role.CLAMP)
@@ -113,7 +112,7 @@ def _may_share(part: _Group, whole: _Group) -> bool:
     return max(scales) <= MOST_COARSENING * min(scales)
 
 
-def site_of(draft: Draft, name: str, reader: str | None) -> Site:
+def site_of(draft: Draft, name: str, reader: str) -> Site:
     """The channels that count are those of the product which the values go to."""
     product = _next_product(draft, reader)
     return name, draft.filters(product).axis if product else 0

@@ -73,7 +73,15 @@ def test_every_form_of_samples_gives_the_same_network():
     net, x = classifier(), noise()
     y = np.arange(len(x)) % 4
     expected = tm.quantize(net, x).predict(x)
-    for samples in ((x, y), tm.datasets.Arrays(x, y), list(x), list(zip(x, y, strict=True)), x.astype(np.float64)):
+    batches = [x[:10], x[10:]], iter(np.split(x, 3)), zip(np.split(x, 3), np.split(y, 3), strict=True)
+    for samples in (
+        (x, y),
+        tm.datasets.Arrays(x, y),
+        list(x),
+        list(zip(x, y, strict=True)),
+        x.astype(np.float64),
+        *batches,
+    ):
         assert_same(tm.quantize(net, samples).predict(x), expected)
 
 
@@ -136,6 +144,7 @@ def test_uneven_channels_get_gains(gated, tmp_path, monkeypatch):
     assert [layer.name for layer in small.layers if layer.int8.equalized] == ["conv2", "even"][not gated :]
     assert error(small, net, x) < 0.1
     report = tm.quantization_report(net, small, x)
+    assert "even" in report.equalized
     assert report.output_error == pytest.approx(error(small, net, x), rel=1e-3)
     assert (report.layers[0].name, report.layers[0].error) == ("even", pytest.approx(report.output_error, rel=0.3))
     small.save(path := tmp_path / "small.safetensors")
@@ -152,7 +161,8 @@ def test_channels_and_maps_that_are_all_zero():
     assert error(tm.quantize(net, x), net, x) < 0.01
     net.set_params({"norm.weight": np.zeros(16), "norm.bias": np.zeros(16)}, strict=False)
     assert error(tm.quantize(net, x), net, x) < 0.01
-    assert error(tm.quantize(net, 0 * x), net, 0 * x) < 0.01
+    with pytest.warns(UserWarning, match="all their values are equal"):
+        assert error(tm.quantize(net, 0 * x), net, 0 * x) < 0.01
 
 
 @pytest.mark.parametrize(("keep", "left"), [("second", ["first", "head"]), (["f*", "head"], ["second"]), ("*", [])])
@@ -253,3 +263,20 @@ def test_samples_far_off_the_scale_get_a_note():
 def test_a_report_needs_the_network_that_was_quantized():
     with refusal("not made of this float one"):
         tm.quantization_report(uneven(False), tm.quantize(classifier(), noise()), noise())
+    with refusal("give the float network first"):
+        tm.quantization_report(tm.quantize(classifier(), noise()), classifier(), noise())
+
+
+def test_the_rest_of_a_network_can_be_quantized_later():
+    net, x = uneven(False), noise()
+    partly = tm.quantize(net, x, keep="wide")
+    assert with_weights(whole := tm.quantize(partly, x)) == ["wide", "even"]
+    assert error(whole, net, x) < 0.1
+    with refusal("even", "in int8 already"):
+        tm.quantize(partly, x, keep="even")
+
+
+def test_samples_may_have_any_size_that_the_result_takes():
+    net, x = classifier(), noise(shape=(3, 20, 16))
+    small = tm.quantize(net, x, max_input_shape=(3, 20, 20))
+    assert error(small, net.copy(share_params=True, max_input_shape=(3, 20, 20)), x) < 0.01

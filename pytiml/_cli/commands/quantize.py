@@ -26,6 +26,7 @@ from pytiml._cli.shared import (
 )
 from pytiml._data.dataset import Dataset
 from pytiml._files.models import is_onnx
+from pytiml._layers.int8.roles import Role, role_of
 
 from .evaluate import DEFAULT_BATCH, SPLITS
 
@@ -65,7 +66,8 @@ def run(args: argparse.Namespace) -> int:
     if is_onnx(args.output):
         import_extra("onnx", "onnx")
     source = sources.open_source(args)
-    if source.graph.has_int8:
+    products = [node for node in source.graph.nodes.values() if role_of(node) is Role.PRODUCT]
+    if source.graph.has_int8 and all("weight_scale" in node.uses for node in products):
         raise ValueError(f"{args.model} is in int8 already; start from its float model")
     net = sources.for_inference(source, args, preprocess=pixels.preprocess_of(source, args))
     print_notes(source.note, _note_on_drop(args.max_drop))
@@ -86,11 +88,11 @@ def run(args: argparse.Namespace) -> int:
         layers = [
             {key: getattr(each, key) for key in ("name", "kind", "error", "accumulated")} for each in report.layers
         ]
-        findings = {key: getattr(report, key) for key in ("output_error", "agreement", "in_float")}
+        findings = {key: getattr(report, key) for key in ("output_error", "agreement", "in_float", "equalized")}
         print_json({"images": len(judged.data), "threads": net.plan.threads, **figures, **findings, "layers": layers})
     else:
         print(f"\n{report.table(args.top)}\n\n{_comparison(*figures.values())}\n")
-        print(f"measured on {judged}, with {net.plan.threads} threads")
+        print(f"measured on {judged}, with {net.plan.threads} thread{'s' * (net.plan.threads > 1)}")
     say(f"saved {args.output} ({args.output.stat().st_size:,} bytes)")
     return 0
 

@@ -150,7 +150,7 @@ def _outline(net: CNN, training: Dataset, validation: Dataset | None) -> Iterato
     held_out = f" and validating on {len(validation):,}" if validation else ""
     yield (
         f"training on {len(training):,} images{held_out}, "
-        f"with {net.plan.threads} threads in {net.plan.total_bytes:,} bytes"
+        f"with {net.plan.threads} thread{'s' * (net.plan.threads > 1)} in {net.plan.total_bytes:,} bytes"
     )
     if net._graph.has_int8:
         learning = {key.rpartition(".")[0]: None for key in net.get_params(trainable_only=True)}

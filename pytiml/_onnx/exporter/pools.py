@@ -89,7 +89,11 @@ def _avg_pool(out: Writer, layer: AvgPool, x: str) -> None:
         return
     windows, attributes = _pool_attributes(out, layer, out.node.x)
     axes, margins = len(windows), far_margins(layer, out.node.x)
-    attributes |= {"dilations": [window.dilation for window in windows], "count_include_pad": layer.count_include_pad}
+    attributes["count_include_pad"] = layer.count_include_pad
+    # ONNX Runtime refuses dilations in a pool that it takes for a quantised one. A Sum of one hides that.
+    if any(window.dilation > 1 for window in windows):
+        attributes["dilations"] = [window.dilation for window in windows]
+        x = out.step("Sum", x) if x in out.grids else x
     overhangs = [0] * axes + np.maximum(np.subtract(attributes["pads"][axes:], margins), 0).tolist()
     if layer.count_include_pad and (any(overhangs) or _is_too_wide(attributes)):  # an overhang never counts
         x = padded(out, x, np.subtract(attributes["pads"], overhangs).tolist(), apart=True)

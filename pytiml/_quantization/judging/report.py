@@ -41,6 +41,7 @@ class Report:
     output_error: float  # relative, of the worst output
     agreement: float | None  # the share of classes that are the float network's, if the first output scores classes
     in_float: list[str]  # the layers that compute in float
+    equalized: list[str]  # the convolutions with a gain for each input channel, whose input is stored in float
 
     def table(self, rows: int | None = None) -> str:
         """With `rows`, it lists only so many layers."""
@@ -49,9 +50,9 @@ class Report:
         lines = [table(("layer", "kind", "own error %", "accumulated %"), cells)] if cells else []
         if len(shown) < len(self.layers):
             lines.append(f"and {len(self.layers) - len(shown):,} more")
-        if self.in_float:
-            listed = ", ".join(self.in_float[:8]) + f" and {len(self.in_float) - 8:,} more" * (len(self.in_float) > 8)
-            lines.append(f"in float: {listed}")
+        for title, names in (("in float", self.in_float), ("equalized", self.equalized)):
+            if names:
+                lines.append(f"{title}: {', '.join(names[:8])}" + f" and {len(names) - 8:,} more" * (len(names) > 8))
         agreement = "" if self.agreement is None else f"; the same class as in float: {self.agreement:.2%}"
         return "\n".join([*lines, f"error of the output: {self.output_error:.2%}{agreement}"])
 
@@ -72,6 +73,8 @@ def quantization_report(net: CNN, small: CNN, samples: Any) -> Report:
     """
     checks.checked("net", net, checks.instance(CNN, "a CNN"))
     checks.checked("small", small, checks.instance(CNN, "a CNN"))
+    if net._graph.has_int8 and not small._graph.has_int8:
+        raise ValueError("net is in int8 and small is not: give the float network first")
     outputs = small._options.outputs_of(small._graph)
     draft = Draft(small, outputs)
     twin = twin_of(net, draft)
@@ -83,7 +86,8 @@ def quantization_report(net: CNN, small: CNN, samples: Any) -> Report:
         for name, node in draft.graph.nodes.items()
         if node.flops and name not in draft.constants and not (name in draft.int8 and draft.role(name))
     ]
-    return Report(ranked(twin, draft, small, batches), output_error, agreement, in_float)
+    equalized = [name for name in small if name in draft.int8 and draft.int8[name].equalized]
+    return Report(ranked(twin, draft, small, batches), output_error, agreement, in_float, equalized)
 
 
 class _Error:
@@ -133,7 +137,7 @@ def ranked(twin: Draft, draft: Draft, small: CNN, batches: list[Batch]) -> list[
     names = [
         name
         for name, node in nodes.items()
-        if name in draft.rounded
+        if name in draft.int8_params
         or (name in draft.int8 and draft.role(name) is not Role.MOVE and not grids.keys().isdisjoint(node.sources))
     ]
     if not names:

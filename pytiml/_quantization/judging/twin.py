@@ -18,7 +18,7 @@ def twin_of(net: CNN, small: Draft) -> Draft:
             )
     twin = Draft(net, small.outputs)
     twin.threads = small.threads
-    products = [name for name in small.graph.nodes if name in small.rounded and name not in twin.rounded]
+    products = [name for name in small.graph.nodes if name in small.int8_params and name not in twin.int8_params]
     folding.fold(twin, products, [name for name, node in small.graph.nodes.items() if isinstance(node.layer, Identity)])
     twin.int8 = {}
     return twin

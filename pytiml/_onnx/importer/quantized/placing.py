@@ -150,7 +150,8 @@ class _Placing:
 def _as_int8(layer: Any, weight: Array, scales: Array) -> dict[str, Array] | None:
     """The parameters that give exactly that weight, if the scales are one in all or one for each output channel."""
     # A transposed convolution's weight is (in, out of one group, ...), so its groups share the scales.
-    axis, repeats = (1, layer.groups) if isinstance(layer, ConvTranspose) else (0, 1)
+    is_depthwise = isinstance(layer, ConvTranspose) and weight.shape[:2] == (layer.groups, 1)
+    axis, repeats = (1, layer.groups) if isinstance(layer, ConvTranspose) and not is_depthwise else (0, 1)
     others = tuple(each for each in range(weight.ndim) if each != axis)
     steps = np.expand_dims(scales.astype(np.float32).ravel(), others)
     if steps.size not in (1, weight.shape[axis]) or steps.min() < np.finfo(np.float32).tiny:
