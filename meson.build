@@ -45,11 +45,20 @@ foreach name, dot : dot_builds
   endif
 endforeach
 
+narrow_builds = builds
+if 'avx512' in builds and cc.has_argument('-mavx512bf16')
+  narrow_builds += {'avx512bf16': builds['avx512'] + '-mavx512bf16'}
+endif
+float_builds = builds + {'float64': ['-DPYTIML_FLOAT64']}
+foreach name, flags : narrow_builds
+  float_builds += {'narrow_' + name: flags + '-DPYTIML_BFLOAT16'}
+endforeach
+
 # A function that is not marked inline has all registers to itself.
 own_registers = cc.get_supported_arguments('-fno-inline-functions', '-fno-inline-functions-called-once', '-fno-ipa-cp-clone')
 # A fused multiply-add rounds once and not twice, so int8 does without, and gives the same bits everywhere.
 modules = {
-  'kernels': {'builds': builds + {'float64': ['-DPYTIML_FLOAT64']}, 'flags': ['-ffp-contract=fast']},
+  'kernels': {'builds': float_builds, 'flags': ['-ffp-contract=fast']},
   'int8': {'builds': int8_builds, 'flags': ['-ffp-contract=off', own_registers]},
 }
 foreach stem, module : modules
@@ -97,7 +106,7 @@ foreach name, folder : {'executor': 'pyx', 'cpu': 'pyx/standalone', 'locks': 'py
     cython_args: [directives, '--module-name', 'pytiml._compiled.' + name, '-I', meson.current_source_dir() / 'pyx/core'],
     c_args: [
       '-DPYTIML_VERSION="@0@"'.format(meson.project_version()),
-      '-DPYTIML_BUILDS="@0@"'.format(' '.join(int8_builds.keys())),
+      '-DPYTIML_BUILDS="@0@"'.format(' '.join((int8_builds + narrow_builds).keys())),
     ],
     include_directories: 'pyx/core',
     dependencies: dependency('openmp', required: get_option('openmp')),

@@ -12,6 +12,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from simd cimport *
+from simd_maps cimport *
 
 include "core/kernel.pxi"
 include "core/tasks.pxi"
@@ -33,8 +34,10 @@ include "conv/lookahead.pxi"
 include "conv/tile.pxi"
 include "conv/dense.pxi"
 include "conv/boxes.pxi"
+include "conv/pairs.pxi"
 include "conv/staging.pxi"
 include "conv/conv.pxi"
+include "conv/weights.pxi"
 include "conv/conv_gradient.pxi"
 include "conv/transforms.pxi"
 include "conv/winograd.pxi"
@@ -69,3 +72,4 @@ PANEL_WIDTH = PANEL
 DENSE_BLOCK = DENSE_PITCH
 DENSE_ROWS = DENSE_ROUNDING
 FLAT_CHUNK_SIZE = FLAT_CHUNK
+MULTIPLIES_PAIRS = <bint>HAS_PAIRS

@@ -30,6 +30,9 @@ def catalogue(module: Path) -> Iterator[str]:
         if f"cdef public struct {name}:" not in source or not {f"{name}_tasks", f"{name}_run"} <= functions:
             sys.exit(f"{name}: a kernel is the struct {name}, {name}_tasks and {name}_run, and all three are public")
     yield from (f'#include "{module.stem}.c"', "typedef int bint;")
+    if "simd_maps" in module.read_text("utf-8"):
+        names.append("stored")
+        yield """static const struct CType stored_type = {"stored", NARROW_MAPS ? 'u' : 'f', sizeof(stored)};"""
     for name, kind in NUMBERS.items():
         yield f"static const struct CType {name}_type = {{\"{name}\", '{kind}', sizeof({name})}};"
     for keyword, name, body in DECLARATION.findall(source):

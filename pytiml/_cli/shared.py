@@ -34,12 +34,19 @@ def add_threads_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=count, metavar="N", help="default: all the cores that may be used")
 
 
+def add_precision_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision", choices=("float32", "bfloat16"), help="of the maps (default: MODEL's, or float32)"
+    )
+
+
 def add_resource_arguments(parser: argparse.ArgumentParser, default_batch: str) -> None:
     add = parser.add_argument
     add("--batch-size", type=count, metavar="N", help=f"images at a time (default: {default_batch})")
     add_threads_argument(parser)
     add("--memory-budget", type=_bytes, metavar="SIZE", help="for the network, without Python: such as 64MB or 64MiB")
     add("--micro-batch", type=count, metavar="N", help="run each batch in slices of this size")
+    add_precision_argument(parser)
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,7 +64,7 @@ def data_choices(args: argparse.Namespace) -> Choices:
 def from_flags(args: argparse.Namespace) -> dict[str, Any]:
     """The build options among the flags that a command has and was given."""
     flags = vars(args) | {"max_batch": getattr(args, "batch_size", None)}
-    names = ("max_batch", "threads", "copies", "memory_budget", "micro_batch", "seed")
+    names = ("max_batch", "threads", "copies", "memory_budget", "micro_batch", "seed", "precision")
     return given(**{name: flags.get(name) for name in names})
 
 

@@ -9,7 +9,7 @@ from pytiml._ir.buffers import Buffer, Map
 from pytiml._ir.builder import OpBuilder, Trace
 from pytiml._ir.params import ParamLayout
 from pytiml._ir.program import Op, Program, Timeline
-from pytiml._ir.storage import MapState, Storage
+from pytiml._ir.storage import Storage, map_state
 from pytiml._ir.views import View, arranged, as_map, channels_last, deliver, receive, reshaped
 from pytiml._layers.base import AnyOrder, Node
 from pytiml._machine.builds import Build
@@ -39,6 +39,7 @@ class Lowering:
         training = [node for name, node in graph.nodes.items() if self.levels[name].trains]
         self.storage = Storage(
             ParamLayout(graph.params, build),
+            build.narrow if options.is_narrow else build,
             batch=ceil_div(micro_batch, options.copies),
             copies=options.copies,
             training={
@@ -51,6 +52,7 @@ class Lowering:
 
         self.meaning = meaning_of(graph, self.outputs[0])
         self.taken = options.loss._takes(self.outputs[0], self.meaning)
+        self.exact = {*self.outputs, self.taken.values}  # in float32 at any precision
 
         # Backward stops at the lowest layers that learn, or that show their delta.
         self.needs_delta = dict.fromkeys(graph.inputs, options.input_grad) | {LOSS: True}
@@ -160,6 +162,8 @@ class Lowering:
                     y: Map | View = self._lowered_in_int8(builder, node, maps, codes)
                 else:
                     y = self._lowered(builder, node, [maps[source] for source in node.sources])
+                if builder.build.is_narrow and name in self.exact:
+                    y = builder.exact(y) if isinstance(y, Map) else y.over(builder.exact(y.map))
                 maps[name] = _inspected(builder, y, self._owns_delta(name)) if builder.inspects else y
         return maps
 
@@ -259,7 +263,7 @@ def _inspected(builder: OpBuilder, y: Map | View, owns_delta: bool) -> Map | Vie
 
     view, stored = View.of(y), as_map(builder, y)
     is_plain = stored.buffer is view.map.buffer
-    kept = _keep(builder, stored, builder.own("feature_map", MapState(stored.shape)))
+    kept = _keep(builder, stored, builder.own("feature_map", map_state(stored.shape, stored.dtype)))
     delta = _own_delta(builder, stored.shape) if owns_delta else None
     if is_plain:
         builder.on_backward(kept, stored, derive)
@@ -270,12 +274,13 @@ def _inspected(builder: OpBuilder, y: Map | View, owns_delta: bool) -> Map | Vie
 
 
 def _own_delta(builder: OpBuilder, shape: Shape) -> Buffer:
-    return builder.own("delta", MapState(shape, "backward"))
+    return builder.own("delta", map_state(shape, builder.build.map_dtype, "backward"))
 
 
 def _keep(builder: OpBuilder, y: Map, owned: Buffer) -> Map:
-    """Makes a map live in an owned buffer. That takes a copy only if it has an owner already."""
-    if not y.buffer.pooled:
+    """Makes a map live in an owned buffer. That takes a copy only if it has an owner already, or another type."""
+    if not y.buffer.pooled or y.dtype != owned.dtype:
         y = builder.pointwise(y)
+        y.buffer.dtype = owned.dtype
     y.buffer.parent = owned
     return Map(y.buffer, y.shape)

@@ -28,9 +28,13 @@ def for_convolving(whole: ConvSchedule) -> ConvSchedule:
     taps, itemsize = whole.taps, whole.build.dtype.itemsize
     if whole.depthwise:  # whole pixels, so that a task reads and writes memory in one stream
         return with_enough_boxes(_fitted(whole.spanning(DEPTHWISE_SPAN)))
-    schedule = whole.blocked(ceil_div(BLOCK_DEPTH * min(whole.phase_count, 2), taps))
+    per_step = 2 if whole.pairing == "CHANNELS" else 1
+    schedule = whole.blocked(ceil_div(BLOCK_DEPTH * per_step * min(whole.phase_count, 2), taps))
     position_bytes = schedule.phase_count * itemsize  # of one target
-    if schedule.sources * taps * schedule.targets * itemsize <= STREAMING_BYTES and not schedule.heavy_weights:
+    if (
+        schedule.sources * taps * schedule.targets * itemsize <= STREAMING_BYTES * per_step
+        and not schedule.heavy_weights
+    ):
         positions = STREAMED_BYTES // (position_bytes * schedule.targets)
         return with_enough_boxes(_fitted(schedule, max(positions, LEAST_BOX_POSITIONS)))
     schedule = with_enough_boxes(_fitted(schedule.spanning(1)))

@@ -28,9 +28,7 @@ def emit_adjoint(
 ) -> Buffer:
     """Repacks the weights for the adjoint's schedule."""
     build = builder.build
-    repacked = builder.buffer(
-        schedule.groups * build.whole_vectors(schedule.targets) * schedule.sources * schedule.taps
-    )
+    repacked = builder.buffer(schedule.weight_count)
     op = ConvOp(
         "AdjointWeights",
         weights=weights,

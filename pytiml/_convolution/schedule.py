@@ -11,10 +11,10 @@ import numpy as np
 
 from pytiml._base.records import record, replace
 from pytiml._base.shape import ALIGNMENT, Array, aligned, ceil_div, even_share
-from pytiml._ir.buffers import Buffer
+from pytiml._ir.buffers import Buffer, Map
 from pytiml._ir.builder import OpBuilder
 from pytiml._ir.program import Parts
-from pytiml._machine.builds import Build
+from pytiml._machine.builds import BFLOAT16, Build
 
 from .axis import Axis, Phase
 from .geometry import Geometry
@@ -46,6 +46,7 @@ class ConvSchedule:
     span: int  # target channels per task
     box_images: int = 1
     copied: bool = False  # staged even if it could be read in place
+    pairing: str = "UNPAIRED"  # a member of Pairing in boxes.pxi
 
     @classmethod
     def whole(cls, geometry: Geometry, adjoint: bool, builder: OpBuilder, build: Build | None = None) -> Self:
@@ -72,6 +73,23 @@ class ConvSchedule:
         rows = even_share(self.rows.positions, most // cols)
         images = even_share(self.batch, most // (rows * cols))
         return replace(self, rows=replace(self.rows, box=rows), cols=replace(self.cols, box=cols), box_images=images)
+
+    def depth_of(self, sources: int) -> int:
+        """The steps that the tile takes for so many sources at one tap."""
+        return ceil_div(sources, 2) if self.pairing == "CHANNELS" else sources
+
+    def reading(self, x: Map) -> Self:
+        """Staged, unless the tile can take that map as it is stored."""
+        if self.pairing == "UNPAIRED":
+            is_ready = x.dtype == self.build.dtype
+        else:
+            is_ready = self.pairing == "CHANNELS" and x.dtype == BFLOAT16 and self.sources % 2 == 0
+        return replace(self, copied=x.derivable or not is_ready)
+
+    @property
+    def weight_count(self) -> int:
+        """Of values or pairs, as they are packed."""
+        return self.groups * self.build.whole_vectors(self.targets) * self.depth_of(self.sources) * self.taps
 
     @property
     def wanted_tasks(self) -> int:
@@ -160,7 +178,9 @@ class ConvSchedule:
     @property
     def box_channels(self) -> int:
         """Per staged pixel. An odd number of cache lines spreads the pixels over all of the cache's sets."""
-        channels = min(self.span, self.build.whole_vectors(self.targets)) if self.depthwise else self.block
+        channels = (
+            min(self.span, self.build.whole_vectors(self.targets)) if self.depthwise else self.depth_of(self.block)
+        )
         line = ALIGNMENT // self.build.dtype.itemsize
         return channels + line * (channels % (2 * line) == 0 and not self.depthwise)
 
@@ -177,7 +197,7 @@ class ConvSchedule:
 
     @cached_property
     def col_pitch(self) -> int:
-        return self.box_channels if self.staged else self.source_channels
+        return self.box_channels if self.staged else self.depth_of(self.source_channels)
 
     @cached_property
     def row_pitch(self) -> int:
@@ -196,8 +216,15 @@ class ConvSchedule:
         return self.stage_bytes // self.build.dtype.itemsize
 
     @property
+    def sums_at(self) -> int:
+        """Where the sums wait from block to block in scratch, since a narrow map cannot hold them."""
+        return aligned(self.stage_bytes + 3 * self.capacity * OFFSET.itemsize) // self.build.dtype.itemsize
+
+    @property
     def scratch_bytes(self) -> int:
-        """Of `Convolve`: the stage, and two offsets per position."""
+        """Of `Convolve`: the stage, two offsets per position, and perhaps those sums."""
+        if self.build.is_narrow and self.blocks > 1:
+            return (self.sums_at + self.phase_count * self.capacity * self.span) * self.build.dtype.itemsize
         return self.stage_bytes + 2 * self.capacity * OFFSET.itemsize
 
     def _phases(self) -> list[tuple[Phase, Phase]]:
@@ -219,7 +246,7 @@ class ConvSchedule:
         return np.array([i * across + j for row, col in self._phases() for i, j in product(row.taps, col.taps)], OFFSET)
 
     def patch_table(self, builder: OpBuilder) -> Buffer:
-        return builder.table(self.block * self.taps, OFFSET, ConvSchedule.patch, self)
+        return builder.table(self.depth_of(self.block) * self.taps, OFFSET, ConvSchedule.patch, self)
 
     def patch(self) -> Array:
         row_pitch, col_pitch = self.row_pitch, self.col_pitch
@@ -228,4 +255,4 @@ class ConvSchedule:
             rows = self.rows.staged_offsets(row.offsets) if self.staged else row.offsets
             cols = self.cols.staged_offsets(col.offsets) if self.staged else col.offsets
             phases.append(np.array([i * row_pitch + j * col_pitch for i, j in product(rows, cols)], OFFSET))
-        return np.concatenate([(np.arange(self.block)[:, None] + taps).ravel() for taps in phases])
+        return np.concatenate([(np.arange(self.depth_of(self.block))[:, None] + taps).ravel() for taps in phases])

@@ -22,6 +22,7 @@ CACHED_BYTES = 640 * 1024  # transformed weights up to this size stay in L2
 FRUGAL_SHARE = 0.5
 
 DIRECT_COSTS = (2.0, 1.4, 1.2)  # per multiply-add, in a tile that is one vector wide, two, or wider
+PAIRED_COST = 0.55  # of that, where the tile multiplies pairs of bfloat16
 PRODUCT_COST = 1.35
 TRANSFORM_COST = 18  # per vector of patches or tiles
 FILTER_COST = 22  # per vector of filters that is transformed
@@ -174,6 +175,8 @@ def _direct_cost(schedule: ConvSchedule, for_gradient: bool) -> float:
     vecs = ceil_div(schedule.targets, schedule.build.lanes)
     weights = schedule.geometry.groups * schedule.taps * schedule.sources * vecs
     cost = schedule.batch * schedule.rows.positions * schedule.cols.positions * weights * DIRECT_COSTS[min(vecs, 3) - 1]
+    if schedule.build.word == 2 and (schedule.batch > 1 or not for_gradient):
+        cost *= PAIRED_COST
     return cost if for_gradient else cost * _waiting(for_convolving(schedule))
 
 

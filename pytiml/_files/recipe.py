@@ -17,7 +17,7 @@ from pytiml._model.preprocess import Preprocess
 
 from .schema import from_table
 
-MODEL_KEYS = ("input_shape", "layers", "classes", "preprocess", "outputs", "dtype", "training")
+MODEL_KEYS = ("input_shape", "layers", "classes", "preprocess", "outputs", "dtype", "precision", "training")
 TRAINING_KEYS = (
     *("epochs", "batch_size", "shuffle", "optimizer", "loss", "level", "levels", "seed", "copies", "threads"),
     *("memory_budget", "micro_batch"),
@@ -64,7 +64,7 @@ def _parse(document: dict[str, Any]) -> Recipe:
             checks.checked(key, training.get(key), checks.optional(check))
             for key, check in (("epochs", checks.size), ("batch_size", checks.size), ("shuffle", checks.flag))
         )
-    options |= {key: document[key] for key in ("classes", "outputs", "dtype") if key in document}
+    options |= {key: document[key] for key in ("classes", "outputs", "dtype", "precision") if key in document}
     if "preprocess" in document:
         with about("preprocess"):
             table = checks.checked("it", document["preprocess"], checks.instance(dict, "a table"))

@@ -81,7 +81,7 @@ def options_table(options: Options, of_checkpoint: bool) -> dict[str, Any]:
     values = options.as_dict()
     later = [name for name in LATER_CHECKPOINT_OPTIONS if values[name] is not None]
     names = (*CHECKPOINT_OPTIONS, *later) if of_checkpoint else MODEL_OPTIONS
-    return {name: to_table(values[name]) for name in names}
+    return {name: to_table(values[name]) for name in (*names, *["precision"] * options.is_narrow)}
 
 
 def options_from(table: Any) -> Options:

@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 
+from pytiml._base import bfloat16
 from pytiml._base.shape import Array
 
 # For each signed type of one byte: the bits of its fraction, and the bias of its exponent.
@@ -12,8 +13,8 @@ LAYOUTS = {"F8_E4M3": (3, 7), "F8_E5M2": (2, 15), "F8_E4M3FNUZ": (3, 8), "F8_E5M
 
 def widened(data: bytes, code: str) -> Array:
     """The same numbers in float32."""
-    if code == "BF16":  # the upper half of a float32
-        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
+    if code == "BF16":
+        return bfloat16.widened(np.frombuffer(data, "<u2"))
     return _byte_values(code).take(np.frombuffer(data, np.uint8))
 
 

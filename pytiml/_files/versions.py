@@ -22,7 +22,7 @@ OPERATIONS = {
 
 def version_for(graph: Graph, options: Mapping[str, Any]) -> int:
     """`options` are those that the file holds."""
-    if any(layer.int8 or type(layer).__name__ == "Identity" for layer in graph.layers):
+    if "precision" in options or any(layer.int8 or type(layer).__name__ == "Identity" for layer in graph.layers):
         return 3
     is_old = (
         list(graph.inputs) == [INPUT]

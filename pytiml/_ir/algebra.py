@@ -57,7 +57,7 @@ def _combine(
     shape, is_whole = stored_shape(dims, order), a.dims == dims and not a.map.shared
     if is_whole and not dy and (stored := _by_epilogue(builder, operation, Map(a.map.buffer, shape), b, order)):
         return View.dense(stored, dims, order)
-    y, (loops, matrix) = builder.map(shape), walk(builder, a, b, order)
+    y, (loops, matrix) = builder.map(shape, a.map, b.map, dy), walk(builder, a, b, order)
     op = Op(
         "Combine", a.map.buffer, dy.buffer if dy else None, y=y.buffer, rows=rows_of(matrix, 1), epilogue=PLAIN_STORE
     )
@@ -177,7 +177,7 @@ def _reduce(
         while goes and count > 1:
             segment = min(count, SEGMENT_ROWS if inner > 1 else SEGMENT_VALUES)
             parts = ceil_div(count, segment)
-            y = builder.map(Shape(inner, 1, outer * parts))
+            y = builder.exact_map(Shape(inner, 1, outer * parts))
             op = Op("Reduce", values.buffer, y=y.buffer, reads={"partner": partner.buffer if partner else None})
             op.rows = Rows(outer * parts, inner, max(TASK_SIZE // (segment * inner), 1))
             op.settings = {"operation": operation, "count": count, "segment": segment}
@@ -223,6 +223,8 @@ def _multiply(builder: OpBuilder, a: View, b: View) -> View:
         "across": Loop(cols, 0, b.strides[-1], panel),
         "depth": Loop(depth, a.strides[-1], b.strides[-2], block),
     }
-    op.scratch_bytes = block * panel * builder.build.dtype.itemsize + (block + 2 * band) * 8
+    op.settings["block_size"] = builder.build.whole_vectors(band * (block + panel)) * builder.build.is_narrow
+    floats = block * panel + op.settings["block_size"]
+    op.scratch_bytes = floats * builder.build.dtype.itemsize + (block + 3 * band) * 8
     builder.emit(op)
     return y

@@ -8,6 +8,7 @@ import numpy as np
 
 from pytiml._base.records import field, record
 from pytiml._base.shape import Array, Shape
+from pytiml._machine.builds import BFLOAT16
 
 from .buffers import Activation, Buffer, Clamp, Kind, Map
 from .program import PLAIN_STORE, ActivationOp, ClampMask, Epilogue, Op, Operand, PointwiseOp, Program, Rows
@@ -69,10 +70,30 @@ class OpBuilder:
     def buffer(self, count: int, dtype: np.dtype[Any] | str | None = None) -> Buffer:
         return Buffer(Kind.POOLED, np.dtype(self.build.dtype if dtype is None else dtype), count, self.name)
 
-    def map(self, shape: Shape, dtype: np.dtype[Any] | None = None, grid: "Grid | None" = None) -> Map:
-        buffer = self.buffer(self.batch * shape.size, "u1" if grid else dtype)
+    def map(self, shape: Shape, *sources: Map | None, grid: "Grid | None" = None) -> Map:
+        """The `sources` are those that it is computed from, if that is value by value."""
+        buffer = self.buffer(self.batch * shape.size, "u1" if grid else self.build.map_dtype)
         buffer.grid = grid
+        own = [x for x in sources if x and not x.shared] if self.build.is_narrow else []
+        if own and all(x.buffer.is_exact for x in own) and shape.size <= max(x.shape.size for x in own):
+            buffer.dtype, buffer.is_exact = self.build.dtype, True
         return Map(buffer, shape)
+
+    def exact_map(self, shape: Shape) -> Map:
+        buffer = self.buffer(self.batch * shape.size)
+        buffer.is_exact = True
+        return Map(buffer, shape)
+
+    def exact(self, x: Map) -> Map:
+        """The map in floats. One that nothing has read yet is not rounded at all."""
+        if x.dtype == BFLOAT16 and (
+            not x.buffer.pooled or any(x.buffer in op.inputs() for op in self.trace.program.ops)
+        ):
+            x, narrow = self.pointwise(x), x
+            self.on_backward(x, narrow, lambda dy: dy)
+        if x.buffer.pooled:
+            x.buffer.dtype, x.buffer.is_exact = self.build.dtype, True
+        return x
 
     def column_bytes(self, shape: Shape) -> int:
         """Scratch for one vector per channel."""
@@ -120,7 +141,7 @@ class OpBuilder:
         assert source
         if not {*overwrites} <= {"x", "dy", "residual"}:
             raise ValueError(f"{kernel}: overwrites names some of x, dy and residual, got {overwrites!r}")
-        y = self.map(shape or source.shape, source.dtype, source.grid)
+        y = self.map(shape or source.shape, x, dy, grid=source.grid)
         op = Op(
             kernel,
             x=x.buffer if x else None,
@@ -163,7 +184,7 @@ class OpBuilder:
         clamp_mask: ClampMask | None = None,
     ) -> Map:
         """clamp((x + bias) * scale + shift + residual), and then the mask. The first three have a value per channel."""
-        y = self.map(x.shape, x.dtype)
+        y = self.map(x.shape, x, residual)
         epilogue = Epilogue(bias, scale, shift, residual.buffer if residual else None, clamp, clamp_mask)
         op = PointwiseOp("Pointwise", x.buffer, y=y.buffer, rows=rows_of(x.shape), epilogue=epilogue, shape=x.shape)
         op.overwrites = ("x", "residual")
@@ -171,7 +192,7 @@ class OpBuilder:
         return y
 
     def activate(self, x: Map, activation: Activation) -> Map:
-        y, settings = self.map(x.shape, x.dtype), {"activation": activation}
+        y, settings = self.map(x.shape, x), {"activation": activation}
         op = ActivationOp("Activate", x.buffer, y=y.buffer, rows=rows_of(x.shape), settings=settings, shape=x.shape)
         op.overwrites = ("x",)
         self.emit(op)

@@ -237,9 +237,11 @@ class Op(HoldsBuffers):
             self.y = None
 
     def overwritable(self) -> list[Buffer]:
-        """The buffers that `overwrites` names."""
+        """The buffers that `overwrites` names, if they have the type of y."""
         operands = {"x": self.x, "dy": self.dy, "residual": self.epilogue and self.epilogue.residual}
-        return [buffer for name in self.overwrites if (buffer := operands[name])]
+        return [
+            buffer for name in self.overwrites if (buffer := operands[name]) and self.y and buffer.dtype == self.y.dtype
+        ]
 
     def renamed(self, new_buffer: Callable[[Buffer], Buffer]) -> Self:
         copy = super().renamed(new_buffer)

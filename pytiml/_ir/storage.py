@@ -7,7 +7,7 @@ import numpy as np
 
 from pytiml._base.records import record
 from pytiml._base.shape import Array, Shape, aligned
-from pytiml._machine.builds import Build
+from pytiml._machine.builds import BFLOAT16, Build
 
 from .buffers import Buffer, Kind
 from .params import Param, ParamLayout
@@ -49,6 +49,24 @@ class MapState(StateBuffer):
 
     def from_public(self, values: Array, stored: Array, build: Build) -> None:
         self.shape.channels_first(stored)[...] = values
+
+
+class NarrowMapState(MapState):
+    """In bfloat16. Users see float32."""
+
+    def to_public(self, stored: Array, build: Build) -> Array:
+        from pytiml._base.bfloat16 import widened  # here, to keep start-up short
+
+        return super().to_public(widened(stored), build)
+
+    def from_public(self, values: Array, stored: Array, build: Build) -> None:
+        from pytiml._base.bfloat16 import narrowed
+
+        super().from_public(narrowed(values), stored, build)
+
+
+def map_state(shape: Shape, dtype: np.dtype[Any], follows: str = "forward") -> MapState:
+    return NarrowMapState(shape, follows, dtype.name) if dtype == BFLOAT16 else MapState(shape, follows)
 
 
 @record()
@@ -95,6 +113,7 @@ class Storage:
     def __init__(
         self,
         params: ParamLayout,
+        build: Build,
         batch: int,
         copies: int,
         training: set[str],
@@ -104,7 +123,7 @@ class Storage:
     ) -> None:
         self.frugal = frugal  # whether layers should prefer the algorithm that needs the least memory
         self.keeps_filters = True  # whether transformed weights may stay from pass to pass
-        self.params, self.build, self.batch, self.copies = params, params.build, batch, copies
+        self.params, self.build, self.batch, self.copies = params, build, batch, copies
         self.tables: dict[Hashable, Buffer] = {}
         self.state: dict[str, dict[str, StateBuffer]] = {}
         self.refresh = Program(per_copy=False)  # derives tables from the parameters whenever those change
@@ -138,6 +157,10 @@ class Storage:
             last = self.stretches.pop()
             stretch = Stretch(last.in_block, last.in_gradients, last.count + stretch.count)
         self.stretches.append(stretch)
+
+    def trains(self, param: Buffer) -> bool:
+        first = param.start // self.build.dtype.itemsize
+        return any(0 <= first - each.in_block < each.count for each in self.stretches)
 
     def own(self, layer: str, name: str, state: StateBuffer) -> Buffer:
         owned = self.state.setdefault(layer, {})

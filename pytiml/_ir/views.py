@@ -135,7 +135,8 @@ def stored_shape(dims: Dims, order: Order) -> Shape:
 
 def new_view(builder: OpBuilder, dims: Dims, order: Order, like: View | None = None) -> View:
     """Of floats, or of whatever `like` holds."""
-    return View.dense(builder.map(stored_shape(dims, order), grid=like.map.grid if like else None), dims, order)
+    source = like.map if like else None
+    return View.dense(builder.map(stored_shape(dims, order), source, grid=source.grid if source else None), dims, order)
 
 
 def arranged(builder: OpBuilder, x: View, order: Order, may_share: bool = False) -> View:
@@ -154,7 +155,7 @@ def moved(builder: OpBuilder, dx: View, like: View) -> Map:
     """A delta as the delta of another view's map."""
     if dx.layout == like.layout:
         return Map(dx.map.buffer, like.map.shape)
-    target = like.over(builder.map(like.map.shape))
+    target = like.over(builder.map(like.map.shape, dx.map))
     copy(builder, dx, target)
     return target.map
 
@@ -185,9 +186,10 @@ def common_order(views: Sequence[View]) -> Order:
 # Between Python and a program
 
 
-def receive(builder: OpBuilder, shape: Shape) -> View:
-    """A map that Python supplies, in the public order, before the program runs."""
+def receive(builder: OpBuilder, shape: Shape, is_exact: bool = False) -> View:
+    """A map that Python supplies, in floats and in the public order, before the program runs."""
     x = new_view(builder, shape.public, tuple(range(shape.axes + 1)))
+    x.map.buffer.dtype, x.map.buffer.is_exact = builder.build.dtype, is_exact
     builder.trace.program.inputs.append(Port(x.map.buffer, shape.public))
     return x.over(Map(x.map.buffer, shape)) if x.is_in(channels_last(shape.axes + 1)) else x
 
@@ -195,6 +197,7 @@ def receive(builder: OpBuilder, shape: Shape) -> View:
 def deliver(builder: OpBuilder, y: View) -> View:
     """Leaves a map, in the public order, for Python to read after the program."""
     y = arranged(builder, y, tuple(range(len(y.dims))))
+    y = y.over(builder.exact(y.map)) if y.map.dtype != builder.build.dtype else y
     builder.trace.program.outputs.append(Port(y.map.buffer, y.dims))
     return y
 

@@ -15,8 +15,9 @@ from pytiml._compiled import cpu
 from .system import cgroup_quotas, inherited_openmp
 
 MAX_THREADS = 1024
-WITHOUT_DOT_PRODUCT = {"avx512vnni": "avx512", "avxvnni": "avx2", "dotprod": "baseline"}
+WITHOUT_DOT_PRODUCT = {"avx512bf16": "avx512", "avx512vnni": "avx512", "avxvnni": "avx2", "dotprod": "baseline"}
 FLOAT_BUILDS = [each for each in cpu.INSTRUCTION_SETS if each not in WITHOUT_DOT_PRODUCT]  # that this processor runs
+BFLOAT16 = np.dtype("u2")  # as NumPy sees it
 BOUND_TO_PRIMARY = 2  # omp_proc_bind_primary: all threads share the first place
 
 
@@ -32,13 +33,25 @@ class Build:
     panel: int  # values across the widest register tile
     isa: str  # which may add a dot product to the set that the float kernels are named after
     word: int = 1  # values that one lane multiplies at a time
+    is_narrow: bool = False  # whether its maps may be bfloat16
+
+    @cached_property
+    def narrow(self) -> "Build":
+        """The same kernels for maps in bfloat16. They take parameters that are packed for this one."""
+        kernels = import_module(f"pytiml._compiled.kernels_narrow_{self.isa if 'bf16' in self.isa else self.name}")
+        catalogue, word = _compiled.executor.Catalogue(kernels.CATALOGUE), 1 + kernels.MULTIPLIES_PAIRS
+        return Build(self.name, kernels, catalogue, self.dtype, self.lanes, self.panel, self.isa, word, is_narrow=True)
+
+    @property
+    def map_dtype(self) -> np.dtype[Any]:
+        return BFLOAT16 if self.is_narrow else self.dtype
 
     @cached_property
     def int8(self) -> "Build":
         """The module of int8 kernels that goes with this one. Its kernels join the same catalogue."""
         if self.dtype != np.float32:
             raise ValueError(f"layers in int8 go with dtype='float32', not {self.dtype.name!r}")
-        kernels = import_module(f"pytiml._compiled.int8_{self.isa}")
+        kernels = import_module(f"pytiml._compiled.int8_{self.isa.replace('bf16', 'vnni')}")
         self.catalogue.add(kernels.CATALOGUE)
         sizes = kernels.VECTOR_LANES, kernels.PANEL_WIDTH
         return Build(self.isa, kernels, self.catalogue, np.dtype("u1"), *sizes, self.isa, kernels.CELLS_PER_WORD)

@@ -43,7 +43,7 @@ class Loss(Description, abstract=True):
 
     def _receive_targets(self, builder: OpBuilder, scores: Shape) -> Buffer:
         """They become the program's last input."""
-        return as_map(builder, receive(builder, scores)).buffer
+        return as_map(builder, receive(builder, scores, is_exact=True)).buffer
 
     def _conversion(self, taken: Meaning) -> dict[str, bool] | None:
         """The settings of `Logits` in loss.pxi, if its own kernel cannot read such values."""

@@ -177,6 +177,7 @@ _CHECKS: dict[str, checks.Check] = {
     "preprocess": _preprocess,
     "legacy_pixels": checks.flag,
     "dtype": _dtype,
+    "precision": checks.one_of("float32", "bfloat16"),
     "seed": checks.seed,
     "max_input_shape": _shapes,
 }
@@ -203,6 +204,7 @@ class Options:
     dtype: str = "float32"
     seed: int = 0
     max_input_shape: InputShape | None = None
+    precision: str | None = None
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Options":
@@ -214,6 +216,8 @@ class Options:
         )
         if options.optimizer and options.max_batch is None:
             raise ValueError("max_batch is required with an optimizer: the memory for a batch is taken in advance")
+        if options.precision and options.dtype != "float32":
+            raise ValueError(f"precision={options.precision!r} goes with dtype='float32', not {options.dtype!r}")
         return options
 
     def inherited(self, given: Mapping[str, Any], old: Graph, new: Graph, has_new_layers: bool) -> "Options":
@@ -229,6 +233,8 @@ class Options:
             options |= {"classes": None, "loss": loss_for(self.loss, old_scores.channels, new_scores.channels)}
             if self.preprocess and has_new_layers:
                 options["preprocess"] = replace(self.preprocess, masks=None)
+        if Options.parse({"dtype": given.get("dtype")}).dtype != "float32":
+            options["precision"] = None
         return Options.parse(options | dict(given))
 
     def graph_of(self, layers: object, input_shape: object) -> Graph:
@@ -256,6 +262,10 @@ class Options:
     @property
     def batch(self) -> int:
         return self.max_batch or 1
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.precision == "bfloat16"
 
     @property
     def base_level(self) -> Level:
@@ -293,9 +303,9 @@ class Options:
         """An implied level gives way, as does that of a layer without parameters which is not named itself."""
         from .freezing import Freezing  # here, to keep start-up short
 
-        if self.dtype != "float32":
+        if (other := self.precision or self.dtype) != "float32":
             first = next(name for name, node in graph.nodes.items() if node.layer.int8)
-            raise ValueError(f"{first} is in int8, which goes with float32; for {self.dtype}, use the float model")
+            raise ValueError(f"{first} is in int8, which goes with float32; for {other}, use the float model")
         freezing = Freezing(graph, self.outputs_of(graph))
         training = {name: level for name, level in levels.items() if level.trains}
         asked = [name for name in training if graph.nodes[name].uses or name in self.levels]

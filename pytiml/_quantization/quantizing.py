@@ -94,10 +94,10 @@ def _matches(keep: object, names: list[str]) -> set[str]:
 
 def _options(net: CNN, given: dict[str, Any]) -> Options:
     """Those of the network that concern predicting, with the given ones on top."""
-    predicting = FOR_INFERENCE | {"level": None, "input_grad": False, "dtype": "float32"}
+    predicting = FOR_INFERENCE | {"level": None, "input_grad": False, "dtype": "float32", "precision": None}
     own = Options.parse(net._options.as_dict() | predicting | {"max_input_shape": net._options.max_input_shape})
     options = own.inherited(given, net._graph, net._graph, has_new_layers=False)
-    if options.dtype != "float32":
-        raise ValueError(f"dtype is {options.dtype}, but the floats of a network in int8 are float32")
+    if (other := options.precision or options.dtype) != "float32":
+        raise ValueError(f"{other} was asked for, but the floats of a network in int8 are float32")
     options.outputs_of(net._graph)
     return options

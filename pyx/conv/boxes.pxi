@@ -14,7 +14,15 @@ cdef public struct Axis:
     Py_ssize_t lead, dilation  # band b starts (lead + b * dilation) // spread source cells after the first
 
 
+cdef public enum Pairing:
+    # What the two halves of a pair are, if the tile multiplies pairs. Pitches then count those.
+    UNPAIRED
+    CHANNELS  # two neighbours
+    IMAGES  # one from each half of the batch, for a weight gradient, whose boxes then cover the first half
+
+
 cdef public struct ConvSchedule:
+    Pairing pairing
     Axis rows, cols
     Py_ssize_t box_images
     Py_ssize_t groups
@@ -43,6 +51,11 @@ cdef struct Box:
 cdef struct Piece:
     # A part of the weights: a block of `sources` channels from `source` on, and a span of targets up to `end`.
     Py_ssize_t group, source, sources, target, end
+
+
+cdef inline Py_ssize_t depth_of(const ConvSchedule* s, Py_ssize_t sources) noexcept nogil:
+    """The steps that the tile takes for so many sources at one tap."""
+    return (sources + 1) // 2 if s.pairing == CHANNELS else sources
 
 
 cdef inline Py_ssize_t count_spans(const ConvSchedule* s) noexcept nogil:

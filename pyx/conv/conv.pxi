@@ -1,7 +1,7 @@
 # A convolution and its adjoint, as products on the register tile.
 #
 # Weights are packed as [group][panel of targets][source][tap][target within the panel], with the
-# last panel of a group padded to whole vectors.
+# last panel of a group padded to whole vectors. Where the tile multiplies pairs, two sources take the place of one.
 
 cdef inline Phase all_taps(Py_ssize_t taps) noexcept nogil:
     return Phase(0, 0, 0, taps)
@@ -12,9 +12,10 @@ cdef inline Py_ssize_t weight_offset(
 ) noexcept nogil:
     """Where a source's taps start, in the panel that starts at `target`. Phases follow each other."""
     cdef Py_ssize_t padded = whole_vectors(s.targets), width = min(s.panel, padded - target)
+    cdef Py_ssize_t depth = depth_of(s, s.sources)
     return (
-        phase.first_tap * s.groups * padded * s.sources
-        + ((group * padded + target) * s.sources + source * width) * phase.taps
+        phase.first_tap * s.groups * padded * depth
+        + ((group * padded + target) * depth + depth_of(s, source) * width) * phase.taps
     )
 
 
@@ -28,18 +29,22 @@ cdef Range next_weights(
         source, target = source + s.block, piece.target
     if source >= s.sources:
         source, target = 0, piece.end if piece.end < s.targets else 0
-    return Range(
+    return float_range(
         weights + weight_offset(s, phase, piece.group, target, source),
-        min(s.block, s.sources - source) * phase.taps * min(s.panel, whole_vectors(s.targets - target)),
+        depth_of(s, min(s.block, s.sources - source)) * phase.taps * min(s.panel, whole_vectors(s.targets - target)),
     )
+
+
+cdef inline Form form_of(const ConvSchedule* s) noexcept nogil:
+    return DEPTHWISE if s.depthwise else DENSE if s.pairing == UNPAIRED else PAIRS
 
 
 cdef public struct Convolution:
     # The base of the kernels that compute a convolution or its adjoint. A task computes a span of targets in one box.
-    const real* x
+    const stored* x
     InputTransform input_transform  # optional
     const real* weights
-    real* y
+    stored* y
     Epilogue epilogue
     PartialSums partial_sums  # optional
     ConvSchedule schedule
@@ -56,6 +61,7 @@ cdef public struct Convolve:
     Py_ssize_t phase_count
     const Py_ssize_t* patch  # per phase, the offset of each (source, tap) of a block
     bint heavy_weights
+    Py_ssize_t sums_at  # in scratch
 
 
 cdef public Py_ssize_t Convolve_tasks(const Convolve* k, const Pass* now) noexcept nogil:
@@ -70,7 +76,7 @@ ctypedef const real* (*FindInput)(const Convolve* k, Box box, Piece piece, real*
 
 
 cdef const real* stored_input(const Convolve* k, Box box, Piece piece, real* stage) noexcept nogil:
-    return box_input(&k.base.schedule, k.base.x, &k.base.input_transform, box, piece, stage)
+    return box_input(&k.base.schedule, Input(k.base.x, &k.base.input_transform, 0), box, piece, stage)
 
 
 cdef void convolve(const Convolve* k, const Task* task, FindInput find_input) noexcept nogil:
@@ -87,6 +93,9 @@ cdef void convolve(const Convolve* k, const Task* task, FindInput find_input) no
     cdef real* stage = <real*>task.scratch
     cdef Py_ssize_t* sources = <Py_ssize_t*>(stage + s.stage_size)
     cdef Py_ssize_t* targets = sources + box_capacity(s)
+    cdef Py_ssize_t* held = targets + box_capacity(s) if NARROW_MAPS else targets
+    cdef real* sums = floats_at(k.base.y)  # of the blocks so far, which a narrow y could not hold
+    cdef bint has_input = task.follows and span % ceil_div(s.targets, s.span) and (boxes == 1 or not k.heavy_weights)
     cdef Epilogue unfinished = plain_store()
     cdef bint streams = spans == 1 and not k.heavy_weights
     cdef const real* corner
@@ -94,23 +103,30 @@ cdef void convolve(const Convolve* k, const Task* task, FindInput find_input) no
     cdef Product p
     cdef Phase phase
     cdef Piece piece
-    cdef Py_ssize_t block, i, target
+    cdef Py_ssize_t block, i, target, row
 
-    p.y, p.row_offsets, p.target_offsets, p.depthwise, p.ahead = k.base.y, sources, targets, s.depthwise, &ahead
+    p.row_offsets, p.resumed_offsets, p.form, p.ahead = sources, held, form_of(s), &ahead
     reset_lookahead(&ahead)
     if streams and number + 1 < boxes:
         expect_box(&k.base, &ahead, find_box(s, batch, number + 1))
     for block in range(blocks):
         piece = find_span(s, span, block)
-        corner = find_input(k, box, piece, stage)
-        p.resumes = block > 0
-        p.epilogue = &k.base.epilogue if block == blocks - 1 else <const Epilogue*>&unfinished
+        corner = stage
+        if not (has_input and s.staged and blocks == 1 and not s.depthwise):
+            corner = find_input(k, box, piece, stage)
         for i in range(k.phase_count):
             phase = k.phases[i]
             if block == 0 or k.phase_count > 1:
                 p.rows = list_phase(s, box, phase, sources, targets)
-            p.depth = piece.sources * phase.taps
-            p.depth_offsets = k.patch + phase.first_tap * s.block
+            if NARROW_MAPS and blocks > 1:
+                sums = stage + k.sums_at - piece.group * s.targets - piece.target
+                for row in range(p.rows):
+                    held[row] = (i * box_capacity(s) + row) * s.span
+            p.resumed, p.epilogue, p.y, p.target_offsets = sums if block else NULL, &k.base.epilogue, k.base.y, targets
+            if block < blocks - 1:
+                p.epilogue, p.y, p.target_offsets = &unfinished, as_stored(sums), held
+            p.depth = depth_of(s, piece.sources) * phase.taps
+            p.depth_offsets = k.patch + phase.first_tap * depth_of(s, s.block)
             for target from piece.target <= target < piece.end by s.panel:
                 p.a = corner + (target - piece.target if s.depthwise else 0)
                 p.b = k.base.weights + weight_offset(s, phase, piece.group, target, piece.source)
@@ -128,7 +144,7 @@ cdef void expect_box(const Convolution* k, Lookahead* ahead, Box box) noexcept n
     cdef const ConvSchedule* s = &k.schedule
     expect_outputs(ahead, &k.epilogue, k.y, box_region(s, box, find_span(s, 0, 0)))
     expect(ahead, input_range(s, box, k.x))
-    spread_over(ahead, box.images * box.rows * box.cols * s.taps * s.sources * ceil_div(s.targets, LANES))
+    spread_over(ahead, box.images * box.rows * box.cols * s.taps * depth_of(s, s.sources) * ceil_div(s.targets, LANES))
 
 
 cdef public struct ExpandDepthwise:
@@ -161,9 +177,9 @@ cdef const real* expanded_input(const Convolve* depthwise, Box box, Piece piece,
     cdef Lookahead ahead
     cdef Matrix row
     cdef Product p = Product(
-        a=depthwise.base.x, row_offsets=sources, depth_offsets=k.expansion_patch, b=NULL, b_pitch=0,
-        epilogue=&epilogue, y=stage - piece.target, target_offsets=targets, channel=0, rows=0, depth=depth, width=0,
-        resumes=False, depthwise=False, ahead=&ahead,
+        a=floats_at(depthwise.base.x), row_offsets=sources, depth_offsets=k.expansion_patch, b=NULL, b_pitch=0,
+        epilogue=&epilogue, y=as_stored(stage - piece.target), target_offsets=targets, channel=0, rows=0, depth=depth,
+        width=0, resumed=NULL, resumed_offsets=NULL, form=DENSE, ahead=&ahead,
     )
     clear_padding(s, box.images, rows, cols, stage)
     list_offsets(sources, inside, source_pixel(s, box.image, rows, cols) * depth, s.rows.source * line, line, depth)
@@ -172,56 +188,10 @@ cdef const real* expanded_input(const Convolve* depthwise, Box box, Piece piece,
         p.b, p.channel, p.width = k.expansion + target * depth, target, panel_width(s, piece, target)
         p.b_pitch = whole_vectors(p.width)
         reset_lookahead(&ahead)
-        expect(&ahead, Range(p.b + s.panel * depth, s.panel * depth))
+        expect(&ahead, float_range(p.b + s.panel * depth, s.panel * depth))
         spread_over(&ahead, p.rows * depth * p.b_pitch // LANES)
         multiply(&p)
     for i in range(box.images * rows.inside if k.activation.curve != NO_CURVE and cols.inside else 0):
-        row = Matrix(stage + targets[i * cols.inside], s.col_pitch)
+        row = floats(stage + targets[i * cols.inside], s.col_pitch)
         activate_rows(&k.activation, row, row.values, NULL, 0, cols.inside, piece.end - piece.target)
     return stage
-
-
-cdef public struct AdjointWeights:
-    # Repacks a convolution's weights for its adjoint's `schedule`: channels swap roles, and taps go by phase.
-    const real* weights
-    real* adjoint
-    const Phase* phases
-    const Py_ssize_t* tap_order
-    ConvSchedule schedule
-    Py_ssize_t phase_count, old_panel
-
-
-cdef public Py_ssize_t AdjointWeights_tasks(const AdjointWeights* k, const Pass* now) noexcept nogil:
-    cdef const ConvSchedule* s = &k.schedule
-    return s.groups * ceil_div(s.targets, s.panel) * ceil_div(s.sources, k.old_panel)
-
-
-cdef public void AdjointWeights_run(const AdjointWeights* k, const Task* task) noexcept nogil:
-    cdef const ConvSchedule* s = &k.schedule
-    cdef Py_ssize_t across = ceil_div(s.sources, k.old_panel), down = ceil_div(s.targets, s.panel)
-    cdef Py_ssize_t source = task.number % across * k.old_panel, sources = min(k.old_panel, s.sources - source)
-    cdef Py_ssize_t target = task.number // across % down * s.panel, targets = min(s.panel, s.targets - target)
-    cdef Py_ssize_t group = task.number // (across * down)
-    cdef Py_ssize_t old_width = whole_vectors(sources), new_width = whole_vectors(targets)
-    cdef Py_ssize_t i, slot, tap
-    cdef ConvSchedule forward = s[0]
-    cdef Phase phase
-    cdef const real* old
-    cdef real* new
-
-    forward.sources, forward.targets, forward.panel = s.targets, s.sources, k.old_panel
-    old = k.weights + weight_offset(&forward, all_taps(s.taps), group, source, target)
-    for i in range(k.phase_count):
-        phase = k.phases[i]
-        for slot in range(phase.taps):
-            tap = k.tap_order[phase.first_tap + slot]
-            new = k.adjoint + weight_offset(s, phase, group, target, source) + slot * new_width
-            if s.depthwise:
-                memcpy(new, k.weights + target * s.taps + tap * new_width, new_width * sizeof(real))
-            else:
-                transpose(
-                    read_only(old + tap * old_width, s.taps * old_width),
-                    Matrix(new, phase.taps * new_width),
-                    targets,
-                    sources,
-                )

@@ -4,9 +4,9 @@ cdef public struct ConvGradient:
     # The base of both algorithms. A task owns one piece of the gradient.
     # Small weights make too few tasks, so the boxes are split into parts as well. Each part then writes
     # a gradient of its own, and `AddParts` sums them.
-    const real* x
+    const stored* x
     InputTransform input_transform  # optional
-    const real* dy
+    const stored* dy
     real* gradient
     ConvSchedule schedule
     Py_ssize_t part_count, part_size
@@ -26,9 +26,10 @@ cdef inline Py_ssize_t count_shares(const ConvGradient* k) noexcept nogil:
 cdef Share begin_share(const ConvGradient* k, const Task* task) noexcept nogil:
     """A part's own gradient starts from zero."""
     cdef const ConvSchedule* s = &k.schedule
-    cdef Py_ssize_t target, part = task.number // count_pieces(s), boxes = count_boxes(s, task.now.batch)
+    cdef Py_ssize_t target, part = task.number // count_pieces(s), boxes
     cdef Piece piece = find_piece(s, task.number % count_pieces(s))
     cdef Share share
+    boxes = count_boxes(s, boxed_images(s, task.now.batch))
     share.piece, share.gradient = piece, k.gradient + part * k.part_size
     share.first, share.end = part * boxes // k.part_count, (part + 1) * boxes // k.part_count
     if k.part_count > 1:
@@ -48,12 +49,22 @@ cdef void expect_operands(
     reset_lookahead(ahead)
     if number == share.end:
         return
-    cdef Box box = find_box(s, batch, number)
-    cdef Region region = box_region(s, box, share.piece)
-    if region.runs == 1 and 2 * region.channels >= region.width:
-        expect(ahead, fitting_range(k.dy + region.first, region.pixels * region.width))
-    if 2 * (region.channels if s.depthwise else share.piece.sources) >= s.source_channels:
-        expect(ahead, input_range(s, box, k.x))
+    cdef Box box = find_box(s, boxed_images(s, batch), number)
+    cdef Region region
+    while box.images > 0:
+        region = box_region(s, box, share.piece)
+        if region.runs == 1 and 2 * region.channels >= region.width:
+            expect(ahead, fitting_range(k.dy + region.first, region.pixels * region.width))
+        if 2 * (region.channels if s.depthwise else share.piece.sources) >= s.source_channels:
+            expect(ahead, input_range(s, box, k.x))
+        box = twin_box(s, batch, box)
+
+
+cdef inline Box twin_box(const ConvSchedule* s, Py_ssize_t batch, Box box) noexcept nogil:
+    """The images that those of the box are paired with. There may be fewer, or none."""
+    box.image += boxed_images(s, batch)
+    box.images = min(box.images, batch - box.image)
+    return box
 
 
 cdef public struct WeightGradient:
@@ -81,27 +92,29 @@ cdef public void WeightGradient_run(const WeightGradient* k, const Task* task) n
     cdef Lookahead ahead
     cdef Product p = Product(
         a=NULL, row_offsets=cells, depth_offsets=pixels, b=NULL, b_pitch=0, epilogue=&epilogue, y=NULL,
-        target_offsets=lines, channel=0, rows=rows, depth=0, width=0, resumes=True, depthwise=s.depthwise, ahead=&ahead,
+        target_offsets=lines, channel=0, rows=rows, depth=0, width=0, resumed=NULL, resumed_offsets=lines,
+        form=form_of(s), ahead=&ahead,
     )
-    cdef Py_ssize_t number, target
+    cdef Py_ssize_t number, target, batch = task.now.batch
     cdef const real* corner
     cdef Matrix dy
     cdef Box box
 
     for number in range(share.first, share.end):
-        box = find_box(s, task.now.batch, number)
-        corner = box_input(s, k.base.x, &k.base.input_transform, box, piece, stage)
+        box = find_box(s, boxed_images(s, batch), number)
+        corner = box_input(s, Input(k.base.x, &k.base.input_transform, batch), box, piece, stage)
         p.depth = list_sources(s, box, pixels)
         dy = read_only(k.base.dy + box_region(s, box, piece).first + piece.group * s.targets, s.target_channels)
         if k.packs:
-            pack_panels(s, dy, p.depth, piece, panels)
-        expect_operands(&k.base, &ahead, share, task.now.batch, number + 1)
+            pack_panels(s, dy, box, batch, piece, panels)
+        expect_operands(&k.base, &ahead, share, batch, number + 1)
         spread_over(&ahead, rows * p.depth * padded // LANES)
         for target from piece.target <= target < piece.end by s.panel:
             p.a, p.width = corner + (target - piece.target if s.depthwise else 0), panel_width(s, piece, target)
-            p.b = panels + (target - piece.target) * p.depth if k.packs else dy.values + target
+            p.b = panels + (target - piece.target) * p.depth if k.packs else floats_at(dy.values + target)
             p.b_pitch = whole_vectors(p.width) if k.packs else dy.pitch
-            p.y = share.gradient + weight_offset(s, all_taps(s.taps), piece.group, target, piece.source)
+            p.resumed = share.gradient + weight_offset(s, all_taps(s.taps), piece.group, target, piece.source)
+            p.y = as_stored(p.resumed)
             list_gradient_rows(k, piece.sources, whole_vectors(p.width), cells, lines)
             multiply(&p)
 
@@ -118,13 +131,22 @@ cdef void list_gradient_rows(
             lines[tap * sources + source] = (source * taps + tap) * width
 
 
-cdef void pack_panels(const ConvSchedule* s, Matrix dy, Py_ssize_t rows, Piece piece, real* panels) noexcept nogil:
+cdef void pack_panels(
+    const ConvSchedule* s, Matrix dy, Box box, Py_ssize_t batch, Piece piece, real* panels
+) noexcept nogil:
     """Pixel by pixel, so that dy is read in one stream."""
-    cdef Py_ssize_t i, target, j, width
+    cdef Py_ssize_t i, target, j, width, rows = box.images * box.rows * box.cols
+    cdef Py_ssize_t twins = twin_box(s, batch, box).images * box.rows * box.cols
+    cdef Py_ssize_t to_twin = boxed_images(s, batch) * s.rows.target * s.cols.target * dy.pitch
+    cdef const stored* source
     cdef real* line
+    cdef vec value
     for i in range(rows):
         for target from piece.target <= target < piece.end by s.panel:
-            width = panel_width(s, piece, target)
+            width, source = panel_width(s, piece, target), dy.values + i * dy.pitch + target
             line = panels + (target - piece.target) * rows + i * whole_vectors(width)
             for j from 0 <= j < width by LANES:
-                vstore(line + j, vload_part(dy.values + i * dy.pitch + target + j, width - j))
+                value = mload(source + j, width - j)
+                if HAS_PAIRS and s.pairing == IMAGES:
+                    value = vpair(value, mload(source + to_twin + j, width - j) if i < twins else vzero())
+                vstore(line + j, value)

@@ -24,7 +24,7 @@ cdef inline void dense_step(
     cdef Py_ssize_t i
     for i in range(rows):
         a_rows[i] = a + i * row_step
-    add_products(sums, a_rows, 0, b, rows, vecs, False)
+    add_products(sums, a_rows, 0, b, rows, vecs, DENSE)
 
 
 cdef inline void dense_tile(

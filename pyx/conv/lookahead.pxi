@@ -7,12 +7,12 @@ cdef enum:
 
 
 cdef struct Range:
-    const real* start
-    Py_ssize_t count
+    const void* start
+    Py_ssize_t size  # in bytes
 
 
-cdef inline Range fitting_range(const real* start, Py_ssize_t count) noexcept nogil:
-    return Range(start, count if count * <Py_ssize_t>sizeof(real) <= RANGE_BYTES else 0)
+cdef inline Range float_range(const real* start, Py_ssize_t count) noexcept nogil:
+    return Range(start, count * sizeof(real))
 
 
 cdef struct Stream:
@@ -33,8 +33,8 @@ cdef inline void reset_lookahead(Lookahead* ahead) noexcept nogil:
 
 
 cdef inline void expect(Lookahead* ahead, Range values) noexcept nogil:
-    if values.count > 0:
-        ahead.starts[ahead.count], ahead.sizes[ahead.count] = <const char*>values.start, values.count * sizeof(real)
+    if values.size > 0:
+        ahead.starts[ahead.count], ahead.sizes[ahead.count] = <const char*>values.start, values.size
         ahead.count += 1
 
 

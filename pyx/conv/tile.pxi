@@ -5,6 +5,12 @@ cdef enum:
     TILE_ROWS = 8  # the tallest tile: each row takes a general register
 
 
+cdef enum Form:
+    DENSE
+    DEPTHWISE  # column j has its own a[i, k], j elements further on
+    PAIRS  # a and b have a pair in the place of each value
+
+
 cdef struct Product:
     # c[i, j] = sum over k of a[i, k] * b[k, j], for i < rows, j < width <= PANEL and k < depth.
     #
@@ -16,25 +22,26 @@ cdef struct Product:
     const real* b  # depth by whole_vectors(width)
     Py_ssize_t b_pitch
     const Epilogue* epilogue  # c[i, j] goes through it to y[target_offsets[i] + channel + j]
-    real* y
+    stored* y
     const Py_ssize_t* target_offsets
     Py_ssize_t channel
     Py_ssize_t rows, depth, width
-    bint resumes  # the sums start from what y holds
-    bint depthwise  # column j has its own a[i, k], j elements further on
+    const real* resumed  # or NULL: the sums start from resumed[resumed_offsets[i] + channel + j]
+    const Py_ssize_t* resumed_offsets
+    Form form
     Lookahead* ahead
 
 
-cdef inline void expect_rows(const real* values, const Py_ssize_t* pixels, Block block) noexcept nogil:
+cdef inline void expect_rows(const stored* values, const Py_ssize_t* pixels, Block block) noexcept nogil:
     cdef Py_ssize_t i, j
     if values:
         for i in range(block.rows):
-            for j from 0 <= j < block.vecs * LANES by CACHE_LINE // sizeof(real):
-                prefetch_near(values + block.channel + pixels[i] + j)
+            for j from 0 <= j < block.vecs * LANES by CACHE_LINE // sizeof(stored):
+                prefetch_near(bytes_at(values + block.channel + pixels[i] + j))
 
 
 cdef inline void add_products(
-    vec* sums, const real** a_rows, Py_ssize_t offset, const real* b, Py_ssize_t rows, Py_ssize_t vecs, bint depthwise
+    vec* sums, const real** a_rows, Py_ssize_t offset, const real* b, Py_ssize_t rows, Py_ssize_t vecs, Form form
 ) noexcept nogil:
     """One step of the depth."""
     cdef vec b_row[TILE_VECS]
@@ -43,8 +50,10 @@ cdef inline void add_products(
         b_row[j] = vload(b + j * LANES)
     for i in range(rows):
         for j in range(vecs):
-            if depthwise:
+            if form == DEPTHWISE:
                 sums[i * vecs + j] += vload(a_rows[i] + offset + j * LANES) * b_row[j]
+            elif form == PAIRS:
+                sums[i * vecs + j] = vdot(sums[i * vecs + j], a_rows[i] + offset, b_row[j])
             else:
                 sums[i * vecs + j] += a_rows[i][offset] * b_row[j]
 
@@ -55,7 +64,7 @@ cdef inline Py_ssize_t steps_per_turn(Py_ssize_t sums) noexcept nogil:
 
 
 cdef inline void tile(
-    const Product* p, Py_ssize_t first, Py_ssize_t rows, Py_ssize_t vecs, bint depthwise
+    const Product* p, Py_ssize_t first, Py_ssize_t rows, Py_ssize_t vecs, Form form
 ) noexcept nogil:
     """`rows` rows of the product from `first` on. The last three arguments are constants."""
     cdef vec sums[TILE_SUMS]
@@ -63,7 +72,7 @@ cdef inline void tile(
     cdef Py_ssize_t targets[TILE_ROWS]
     cdef Block block = Block(rows, vecs, &targets[0], p.channel, LANES)
     cdef bint tall = rows == tallest(vecs)
-    cdef Py_ssize_t i, j, steps = 1 if depthwise else steps_per_turn(rows * vecs)
+    cdef Py_ssize_t i, j, steps = 1 if form == DEPTHWISE else steps_per_turn(rows * vecs)
     cdef bint looks_ahead = 2 * vecs > TILE_VECS  # a narrow tile has no instruction slots to spare
     cdef Stream stream = take_stream(p.ahead, p.depth // steps, steps * rows * vecs) if looks_ahead else Stream(NULL, 0)
     cdef const Py_ssize_t* offset = p.depth_offsets
@@ -82,21 +91,21 @@ cdef inline void tile(
         if looks_ahead:
             advance(&stream)
         for i in range(steps):
-            add_products(sums, a_rows, offset[i], b, rows, vecs, depthwise)
+            add_products(sums, a_rows, offset[i], b, rows, vecs, form)
             b += p.b_pitch
         offset += steps
     while steps > 1 and offset < p.depth_offsets + p.depth:
-        add_products(sums, a_rows, offset[0], b, rows, vecs, depthwise)
+        add_products(sums, a_rows, offset[0], b, rows, vecs, form)
         offset, b = offset + 1, b + p.b_pitch
 
     p = <const Product*>stepped(<real*>p, 0)  # so that nothing below is worked out early, and holds a register
     block.channel, block.last_lanes = p.channel, p.width - (vecs - 1) * LANES
     for i in range(rows):
         targets[i] = p.target_offsets[min(first + i, p.rows - 1)]
-    if p.resumes:
+    if p.resumed:
         for i in range(rows):
             for j in range(vecs):
-                sums[i * vecs + j] += load_channels(p.y + targets[i], block, j)
+                sums[i * vecs + j] += load_channels(p.resumed + p.resumed_offsets[min(first + i, p.rows - 1)], block, j)
     finish(p.epilogue, sums, p.y, block)
 
 
@@ -104,32 +113,34 @@ cdef inline Py_ssize_t tallest(Py_ssize_t vecs) noexcept nogil:
     return min(TILE_ROWS, TILE_SUMS // vecs)
 
 
-cdef inline void tile_column(const Product* p, Py_ssize_t vecs, bint depthwise) noexcept nogil:
+cdef inline void tile_column(const Product* p, Py_ssize_t vecs, Form form) noexcept nogil:
     """Covers the product with tiles as tall as the registers allow, and a shorter one at the end."""
     cdef Py_ssize_t first = 0, tall = tallest(vecs)
     while first < p.rows:  # GCC keeps the sums in registers only for a tile that is inside a loop
         if p.rows - first > tall // 2:
-            tile(p, first, tall, vecs, depthwise)
+            tile(p, first, tall, vecs, form)
         elif p.rows - first > 1:
-            tile(p, first, tall // 2, vecs, depthwise)
+            tile(p, first, tall // 2, vecs, form)
         else:
-            tile(p, first, 1, vecs, depthwise)
+            tile(p, first, 1, vecs, form)
         first += tall
 
 
-cdef inline void tile_by_width(const Product* p, bint depthwise) noexcept nogil:
+cdef inline void tile_by_width(const Product* p, Form form) noexcept nogil:
     if p.width > (TILE_VECS - 1) * LANES:
-        tile_column(p, TILE_VECS, depthwise)
+        tile_column(p, TILE_VECS, form)
     elif p.width > 2 * LANES and TILE_VECS > 3:
-        tile_column(p, min(3, TILE_VECS), depthwise)
+        tile_column(p, min(3, TILE_VECS), form)
     elif p.width > LANES and TILE_VECS > 2:
-        tile_column(p, 2, depthwise)
+        tile_column(p, 2, form)
     else:
-        tile_column(p, 1, depthwise)
+        tile_column(p, 1, form)
 
 
 cdef void multiply(const Product* p) noexcept nogil:
-    if p.depthwise:
-        tile_by_width(p, True)
+    if p.form == DEPTHWISE:
+        tile_by_width(p, DEPTHWISE)
+    elif p.form == PAIRS and HAS_PAIRS:
+        tile_by_width(p, PAIRS)
     else:
-        tile_by_width(p, False)
+        tile_by_width(p, DENSE)

@@ -79,7 +79,7 @@ cdef void add_filters(
 
 
 cdef inline void exchange_tile(
-    const ConvSchedule* s, const Epilogue* out, real* map, Box one, Grid points_of, Py_ssize_t channel,
+    const ConvSchedule* s, const Epilogue* out, stored* map, Box one, Grid points_of, Py_ssize_t channel,
     Py_ssize_t width, Py_ssize_t size, Py_ssize_t points,
 ) noexcept nogil:
     """Finishes one tile of outputs into the map, or without `out`, takes one of its deltas to the points."""
@@ -97,20 +97,20 @@ cdef inline void exchange_tile(
     for c from 0 <= c < width by LANES:
         if out:
             for i in range(size * size):
-                prefetch_near(map + pixels[i] + channel + c)
+                prefetch_near(bytes_at(map + pixels[i] + channel + c))
             transform(COMBINE, points_of, cells, size, points)
             finish(out, values, map, Block(size * size, 1, &pixels[0], channel + c, width - c))
         else:
             for i in range(size * size):
                 values[last - i] = vzero()
                 if i // size < rows and i % size < cols:
-                    values[last - i] = vload_part(map + pixels[last - i] + channel + c, width - c)
+                    values[last - i] = mload(map + pixels[last - i] + channel + c, width - c)
             transform(EVALUATE, cells, points_of, size, points)
         points_of.values += LANES
 
 
 cdef void exchange_tiles(
-    const ConvSchedule* s, const Blocks* b, const Epilogue* out, real* map, Box box, real* tiles,
+    const ConvSchedule* s, const Blocks* b, const Epilogue* out, stored* map, Box box, real* tiles,
     Py_ssize_t channel, Py_ssize_t width,
 ) noexcept nogil:
     cdef Grid points_of = at_points(b, tiles, b.tiles)
@@ -190,7 +190,7 @@ cdef public void Winograd_run(const Winograd* k, const Task* task) noexcept nogi
     p.transposed, p.ahead = False, &ahead
     for block in range(ceil_div(s.sources, s.block)):
         piece = find_span(s, task.number % count_spans(s), block)
-        box_input(s, k.base.x, &k.base.input_transform, box, piece, stage)
+        box_input(s, Input(k.base.x, &k.base.input_transform, 0), box, piece, stage)
         p.rows = split_patches(s, b, box, stage, piece.sources, patches)
         p.depth, p.resumes, tiles = piece.sources, block > 0, stage + b.tiles_at
         for target from piece.target <= target < piece.end by s.panel:
@@ -221,7 +221,7 @@ cdef const real* panel_filters(
     cdef const real* weights = k.base.weights
     if k.transformed:
         weights += filters_offset(s, b, piece, target)
-        expect(ahead, Range(weights + 2 * b.filters, all_points(b, b.filters)))
+        expect(ahead, float_range(weights + 2 * b.filters, all_points(b, b.filters)))
         return weights
     weights += weight_offset(s, all_taps(s.taps), piece.group, target, piece.source)
     evaluate_filters(b, weights, piece.sources, whole_vectors(panel_width(s, piece, target)), own)
@@ -256,7 +256,7 @@ cdef public void WinogradGradient_run(const WinogradGradient* k, const Task* tas
     p.rows, p.transposed, p.ahead = piece.sources, True, &ahead
     for number in range(share.first, share.end):
         box = find_box(s, task.now.batch, number)
-        box_input(s, k.base.x, &k.base.input_transform, box, piece, stage)
+        box_input(s, Input(k.base.x, &k.base.input_transform, 0), box, piece, stage)
         p.depth = split_patches(s, b, box, stage, piece.sources, patches)
         p.resumes, filters = number > share.first, stage + b.filters_at
         expect_operands(&k.base, &ahead, share, task.now.batch, number + 1)
@@ -264,7 +264,7 @@ cdef public void WinogradGradient_run(const WinogradGradient* k, const Task* tas
         for target from piece.target <= target < piece.end by s.panel:
             width = panel_width(s, piece, target)
             p.vecs = ceil_div(width, LANES)
-            exchange_tiles(s, b, NULL, <real*>k.base.dy, box, tiles, piece.group * s.targets + target, width)
+            exchange_tiles(s, b, NULL, <stored*>k.base.dy, box, tiles, piece.group * s.targets + target, width)
             for point in range(all_points(b, 1)):
                 p.a, p.b, p.c = patches + point * b.patches, tiles + point * b.tiles, filters + point * b.filters
                 multiply_dense(&p)

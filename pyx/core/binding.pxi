@@ -94,6 +94,8 @@ cdef class Catalogue:
             element.length = 0
             for place, each in enumerate(value):
                 self.store(at + place * ctype.size, element, each, address)
+        elif field.is_pointer and is_narrow(ctype) and getattr(value, "dtype", None) == self.dtype("real"):
+            (<size_t*>at)[0] = address(value, field.is_written) >> 1 | 1 << 63  # a wide map, as in simd_maps.h
         elif field.is_pointer:
             if value is None or value.dtype != self.dtype(ctype.name):
                 raise TypeError(f"expected a buffer of {self.dtype(ctype.name)}, got {getattr(value, 'dtype', value)}")
@@ -120,6 +122,10 @@ cdef class Catalogue:
 
 cdef inline bint is_base(Field field) noexcept:
     return strcmp(field.name, "base") == 0
+
+
+cdef inline bint is_narrow(const CType* ctype) noexcept:
+    return ctype.size == 2 and strcmp(ctype.name, "stored") == 0
 
 
 cdef int member(const CType* enumeration, name) except -1:

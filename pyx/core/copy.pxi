@@ -1,20 +1,25 @@
 # The strided copy, which transposes, slices, joins and repeats maps. pytiml/_ir/views.py works out its loops.
 
-cdef inline void weave(const real* x, Py_ssize_t pitch, real* y, Py_ssize_t planes, Py_ssize_t count) noexcept nogil:
+cdef inline void weave(
+    const stored* x, Py_ssize_t pitch, stored* y, Py_ssize_t planes, Py_ssize_t count
+) noexcept nogil:
     """Two or three planes into pixels, for which a square's transpose would move mostly nothing."""
-    cdef Py_ssize_t i, at
+    cdef Py_ssize_t i, j, at
     cdef vec first, second
+    cdef vec woven[3]
     for i from 0 <= i < count by LANES:
         at = min(i, count - LANES)  # the last vector overlaps the one before
-        first, second = vload(x + at), vload(x + pitch + at)
+        first, second = mload(x + at, LANES), mload(x + pitch + at, LANES)
         if planes == 2:
-            vstore(y + 2 * at, vzip_low(first, second))
-            vstore(y + 2 * at + LANES, vzip_high(first, second))
+            mstore(y + 2 * at, vzip_low(first, second), LANES)
+            mstore(y + 2 * at + LANES, vzip_high(first, second), LANES)
         else:
-            vstore_woven(y + 3 * at, first, second, vload(x + 2 * pitch + at))
+            vweave(woven, first, second, mload(x + 2 * pitch + at, LANES))
+            for j in range(3):
+                mstore(y + 3 * at + j * LANES, woven[j], LANES)
 
 
-cdef void copy_block(const real* x, real* y, Loop inner, Loop outer) noexcept nogil:
+cdef void copy_block(const stored* x, stored* y, Loop inner, Loop outer) noexcept nogil:
     """x takes the loops' steps, and y their other steps."""
     cdef Py_ssize_t i, j
     cdef vec value
@@ -22,9 +27,9 @@ cdef void copy_block(const real* x, real* y, Loop inner, Loop outer) noexcept no
         copy_rows(read_only(x, outer.step), Matrix(y, outer.other_step), outer.size, inner.size)
     elif inner.other_step == 1 and inner.step == 0:
         for i in range(outer.size):
-            value = vsplat(x[i * outer.step])
+            value = vsplat(mget(x + i * outer.step))
             for j from 0 <= j < inner.size by LANES:
-                vstore_part(y + i * outer.other_step + j, value, inner.size - j)
+                mstore(y + i * outer.other_step + j, value, inner.size - j)
     elif inner.other_step == 1 and outer.step == 1 and 2 <= inner.size == outer.other_step <= 3 and outer.size >= LANES:
         weave(x, inner.step, y, inner.size, outer.size)
     elif inner.other_step == 1 and outer.step == 1 and 4 * min(inner.size, outer.size) > LANES:
@@ -34,10 +39,10 @@ cdef void copy_block(const real* x, real* y, Loop inner, Loop outer) noexcept no
             inner, outer = outer, inner
         for i in range(outer.size):
             for j in range(inner.size):
-                y[i * outer.other_step + j * inner.other_step] = x[i * outer.step + j * inner.step]
+                mset(y + i * outer.other_step + j * inner.other_step, mget(x + i * outer.step + j * inner.step))
 
 
-cdef void copy_box(const real* x, real* y, const Loop* loops, Py_ssize_t levels) noexcept nogil:
+cdef void copy_box(const stored* x, stored* y, const Loop* loops, Py_ssize_t levels) noexcept nogil:
     cdef Loop last = loops[levels - 1]
     cdef Py_ssize_t i
     if levels == 2:
@@ -48,8 +53,8 @@ cdef void copy_box(const real* x, real* y, const Loop* loops, Py_ssize_t levels)
 
 
 cdef public struct Copy:
-    const real* x
-    real* y
+    const stored* x
+    stored* y
     Py_ssize_t x_first, y_first
     Py_ssize_t levels
     Loop loops[16]

@@ -5,12 +5,20 @@ cdef enum:
 
 
 cdef struct Matrix:
-    real* values
+    stored* values
     Py_ssize_t pitch  # from one row to the next
 
 
-cdef inline Matrix read_only(const real* values, Py_ssize_t pitch) noexcept nogil:
-    return Matrix(<real*>values, pitch)
+cdef inline Matrix read_only(const stored* values, Py_ssize_t pitch) noexcept nogil:
+    return Matrix(<stored*>values, pitch)
+
+
+cdef inline Matrix floats(const real* values, Py_ssize_t pitch) noexcept nogil:
+    return Matrix(as_stored(values), pitch)
+
+
+cdef inline vec load_cells(const stored* row, Block block, Py_ssize_t j) noexcept nogil:
+    return mload(row + block.channel + j * LANES, lanes_of(block, j))
 
 
 cdef inline void transpose_square(Matrix source, Matrix target, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:
@@ -19,7 +27,7 @@ cdef inline void transpose_square(Matrix source, Matrix target, Py_ssize_t rows,
     cdef vec zipped[LANES]
     cdef Py_ssize_t i, span = 1
     for i in range(LANES):
-        lines[i] = vload_part(source.values + i * source.pitch, cols) if i < rows else vzero()
+        lines[i] = mload(source.values + i * source.pitch, cols) if i < rows else vzero()
     while span < LANES:
         for i in range(LANES // 2):
             zipped[2 * i] = vzip_low(lines[i], lines[i + LANES // 2])
@@ -29,7 +37,7 @@ cdef inline void transpose_square(Matrix source, Matrix target, Py_ssize_t rows,
         span *= 2
     for i in range(LANES):
         if i < cols:
-            vstore_part(target.values + i * target.pitch, lines[i], rows)
+            mstore(target.values + i * target.pitch, lines[i], rows)
 
 
 cdef void transpose(Matrix source, Matrix target, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:
@@ -47,12 +55,18 @@ cdef void transpose(Matrix source, Matrix target, Py_ssize_t rows, Py_ssize_t co
 
 cdef inline void copy_rows(Matrix source, Matrix target, Py_ssize_t rows, Py_ssize_t cols) noexcept nogil:
     cdef Py_ssize_t i, j
+    cdef bint is_alike = is_wide(source.values) == is_wide(target.values)
     if source.pitch == cols and target.pitch == cols:
-        memcpy(target.values, source.values, rows * cols * sizeof(real))
-        return
+        rows, cols = 1, rows * cols
+        if is_alike:
+            memcpy(bytes_at(target.values), bytes_at(source.values), cols * value_size(source.values))
+            return
     for i in range(rows):
         for j from 0 <= j < cols by LANES:
-            vstore_part(target.values + j, vload_part(source.values + j, cols - j), cols - j)
+            if is_alike and not is_wide(source.values):
+                ncopy(target.values + j, source.values + j, cols - j)
+            else:
+                mstore(target.values + j, mload(source.values + j, cols - j), cols - j)
         source.values += source.pitch
         target.values += target.pitch
 

@@ -180,8 +180,8 @@ HELPER vec vzip_high(vec a, vec b) { return SHUFFLE(a, b, ZIP_HIGH); }
 /* Three vectors, lane by lane in turn, as three vectors: a picture's planes become its pixels. */
 #define WEAVE_TWO(i) ((WOVEN * LANES + i) / 3 + ((WOVEN * LANES + i) % 3 == 1) * LANES)
 #define WEAVE_THIRD(i) ((WOVEN * LANES + i) % 3 == 2 ? LANES + (WOVEN * LANES + i) / 3 : i)
-#define WEAVE(part) { enum { WOVEN = part }; vstore(p + part * LANES, SHUFFLE(SHUFFLE(a, b, WEAVE_TWO), c, WEAVE_THIRD)); }
-HELPER void vstore_woven(real *p, vec a, vec b, vec c) { WEAVE(0) WEAVE(1) WEAVE(2) }
+#define WEAVE(part) { enum { WOVEN = part }; woven[part] = SHUFFLE(SHUFFLE(a, b, WEAVE_TWO), c, WEAVE_THIRD); }
+HELPER void vweave(vec *woven, vec a, vec b, vec c) { WEAVE(0) WEAVE(1) WEAVE(2) }
 
 HELPER real vsum(vec v) {
     for (int n = LANES; n > 1; n /= 2) v = vzip_low(v, v) + vzip_high(v, v);

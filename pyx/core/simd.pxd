@@ -38,7 +38,7 @@ cdef extern from "simd.h" nogil:
 
     vec vzip_low(vec a, vec b)
     vec vzip_high(vec a, vec b)
-    void vstore_woven(real* p, vec a, vec b, vec c)
+    void vweave(vec* woven, vec a, vec b, vec c)
     real vsum(vec v)
 
     vec vsqrt(vec v)

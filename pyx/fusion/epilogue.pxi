@@ -2,7 +2,7 @@
 
 cdef public struct ClampMask:
     # The gradient of a clamp: zero wherever the clamp's output `map` is at an end of the range.
-    const real* map
+    const stored* map
     InputTransform input_transform  # optional, if that output was never stored
     real low, high  # NaN for an open side, since not even infinity compares with that
 
@@ -12,7 +12,7 @@ cdef public struct Epilogue:
     const real* bias  # optional, per channel
     const real* scale  # optional, per channel
     const real* shift  # optional, per channel
-    const real* residual  # optional, shaped like y
+    const stored* residual  # optional, shaped like y
     bint clamps
     Clamp clamp  # optional, unless it clamps
     ClampMask clamp_mask  # optional
@@ -32,7 +32,7 @@ cdef inline Epilogue as_epilogue(InputTransform p) noexcept nogil:
     return epilogue
 
 
-cdef inline void finish(const Epilogue* e, vec* values, real* y, Block block) noexcept nogil:
+cdef inline void finish(const Epilogue* e, vec* values, stored* y, Block block) noexcept nogil:
     """Applies the epilogue to `values` and stores them in y. All loads come first, so it works in place."""
     cdef Py_ssize_t i, j, rows = block.rows, vecs = block.vecs
     cdef vec operand
@@ -57,7 +57,7 @@ cdef inline void finish(const Epilogue* e, vec* values, real* y, Block block) no
     if e.residual:
         for j in range(vecs):
             for i in range(rows):
-                values[i * vecs + j] += load_channels(e.residual + block.pixels[i], block, j)
+                values[i * vecs + j] += load_cells(e.residual + block.pixels[i], block, j)
     if e.clamps:
         for j in range(vecs):
             for i in range(rows):
@@ -66,22 +66,36 @@ cdef inline void finish(const Epilogue* e, vec* values, real* y, Block block) no
         for j in range(vecs):
             terms = load_terms(&clamp_mask.input_transform, block.channel + j * LANES, lanes_of(block, j))
             for i in range(rows):
-                operand = normalized(load_channels(clamp_mask.map + block.pixels[i], block, j), terms)
+                operand = normalized(load_cells(clamp_mask.map + block.pixels[i], block, j), terms)
                 closed = vat_most(operand, vsplat(clamp_mask.low)) | vat_most(vsplat(clamp_mask.high), operand)
                 values[i * vecs + j] = vselect(closed, vzero(), values[i * vecs + j])
-    for i in range(rows):
-        for j in range(vecs):
-            vstore_part(y + block.pixels[i] + block.channel + j * LANES, values[i * vecs + j], lanes_of(block, j))
+    store_block(y + block.channel, values, block)
+
+
+cdef inline void store_block(stored* y, const vec* values, Block block) noexcept nogil:
+    cdef Py_ssize_t i, j, vecs = block.vecs
+    if is_wide(y):
+        for i in range(block.rows):
+            for j in range(vecs):
+                vstore_part(floats_at(y) + block.pixels[i] + j * LANES, values[i * vecs + j], lanes_of(block, j))
+        return
+    for i in range(block.rows):
+        for j in range(0, vecs - 1, 2):
+            nstore_two(
+                y + block.pixels[i] + j * LANES, values[i * vecs + j], values[i * vecs + j + 1], lanes_of(block, j + 1)
+            )
+        if vecs % 2:
+            nstore(y + block.pixels[i] + (vecs - 1) * LANES, values[i * vecs + vecs - 1], block.last_lanes)
 
 
 cdef inline void finish_one(
-    const Epilogue* e, vec value, real* y, Py_ssize_t pixel, Py_ssize_t channel, Py_ssize_t channels
+    const Epilogue* e, vec value, stored* y, Py_ssize_t pixel, Py_ssize_t channel, Py_ssize_t channels
 ) noexcept nogil:
     finish(e, &value, y, Block(1, 1, &pixel, channel, channels - channel))
 
 
 cdef void finish_region(
-    const Epilogue* e, const PartialSums* wanted, real* y, Region region, Py_ssize_t part
+    const Epilogue* e, const PartialSums* wanted, stored* y, Region region, Py_ssize_t part
 ) noexcept nogil:
     """What a task does with all that it has written, while that is in the cache.
 
@@ -96,7 +110,7 @@ cdef void finish_region(
 
 
 cdef inline void finish_chunk(
-    const Epilogue* e, const PartialSums* wanted, real* y, Rows rows, const Task* task
+    const Epilogue* e, const PartialSums* wanted, stored* y, Rows rows, const Task* task
 ) noexcept nogil:
     """For a kernel that works by rows. Each task has a part of the partial sums."""
     finish_region(e, wanted, y, chunk_region(rows, task), task.number)

@@ -49,5 +49,5 @@ cdef void fetch_rows(
             terms = load_terms(&p, channel + c, cols - c)
             for i in range(STRIP):
                 if row + i < rows:
-                    value = normalized(vload_part(source.values + (row + i) * source.pitch + c, cols - c), terms)
-                    vstore_part(target.values + (row + i) * target.pitch + c, clamped(value, p.clamp), cols - c)
+                    value = normalized(mload(source.values + (row + i) * source.pitch + c, cols - c), terms)
+                    mstore(target.values + (row + i) * target.pitch + c, clamped(value, p.clamp), cols - c)

@@ -8,12 +8,12 @@ cdef public struct PartialSums:
     # Each region has its own part of `moments` or of `sums`, with a row of the map's width per figure.
     real* moments  # optional: [part][pivot, sum of (value - pivot), sum of its square, count]
     real* sums  # optional: [part][sum of the values, sum of value * (partner + offset)]
-    const real* partner  # optional, shaped like the map
+    const stored* partner  # optional, shaped like the map
     const real* offset  # optional, per channel
 
 
 cdef void take_partial_sums(
-    const PartialSums* wanted, const real* values, Region region, Py_ssize_t part
+    const PartialSums* wanted, const stored* values, Region region, Py_ssize_t part
 ) noexcept nogil:
     if wanted.moments:
         take_moments(values, region, wanted.moments + 4 * part * region.width + region.channel)
@@ -21,27 +21,27 @@ cdef void take_partial_sums(
         take_sums(wanted, values, region, wanted.sums + 2 * part * region.width + region.channel)
 
 
-cdef void take_moments(const real* values, Region region, real* pivots) noexcept nogil:
+cdef void take_moments(const stored* values, Region region, real* pivots) noexcept nogil:
     """The pivot is the mean of a few pixels, so that a large mean costs no precision."""
     cdef Py_ssize_t c, i, lanes, few = min(<Py_ssize_t>SUM_STRIP, region.pixels)
-    cdef const real* corner = values + region.first + region.channel
+    cdef const stored* corner = values + region.first + region.channel
     cdef vec first, total
     for c from 0 <= c < region.channels by LANES:
         lanes = region.channels - c
-        first, total = vload_part(corner + c, lanes), vzero()
+        first, total = mload(corner + c, lanes), vzero()
         for i in range(few):
-            total += vload_part(corner + i * region.width + c, lanes) - first
+            total += mload(corner + i * region.width + c, lanes) - first
         vstore_part(pivots + c, first + total / vsplat(few), lanes)
         vstore_part(pivots + 3 * region.width + c, vsplat(region.runs * region.pixels), lanes)
     sum_region(values, values, region, pivots, pivots + region.width, True)
 
 
-cdef void take_sums(const PartialSums* wanted, const real* values, Region region, real* sums) noexcept nogil:
+cdef void take_sums(const PartialSums* wanted, const stored* values, Region region, real* sums) noexcept nogil:
     sum_region(values, wanted.partner, region, wanted.offset + region.channel if wanted.offset else NULL, sums, False)
 
 
 cdef inline void sum_region(
-    const real* values, const real* partner, Region region, const real* offsets, real* sums, bint deviations
+    const stored* values, const stored* partner, Region region, const real* offsets, real* sums, bint deviations
 ) noexcept nogil:
     """Writes two rows of sums: of the `deviations` from the offsets and their squares, or those of `sums` above."""
     cdef Py_ssize_t run, pixel, c, i, at, lanes, width = region.width
@@ -57,12 +57,12 @@ cdef inline void sum_region(
                 if offsets:
                     offset = vload_part(offsets + c, lanes)
                 for i in range(min(<Py_ssize_t>SUM_STRIP, region.pixels - pixel)):
-                    value = vload_part(values + at + i * width, lanes)
+                    value = mload(values + at + i * width, lanes)
                     if deviations:
                         value -= offset
                         product += value * value
                     elif partner:
-                        product += value * (vload_part(partner + at + i * width, lanes) + offset)
+                        product += value * (mload(partner + at + i * width, lanes) + offset)
                     total += value
                 vstore_part(sums + c, vload_part(sums + c, lanes) + total, lanes)
                 vstore_part(sums + width + c, vload_part(sums + width + c, lanes) + product, lanes)
@@ -70,7 +70,7 @@ cdef inline void sum_region(
 
 cdef public struct TakePartialSums:
     # Partial sums on their own, for a map whose writer cannot take them.
-    const real* x
+    const stored* x
     Rows rows
     PartialSums partial_sums
 

@@ -47,7 +47,7 @@ cdef inline vec pass_back(Curve curve, Activation a, vec x, vec dy) noexcept nog
 
 
 cdef inline void follow_curve(
-    Curve curve, Activation a, Matrix x, real* y, const real* dy, Py_ssize_t rows, Py_ssize_t cols
+    Curve curve, Activation a, Matrix x, stored* y, const stored* dy, Py_ssize_t rows, Py_ssize_t cols
 ) noexcept nogil:
     cdef Py_ssize_t row, i, stop
     cdef vec delta
@@ -55,15 +55,15 @@ cdef inline void follow_curve(
         stop = row * x.pitch + cols
         if dy:
             for i from row * x.pitch <= i < stop by LANES:
-                delta = pass_back(curve, a, vload_part(x.values + i, stop - i), vload_part(dy + i, stop - i))
-                vstore_part(y + i, delta, stop - i)
+                delta = pass_back(curve, a, mload(x.values + i, stop - i), mload(dy + i, stop - i))
+                mstore(y + i, delta, stop - i)
         else:
             for i from row * x.pitch <= i < stop by LANES:
-                vstore_part(y + i, activate(curve, a, vload_part(x.values + i, stop - i)), stop - i)
+                mstore(y + i, activate(curve, a, mload(x.values + i, stop - i)), stop - i)
 
 
 cdef void rectify_rows(
-    const Activation* a, Matrix x, real* y, Py_ssize_t channel, Py_ssize_t rows, Py_ssize_t cols
+    const Activation* a, Matrix x, stored* y, Py_ssize_t channel, Py_ssize_t rows, Py_ssize_t cols
 ) noexcept nogil:
     cdef Py_ssize_t row, c
     cdef vec value, slopes = vsplat(a.slopes[0])
@@ -71,12 +71,12 @@ cdef void rectify_rows(
         for c from 0 <= c < cols by LANES:
             if a.per_channel:
                 slopes = vload_part(a.slopes + channel + c, cols - c)
-            value = vload_part(x.values + row * x.pitch + c, cols - c)
-            vstore_part(y + row * x.pitch + c, vselect(vless(vzero(), value), value, value * slopes), cols - c)
+            value = mload(x.values + row * x.pitch + c, cols - c)
+            mstore(y + row * x.pitch + c, vselect(vless(vzero(), value), value, value * slopes), cols - c)
 
 
 cdef void activate_rows(
-    const Activation* a, Matrix x, real* y, const real* dy, Py_ssize_t channel, Py_ssize_t rows, Py_ssize_t cols
+    const Activation* a, Matrix x, stored* y, const stored* dy, Py_ssize_t channel, Py_ssize_t rows, Py_ssize_t cols
 ) noexcept nogil:
     """y = curve(x), or with `dy` given, y = dy * curve'(x). The curves of whole networks get loops of their own."""
     if cols == x.pitch and not a.per_channel:
@@ -96,9 +96,9 @@ cdef void activate_rows(
 
 
 cdef public struct Activate:
-    const real* x
-    const real* dy  # optional: with it, y is the delta of x
-    real* y
+    const stored* x
+    const stored* dy  # optional: with it, y is the delta of x
+    stored* y
     Rows rows
     Activation activation
 
@@ -110,5 +110,5 @@ cdef public Py_ssize_t Activate_tasks(const Activate* k, const Pass* now) noexce
 cdef public void Activate_run(const Activate* k, const Task* task) noexcept nogil:
     cdef Chunk chunk = find_chunk(k.rows, task)
     cdef Py_ssize_t width = k.rows.width, first = chunk.first * width
-    cdef const real* dy = k.dy + first if k.dy else NULL
+    cdef const stored* dy = k.dy + first if k.dy else NULL
     activate_rows(&k.activation, read_only(k.x + first, width), k.y + first, dy, 0, chunk.end - chunk.first, width)

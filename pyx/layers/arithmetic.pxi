@@ -49,10 +49,10 @@ cdef inline vec share_of_delta(Operation operation, bint of_b, vec a, vec b, vec
 
 cdef public struct Combine:
     # y = x ∘ other. The first loop is along a row of y, where an operand steps by 1 or stands still.
-    const real* x
-    const real* other
-    const real* dy  # optional: with it, y is each cell's share of the delta of x, or `of_other`, of the other's
-    real* y
+    const stored* x
+    const stored* other
+    const stored* dy  # optional: with it, y is each cell's share of the delta of x, or `of_other`, of the other's
+    stored* y
     Rows rows
     Epilogue epilogue
     PartialSums partial_sums  # optional
@@ -76,8 +76,8 @@ cdef public void Combine_run(const Combine* k, const Task* task) noexcept nogil:
     finish_chunk(&k.epilogue, &k.partial_sums, k.y, k.rows, task)
 
 
-cdef inline vec load_operand(const real* row, Py_ssize_t step, Py_ssize_t c, Py_ssize_t width) noexcept nogil:
-    return vload_part(row + c, width - c) if step else vsplat(row[0])
+cdef inline vec load_operand(const stored* row, Py_ssize_t step, Py_ssize_t c, Py_ssize_t width) noexcept nogil:
+    return mload(row + c, width - c) if step else vsplat(mget(row))
 
 
 cdef void combine_rows(const Combine* k, Offsets at, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
@@ -88,8 +88,8 @@ cdef void combine_rows(const Combine* k, Offsets at, Py_ssize_t first, Py_ssize_
     cdef vec values[STRIP]
     cdef vec others[STRIP]
     cdef Py_ssize_t pixels[STRIP]
-    cdef const real* x_rows[STRIP]
-    cdef const real* other_rows[STRIP]
+    cdef const stored* x_rows[STRIP]
+    cdef const stored* other_rows[STRIP]
     cdef Py_ssize_t row, c, i, turn, width = k.rows.width
     for row from first <= row < end by STRIP:
         list_strip(pixels, row, end, width)
@@ -103,7 +103,7 @@ cdef void combine_rows(const Combine* k, Offsets at, Py_ssize_t first, Py_ssize_
             if k.dy:
                 for i in range(STRIP):
                     values[i] = share_of_delta(
-                        operation, k.of_other, values[i], others[i], vload_part(k.dy + pixels[i] + c, width - c)
+                        operation, k.of_other, values[i], others[i], mload(k.dy + pixels[i] + c, width - c)
                     )
             elif operation == MULTIPLY:
                 for i in range(STRIP):

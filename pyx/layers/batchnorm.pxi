@@ -106,13 +106,13 @@ cdef public void BatchNormSums_run(const BatchNormSums* k, const Task* task) noe
 
 cdef public struct BatchNormGradient:
     # dx = (dy - mean_dy - (x + minus_mean) * slope) * gain.
-    const real* x
-    const real* dy
+    const stored* x
+    const stored* dy
     const real* minus_mean
     const real* mean_dy
     const real* slope
     const real* gain
-    real* y
+    stored* y
     Rows rows
     Epilogue epilogue
     PartialSums partial_sums  # optional
@@ -136,8 +136,8 @@ cdef public void BatchNormGradient_run(const BatchNormGradient* k, const Task* t
             minus_mean, mean_dy = vload_part(k.minus_mean + c, lanes), vload_part(k.mean_dy + c, lanes)
             slope, gain = vload_part(k.slope + c, lanes), vload_part(k.gain + c, lanes)
             for i in range(STRIP):
-                centered = vload_part(own.x + pixels[i] + c, lanes) + minus_mean
-                values[i] = (vload_part(own.dy + pixels[i] + c, lanes) - mean_dy - centered * slope) * gain
+                centered = mload(own.x + pixels[i] + c, lanes) + minus_mean
+                values[i] = (mload(own.dy + pixels[i] + c, lanes) - mean_dy - centered * slope) * gain
             finish(&own.epilogue, values, own.y, Block(STRIP, 1, &pixels[0], c, lanes))
     finish_chunk(&k.epilogue, &k.partial_sums, k.y, k.rows, task)
 

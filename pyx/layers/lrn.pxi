@@ -2,9 +2,9 @@
 
 cdef public struct LRN:
     # y, or with `dy` given, the gradient. Scratch holds three rows of width + size + LANES values.
-    const real* x
-    const real* dy  # optional
-    real* y
+    const stored* x
+    const stored* dy  # optional
+    stored* y
     Rows rows
     Py_ssize_t size
     real alpha, beta, k
@@ -25,24 +25,24 @@ cdef public void LRN_run(const LRN* k, const Task* task) noexcept nogil:
     clear(squares, 2 * length)
     for row in range(chunk.first, chunk.end):
         for c from 0 <= c < width by LANES:
-            x = vload_part(k.x + row * width + c, width - c)
+            x = mload(k.x + row * width + c, width - c)
             vstore(squares + k.size // 2 + c, x * x)
         for c from 0 <= c < width by LANES:
             lanes = width - c
-            x = vload_part(k.x + row * width + c, lanes)
+            x = mload(k.x + row * width + c, lanes)
             base = window_sum(squares + c, k.size) * weight + k.k
             factor = vexp(-vlog(base) * k.beta)
             if not k.dy:
-                vstore_part(k.y + row * width + c, x * factor, lanes)
+                mstore(k.y + row * width + c, x * factor, lanes)
             else:
-                factor *= vload_part(k.dy + row * width + c, lanes)
+                factor *= mload(k.dy + row * width + c, lanes)
                 vstore(direct + c, factor)
                 vstore_part(shares + (k.size - 1) // 2 + c, factor * x / base, lanes)
         if k.dy:
             for c from 0 <= c < width by LANES:
-                x = vload_part(k.x + row * width + c, width - c)
+                x = mload(k.x + row * width + c, width - c)
                 factor = vload(direct + c) - x * window_sum(shares + c, k.size) * pull
-                vstore_part(k.y + row * width + c, factor, width - c)
+                mstore(k.y + row * width + c, factor, width - c)
 
 
 cdef inline vec window_sum(const real* values, Py_ssize_t size) noexcept nogil:

@@ -9,8 +9,8 @@ cdef inline void list_strip(Py_ssize_t* pixels, Py_ssize_t row, Py_ssize_t end, 
 
 cdef public struct Pointwise:
     # An epilogue on its own: biases, normalisation, sums, ReLU and its gradient, or a plain copy.
-    const real* x
-    real* y
+    const stored* x
+    stored* y
     Rows rows
     Epilogue epilogue
     PartialSums partial_sums  # optional
@@ -30,6 +30,6 @@ cdef public void Pointwise_run(const Pointwise* k, const Task* task) noexcept no
         list_strip(pixels, row, chunk.end, width)
         for c from 0 <= c < width by LANES:
             for i in range(STRIP):
-                values[i] = vload_part(own.x + pixels[i] + c, width - c)
+                values[i] = mload(own.x + pixels[i] + c, width - c)
             finish(&own.epilogue, values, own.y, Block(STRIP, 1, &pixels[0], c, width - c))
     finish_chunk(&k.epilogue, &k.partial_sums, k.y, k.rows, task)

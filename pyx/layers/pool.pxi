@@ -20,8 +20,8 @@ cdef inline void store_winners(Winners winners, Py_ssize_t at, vec taps, Py_ssiz
 
 cdef struct Pool:
     # A kernel's operands, on the stack, where no store can be taken to change them.
-    const real* x
-    real* y
+    const stored* x
+    stored* y
     Winners winners
     InputTransform input_transform
     Epilogue epilogue
@@ -56,7 +56,7 @@ cdef inline void pool_block(
         for k in range(line.col_starts[col], line.col_starts[col + 1]):
             at, tap = tapped(line, r, k, line.channels) + block.channel, vsplat(tap_number(line, r, k))
             for j in range(block.vecs):
-                value = vload_part(pool.x + at + j * LANES, lanes_of(block, j))
+                value = mload(pool.x + at + j * LANES, lanes_of(block, j))
                 if kind == LARGEST:
                     if transform.bias:
                         value = clamped(normalized(value, terms[j]), transform.clamp)
@@ -95,8 +95,8 @@ cdef inline void pool_chunk(const Gather* k, const Task* task, Pool pool, Poolin
 cdef public struct MaxPool:
     # The largest value of each window. The first of equals wins, and a NaN beats every number.
     Gather base
-    const real* x
-    real* y
+    const stored* x
+    stored* y
     InputTransform input_transform  # optional
     Epilogue epilogue
     PartialSums partial_sums  # optional
@@ -117,8 +117,8 @@ cdef public void MaxPool_run(const MaxPool* k, const Task* task) noexcept nogil:
 cdef public struct ByWinners:
     # The base of the kernels that follow a pool's winners.
     Gather base
-    const real* x
-    real* y
+    const stored* x
+    stored* y
     Epilogue epilogue
     PartialSums partial_sums  # optional
     const uint8_t* winners

@@ -2,9 +2,9 @@
 
 cdef public struct Reduce:
     # x is [outer][count][width], and y [outer][segment of the count][width].
-    const real* x
-    const real* partner  # optional: multiplies x, and is shaped like it
-    real* y
+    const stored* x
+    const stored* partner  # optional: multiplies x, and is shaped like it
+    stored* y
     Rows rows
     Operation operation  # ADD, MINIMUM or MAXIMUM
     Py_ssize_t count, segment
@@ -25,8 +25,8 @@ cdef public void Reduce_run(const Reduce* k, const Task* task) noexcept nogil:
 
 
 cdef inline vec load_term(const Reduce* k, Py_ssize_t at, Py_ssize_t lanes) noexcept nogil:
-    cdef vec value = vload_part(k.x + at, lanes)
-    return value * vload_part(k.partner + at, lanes) if k.partner else value
+    cdef vec value = mload(k.x + at, lanes)
+    return value * mload(k.partner + at, lanes) if k.partner else value
 
 
 cdef inline void reduce_chunk(Reduce k, Chunk chunk, Operation operation, vec neutral) noexcept nogil:
@@ -45,7 +45,7 @@ cdef inline void reduce_chunk(Reduce k, Chunk chunk, Operation operation, vec ne
                     term = vselect(vfirst(count - i), load_term(&k, first + i, count - i), neutral)
                     total = operate(operation, total, term)
                 total = across_lanes(operation, total)
-            vstore_part(k.y + row * width + c, total * k.factor, width - c)
+            mstore(k.y + row * width + c, total * k.factor, width - c)
 
 
 cdef inline vec across_lanes(Operation operation, vec values) noexcept nogil:

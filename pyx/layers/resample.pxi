@@ -6,7 +6,7 @@ cdef enum:
 
 cdef struct Patch:
     # Some of the taps of one output pixel, for one vector of channels.
-    const real* x
+    const stored* x
     Py_ssize_t lanes, first_row, end_row, first_col, end_col
 
 
@@ -16,7 +16,7 @@ cdef inline vec sum_patch(const Line* line, Patch p) noexcept nogil:
     for r in range(p.first_row, p.end_row):
         across = vzero()
         for k in range(p.first_col, p.end_col):
-            across += line.col_taps[k].weight * vload_part(p.x + tapped(line, r, k, line.channels), p.lanes)
+            across += line.col_taps[k].weight * mload(p.x + tapped(line, r, k, line.channels), p.lanes)
         total += line.row_taps[r].weight * across
     return total
 
@@ -35,8 +35,8 @@ cdef vec sum_by_halves(const Line* line, Patch p) noexcept nogil:
 cdef public struct Resample:
     # A weighted sum of the tapped pixels, or `fill` where there are none: averages, upsampling, padding.
     Gather base
-    const real* x
-    real* y
+    const stored* x
+    stored* y
     Epilogue epilogue
     PartialSums partial_sums  # optional
     real fill
@@ -55,7 +55,7 @@ cdef public void Resample_run(const Resample* k, const Task* task) noexcept nogi
 
 
 cdef void resample_line(const Resample* k, Line line) noexcept nogil:
-    cdef const real* x = k.x
+    cdef const stored* x = k.x
     cdef Py_ssize_t col, c, channels = line.channels
     cdef Patch patch
     cdef vec total

@@ -3,15 +3,15 @@
 # A map may have few channels, and reducing across a vector's lanes is slow. So these kernels
 # transpose LANES pixels at a time into scratch, which then holds one vector per channel.
 
-cdef inline void load_columns(const real* x, Py_ssize_t pixels, Py_ssize_t width, real* columns) noexcept nogil:
+cdef inline void load_columns(const stored* x, Py_ssize_t pixels, Py_ssize_t width, real* columns) noexcept nogil:
     """Lanes past the last pixel are zero."""
     if pixels < LANES:
         clear(columns, width * LANES)
-    transpose(read_only(x, width), Matrix(columns, LANES), pixels, width)
+    transpose(read_only(x, width), floats(columns, LANES), pixels, width)
 
 
-cdef inline void store_columns(real* columns, Py_ssize_t pixels, Py_ssize_t width, real* y) noexcept nogil:
-    transpose(Matrix(columns, LANES), Matrix(y, width), width, pixels)
+cdef inline void store_columns(real* columns, Py_ssize_t pixels, Py_ssize_t width, stored* y) noexcept nogil:
+    transpose(floats(columns, LANES), Matrix(y, width), width, pixels)
 
 
 cdef inline vec largest(const real* columns, Py_ssize_t width) noexcept nogil:
@@ -40,8 +40,8 @@ cdef inline vec exponentiate(real* columns, Py_ssize_t width, vec peak) noexcept
 
 
 cdef public struct Softmax:
-    const real* x
-    real* y
+    const stored* x
+    stored* y
     Rows rows
 
 
@@ -64,8 +64,8 @@ cdef public void Softmax_run(const Softmax* k, const Task* task) noexcept nogil:
 
 
 cdef public struct LogSoftmax:
-    const real* x
-    real* y
+    const stored* x
+    stored* y
     Rows rows
 
 
@@ -94,9 +94,9 @@ cdef public void LogSoftmax_run(const LogSoftmax* k, const Task* task) noexcept 
 
 cdef public struct SoftmaxGradient:
     # From the `output` of a softmax, or with `logarithm`, of a log-softmax.
-    const real* output
-    const real* dy
-    real* y
+    const stored* output
+    const stored* dy
+    stored* y
     Rows rows
     bint logarithm
 
@@ -113,15 +113,15 @@ cdef public void SoftmaxGradient_run(const SoftmaxGradient* k, const Task* task)
     for row in range(chunk.first, chunk.end):
         total = vzero()
         for c from 0 <= c < width by LANES:
-            dy = vload_part(k.dy + row * width + c, width - c)
+            dy = mload(k.dy + row * width + c, width - c)
             if not k.logarithm:
-                dy *= vload_part(k.output + row * width + c, width - c)
+                dy *= mload(k.output + row * width + c, width - c)
             total += dy
         common = vsum(total)
         for c from 0 <= c < width by LANES:
-            output = vload_part(k.output + row * width + c, width - c)
-            dy = vload_part(k.dy + row * width + c, width - c)
+            output = mload(k.output + row * width + c, width - c)
+            dy = mload(k.dy + row * width + c, width - c)
             if k.logarithm:
-                vstore_part(k.y + row * width + c, dy - vexp(output) * common, width - c)
+                mstore(k.y + row * width + c, dy - vexp(output) * common, width - c)
             else:
-                vstore_part(k.y + row * width + c, output * (dy - common), width - c)
+                mstore(k.y + row * width + c, output * (dy - common), width - c)

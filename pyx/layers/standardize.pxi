@@ -6,7 +6,7 @@ cdef enum:
 
 
 cdef inline void average_strip(
-    const real* x, const real* partner, const Py_ssize_t* pixels, Py_ssize_t width, const real* centres, real* means
+    const stored* x, const stored* partner, const Py_ssize_t* pixels, Py_ssize_t width, const real* centres, real* means
 ) noexcept nogil:
     """Each row's mean of x - centre, or with a partner, of (x - centre) * (partner - centre)."""
     cdef double totals[STRIP]
@@ -20,9 +20,9 @@ cdef inline void average_strip(
             sums[i] = vzero()
         for c from first <= c < min(first + LONGEST_SUM, width) by LANES:
             for i in range(STRIP):
-                term = vload_part(x + pixels[i] + c, width - c) - centres[i]
+                term = mload(x + pixels[i] + c, width - c) - centres[i]
                 if partner:
-                    term *= vload_part(partner + pixels[i] + c, width - c) - centres[i]
+                    term *= mload(partner + pixels[i] + c, width - c) - centres[i]
                 sums[i] += vselect(vfirst(width - c), term, vzero())
         for i in range(STRIP):
             totals[i] += vsum(sums[i])
@@ -31,8 +31,8 @@ cdef inline void average_strip(
 
 
 cdef public struct Standardize:
-    const real* x
-    real* y
+    const stored* x
+    stored* y
     real* inverse_stds  # optional: one per row
     Rows rows
     Epilogue epilogue
@@ -56,7 +56,7 @@ cdef public void Standardize_run(const Standardize* k, const Task* task) noexcep
     for row from chunk.first <= row < chunk.end by STRIP:
         list_strip(pixels, row, chunk.end, width)
         for i in range(STRIP):
-            pivots[i] = own.x[pixels[i]]  # measured from one of its values, a large mean costs no precision
+            pivots[i] = mget(own.x + pixels[i])  # measured from one of its values, a large mean costs no precision
         average_strip(own.x, NULL, pixels, width, pivots, means)
         for i in range(STRIP):
             means[i] += pivots[i]
@@ -67,17 +67,17 @@ cdef public void Standardize_run(const Standardize* k, const Task* task) noexcep
                 own.inverse_stds[min(row + i, chunk.end - 1)] = gains[i]
         for c from 0 <= c < width by LANES:
             for i in range(STRIP):
-                values[i] = (vload_part(own.x + pixels[i] + c, width - c) - means[i]) * gains[i]
+                values[i] = (mload(own.x + pixels[i] + c, width - c) - means[i]) * gains[i]
             finish(&own.epilogue, values, own.y, Block(STRIP, 1, &pixels[0], c, width - c))
     finish_chunk(&k.epilogue, &k.partial_sums, k.y, k.rows, task)
 
 
 cdef public struct StandardizeGradient:
     # dx = (dy - mean(dy) - output * mean(dy * output)) * inverse_std.
-    const real* output
-    const real* dy
+    const stored* output
+    const stored* dy
     const real* inverse_stds
-    real* y
+    stored* y
     Rows rows
     Epilogue epilogue
     PartialSums partial_sums  # optional
@@ -103,8 +103,8 @@ cdef public void StandardizeGradient_run(const StandardizeGradient* k, const Tas
         average_strip(own.dy, own.output, pixels, width, zeros, slopes)
         for c from 0 <= c < width by LANES:
             for i in range(STRIP):
-                values[i] = vload_part(own.dy + pixels[i] + c, width - c) - means[i]
-                values[i] -= vload_part(own.output + pixels[i] + c, width - c) * slopes[i]
+                values[i] = mload(own.dy + pixels[i] + c, width - c) - means[i]
+                values[i] -= mload(own.output + pixels[i] + c, width - c) * slopes[i]
                 values[i] *= own.inverse_stds[min(row + i, chunk.end - 1)]
             finish(&own.epilogue, values, own.y, Block(STRIP, 1, &pixels[0], c, width - c))
     finish_chunk(&k.epilogue, &k.partial_sums, k.y, k.rows, task)

@@ -2,8 +2,8 @@
 
 cdef public struct Loss:
     # The base of these kernels.
-    const real* x
-    real* y  # optional: the scaled gradient
+    const stored* x
+    stored* y  # optional: the scaled gradient
     double* sums  # of the loss, for each chunk
     Rows rows
 
@@ -75,7 +75,7 @@ cdef inline vec load_labels(const double* labels, Py_ssize_t count, double ignor
 
 cdef public struct SquaredError:
     Loss base
-    const real* targets
+    const stored* targets
 
 
 cdef public Py_ssize_t SquaredError_tasks(const SquaredError* k, const Pass* now) noexcept nogil:
@@ -88,10 +88,10 @@ cdef public void SquaredError_run(const SquaredError* k, const Task* task) noexc
     cdef real scale = 2 * task.now.loss_scale
     cdef vec error, loss = vzero()
     for i from chunk.first * k.base.rows.width <= i < stop by LANES:
-        error = vload_part(k.base.x + i, stop - i) - vload_part(k.targets + i, stop - i)
+        error = mload(k.base.x + i, stop - i) - mload(k.targets + i, stop - i)
         loss += error * error
         if k.base.y:
-            vstore_part(k.base.y + i, error * scale, stop - i)
+            mstore(k.base.y + i, error * scale, stop - i)
     k.base.sums[task.number] = vsum(loss)
 
 
@@ -102,7 +102,7 @@ cdef inline vec softplus(vec x) noexcept nogil:
 
 cdef public struct BinaryCrossEntropy:
     Loss base
-    const real* targets
+    const stored* targets
     const real* pos_weights  # a value per channel and then LANES more, in the same cycle
 
 
@@ -116,20 +116,20 @@ cdef public void BinaryCrossEntropy_run(const BinaryCrossEntropy* k, const Task*
     cdef real scale = task.now.loss_scale
     cdef vec x, target, positive, negative, loss = vzero()
     for i from chunk.first * k.base.rows.width <= i < stop by LANES:
-        x, target = vload_part(k.base.x + i, stop - i), vload_part(k.targets + i, stop - i)
+        x, target = mload(k.base.x + i, stop - i), mload(k.targets + i, stop - i)
         positive, negative = target * vload(k.pos_weights + i % k.base.rows.width), vsplat(1) - target
         loss += vselect(vfirst(stop - i), positive * softplus(-x) + negative * softplus(x), vzero())
         if k.base.y:
-            vstore_part(k.base.y + i, (negative * sigmoid(x) - positive * sigmoid(-x)) * scale, stop - i)
+            mstore(k.base.y + i, (negative * sigmoid(x) - positive * sigmoid(-x)) * scale, stop - i)
     k.base.sums[task.number] = vsum(loss)
 
 
 cdef public struct Logits:
     # Turns probabilities into what a loss takes: y = log(p), or with `odds`, log(p) - log(1 - p).
     # With `dy` given, y = dy * the slope of that. The limits at 0 and 1 are those of PyTorch's BCELoss.
-    const real* x
-    const real* dy  # optional
-    real* y
+    const stored* x
+    const stored* dy  # optional
+    stored* y
     Rows rows
     bint odds
     bint of_logarithms  # x is log(p)
@@ -144,18 +144,18 @@ cdef public void Logits_run(const Logits* k, const Task* task) noexcept nogil:
     cdef Py_ssize_t i, stop = chunk.end * k.rows.width
     cdef vec x, p, y, one = vsplat(1)
     for i from chunk.first * k.rows.width <= i < stop by LANES:
-        x = vload_part(k.x + i, stop - i)
+        x = mload(k.x + i, stop - i)
         p = vexp(x) if k.of_logarithms else x
         if k.dy:
             y = one if k.of_logarithms else limited_inverse(p)
             if k.odds:
                 y += limited_inverse(one - p) * (p if k.of_logarithms else one)
-            y *= vload_part(k.dy + i, stop - i)
+            y *= mload(k.dy + i, stop - i)
         else:
             y = x if k.of_logarithms else limited_log(p)
             if k.odds:
                 y -= limited_log(one - p)
-        vstore_part(k.y + i, y, stop - i)
+        mstore(k.y + i, y, stop - i)
 
 
 cdef inline vec limited_log(vec p) noexcept nogil:

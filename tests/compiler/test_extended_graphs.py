@@ -1,35 +1,15 @@
 """Random graphs of all layers: right whatever is fused or reordered, and the same to the bit however they run."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
-import reference
-from numerics import Random, Trial, draws, largest
-from random_graphs import ExtendedGraph
+from numerics import Trial, draws, largest
+from random_graphs import ExtendedGraph, all_results, magnification, without_winograd
 from samples import assert_same, least_budget
 
 import pytiml as tm
 
-NOISE = 1e-5  # far above the rounding error of these small networks
 MOST_MAGNIFICATION = 30
-
-
-def magnification(trial):
-    """How many times a small relative error in every map has grown in the worst map or delta.
-
-    It is huge where rounding could decide a corner or a tie.
-    """
-    expected, growth = [trial.expected.maps, trial.expected.backward(trial.dy)[0]], [1]
-    for sign in (1, -1):
-
-        def disturb(name, values, sign=sign):
-            return values * (1 + sign * NOISE * Random(name).uniform(-1, 1, values.shape))
-
-        moved = reference.Pass(trial.layers, trial.params, trial.x, trial.training, trial.masks, disturb)
-        for exact, inexact in zip(expected, [moved.maps, moved.backward(trial.dy)[0]], strict=True):
-            growth += [largest(inexact[name] - exact[name]) / (NOISE * largest(*exact.values())) for name in exact]
-    return np.max(growth)
 
 
 def random_trial(rng, dtype):
@@ -49,28 +29,6 @@ def test_random_graphs_agree_with_the_reference_pooled_and_inspected(dtype):
         trial.check()
         trial.check(trial.inspected_twin())
         trial.check_accumulate(rng)
-
-
-def all_results(trial, **options):
-    """What a twin computes whose pooled memory is full of NaNs before each call."""
-    net = trial.twin(**options)
-    layout = net._engine.layout
-
-    def spoilt():
-        net._engine.arena.memory[layout.copies_offset + layout.pool_offset :][: layout.pool_bytes] = 0xFF
-        return net
-
-    results = {"loss": spoilt().accumulate(trial.x, trial.dy[trial.outputs[0]])}
-    results |= {f"forward {index}": y for index, y in enumerate(spoilt().forward(trial.x))}
-    dx = net.backward(tuple(trial.dy.values()))
-    results |= net.get_grads() | (trial.by_input(dx) if trial.options["input_grad"] else {})
-    return results | {f"predict {index}": y for index, y in enumerate(spoilt().predict(trial.x))}, net.plan
-
-
-def without_winograd(layer):
-    """A tight budget may give it smaller tiles, which round differently."""
-    is_free = isinstance(layer, tm.Conv | tm.ConvTranspose) and layer.algorithm != "im2col"
-    return replace(layer, algorithm="direct") if is_free else layer
 
 
 def test_threads_and_budgets_change_no_bit(dtype):

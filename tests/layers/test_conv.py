@@ -15,7 +15,7 @@ from numerics import (
     refusal,
     run,
 )
-from random_layers import random_convolution
+from random_layers import BLOCKING, random_convolution
 from reference.windows import Axis, span, unfold
 
 import pytiml as tm
@@ -36,32 +36,6 @@ def test_random_geometries_agree_with_the_reference(kind, algorithm, dtype):
 def test_channel_counts_around_each_vector_width(dtype):
     for inputs, outputs in zip(CHANNEL_COUNTS, reversed(CHANNEL_COUNTS), strict=True):
         check([Conv(outputs, 3, padding=1), Conv(outputs, 3, padding=1, groups=outputs)], (inputs, 3, 5), dtype)
-
-
-# Convolutions are cut into panels of up to 64 outputs, blocks of 512 (input, tap) pairs and boxes of 400 positions.
-BLOCKING = {
-    "several panels and blocks": (Conv(130, 3, padding=1), (70, 9, 8), 2, 2),
-    "blocks without padding": (Conv(17, 3), (131, 7, 6), 2, 2),
-    "deep pointwise": (Conv(530, 1), (1030, 3, 3), 3, 3),
-    "deep strided pointwise": (Conv(70, 1, 2), (520, 7, 7), 2, 2),
-    "deep groups": (Conv(140, 3, 2, 1, groups=2), (150, 9, 9), 2, 2),
-    "deep depthwise": (Conv(530, 3, 2, 1, groups=530), (530, 9, 9), 2, 2),
-    "deep transposed": (ConvTranspose(70, 4, 2, 1), (130, 5, 6), 2, 3),
-    "deep transposed, with cells that no tap reaches": (ConvTranspose(20, 2, 3), (260, 4, 4), 2, 2),
-    "deep im2col": (Conv(66, 3, padding=1, algorithm="im2col"), (70, 8, 8), 2, 3),
-    "more taps than a block": (Conv(5, 23, padding=9), (18, 8, 9), 2, 2),
-    "wide rows": (Conv(9, 3, padding=1), (3, 4, 811), 2, 2),
-    "wide rows without padding": (Conv(9, (2, 3), (1, 2)), (5, 3, 1001), 1, 2),
-    "wide transposed": (ConvTranspose(5, 3, 2, 1, output_padding=1), (6, 3, 433), 2, 2),
-    "wide depthwise": (Conv(20, 3, padding=2, dilation=2, groups=20), (20, 3, 450), 1, 1),
-    "several boxes per image": (Conv(20, 7, 2, 3), (3, 75, 61), 2, 2),
-    "boxes that shrink to fit the cache": (Conv(8, 3, 4, 1), (56, 81, 81), 1, 1),
-    "several images per box": (Conv(24, 3, padding=1), (10, 5, 5), 37, 37),
-    "a batch that ends inside a box": (Conv(24, 3, padding=1, bias="unshared"), (10, 5, 5), 19, 64),
-    "one image of many": (ConvTranspose(40, 3, 2), (33, 6, 6), 1, 50),
-    "a long signal": (Conv(6, 9, 2, 4, dilation=3), (2, 20_011), 2, 2),
-    "a long transposed signal": (ConvTranspose(3, 8, 4, 2), (5, 5003), 1, 2),
-}
 
 
 @pytest.mark.parametrize(("layer", "shape", "batch", "max_batch"), BLOCKING.values(), ids=BLOCKING)

@@ -1,7 +1,6 @@
 """`padding="same"`, which follows the input's size."""
 
 import numpy as np
-import onnxruntime
 import pytest
 from numerics import check
 
@@ -29,6 +28,7 @@ def test_a_saved_network_pads_each_size_as_tensorflow_does_and_so_does_its_expor
     net, x = tm.load(tmp_path / "net", input_shape=shape), np.random.default_rng(0).random((1, *shape), "f4")
     expected = tm.CNN([tm.Conv(3, 3, stride=2, padding=padding)], shape).predict(x)
     np.testing.assert_array_equal(net.predict(x), expected)
+    onnxruntime = pytest.importorskip("onnxruntime")  # which the emulated Arm lacks
     tm.to_onnx(net, tmp_path / "net.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "net.onnx")
     np.testing.assert_allclose(session.run(None, {session.get_inputs()[0].name: x})[0], expected, atol=1e-6)

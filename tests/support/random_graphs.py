@@ -1,15 +1,19 @@
-"""Random networks for the tests of rewriting and of budgets."""
+"""Random networks for the tests of rewriting and of budgets, and ways to judge their results."""
 
 import math
 from dataclasses import replace
 
 import numpy as np
+import reference
 from arrivals import broadcastable, refactored
+from numerics import Random, largest
 from samples import ramp
 
 import pytiml as tm
 from pytiml import Level
 from pytiml._model.graph import Graph
+
+NOISE = 1e-5  # far above the rounding error of these small networks
 
 
 class RandomGraph:
@@ -226,3 +230,42 @@ def _random_sides(rng, size, mode):
 
 def _sizes(shape, axes):
     return [(None, *shape)[axis] for axis in axes]
+
+
+def magnification(trial):
+    """How many times a small relative error in every map has grown in the worst map or delta.
+
+    It is huge where rounding could decide a corner or a tie.
+    """
+    expected, growth = [trial.expected.maps, trial.expected.backward(trial.dy)[0]], [1]
+    for sign in (1, -1):
+
+        def disturb(name, values, sign=sign):
+            return values * (1 + sign * NOISE * Random(name).uniform(-1, 1, values.shape))
+
+        moved = reference.Pass(trial.layers, trial.params, trial.x, trial.training, trial.masks, disturb)
+        for exact, inexact in zip(expected, [moved.maps, moved.backward(trial.dy)[0]], strict=True):
+            growth += [largest(inexact[name] - exact[name]) / (NOISE * largest(*exact.values())) for name in exact]
+    return np.max(growth)
+
+
+def all_results(trial, **options):
+    """What a twin computes whose pooled memory is full of NaNs before each call."""
+    net = trial.twin(**options)
+    layout = net._engine.layout
+
+    def spoilt():
+        net._engine.arena.memory[layout.copies_offset + layout.pool_offset :][: layout.pool_bytes] = 0xFF
+        return net
+
+    results = {"loss": spoilt().accumulate(trial.x, trial.dy[trial.outputs[0]])}
+    results |= {f"forward {index}": y for index, y in enumerate(spoilt().forward(trial.x))}
+    dx = net.backward(tuple(trial.dy.values()))
+    results |= net.get_grads() | (trial.by_input(dx) if trial.options["input_grad"] else {})
+    return results | {f"predict {index}": y for index, y in enumerate(spoilt().predict(trial.x))}, net.plan
+
+
+def without_winograd(layer):
+    """A tight budget may give it smaller tiles, which round differently."""
+    is_free = isinstance(layer, tm.Conv | tm.ConvTranspose) and layer.algorithm != "im2col"
+    return replace(layer, algorithm="direct") if is_free else layer

@@ -26,6 +26,32 @@ def random_channels(rng):
     )
 
 
+# Convolutions are cut into panels of up to 64 outputs, blocks of 512 (input, tap) pairs and boxes of 400 positions.
+BLOCKING = {
+    "several panels and blocks": (tm.Conv(130, 3, padding=1), (70, 9, 8), 2, 2),
+    "blocks without padding": (tm.Conv(17, 3), (131, 7, 6), 2, 2),
+    "deep pointwise": (tm.Conv(530, 1), (1030, 3, 3), 3, 3),
+    "deep strided pointwise": (tm.Conv(70, 1, 2), (520, 7, 7), 2, 2),
+    "deep groups": (tm.Conv(140, 3, 2, 1, groups=2), (150, 9, 9), 2, 2),
+    "deep depthwise": (tm.Conv(530, 3, 2, 1, groups=530), (530, 9, 9), 2, 2),
+    "deep transposed": (tm.ConvTranspose(70, 4, 2, 1), (130, 5, 6), 2, 3),
+    "deep transposed, with cells that no tap reaches": (tm.ConvTranspose(20, 2, 3), (260, 4, 4), 2, 2),
+    "deep im2col": (tm.Conv(66, 3, padding=1, algorithm="im2col"), (70, 8, 8), 2, 3),
+    "more taps than a block": (tm.Conv(5, 23, padding=9), (18, 8, 9), 2, 2),
+    "wide rows": (tm.Conv(9, 3, padding=1), (3, 4, 811), 2, 2),
+    "wide rows without padding": (tm.Conv(9, (2, 3), (1, 2)), (5, 3, 1001), 1, 2),
+    "wide transposed": (tm.ConvTranspose(5, 3, 2, 1, output_padding=1), (6, 3, 433), 2, 2),
+    "wide depthwise": (tm.Conv(20, 3, padding=2, dilation=2, groups=20), (20, 3, 450), 1, 1),
+    "several boxes per image": (tm.Conv(20, 7, 2, 3), (3, 75, 61), 2, 2),
+    "boxes that shrink to fit the cache": (tm.Conv(8, 3, 4, 1), (56, 81, 81), 1, 1),
+    "several images per box": (tm.Conv(24, 3, padding=1), (10, 5, 5), 37, 37),
+    "a batch that ends inside a box": (tm.Conv(24, 3, padding=1, bias="unshared"), (10, 5, 5), 19, 64),
+    "one image of many": (tm.ConvTranspose(40, 3, 2), (33, 6, 6), 1, 50),
+    "a long signal": (tm.Conv(6, 9, 2, 4, dilation=3), (2, 20_011), 2, 2),
+    "a long transposed signal": (tm.ConvTranspose(3, 8, 4, 2), (5, 5003), 1, 2),
+}
+
+
 def random_convolution(rng, kind, algorithm):
     """A layer and an input shape that it fits, sometimes only just."""
     axes, (inputs, outputs, groups) = rng.pick(2, 2, 2, 1), random_channels(rng)

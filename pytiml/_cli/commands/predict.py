@@ -10,7 +10,15 @@ from pytiml._api.network import CNN
 from pytiml._base.errors import FormatError
 from pytiml._base.shape import Array
 from pytiml._cli import sources
-from pytiml._cli.shared import FAILED, add_threads_argument, count, print_error, print_json, print_notes
+from pytiml._cli.shared import (
+    FAILED,
+    add_precision_argument,
+    add_threads_argument,
+    count,
+    print_error,
+    print_json,
+    print_notes,
+)
 from pytiml._data import folders
 from pytiml._data.account import spell_passed_over
 from pytiml._files import pictures
@@ -31,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     add_threads_argument(parser)
+    add_precision_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
