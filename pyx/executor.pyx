@@ -12,6 +12,8 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset, strcmp
 from posix.unistd cimport usleep
 
+from time import perf_counter
+
 import numpy as np
 
 from simd cimport FLUSH_DENORMALS, float_mode, relax, set_float_mode
@@ -100,11 +102,22 @@ cdef void wait_until(Py_ssize_t* counter, Py_ssize_t count) noexcept nogil:
 cdef struct Operation:
     const CType* kernel
     const char* structs  # one for each layer copy
+    Py_ssize_t first_image, images  # of each copy's share; no images stand for all
+
+
+cdef inline Pass* pass_of(const Operation* operation, Pass* whole, Pass* sliced) noexcept nogil:
+    if not operation.images:
+        return whole
+    sliced[0] = whole[0]
+    sliced.batch = min(max(whole.batch - operation.first_image, 0), operation.images)
+    sliced.first_sample += operation.first_image
+    return sliced
 
 
 @cython.final
 cdef class Executor:
-    """Runs a list of operations. Each is a kernel's name, and its structs for the first `copies` layer copies.
+    """Runs a list of operations. Each is a kernel's name, its structs for the first `copies` layer copies, and
+    the range of images that it runs on, which is empty for all.
 
     A worker goes on to the next operation once all tasks of this one are done. Unlike a barrier,
     that waits for no worker that is late or has lost its core, and makes no system call.
@@ -124,8 +137,8 @@ cdef class Executor:
         self.operations = <Operation*>allocate(self.length, sizeof(Operation))
         self.counts = <Py_ssize_t*>allocate((cnn.scratch.shape[0] + 1) * (self.length + APART), sizeof(Py_ssize_t))
         for op in range(self.length):
-            kernel, structs = self.owners[op]
-            self.operations[op] = Operation(catalogue.find(kernel, True), structs)
+            kernel, structs, images = self.owners[op]
+            self.operations[op] = Operation(catalogue.find(kernel, True), structs, images.start, len(images))
             if copies > cnn.copies or len(structs) != copies * self.operations[op].kernel.size:
                 raise ValueError(f"{kernel} needs a struct and a pass for each of {copies} copies")
 
@@ -155,34 +168,46 @@ cdef class Executor:
                 for worker in prange(threads, num_threads=threads, schedule="static"):
                     self.work(first, end, worker, threads)
 
+    def time_tasks(self, Py_ssize_t op):
+        """Runs an operation on this thread, and returns the seconds of each task."""
+        cdef Py_ssize_t task
+        cdef uint64_t mode = float_mode()
+        times = [perf_counter()]
+        for task in range(self.count_tasks(op)):
+            set_float_mode(mode | FLUSH_DENORMALS)
+            self.run_task(op, task, &self.cnn.scratch[0, 0], False)
+            set_float_mode(mode)
+            times.append(perf_counter())
+        return np.diff(times)
+
     cdef void work(self, Py_ssize_t first, Py_ssize_t end, Py_ssize_t worker, Py_ssize_t workers) noexcept nogil:
         cdef Py_ssize_t op, tasks
         cdef uint64_t mode = float_mode()
         set_float_mode(mode if self.keeps_denormals else mode | FLUSH_DENORMALS)
         for op in range(first, end):
             tasks = self.count_tasks(op)
-            fetch_and_add(self.count(op, -1), self.run_shares(op, tasks, worker, workers))
+            self.run_shares(op, tasks, worker, workers)
             wait_until(self.count(op, -1), tasks)
         set_float_mode(mode)
 
-    cdef Py_ssize_t run_shares(
-        self, Py_ssize_t op, Py_ssize_t tasks, Py_ssize_t worker, Py_ssize_t workers
-    ) noexcept nogil:
-        """Runs the worker's own share of the tasks, and then helps the others with theirs. Returns how many it ran.
+    cdef void run_shares(self, Py_ssize_t op, Py_ssize_t tasks, Py_ssize_t worker, Py_ssize_t workers) noexcept nogil:
+        """Runs the worker's own share of the tasks, and then helps the others with theirs.
 
-        A share is the same images, or the same layer copy, from one operation to the next, so a
-        worker mostly reads what is in its own cache.
+        A share is the same images, or the same layer copy, from one operation to the next, so a worker mostly reads
+        what is in its own cache. A count is read before it is raised, since all may read a cache line at once.
         """
-        cdef Py_ssize_t turn, owner, task, last = -1, done = 0
+        cdef Py_ssize_t turn, owner, first, size, taken, done, last = -1
         for turn in range(workers):
             owner = (worker + turn) % workers
-            while True:
-                task = ceil_div(owner * tasks, workers) + fetch_and_add(self.count(op, owner), 1)
-                if task >= ceil_div((owner + 1) * tasks, workers):
-                    break
-                self.run_task(op, task, &self.cnn.scratch[worker, 0], task == last + 1)
-                last, done = task, done + 1
-        return done
+            first = ceil_div(owner * tasks, workers)
+            size, done = ceil_div((owner + 1) * tasks, workers) - first, 0
+            while size and load_count(self.count(op, owner), ACQUIRE) < size:
+                taken = fetch_and_add(self.count(op, owner), 1)
+                if taken < size:
+                    self.run_task(op, first + taken, &self.cnn.scratch[worker, 0], first + taken == last + 1)
+                    last, done = first + taken, done + 1
+            if done and fetch_and_add(self.count(op, -1), done) + done == tasks:
+                return
 
     cdef inline Py_ssize_t* count(self, Py_ssize_t op, Py_ssize_t owner) noexcept nogil:
         """Of the tasks that were taken from a worker's share, or for -1, of all that are done."""
@@ -195,23 +220,26 @@ cdef class Executor:
                 return True
         return False
 
+    cdef inline Py_ssize_t tasks_of_copy(self, const Operation* operation, Py_ssize_t copy) noexcept nogil:
+        cdef Pass sliced
+        cdef const Pass* now = pass_of(operation, &self.cnn.passes[copy], &sliced)
+        return operation.kernel.tasks(operation.structs + copy * operation.kernel.size, now)
+
     cdef Py_ssize_t count_tasks(self, Py_ssize_t op) noexcept nogil:
-        cdef const CType* kernel = self.operations[op].kernel
         cdef Py_ssize_t copy, tasks = 0
         for copy in range(self.copies):
-            tasks += kernel.tasks(self.operations[op].structs + copy * kernel.size, &self.cnn.passes[copy])
+            tasks += self.tasks_of_copy(&self.operations[op], copy)
         return tasks
 
     cdef void run_task(self, Py_ssize_t op, Py_ssize_t number, void* scratch, bint follows) noexcept nogil:
         """An operation's tasks are those of its first copy, then those of the second, and so on."""
-        cdef const CType* kernel = self.operations[op].kernel
-        cdef const char* struct = self.operations[op].structs
-        cdef Task task = Task(number, self.cnn.passes, scratch, False)
-        while task.now.copy < self.copies - 1 and task.number >= kernel.tasks(struct, task.now):
-            task.number -= kernel.tasks(struct, task.now)
-            struct, task.now = struct + kernel.size, task.now + 1
-        task.follows = follows and task.number > 0
-        kernel.run(struct, &task)
+        cdef const Operation* operation = &self.operations[op]
+        cdef Py_ssize_t copy = 0
+        cdef Pass sliced
+        while copy < self.copies - 1 and number >= self.tasks_of_copy(operation, copy):
+            number, copy = number - self.tasks_of_copy(operation, copy), copy + 1
+        cdef Task task = Task(number, pass_of(operation, &self.cnn.passes[copy], &sliced), scratch, follows and number)
+        operation.kernel.run(operation.structs + copy * operation.kernel.size, &task)
 
 
 def start_workers(int threads):

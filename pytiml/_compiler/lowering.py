@@ -12,7 +12,7 @@ from pytiml._ir.program import Op, Program, Timeline
 from pytiml._ir.storage import Storage, map_state
 from pytiml._ir.views import View, arranged, as_map, channels_last, deliver, receive, reshaped
 from pytiml._layers.base import AnyOrder, Node
-from pytiml._machine.builds import Build
+from pytiml._machine.builds import BFLOAT16, Build
 from pytiml._model.graph import Graph
 from pytiml._model.meaning import meaning_of
 from pytiml._model.options import Level, Options
@@ -37,6 +37,7 @@ class Lowering:
         self.graph, self.options, self.micro_batch = graph, options, micro_batch
         self.levels, self.outputs = options.levels_of(graph), options.outputs_of(graph)
         training = [node for name, node in graph.nodes.items() if self.levels[name].trains]
+        optimizer = options.optimizer
         self.storage = Storage(
             ParamLayout(graph.params, build),
             build.narrow if options.is_narrow else build,
@@ -46,7 +47,7 @@ class Lowering:
                 f"{node.name}.{name}" for node in training for name, param in node.params.items() if param.trainable
             },
             staging={node.name: node.shape.channels for node in training if node.layer._stages(node)},
-            momenta=options.optimizer._momenta() if options.optimizer else (),
+            momenta=dict.fromkeys(optimizer._momenta(), BFLOAT16 if optimizer._is_narrow else build.dtype) if optimizer else {},
             frugal=frugal,
         )
 

@@ -33,11 +33,11 @@ def _drop_unused(timeline: Timeline) -> None:
 def work_in_place(timeline: Timeline) -> None:
     last_reader: dict[Buffer, object] = {}
     for program in timeline.values():
-        last_reader.update((buffer, op) for op in program.ops for buffer in op.inputs())
+        last_reader.update((buffer.root, op) for op in program.ops for buffer in op.inputs())
         last_reader.update((port.buffer, port) for port in program.outputs)
     for op in (op for program in timeline.values() for op in program.ops):
         for x in op.overwritable():
-            if op.y and op.y.pooled and x.pooled and last_reader[x] is op and not _also_read(op, x):
+            if op.y and op.y.pooled and x.pooled and last_reader.get(x) is op and not _also_read(op, x):
                 op.y.parent = x.root
                 break
 

@@ -58,7 +58,7 @@ def apply(builder: OpBuilder, x: Map, weights: Buffer, whole: ConvSchedule) -> M
         if schedule.blocks == 1 or builder.build.is_narrow
         else (),  # or y holds sums meanwhile
     )
-    if schedule.depthwise and not schedule.adjoint and not builder.build.is_narrow:
+    if schedule.depthwise and not schedule.adjoint:
         from . import expansion  # here, to keep start-up short
 
         op.absorb = partial(expansion.absorb, builder)

@@ -2,12 +2,14 @@
 
 from typing import ClassVar
 
-from pytiml._base.records import field, record
+from pytiml._base.records import field, record, replace
 from pytiml._ir.buffers import Buffer, Map
 from pytiml._ir.builder import OpBuilder
 from pytiml._ir.program import PLAIN_STORE, Op
 
 from .schedule import ConvSchedule
+
+FEW_WORKERS = 2  # whom a schedule suits as it is
 
 
 @record(eq=False)
@@ -17,6 +19,15 @@ class ConvOp(Op):
     TYPED_ARGUMENTS: ClassVar[tuple[str, ...]] = (*Op.TYPED_ARGUMENTS, "schedule")
 
     schedule: ConvSchedule = field(kw_only=True)
+
+    def for_workers(self, workers: int) -> Op:
+        if workers <= FEW_WORKERS or not self.by_image:
+            return self
+        from .sharing import shared_among  # here, to keep start-up short
+
+        is_gradient = self.dy is not None
+        keeps_boxes = is_gradient or self.partial_sums is not None
+        return replace(self, schedule=shared_among(self.schedule, workers, keeps_boxes, is_gradient))
 
 
 class DirectOp(ConvOp):
@@ -46,7 +57,7 @@ def emit_convolution(builder: OpBuilder, op: ConvOp, x: Map) -> Map:
     schedule = op.schedule
     y = builder.map(schedule.geometry.input if schedule.adjoint else schedule.geometry.output)
     op.x, op.transform_width = x.buffer, schedule.staged * x.shape.channels
-    op.y, op.shape, op.epilogue, op.boxes = y.buffer, y.shape, PLAIN_STORE, schedule.parts
+    op.y, op.shape, op.epilogue, op.boxes, op.by_image = y.buffer, y.shape, PLAIN_STORE, schedule.parts, True
     builder.emit(op)
     return y
 
@@ -56,7 +67,7 @@ def emit_gradient(builder: OpBuilder, op: ConvOp, x: Map, dy: Map, gradient: Buf
     parts = op.schedule.gradient_parts
     target = builder.buffer(parts * gradient.count) if parts > 1 else gradient
     op.x, op.dy, op.transform_width = x.buffer, dy.buffer, op.schedule.staged * x.shape.channels
-    op.writes = {"gradient": target}
+    op.writes, op.by_image = {"gradient": target}, True
     op.settings.update(part_count=parts, part_size=gradient.count)
     builder.emit(op)
     if parts > 1:

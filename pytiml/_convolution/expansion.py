@@ -5,6 +5,7 @@ import numpy as np
 from pytiml._base.records import replace
 from pytiml._ir.builder import OpBuilder
 from pytiml._ir.program import Op
+from pytiml._machine.builds import BFLOAT16
 
 from .emitting import DirectOp
 from .schedule import OFFSET, ConvSchedule
@@ -22,7 +23,11 @@ def absorb(builder: OpBuilder, op: Op, producer: Op) -> bool:
         return False
     if not (transform and isinstance(producer, DirectOp) and _is_expansion(producer.schedule, op.schedule)):
         return False
-    schedule, depth = _with_tall_boxes(op.schedule), producer.schedule.sources
+    assert producer.x
+    pairing, is_narrow = producer.schedule.pairing, producer.x.dtype == BFLOAT16
+    if pairing == "CHANNELS" and (producer.schedule.sources % 2 or not is_narrow):  # x is not made of pairs
+        return False
+    schedule, depth = _with_tall_boxes(op.schedule), producer.schedule.depth_of(producer.schedule.sources)
     if schedule.rows.bands or schedule.cols.bands:  # it would compute mostly cells that no tap reads
         return False
     op.kernel, op.schedule, op.boxes = "ExpandDepthwise", schedule, schedule.parts
@@ -32,8 +37,9 @@ def absorb(builder: OpBuilder, op: Op, producer: Op) -> bool:
         expansion_patch=builder.table(depth, OFFSET, np.arange, depth),
         patch=schedule.patch_table(builder),
     )
-    op.settings.update(depth=depth, activation=activation, heavy_weights=False)
-    op.scratch_bytes = schedule.scratch_bytes + 2 * schedule.input_cells * OFFSET.itemsize
+    op.settings.update(depth=depth, pairing=pairing, activation=activation, heavy_weights=False)
+    widened_bytes = depth * builder.build.dtype.itemsize * (is_narrow and pairing == "UNPAIRED")
+    op.scratch_bytes = schedule.scratch_bytes + schedule.input_cells * (2 * OFFSET.itemsize + widened_bytes)
     return True
 
 

@@ -21,6 +21,7 @@ from .geometry import Geometry
 
 TASKS = 16  # enough to keep a many-core board busy
 LEAST_TASK_WORK = 200_000  # multiplications
+CACHE_BYTES = 6 << 20  # what a network's maps may count on in the last level
 FETCH_USES = 8  # a weight takes as long to fetch as to use so many times
 
 OFFSET = np.dtype(np.intp)
@@ -126,6 +127,11 @@ class ConvSchedule:
     def heavy_weights(self) -> bool:
         """Whether the weights are more to fetch than the input."""
         return self.targets * self.taps > self.batch * self.rows.source * self.cols.source
+
+    @property
+    def outgrows_cache(self) -> bool:
+        values = self.batch * self.copies * (self.geometry.input.size + self.geometry.output.size)
+        return values * self.build.map_dtype.itemsize > CACHE_BYTES
 
     @property
     def phase_count(self) -> int:

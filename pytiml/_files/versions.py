@@ -22,7 +22,8 @@ OPERATIONS = {
 
 def version_for(graph: Graph, options: Mapping[str, Any]) -> int:
     """`options` are those that the file holds."""
-    if "precision" in options or any(layer.int8 or type(layer).__name__ == "Identity" for layer in graph.layers):
+    is_narrow = "precision" in options or "precision" in (options.get("optimizer") or {})
+    if is_narrow or any(layer.int8 or type(layer).__name__ == "Identity" for layer in graph.layers):
         return 3
     is_old = (
         list(graph.inputs) == [INPUT]

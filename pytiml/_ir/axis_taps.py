@@ -77,7 +77,7 @@ def gather(
         tables[f"{name}_taps"] = builder.table(taps.count * taps.most, tap, _entries, taps, reverse, step, tap)
     shape = Shape(channels or x.shape.channels, rows, cols, x.shape.axes)
     arguments.update(cols=cols, source_rows=x.shape.rows, source_cols=x.shape.cols, source_channels=x.shape.channels)
-    return builder.compute(kernel, x, shape=shape, reads=tables, epilogue=epilogue, **arguments)
+    return builder.compute(kernel, x, shape=shape, reads=tables, epilogue=epilogue, by_image=True, **arguments)
 
 
 def weighted_sums(

@@ -34,6 +34,7 @@ class Buffer:
     parent: "Buffer | None" = None  # the buffer whose memory this one uses
     start: int = 0  # bytes into the parent
     grid: "Grid | None" = None  # if it holds a map in int8
+    per_image: bool = False  # it holds the images of a batch, one after the other
     is_exact: bool = False  # a map that no precision narrows, such as sums, and neither what is computed from it alone
 
     @property

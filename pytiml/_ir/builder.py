@@ -73,7 +73,7 @@ class OpBuilder:
     def map(self, shape: Shape, *sources: Map | None, grid: "Grid | None" = None) -> Map:
         """The `sources` are those that it is computed from, if that is value by value."""
         buffer = self.buffer(self.batch * shape.size, "u1" if grid else self.build.map_dtype)
-        buffer.grid = grid
+        buffer.grid, buffer.per_image = grid, True
         own = [x for x in sources if x and not x.shared] if self.build.is_narrow else []
         if own and all(x.buffer.is_exact for x in own) and shape.size <= max(x.shape.size for x in own):
             buffer.dtype, buffer.is_exact = self.build.dtype, True
@@ -81,7 +81,7 @@ class OpBuilder:
 
     def exact_map(self, shape: Shape) -> Map:
         buffer = self.buffer(self.batch * shape.size)
-        buffer.is_exact = True
+        buffer.is_exact = buffer.per_image = True
         return Map(buffer, shape)
 
     def exact(self, x: Map) -> Map:
@@ -131,6 +131,7 @@ class OpBuilder:
         transform_width: int = 0,
         overwrites: tuple[Operand, ...] = (),
         scratch_bytes: int = 0,
+        by_image: bool = False,
         **settings: Any,
     ) -> Map:
         """Emits a kernel that works by `rows` and writes a new map `y`, shaped like its input unless `shape` is given.
@@ -156,6 +157,7 @@ class OpBuilder:
             scratch_bytes=scratch_bytes,
             overwrites=overwrites,
             transform_width=transform_width,
+            by_image=by_image,
         )
         self.emit(op)
         return y
@@ -187,23 +189,22 @@ class OpBuilder:
         y = self.map(x.shape, x, residual)
         epilogue = Epilogue(bias, scale, shift, residual.buffer if residual else None, clamp, clamp_mask)
         op = PointwiseOp("Pointwise", x.buffer, y=y.buffer, rows=rows_of(x.shape), epilogue=epilogue, shape=x.shape)
-        op.overwrites = ("x", "residual")
+        op.overwrites, op.by_image = ("x", "residual"), True
         self.emit(op)
         return y
 
     def activate(self, x: Map, activation: Activation) -> Map:
         y, settings = self.map(x.shape, x), {"activation": activation}
         op = ActivationOp("Activate", x.buffer, y=y.buffer, rows=rows_of(x.shape), settings=settings, shape=x.shape)
-        op.overwrites = ("x",)
+        op.overwrites, op.by_image = ("x",), True
         self.emit(op)
         return y
 
     def activated(self, x: Map, activation: Activation) -> Map:
         """The same, with its gradient."""
         y = self.activate(x, activation)
-        self.on_backward(
-            y, x, lambda dy: self.compute("Activate", x, dy=dy, overwrites=("dy", "x"), activation=activation)
-        )
+        derive = partial(self.compute, "Activate", x, overwrites=("dy", "x"), by_image=True, activation=activation)
+        self.on_backward(y, x, lambda dy: derive(dy=dy))
         return y
 
     def add(self, a: Map, b: Map) -> Map:

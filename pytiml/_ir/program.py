@@ -136,9 +136,11 @@ class Parts:
     chunk: int
     per_chunk: int
     width: int  # the channels of the map
+    slice: int = 1 << 62  # the chunks start anew after so many images
 
     def count(self, batch: int) -> int:
-        return ceil_div(batch * self.rows, self.chunk) * self.per_chunk
+        slices, rest = divmod(batch, self.slice)
+        return (slices * ceil_div(self.slice * self.rows, self.chunk) + ceil_div(rest * self.rows, self.chunk)) * self.per_chunk
 
 
 @record(frozen=True)
@@ -190,6 +192,8 @@ class Op(HoldsBuffers):
     scratch_bytes: int = 0  # per worker
     overwrites: tuple[Operand, ...] = ()  # inputs whose memory y may take, if nothing needs them later
     may_skip_y: bool = False
+    by_image: bool = False  # it can run on some of the images alone, given their part of each `per_image` buffer
+    images: range = range(0)  # those of a layer copy's share that it runs on, unless that is all
     transform_width: int = 0  # the channels of x, if the kernel can take an input transform
     boxes: Parts | None = None  # the cut of its partial sums, if its tasks are not chunks of rows
     # absorb(op, producer) changes op to compute its own x, in the producer's place. It returns False if it cannot.
@@ -223,6 +227,10 @@ class Op(HoldsBuffers):
         if self.partial_sums and self.y:  # taken in passing
             found.append(self.partial_sums.buffer)
         return list(filter(None, found))
+
+    def for_workers(self, workers: int) -> "Op":
+        """The same, perhaps with other tasks. Its results and its memory must stay as they are."""
+        return self
 
     def takes_over(self, other: "Op") -> None:
         """Notes that it now does the other's work."""

@@ -84,6 +84,24 @@ class ParamState(StateBuffer):
 
 
 @record()
+class NarrowParamState(ParamState):
+    """In bfloat16. Users see float32."""
+
+    precision: str = "bfloat16"  # a part of its form
+
+    def to_public(self, stored: Array, build: Build) -> Array:
+        from pytiml._base.bfloat16 import widened  # here, to keep start-up short
+
+        return super().to_public(widened(stored), build)
+
+    def from_public(self, values: Array, stored: Array, build: Build) -> None:
+        from pytiml._base.bfloat16 import narrowed
+
+        super().from_public(values, packed := np.zeros(len(stored), build.dtype), build)
+        stored[...] = narrowed(packed)
+
+
+@record()
 class StagedStatistics(StateBuffer):
     """Per channel: the count, the mean and the sum of squared deviations since the last update."""
 
@@ -118,7 +136,7 @@ class Storage:
         copies: int,
         training: set[str],
         staging: Mapping[str, int],
-        momenta: Sequence[str],
+        momenta: Mapping[str, np.dtype[Any]],
         frugal: bool = False,
     ) -> None:
         self.frugal = frugal  # whether layers should prefer the algorithm that needs the least memory
@@ -129,7 +147,7 @@ class Storage:
         self.refresh = Program(per_copy=False)  # derives tables from the parameters whenever those change
 
         self.gradients = Buffer(Kind.GRADIENTS, self.build.dtype, 0)
-        self.momenta = {name: Buffer(Kind.OPTIMIZER, self.build.dtype, 0) for name in momenta}
+        self.momenta = {name: Buffer(Kind.OPTIMIZER, dtype, 0) for name, dtype in momenta.items()}
         self.gradient_of: dict[str, Buffer] = {}
         self.stretches: list[Stretch] = []
         for key in params.buffers:
@@ -149,7 +167,8 @@ class Storage:
         stored, first = self.params.buffers[key], self.gradients.count
         stretch = Stretch(stored.start // stored.dtype.itemsize, first, aligned(stored.nbytes) // stored.dtype.itemsize)
         for suffix, flat in {"grad_accum": self.gradients, **self.momenta}.items():
-            state = ParamState(self.params.params[key], flat.part(first, stored.count))
+            kind = NarrowParamState if flat.dtype == BFLOAT16 else ParamState
+            state = kind(self.params.params[key], flat.part(first, stored.count))
             self.state.setdefault(layer, {})[f"{name}_{suffix}"] = state
             flat.count += stretch.count
         self.gradient_of[key] = self.state[layer][f"{name}_grad_accum"].buffer

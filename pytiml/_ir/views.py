@@ -246,4 +246,4 @@ def _emit_copy(builder: OpBuilder, x: Buffer, y: Buffer, loops: list[Loop], imag
         loops[level] = loop._replace(chunk=chunk)
         room = max(task_size // math.prod(each.chunk for each in loops[: level + 1]), 1)
     settings = {"loops": loops, "levels": len(loops), "x_first": firsts[0], "y_first": firsts[1]}
-    builder.emit(Op("CopyCodes" if x.grid else "Copy", x, y=y, settings=settings))
+    builder.emit(Op("CopyCodes" if x.grid else "Copy", x, y=y, settings=settings, by_image=True))

@@ -73,5 +73,6 @@ def take_sums(
 def _take(builder: OpBuilder, x: Map, figures: int, into: Callable[[Buffer], PartialSums]) -> tuple[Buffer, Parts]:
     rows = rows_of(x.shape, SUM_ROWS)
     buffer = builder.buffer(rows.parts.count(builder.batch) * figures * x.shape.channels)
-    builder.emit(PartialSumsOp("TakePartialSums", x.buffer, rows=rows, partial_sums=into(buffer), shape=x.shape))
+    sums = into(buffer)
+    builder.emit(PartialSumsOp("TakePartialSums", x.buffer, rows=rows, partial_sums=sums, shape=x.shape, by_image=True))
     return buffer, rows.parts

@@ -110,7 +110,7 @@ def largest(builder: OpBuilder, x: Map, windows: Windows) -> Map:
         if builder.inspects
         else builder.buffer(state.stored_as(builder.build, builder.batch)[1], "u1")
     )
-    builder.trace.winners[builder.name] = winners
+    builder.trace.winners[builder.name], winners.per_image = winners, True
     settings: dict[str, Any] = {"transform_width": x.shape.channels, "wide": _is_wide(windows)}
     y = gather(builder, "MaxPool", x, windows, may_write={"winners": winners}, **settings)
 

@@ -68,7 +68,7 @@ class Build:
         struct, nothing = self.catalogue.bind(kernel, arguments, _address_of), np.empty((threads, 1), np.uint8)
         cnn = _compiled.executor.CNNStruct(nothing[0], nothing[0], nothing, 1)
         cnn.set_shares(0, [1])
-        executor = _compiled.executor.Executor(cnn, self.catalogue, [(kernel, struct)], 1)
+        executor = _compiled.executor.Executor(cnn, self.catalogue, [(kernel, struct, range(0))], 1)
         executor.keeps_denormals = True  # as NumPy does
         executor.run(threads)
 

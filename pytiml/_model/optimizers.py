@@ -2,9 +2,11 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
+
 from pytiml._base import checks
 from pytiml._base.description import Description
-from pytiml._base.records import field
+from pytiml._base.records import field, replace
 from pytiml._base.shape import ceil_div
 from pytiml._ir.builder import OpBuilder
 from pytiml._ir.program import Op
@@ -13,18 +15,27 @@ from .schedules import Schedule, rate_or_schedule
 
 
 class Optimizer(Description, abstract=True):
-    """`lr` is a number or a schedule. `clip_norm` limits the norm of all gradients together."""
+    """`lr` is a number or a schedule. `clip_norm` limits the norm of all gradients together.
+
+    `precision="bfloat16"` halves the memory of the averages that it keeps for each parameter.
+    """
 
     lr: float | Schedule
     clip_norm: float | None = field(default=None, kw_only=True)
+    precision: str = field(default="float32", kw_only=True)
 
     _kernel: ClassVar[str]
     _optional_momenta: ClassVar[tuple[str, ...]] = ()  # which its kernel can do without
     _checks = {
         "lr": rate_or_schedule,
         "clip_norm": checks.optional(checks.positive),
+        "precision": checks.one_of("float32", "bfloat16"),
         "weight_decay": checks.non_negative,
     }
+
+    @property
+    def _is_narrow(self) -> bool:
+        return self.precision == "bfloat16"
 
     def _momenta(self) -> tuple[str, ...]:
         """The buffers that it keeps for each parameter."""
@@ -50,11 +61,13 @@ class Optimizer(Description, abstract=True):
     def _lower_update(self, builder: OpBuilder) -> None:
         storage = builder.storage
         for stretch in storage.stretches:
-            op = Op(self._kernel, settings={"count": stretch.count, **self._settings()})
+            op = Op(self._kernel, settings={"count": stretch.count, "is_narrow": self._is_narrow, **self._settings()})
             op.writes = dict.fromkeys(self._optional_momenta)
             op.writes["params"] = storage.params.block.part(stretch.in_block, stretch.count)
-            for name, mirror in {"gradients": storage.gradients, **storage.momenta}.items():
-                op.writes[name] = mirror.part(stretch.in_gradients, stretch.count)
+            op.writes["gradients"] = storage.gradients.part(stretch.in_gradients, stretch.count)
+            for name, mirror in storage.momenta.items():
+                part = mirror.part(stretch.in_gradients, stretch.count)
+                op.writes[name] = replace(part, dtype=np.dtype("u1"), count=part.nbytes)
             builder.emit(op)
 
 

@@ -218,6 +218,8 @@ class Options:
             raise ValueError("max_batch is required with an optimizer: the memory for a batch is taken in advance")
         if options.precision and options.dtype != "float32":
             raise ValueError(f"precision={options.precision!r} goes with dtype='float32', not {options.dtype!r}")
+        if options.optimizer and options.optimizer._is_narrow and options.dtype != "float32":
+            raise ValueError(f"an optimizer with precision='bfloat16' goes with dtype='float32', not {options.dtype!r}")
         return options
 
     def inherited(self, given: Mapping[str, Any], old: Graph, new: Graph, has_new_layers: bool) -> "Options":

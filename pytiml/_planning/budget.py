@@ -1,6 +1,6 @@
 """Chooses the fastest layout that fits a memory budget.
 
-Speed is given up in this order: algorithms that need more memory, then recomputation, then micro-batches.
+Speed is given up in this order: algorithms that need more memory, then recomputation, then slices of the batch.
 What could change a result's rounding is chosen with one worker's scratch, so that threads never matter to it.
 """
 
@@ -57,9 +57,9 @@ class Search:
         self.graph, self.options, self.threads = graph, options, threads
         self.build, self.shares_params = build, shares_params
         self.batch = min(options.micro_batch or options.batch, options.batch)
-        self.keeps_filters = True
+        self.keeps_filters, self.may_slice = True, not options.micro_batch
         self.fastest_at_least = 0  # bytes
-        self._drafts: list[_Draft] = []  # those that did not fit: the whole batch, and perhaps the thinnest slices
+        self._drafts: list[_Draft] = []  # those that did not fit: the whole batch, and perhaps slices
 
     def lowered(self, micro_batch: int, frugal: bool) -> Lowering:
         lowering = Lowering(self.graph, self.options, self.build, micro_batch, frugal)
@@ -81,6 +81,9 @@ class Search:
             if found := self._sliced(budget, whole.plain, thinnest.plain) or thinnest.fitted(budget, self.threads):
                 return found
             self._drafts.append(thinnest)
+        elif self.may_slice and _can_slice_between_statistics(whole.lowering):
+            self._drafts.append(whole.between_statistics())
+            return self._drafts[-1].fitted(budget, self.threads)
         return None
 
     def smallest(self) -> ArenaLayout:
@@ -134,6 +137,15 @@ class _Draft:
         self.lowering = lowering
         self.plain = ArenaLayout(lowering, shares_params)
         self._lowest_ceiling = 0  # that of `leanest`
+
+    def between_statistics(self) -> "_Draft":
+        from copy import copy  # here, to keep start-up short
+
+        from .slicing import in_slices
+
+        lowering = copy(self.lowering)
+        lowering.timelines = [in_slices(each, lowering.storage.batch) for each in lowering.timelines]
+        return _Draft(lowering, self.plain.shares_params)
 
     @cached_property
     def _recomputers(self) -> "dict[int, Recomputer]":
@@ -202,6 +214,11 @@ def _against_slices(lowering: Lowering) -> str | None:
     return None
 
 
+def _can_slice_between_statistics(lowering: Lowering) -> bool:
+    is_inspected = any(level.inspects for level in lowering.levels.values())
+    return lowering.storage.staged.count > 0 and lowering.storage.batch > 1 and not is_inspected
+
+
 def _remedies(plan: Plan, lowering: Lowering) -> Iterator[str]:
     options, momenta = lowering.options, len(lowering.storage.momenta)
     if plan.micro_batch > plan.copies and options.micro_batch:
@@ -215,6 +232,8 @@ def _remedies(plan: Plan, lowering: Lowering) -> Iterator[str]:
     if len({key.rpartition(".")[0] for key in lowering.storage.gradient_of}) > 1:
         yield "freeze layers (Level.INFER, or --freeze)"
     if plan.bytes_by_kind[Kind.OPTIMIZER.value]:
+        if not (options.optimizer and options.optimizer._is_narrow):
+            yield "give the optimizer precision='bfloat16'"
         yield "use SGD, which keeps less than Adam" if momenta > 1 else "use SGD without momentum"
     if options.dtype == "float64":
         yield "use float32"

@@ -65,6 +65,7 @@ class _Unrolling:
         self.latest: dict[Buffer, Buffer] = {}
         self.seen: set[Op] = set()
         self.recomputed: set[Buffer] = set()
+        self.first_writers: dict[Buffer, Op] = {}
 
     def of(self, timeline: Timeline) -> Timeline:
         return {
@@ -80,11 +81,14 @@ class _Unrolling:
     def _op(self, op: Op) -> Op:
         if op not in self.seen:
             self.seen.add(op)
+            for buffer in op.outputs():
+                self.first_writers.setdefault(buffer.root, op)
             return op.renamed(self._current)
         repeat = op.renamed(lambda buffer: buffer)
         repeat.skip(op.optional_outputs())
         for buffer in repeat.outputs():
-            del self.latest[buffer]
+            if self.first_writers[buffer.root] is op:
+                del self.latest[buffer.root]
         repeat = repeat.renamed(self._current)
         self.recomputed.update(repeat.outputs())
         return repeat

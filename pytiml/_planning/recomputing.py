@@ -32,6 +32,14 @@ class _Step(NamedTuple):
     work: float = 0
 
 
+class _Recipe(NamedTuple):
+    """The steps that make a buffer again. A concatenation has one for each part."""
+
+    steps: list[_Step]
+    reads: list[Buffer]
+    work: float
+
+
 class Recomputer:
     """What can be repeated in a timeline that does not yet work in place."""
 
@@ -95,24 +103,29 @@ def _pooled(buffers: Iterable[Buffer]) -> tuple[Buffer, ...]:
     return tuple(dict.fromkeys([buffer.root for buffer in buffers if buffer.pooled]))
 
 
-def _recipes(timeline: Timeline, steps: list[_Step]) -> dict[Buffer, _Step]:
-    """The step that makes each buffer of the forward pass again, where one does just that and nothing else."""
-    writers = Counter(buffer for step in steps for buffer in step.writes)  # of whole pooled buffers
+def _recipes(timeline: Timeline, steps: list[_Step]) -> dict[Buffer, _Recipe]:
+    """For each buffer of the forward pass whose writers do just that and nothing else."""
+    writers = Counter(buffer for step in steps for buffer in step.writes)
     first, *later = timeline.values()
     ports = [port for program in later for port in program.inputs] or first.inputs[-1:]
     of_backward = {port.buffer for port in ports}  # all that depends on the targets, or on the caller's deltas
-    recipes = {}
+    repeatable: dict[Buffer, list[_Step]] = {}
     for step in steps:
         if not (op := step.op):
             continue
         written = op.outputs()
-        if not of_backward.isdisjoint(op.inputs()):
-            of_backward.update(written)
-        elif all(writers[buffer] == 1 for buffer in written):
-            results = [buffer for buffer in written if buffer not in op.optional_outputs()]
-            if len(results) == 1:
-                recipes[results[0]] = step._replace(writes=(results[0],))
-    return recipes
+        if not of_backward.isdisjoint(buffer.root for buffer in op.inputs()):
+            of_backward.update(buffer.root for buffer in written)
+        elif all(buffer.pooled for buffer in written):
+            results = [buffer.root for buffer in written if buffer not in op.optional_outputs()]
+            if len(results) == 1 and results[0] not in step.reads:
+                earlier = repeatable.pop(results[0], [])  # so that they stay in the order of their last steps
+                repeatable[results[0]] = [*earlier, step._replace(writes=(results[0],))]
+    return {
+        buffer: _Recipe(own, [source for step in own for source in step.reads], sum(step.work for step in own))
+        for buffer, own in repeatable.items()
+        if len(own) == writers[buffer]
+    }
 
 
 class _TooLowError(Exception):
@@ -134,7 +147,7 @@ class _Rehearsal:
         self.facts, self.room, self.now = facts, ceiling, 0
         self.work_left = MOST_EXTRA_WORK * sum(step.work for step in facts.steps)
         self.present: set[Buffer] = set()
-        self.candidates: dict[Buffer, None] = {}  # those present that have a recipe, in a repeatable order
+        self.candidates: dict[Buffer, None] = {}  # those that are whole and have a recipe, in a repeatable order
         self.pins = dict.fromkeys(facts.sizes, 0)  # how many steps under way read each buffer
         self.gone: dict[Buffer, _Stretch] = {}
 
@@ -144,7 +157,7 @@ class _Rehearsal:
             waiting = [self._pinned(step)]
             while waiting:
                 if missing := [buffer for buffer in waiting[-1].reads if buffer not in self.present]:
-                    waiting.append(self._pinned(self._recipe(missing[0])))
+                    waiting += map(self._pinned, reversed(self._recipe(missing[0]).steps))
                     continue
                 ready = waiting.pop()
                 self._run(ready)
@@ -160,7 +173,7 @@ class _Rehearsal:
             self.pins[buffer] += 1
         return step
 
-    def _recipe(self, buffer: Buffer) -> _Step:
+    def _recipe(self, buffer: Buffer) -> _Recipe:
         recipe = self.facts.recipes[buffer]
         self.work_left -= recipe.work
         if self.work_left < 0:
@@ -187,7 +200,9 @@ class _Rehearsal:
                 raise _TooLowError
             self._let_go(max(choices, key=self._gain))
         self.present.update(results)
-        self.candidates.update((buffer, None) for buffer in results if buffer in facts.recipes)
+        for buffer in step.writes:
+            if buffer in facts.recipes and facts.recipes[buffer].steps[-1].op is step.op:
+                self.candidates[buffer] = None
         for buffer in step.reads:
             self.pins[buffer] -= 1
         for buffer in spent:

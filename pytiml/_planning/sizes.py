@@ -67,6 +67,7 @@ def lay_out_smaller(graph: Graph, largest: ArenaLayout) -> ArenaLayout:
     options = replace(largest.options, micro_batch=largest.micro_batch)
     for each in _ever_leaner(graph):
         search = Search(each, options, largest.storage.build, largest.shares_params, largest.threads)
+        search.may_slice = not largest.options.micro_batch
         if layout := _fitted(search, largest.allowance, only_predicts=not largest.storage.gradients.count):
             return layout.on_threads(largest.threads, largest.plan.total_bytes)
     raise ValueError(

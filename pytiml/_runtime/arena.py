@@ -115,7 +115,8 @@ class BoundProgram:
     def __init__(self, group: CopyGroup, program: Program) -> None:
         self.group, self.ops, arena = group, program.ops, group.arena
         copies = group.copies[: None if program.per_copy else 1]
-        structs = [(op.kernel, b"".join([self._bind(op, copy) for copy in copies])) for op in program.ops]
+        ops = [op.for_workers(arena.layout.threads) for op in program.ops]
+        structs = [(op.kernel, b"".join([self._bind(op, copy) for copy in copies]), op.images) for op in ops]
         self.executor = _compiled.executor.Executor(group.cnn, arena.build.catalogue, structs, len(copies))
         self.inputs = [self._views(port) for port in program.inputs]
         self.outputs = [self._views(port) for port in program.outputs]

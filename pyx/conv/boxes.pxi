@@ -34,6 +34,7 @@ cdef public struct ConvSchedule:
     Py_ssize_t span  # target channels per task
     bint depthwise  # one group, one source, and the source channel is the target channel
     bint staged  # a box's input is copied to scratch with its padding, not read in place
+    bint outgrows_cache  # its maps do
     Py_ssize_t stage_size
     Py_ssize_t image_pitch, row_pitch, col_pitch  # of the input as the tile reads it
 

@@ -106,7 +106,7 @@ cdef void convolve(const Convolve* k, const Task* task, FindInput find_input) no
     cdef Py_ssize_t block, i, target, row
 
     p.row_offsets, p.resumed_offsets, p.form, p.ahead = sources, held, form_of(s), &ahead
-    reset_lookahead(&ahead)
+    reset_lookahead(&ahead, s.outgrows_cache)
     if streams and number + 1 < boxes:
         expect_box(&k.base, &ahead, find_box(s, batch, number + 1))
     for block in range(blocks):
@@ -133,7 +133,7 @@ cdef void convolve(const Convolve* k, const Task* task, FindInput find_input) no
                 p.channel, p.width = piece.group * s.targets + target, panel_width(s, piece, target)
                 p.b_pitch = whole_vectors(p.width)
                 if not streams:
-                    reset_lookahead(&ahead)
+                    reset_lookahead(&ahead, s.outgrows_cache)
                     expect(&ahead, next_weights(s, k.base.weights, phase, piece, target))
                     spread_over(&ahead, p.rows * p.depth * p.b_pitch // LANES)
                 multiply(&p)
@@ -142,7 +142,7 @@ cdef void convolve(const Convolve* k, const Task* task, FindInput find_input) no
 
 cdef void expect_box(const Convolution* k, Lookahead* ahead, Box box) noexcept nogil:
     cdef const ConvSchedule* s = &k.schedule
-    expect_outputs(ahead, &k.epilogue, k.y, box_region(s, box, find_span(s, 0, 0)))
+    expect_outputs(ahead, &k.epilogue, k.partial_sums.partner, k.y, box_region(s, box, find_span(s, 0, 0)))
     expect(ahead, input_range(s, box, k.x))
     spread_over(ahead, box.images * box.rows * box.cols * s.taps * depth_of(s, s.sources) * ceil_div(s.targets, LANES))
 
@@ -153,7 +153,8 @@ cdef public struct ExpandDepthwise:
     Convolve base
     const real* expansion  # its weights
     const Py_ssize_t* expansion_patch
-    Py_ssize_t depth  # the channels of x
+    Py_ssize_t depth  # the channels of x, or their pairs
+    Pairing pairing
     Activation activation  # optional: the expansion's
 
 
@@ -171,23 +172,30 @@ cdef const real* expanded_input(const Convolve* depthwise, Box box, Piece piece,
     cdef Cells rows = box_cells(&s.rows, box.row, box.rows), cols = box_cells(&s.cols, box.col, box.cols)
     cdef Box inside = Box(0, box.images, 0, rows.inside, 0, cols.inside)
     cdef Py_ssize_t i, target, depth = k.depth, line = s.cols.source * depth
+    cdef Py_ssize_t first = source_pixel(s, box.image, rows, cols) * depth
     cdef Py_ssize_t* sources = <Py_ssize_t*>(stage + s.stage_size) + 2 * box_capacity(s)
     cdef Py_ssize_t* targets = sources + box.images * rows.count * cols.count
+    cdef real* widened = <real*>(targets + box.images * rows.count * cols.count)
     cdef Epilogue epilogue = as_epilogue(depthwise.base.input_transform)
     cdef Lookahead ahead
     cdef Matrix row
     cdef Product p = Product(
-        a=floats_at(depthwise.base.x), row_offsets=sources, depth_offsets=k.expansion_patch, b=NULL, b_pitch=0,
+        a=<real*>bytes_at(depthwise.base.x), row_offsets=sources, depth_offsets=k.expansion_patch, b=NULL, b_pitch=0,
         epilogue=&epilogue, y=as_stored(stage - piece.target), target_offsets=targets, channel=0, rows=0, depth=depth,
-        width=0, resumed=NULL, resumed_offsets=NULL, form=DENSE, ahead=&ahead,
+        width=0, resumed=NULL, resumed_offsets=NULL, form=PAIRS if k.pairing else DENSE, ahead=&ahead,
     )
     clear_padding(s, box.images, rows, cols, stage)
-    list_offsets(sources, inside, source_pixel(s, box.image, rows, cols) * depth, s.rows.source * line, line, depth)
+    list_offsets(sources, inside, first, s.rows.source * line, line, depth)
     p.rows = list_offsets(targets, inside, past_padding(s, rows, cols), s.image_pitch, s.row_pitch, s.col_pitch)
+    if not (k.pairing or is_wide(depthwise.base.x)):
+        p.a, line = widened, cols.inside * depth
+        for i in range(box.images * rows.inside if cols.inside else 0):
+            copy_rows(read_only(depthwise.base.x + sources[i * cols.inside], 0), floats(widened + i * line, 0), 1, line)
+        list_offsets(sources, inside, 0, rows.inside * line, line, depth)
     for target from piece.target <= target < piece.end by s.panel:
         p.b, p.channel, p.width = k.expansion + target * depth, target, panel_width(s, piece, target)
         p.b_pitch = whole_vectors(p.width)
-        reset_lookahead(&ahead)
+        reset_lookahead(&ahead, s.outgrows_cache)
         expect(&ahead, float_range(p.b + s.panel * depth, s.panel * depth))
         spread_over(&ahead, p.rows * depth * p.b_pitch // LANES)
         multiply(&p)

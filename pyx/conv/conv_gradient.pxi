@@ -46,7 +46,7 @@ cdef void expect_operands(
 ) noexcept nogil:
     """That box of x and dy, where the piece reads at least half of each pixel."""
     cdef const ConvSchedule* s = &k.schedule
-    reset_lookahead(ahead)
+    reset_lookahead(ahead, s.outgrows_cache)
     if number == share.end:
         return
     cdef Box box = find_box(s, boxed_images(s, batch), number)
@@ -138,6 +138,7 @@ cdef void pack_panels(
     cdef Py_ssize_t i, target, j, width, rows = box.images * box.rows * box.cols
     cdef Py_ssize_t twins = twin_box(s, batch, box).images * box.rows * box.cols
     cdef Py_ssize_t to_twin = boxed_images(s, batch) * s.rows.target * s.cols.target * dy.pitch
+    cdef Py_ssize_t lead = lead_of(dy, piece.end - piece.target)
     cdef const stored* source
     cdef real* line
     cdef vec value
@@ -146,7 +147,7 @@ cdef void pack_panels(
             width, source = panel_width(s, piece, target), dy.values + i * dy.pitch + target
             line = panels + (target - piece.target) * rows + i * whole_vectors(width)
             for j from 0 <= j < width by LANES:
-                value = mload(source + j, width - j)
+                value = stream_load(source + j, width - j, lead)
                 if HAS_PAIRS and s.pairing == IMAGES:
-                    value = vpair(value, mload(source + to_twin + j, width - j) if i < twins else vzero())
+                    value = vpair(value, stream_load(source + to_twin + j, width - j, lead) if i < twins else vzero())
                 vstore(line + j, value)

@@ -36,7 +36,7 @@ cdef inline void dense_tile(
     cdef real* c = p.c + first * vecs * LANES
     cdef Py_ssize_t i, steps = steps_per_turn(rows * vecs), width = vecs * LANES
     cdef real* end = b + p.depth // steps * steps * width
-    cdef Stream stream = take_stream(p.ahead, p.depth // steps, steps * rows * vecs)
+    cdef Stream stream = take_stream(p.ahead, p.depth // steps, p.depth * rows * vecs)
     for i in range(rows * vecs):
         sums[i] = vzero()
         prefetch_near(c + i * LANES)

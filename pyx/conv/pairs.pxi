@@ -6,7 +6,7 @@ cdef void fetch_pairs(
 ) noexcept nogil:
     """As `fetch_rows`, from two matrices of one pitch. Without a `second`, it is zero."""
     cdef InputTransform p
-    cdef Py_ssize_t row, c, i, at
+    cdef Py_ssize_t row, c, i, at, lead = lead_of(first, cols)
     cdef Terms terms
     cdef vec one, other
     p.bias = NULL
@@ -18,10 +18,14 @@ cdef void fetch_pairs(
             for i in range(STRIP):
                 if row + i < rows:
                     at = (row + i) * first.pitch + c
-                    one, other = mload(first.values + at, cols - c), mload(second + at, cols - c) if second else vzero()
+                    one = stream_load(first.values + at, cols - c, lead)
+                    other = vzero()
+                    if second:
+                        other = stream_load(second + at, cols - c, lead)
                     if p.bias:
                         one = clamped(normalized(one, terms), p.clamp)
-                        other = clamped(normalized(other, terms), p.clamp) if second else other
+                        if second:
+                            other = clamped(normalized(other, terms), p.clamp)
                     vstore_part(floats_at(target.values) + (row + i) * target.pitch + c, vpair(one, other), cols - c)
 
 

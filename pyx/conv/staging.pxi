@@ -83,11 +83,15 @@ cdef Range input_range(const ConvSchedule* s, Box box, const stored* x) noexcept
     )
 
 
-cdef void expect_outputs(Lookahead* ahead, const Epilogue* e, const stored* y, Region region) noexcept nogil:
-    """What an epilogue will touch, if that is one stretch of memory."""
+cdef void expect_outputs(
+    Lookahead* ahead, const Epilogue* e, const stored* partner, const stored* y, Region region
+) noexcept nogil:
+    """What an epilogue and the partial sums will touch, if that is one stretch of memory."""
     if region.runs == 1 and region.channels == region.width:
         expect(ahead, fitting_range(y + region.first, region.pixels * region.width))
         if e.residual and e.residual != y:
             expect(ahead, fitting_range(e.residual + region.first, region.pixels * region.width))
         if e.clamp_mask.map:
             expect(ahead, fitting_range(e.clamp_mask.map + region.first, region.pixels * region.width))
+        if partner and partner != e.clamp_mask.map:
+            expect(ahead, fitting_range(partner + region.first, region.pixels * region.width))

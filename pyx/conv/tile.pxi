@@ -74,7 +74,7 @@ cdef inline void tile(
     cdef bint tall = rows == tallest(vecs)
     cdef Py_ssize_t i, j, steps = 1 if form == DEPTHWISE else steps_per_turn(rows * vecs)
     cdef bint looks_ahead = 2 * vecs > TILE_VECS  # a narrow tile has no instruction slots to spare
-    cdef Stream stream = take_stream(p.ahead, p.depth // steps, steps * rows * vecs) if looks_ahead else Stream(NULL, 0)
+    cdef Stream stream = take_stream(p.ahead, p.depth // steps if looks_ahead else 0, p.depth * rows * vecs)
     cdef const Py_ssize_t* offset = p.depth_offsets
     cdef const real* b = p.b
 

@@ -196,11 +196,11 @@ cdef public void Winograd_run(const Winograd* k, const Task* task) noexcept nogi
         for target from piece.target <= target < piece.end by s.panel:
             width = panel_width(s, piece, target)
             p.vecs = ceil_div(width, LANES)
-            reset_lookahead(&ahead)
+            reset_lookahead(&ahead, s.outgrows_cache)
             if piece.source + piece.sources == s.sources and target + s.panel >= piece.end:
                 if number + 1 < count_boxes(s, batch):
                     expect(&ahead, input_range(s, find_box(s, batch, number + 1), k.base.x))
-                expect_outputs(&ahead, epilogue, k.base.y, box_region(s, box, piece))
+                expect_outputs(&ahead, epilogue, k.base.partial_sums.partner, k.base.y, box_region(s, box, piece))
             filters = <real*>panel_filters(k, piece, target, stage + b.filters_at, &ahead)
             spread_over(&ahead, all_points(b, p.rows * p.depth * p.vecs))
             for point in range(all_points(b, 1)):

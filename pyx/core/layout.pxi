@@ -1,6 +1,8 @@
 # Moving values without changing them: transposes and rows.
 
 cdef enum:
+    CACHE_LINE = 64
+    READ_AHEAD = 1024  # values
     STRIP = 4  # rows that share one trip through the operands and branches of an input transform or an epilogue
 
 
@@ -15,6 +17,17 @@ cdef inline Matrix read_only(const stored* values, Py_ssize_t pitch) noexcept no
 
 cdef inline Matrix floats(const real* values, Py_ssize_t pitch) noexcept nogil:
     return Matrix(as_stored(values), pitch)
+
+
+cdef inline Py_ssize_t lead_of(Matrix matrix, Py_ssize_t cols) noexcept nogil:
+    """For `stream_load` in a walk over those columns of its rows."""
+    return READ_AHEAD if cols >= READ_AHEAD else (<int>READ_AHEAD // <int>max(cols, 1) + 1) * matrix.pitch
+
+
+cdef inline vec stream_load(const stored* p, Py_ssize_t lanes, Py_ssize_t lead) noexcept nogil:
+    """Also asks for what comes so many values later. No processor foresees a walk in strips."""
+    prefetch_near(bytes_at(p + lead))
+    return mload(p, lanes)
 
 
 cdef inline vec load_cells(const stored* row, Block block, Py_ssize_t j) noexcept nogil:
@@ -61,8 +74,10 @@ cdef inline void copy_rows(Matrix source, Matrix target, Py_ssize_t rows, Py_ssi
         if is_alike:
             memcpy(bytes_at(target.values), bytes_at(source.values), cols * value_size(source.values))
             return
+    cdef Py_ssize_t lead = lead_of(source, cols)
     for i in range(rows):
         for j from 0 <= j < cols by LANES:
+            prefetch_near(bytes_at(source.values + j + lead))
             if is_alike and not is_wide(source.values):
                 ncopy(target.values + j, source.values + j, cols - j)
             else:

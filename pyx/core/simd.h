@@ -71,11 +71,10 @@ HELPER void vstore(real *p, vec v) { *(unaligned_vec *)p = v; }
 #define LANE_NUMBER(i) i
 HELPER mask vfirst(ptrdiff_t lanes) { return (mask){EVERY_LANE(LANE_NUMBER)} < (lane_bits)(lanes < LANES ? lanes : LANES); }
 
-#if LANES == 16 /* where a mask costs less than a branch */
-HELPER __mmask16 first_bits(ptrdiff_t lanes) { return (1u << (lanes < LANES ? lanes : LANES)) - 1; }
-#define WHOLE(lanes) (__builtin_constant_p(lanes) && lanes >= LANES)
-#else
+/* A branch, even where masks are cheap: AMD's cores do not prefetch along masked accesses. */
 #define WHOLE(lanes) LIKELY(lanes >= LANES)
+#if LANES == 16
+HELPER __mmask16 first_bits(ptrdiff_t lanes) { return (1u << (lanes < LANES ? lanes : LANES)) - 1; }
 #endif
 
 /* AddressSanitizer does not see masked accesses, so it is shown the two ends of each. */

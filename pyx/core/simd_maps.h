@@ -25,7 +25,7 @@ HELPER char *bytes_at(const stored *p) { return is_wide(p) ? (char *)floats_at(p
 
 /* bfloat16 */
 
-#if defined(PYTIML_BFLOAT16)
+#if !defined(PYTIML_FLOAT64)
 typedef uint32_t bits __attribute__((vector_size(LANES * 4)));
 typedef uint16_t shorts __attribute__((vector_size(LANES * 2)));
 
@@ -61,7 +61,10 @@ HELPER shorts narrowed(vec v) {
 #endif
 }
 
-HELPER shorts load_shorts(const stored *p, ptrdiff_t lanes) {
+/* Cut to bfloat16 after `dither`, below 2^16, is added to the bits that go. */
+HELPER vec vdithered(vec v, uint32_t dither) { return (vec)(((bits)v + dither) & 0xFFFF0000); }
+
+HELPER shorts load_shorts(const uint16_t *p, ptrdiff_t lanes) {
     shorts v = {0};
     if (WHOLE(lanes)) return memcpy(&v, p, sizeof v), v;
     SHOW(p, lanes, 0);
@@ -73,7 +76,7 @@ HELPER shorts load_shorts(const stored *p, ptrdiff_t lanes) {
 #endif
 }
 
-HELPER void store_shorts(stored *p, shorts v, ptrdiff_t lanes) {
+HELPER void store_shorts(uint16_t *p, shorts v, ptrdiff_t lanes) {
     if (WHOLE(lanes)) { memcpy(p, &v, sizeof v); return; }
     SHOW(p, lanes, 1);
 #if LANES == 16
@@ -85,10 +88,11 @@ HELPER void store_shorts(stored *p, shorts v, ptrdiff_t lanes) {
 }
 
 /* For a map that is known to be narrow. */
-HELPER vec nload(const stored *p, ptrdiff_t lanes) { return widened(load_shorts(p, lanes)); }
-HELPER void nstore(stored *p, vec v, ptrdiff_t lanes) { store_shorts(p, narrowed(v), lanes); }
-HELPER void ncopy(stored *to, const stored *from, ptrdiff_t lanes) { store_shorts(to, load_shorts(from, lanes), lanes); }
+HELPER vec nload(const void *p, ptrdiff_t lanes) { return widened(load_shorts(p, lanes)); }
+HELPER void nstore(void *p, vec v, ptrdiff_t lanes) { store_shorts(p, narrowed(v), lanes); }
+HELPER void ncopy(void *to, const void *from, ptrdiff_t lanes) { store_shorts(to, load_shorts(from, lanes), lanes); }
 #else
+#define vdithered(v, dither) (v)
 #define nload(p, lanes) vzero()
 #define nstore(p, v, lanes)
 #define ncopy(to, from, lanes)
@@ -129,7 +133,9 @@ HELPER vec vdot(vec sums, const real *pair, vec pairs) {
 /* Two vectors, of which the second has `lanes`. */
 HELPER void nstore_two(stored *p, vec first, vec second, ptrdiff_t lanes) {
     SHOW(p + LANES, lanes, 1);
-    _mm512_mask_storeu_epi16(p, (__mmask32)first_bits(lanes) << LANES | 0xFFFF, (__m512i)_mm512_cvtne2ps_pbh(second, first));
+    __m512i both = (__m512i)_mm512_cvtne2ps_pbh(second, first);
+    if (WHOLE(lanes)) _mm512_storeu_si512(p, both);
+    else _mm512_mask_storeu_epi16(p, (__mmask32)first_bits(lanes) << LANES | 0xFFFF, both);
 }
 #else
 #define HAS_PAIRS 0

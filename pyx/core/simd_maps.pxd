@@ -20,6 +20,7 @@ cdef extern from "simd_maps.h" nogil:
     real mget(const stored* p)
     void mset(stored* p, real x)
 
+    vec vdithered(vec v, unsigned dither)
     vec nload(const stored* p, Py_ssize_t lanes)
     void nstore(stored* p, vec v, Py_ssize_t lanes)
     void nstore_two(stored* p, vec first, vec second, Py_ssize_t lanes)

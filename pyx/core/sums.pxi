@@ -8,6 +8,7 @@ cdef public struct Parts:
     # How partial sums are cut: each `chunk` of a batch's `rows` per image leaves `per_chunk` parts.
     Py_ssize_t rows, chunk, per_chunk
     Py_ssize_t width  # the channels of the map
+    Py_ssize_t slice  # the chunks start anew after so many images
 
 
 cdef public struct Reduction:
@@ -17,7 +18,9 @@ cdef public struct Reduction:
 
 
 cdef inline Py_ssize_t count_parts(Parts parts, const Pass* now) noexcept nogil:
-    return ceil_div(now.batch * parts.rows, parts.chunk) * parts.per_chunk
+    cdef Py_ssize_t slices = now.batch // parts.slice
+    cdef Py_ssize_t chunks = slices * ceil_div(parts.slice * parts.rows, parts.chunk) if slices else 0
+    return (chunks + ceil_div(now.batch % parts.slice * parts.rows, parts.chunk)) * parts.per_chunk
 
 
 cdef struct Channels:

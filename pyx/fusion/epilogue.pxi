@@ -88,6 +88,20 @@ cdef inline void store_block(stored* y, const vec* values, Block block) noexcept
             nstore(y + block.pixels[i] + (vecs - 1) * LANES, values[i * vecs + vecs - 1], block.last_lanes)
 
 
+cdef inline void finish_strip(
+    const Epilogue* e, vec* values, stored* y, const Py_ssize_t* pixels, Py_ssize_t channel, Py_ssize_t width
+) noexcept nogil:
+    """For a kernel that walks through whole maps. It also asks for a later strip of each."""
+    cdef Py_ssize_t i, later = channel + STRIP * width + READ_AHEAD
+    for i in range(STRIP):
+        prefetch_near(bytes_at(y + pixels[i] + later))
+    for i in range(STRIP if e.residual else 0):
+        prefetch_near(bytes_at(e.residual + pixels[i] + later))
+    for i in range(STRIP if e.clamp_mask.map else 0):
+        prefetch_near(bytes_at(e.clamp_mask.map + pixels[i] + later))
+    finish(e, values, y, Block(STRIP, 1, pixels, channel, width - channel))
+
+
 cdef inline void finish_one(
     const Epilogue* e, vec value, stored* y, Py_ssize_t pixel, Py_ssize_t channel, Py_ssize_t channels
 ) noexcept nogil:

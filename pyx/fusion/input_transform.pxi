@@ -41,7 +41,7 @@ cdef void fetch_rows(
         copy_rows(source, target, rows, cols)
         return
     cdef InputTransform p = transform[0]
-    cdef Py_ssize_t row, c, i
+    cdef Py_ssize_t row, c, i, lead = lead_of(source, cols)
     cdef Terms terms
     cdef vec value
     for row from 0 <= row < rows by STRIP:
@@ -49,5 +49,5 @@ cdef void fetch_rows(
             terms = load_terms(&p, channel + c, cols - c)
             for i in range(STRIP):
                 if row + i < rows:
-                    value = normalized(mload(source.values + (row + i) * source.pitch + c, cols - c), terms)
+                    value = normalized(stream_load(source.values + (row + i) * source.pitch + c, cols - c, lead), terms)
                     mstore(target.values + (row + i) * target.pitch + c, clamped(value, p.clamp), cols - c)

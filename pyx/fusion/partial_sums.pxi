@@ -45,6 +45,7 @@ cdef inline void sum_region(
 ) noexcept nogil:
     """Writes two rows of sums: of the `deviations` from the offsets and their squares, or those of `sums` above."""
     cdef Py_ssize_t run, pixel, c, i, at, lanes, width = region.width
+    cdef Py_ssize_t lead = max(lead_of(read_only(values, width), region.channels), SUM_STRIP * width)
     cdef vec offset = vzero(), value, total, product
     clear(sums, region.channels)
     clear(sums + width, region.channels)
@@ -57,12 +58,12 @@ cdef inline void sum_region(
                 if offsets:
                     offset = vload_part(offsets + c, lanes)
                 for i in range(min(<Py_ssize_t>SUM_STRIP, region.pixels - pixel)):
-                    value = mload(values + at + i * width, lanes)
+                    value = stream_load(values + at + i * width, lanes, lead)
                     if deviations:
                         value -= offset
                         product += value * value
                     elif partner:
-                        product += value * (mload(partner + at + i * width, lanes) + offset)
+                        product += value * (stream_load(partner + at + i * width, lanes, lead) + offset)
                     total += value
                 vstore_part(sums + c, vload_part(sums + c, lanes) + total, lanes)
                 vstore_part(sums + width + c, vload_part(sums + width + c, lanes) + product, lanes)

@@ -49,17 +49,19 @@ cdef inline vec pass_back(Curve curve, Activation a, vec x, vec dy) noexcept nog
 cdef inline void follow_curve(
     Curve curve, Activation a, Matrix x, stored* y, const stored* dy, Py_ssize_t rows, Py_ssize_t cols
 ) noexcept nogil:
-    cdef Py_ssize_t row, i, stop
+    cdef Py_ssize_t row, i, stop, lead = lead_of(x, cols)
     cdef vec delta
     for row in range(rows):
         stop = row * x.pitch + cols
         if dy:
             for i from row * x.pitch <= i < stop by LANES:
-                delta = pass_back(curve, a, mload(x.values + i, stop - i), mload(dy + i, stop - i))
+                delta = stream_load(dy + i, stop - i, READ_AHEAD)
+                delta = pass_back(curve, a, stream_load(x.values + i, stop - i, READ_AHEAD), delta)
                 mstore(y + i, delta, stop - i)
         else:
             for i from row * x.pitch <= i < stop by LANES:
-                mstore(y + i, activate(curve, a, mload(x.values + i, stop - i)), stop - i)
+                prefetch_near(bytes_at(y + i + lead))
+                mstore(y + i, activate(curve, a, stream_load(x.values + i, stop - i, lead)), stop - i)
 
 
 cdef void rectify_rows(

@@ -127,7 +127,7 @@ cdef public void BatchNormGradient_run(const BatchNormGradient* k, const Task* t
     cdef BatchNormGradient own = k[0]  # on the stack, no store can be taken to change it
     cdef vec values[STRIP]
     cdef Py_ssize_t pixels[STRIP]
-    cdef Py_ssize_t row, c, i, lanes, width = k.rows.width
+    cdef Py_ssize_t row, c, i, lanes, width = k.rows.width, lead = STRIP * width + READ_AHEAD
     cdef vec minus_mean, mean_dy, slope, gain, centered
     for row from chunk.first <= row < chunk.end by STRIP:
         list_strip(pixels, row, chunk.end, width)
@@ -136,9 +136,9 @@ cdef public void BatchNormGradient_run(const BatchNormGradient* k, const Task* t
             minus_mean, mean_dy = vload_part(k.minus_mean + c, lanes), vload_part(k.mean_dy + c, lanes)
             slope, gain = vload_part(k.slope + c, lanes), vload_part(k.gain + c, lanes)
             for i in range(STRIP):
-                centered = mload(own.x + pixels[i] + c, lanes) + minus_mean
-                values[i] = (mload(own.dy + pixels[i] + c, lanes) - mean_dy - centered * slope) * gain
-            finish(&own.epilogue, values, own.y, Block(STRIP, 1, &pixels[0], c, lanes))
+                centered = stream_load(own.x + pixels[i] + c, lanes, lead) + minus_mean
+                values[i] = (stream_load(own.dy + pixels[i] + c, lanes, lead) - mean_dy - centered * slope) * gain
+            finish_strip(&own.epilogue, values, own.y, pixels, c, width)
     finish_chunk(&k.epilogue, &k.partial_sums, k.y, k.rows, task)
 
 

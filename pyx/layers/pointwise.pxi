@@ -30,6 +30,6 @@ cdef public void Pointwise_run(const Pointwise* k, const Task* task) noexcept no
         list_strip(pixels, row, chunk.end, width)
         for c from 0 <= c < width by LANES:
             for i in range(STRIP):
-                values[i] = mload(own.x + pixels[i] + c, width - c)
-            finish(&own.epilogue, values, own.y, Block(STRIP, 1, &pixels[0], c, width - c))
+                values[i] = stream_load(own.x + pixels[i] + c, width - c, STRIP * width + READ_AHEAD)
+            finish_strip(&own.epilogue, values, own.y, pixels, c, width)
     finish_chunk(&k.epilogue, &k.partial_sums, k.y, k.rows, task)

@@ -36,7 +36,7 @@ cdef public void MultiplyMaps_run(const MultiplyMaps* k, const Task* task) noexc
         y=k.y, target_offsets=targets, channel=col, rows=rows, depth=0, width=width, resumed=NULL,
         resumed_offsets=held, form=DENSE, ahead=&ahead,
     )
-    reset_lookahead(&ahead)
+    reset_lookahead(&ahead, False)
     for i in range(k.depth.chunk):
         steps[i] = i * (1 if NARROW_MAPS else k.depth.step)
     for i in range(rows):

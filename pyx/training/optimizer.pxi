@@ -43,10 +43,27 @@ cdef public void CheckStatistics_run(const CheckStatistics* k, const Task* task)
             task.now.total = NAN
 
 
+cdef inline vec load_average(const uint8_t* averages, Py_ssize_t i, bint is_narrow) noexcept nogil:
+    return nload(<const stored*>(averages + 2 * i), LANES) if is_narrow else vload(<const real*>averages + i)
+
+
+cdef inline void store_average(uint8_t* averages, Py_ssize_t i, vec values, bint is_narrow, int dither) noexcept nogil:
+    if is_narrow:
+        nstore(<stored*>(averages + 2 * i), vdithered(values, dither), LANES)
+    else:
+        vstore(<real*>averages + i, values)
+
+
+cdef inline int dither_of(const Pass* now) noexcept nogil:
+    """Rounded to the nearest, a slow average would never move. Multiples of the golden ratio make it right on average."""
+    return <uint64_t>now.optimizer_steps * 40503 & 0xFFFF
+
+
 cdef public struct SGD:
     real* params
     real* gradients
-    real* inc  # optional without momentum
+    uint8_t* inc  # optional without momentum
+    bint is_narrow  # it holds bfloat16
     Py_ssize_t count
     real momentum, weight_decay
     bint nesterov
@@ -59,14 +76,15 @@ cdef public Py_ssize_t SGD_tasks(const SGD* k, const Pass* now) noexcept nogil:
 cdef public void SGD_run(const SGD* k, const Task* task) noexcept nogil:
     cdef Chunk chunk = find_flat_chunk(k.count, task)
     cdef real rate = task.now.rate, grad_scale = task.now.grad_scale
+    cdef int dither = dither_of(task.now)
     cdef Py_ssize_t i
     cdef vec param, step, inc
     for i from chunk.first <= i < chunk.end by LANES:
         param = vload(k.params + i)
         step = vload(k.gradients + i) * grad_scale + param * k.weight_decay
         if k.momentum:
-            inc = vload(k.inc + i) * k.momentum + step
-            vstore(k.inc + i, inc)
+            inc = load_average(k.inc, i, k.is_narrow) * k.momentum + step
+            store_average(k.inc, i, inc, k.is_narrow, dither)
             if k.nesterov:
                 step += inc * k.momentum
             else:
@@ -78,8 +96,9 @@ cdef public void SGD_run(const SGD* k, const Task* task) noexcept nogil:
 cdef public struct Adam:
     real* params
     real* gradients
-    real* inc
-    real* sq_avg
+    uint8_t* inc
+    uint8_t* sq_avg
+    bint is_narrow  # those two hold bfloat16
     Py_ssize_t count
     double beta1, beta2, eps, weight_decay
     bint decoupled  # weight decay shrinks the parameters instead of joining the gradient: AdamW
@@ -97,15 +116,16 @@ cdef public void Adam_run(const Adam* k, const Task* task) noexcept nogil:
     cdef real decay = 0 if k.decoupled else k.weight_decay
     cdef real inc_share = 1 - k.beta1, sq_share = 1 - k.beta2, beta2 = k.beta2
     cdef real grad_scale = task.now.grad_scale, eps = k.eps
+    cdef int dither = dither_of(task.now)
     cdef Py_ssize_t i
     cdef vec param, gradient, inc, sq_avg
     for i from chunk.first <= i < chunk.end by LANES:
         param = vload(k.params + i)
         gradient = vload(k.gradients + i) * grad_scale + param * decay
-        inc = vload(k.inc + i)
+        inc = load_average(k.inc, i, k.is_narrow)
         inc += (gradient - inc) * inc_share
-        sq_avg = vload(k.sq_avg + i) * beta2 + gradient * sq_share * gradient
-        vstore(k.inc + i, inc)
-        vstore(k.sq_avg + i, sq_avg)
+        sq_avg = load_average(k.sq_avg, i, k.is_narrow) * beta2 + gradient * sq_share * gradient
+        store_average(k.inc, i, inc, k.is_narrow, dither)
+        store_average(k.sq_avg, i, sq_avg, k.is_narrow, dither)
         vstore(k.params + i, param * shrink - inc * rate / (vsqrt(sq_avg) * unbias + eps))
         vstore(k.gradients + i, vzero())

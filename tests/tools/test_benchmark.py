@@ -19,6 +19,7 @@ from networks import NETWORKS, ODD_NETWORKS
 
 def table(name, networks=("lenet",), threads=2, **given):
     args = argparse.Namespace(networks=networks, threads=threads, turns=1, peak=1e11, speed_ups={}, **given)
+    args.precision, args.absent = "float32", {}
     return list(benchmark.TABLES[name](args)), args.speed_ups
 
 
@@ -56,7 +57,7 @@ def test_one_thread_has_one_column_for_pytiml():
 
 def test_inference_says_why_a_peer_is_missing(monkeypatch, tmp_path):
     monkeypatch.setattr(exports, "exported", lambda name: tmp_path)
-    monkeypatch.setattr(turns, "median_seconds", lambda *jobs, turns: [0.002] + [0.003] * (len(jobs) - 1))
+    monkeypatch.setattr(turns, "median_seconds", lambda *jobs, turns, check: [0.002] + [0.003] * (len(jobs) - 1))
     (header, row, _), _ = table("inference", ["segnet"])
     cells = dict(zip(header, row, strict=True))
     assert (cells["ncnn, ms"], cells["speed-up"]) == ("– (no unpooling)", "1.50")
@@ -64,7 +65,7 @@ def test_inference_says_why_a_peer_is_missing(monkeypatch, tmp_path):
 
 def test_the_tables_from_onnx_compare_with_the_fastest_peer(monkeypatch, tmp_path):
     monkeypatch.setattr(exports, "exported", lambda name: tmp_path)
-    monkeypatch.setattr(turns, "median_seconds", lambda *jobs, turns: [0.002, 0.009, 0.005, 0.004, 0.003, 0.007, 0.008])
+    monkeypatch.setattr(turns, "median_seconds", lambda *jobs, turns, check: [0.002, 0.009, 0.005, 0.004, 0.003, 0.007, 0.008])
     (header, row, _), _ = table("onnx_inference", foreign=["yolov8n"])
     assert header[1:6] == ("pytiml, ms", "PyTorch, ms", "ONNX Runtime, ms", "OpenVINO, ms", "ncnn, ms")
     assert row == ("yolov8n", "2", "7", "9", "5", "3", "1.50")

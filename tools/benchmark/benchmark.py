@@ -17,11 +17,12 @@ import jobs
 import predictors
 import races
 from cells import MEAN, Rows, milliseconds
+from estimates.scaling import scaling
 from foreign import FOREIGN_NETWORKS
 from int8.tables import TABLES as INT8_TABLES
 from networks import ALL_NETWORKS, NETWORKS
 from startup import lenet_seconds
-from turns import Timing, WithVariables, best_seconds, median_seconds, new_process, timings
+from turns import Timing, WithVariables, assert_near, assert_same, best_seconds, median_seconds, new_process, timings
 
 import pytiml as tm
 from pytiml._files.atomic import check_writable
@@ -30,6 +31,9 @@ from pytiml._machine.builds import FLOAT_BUILDS
 from pytiml._model.graph import Graph
 
 PEERS = {"PyTorch": "torch", "ONNX Runtime": "onnxruntime", "OpenVINO": "openvino", "ncnn": "ncnn"}
+CHECKS = {"float32": assert_same, "bfloat16": assert_near}  # of the rivals' first results
+RIVALS = {"float32": ("pytiml", "PyTorch"), "bfloat16": ("pytiml", "pytiml in bfloat16")}  # in whole runs
+HELD_TO_AVX2 = {"PYTIML_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 
 
 def flops_of(name: str) -> list[int]:
@@ -50,8 +54,8 @@ def training(args: argparse.Namespace) -> Rows:
     speed_ups = args.speed_ups[training.__doc__] = {}
     for name in args.networks:
         *ours, eager, compiled = seconds = args.time(
-            *(partial(jobs.pytiml_step, name, args.threads, count) for count in copies),
-            *(partial(jobs.torch_step, name, args.threads, compiled) for compiled in (False, True)),
+            *(partial(jobs.pytiml_step, name, args.threads, count, precision=args.precision) for count in copies),
+            *(partial(jobs.torch_step, name, args.threads, compiled, args.precision) for compiled in (False, True)),
         )
         speed_ups[name], batch = min(eager, compiled) / min(ours), ALL_NETWORKS[name].batch
         first, *others = flops_of(name)  # the first layer needs no input gradient
@@ -60,18 +64,24 @@ def training(args: argparse.Namespace) -> Rows:
     yield mean_row(header, speed_ups)
 
 
+def one_image(name: str, args: argparse.Namespace) -> tuple[list[str], float, float]:
+    """The cells of pytiml and its peers, the speed-up, and pytiml's seconds."""
+    forms = predictors.runtimes(name, args.threads, args.precision) | {runtime: [] for runtime in args.absent}
+    seconds = best_seconds(forms, args.turns, check=CHECKS[args.precision])
+    cells = {runtime: milliseconds(each) for runtime, each in seconds.items()}
+    cells |= {runtime: f"– ({reason})" for runtime, reason in (args.absent | predictors.obstacles(name)).items()}
+    ours = seconds.pop("pytiml")
+    return [cells[runtime] for runtime in ("pytiml", *PEERS)], min(seconds.values()) / ours, ours
+
+
 def inference(args: argparse.Namespace) -> Rows:
     """One image"""
     runtimes = ("pytiml", *PEERS)
     yield (header := ("network", *(f"{each}, ms" for each in runtimes), "speed-up", "share of FMA peak"))
     speed_ups = args.speed_ups[inference.__doc__] = {}
     for name in args.networks:
-        seconds = best_seconds(predictors.runtimes(name, args.threads), args.turns)
-        cells = {runtime: milliseconds(each) for runtime, each in seconds.items()}
-        cells |= {runtime: f"– ({reason})" for runtime, reason in predictors.obstacles(name).items()}
-        ours = seconds.pop("pytiml")
-        speed_ups[name], share = min(seconds.values()) / ours, sum(flops_of(name)) / ours / args.peak
-        yield name, *(cells[runtime] for runtime in runtimes), f"{speed_ups[name]:.2f}", f"{share:.0%}"
+        cells, speed_ups[name], ours = one_image(name, args)
+        yield name, *cells, f"{speed_ups[name]:.2f}", f"{sum(flops_of(name)) / ours / args.peak:.0%}"
     yield mean_row(header, speed_ups)
 
 
@@ -84,8 +94,8 @@ def onnx_training(args: argparse.Namespace) -> Rows:
     for name in args.foreign:
         setting, batch = (name, exports.exported(name), args.threads), FOREIGN_NETWORKS[name].batch
         *ours, eager, compiled = seconds = args.time(
-            *(partial(foreign_steps.pytiml, *setting, min(count, batch)) for count in copies),
-            *(partial(foreign_steps.pytorch, *setting, compiled) for compiled in (False, True)),
+            *(partial(foreign_steps.pytiml, *setting, min(count, batch), args.precision) for count in copies),
+            *(partial(foreign_steps.pytorch, *setting, compiled, args.precision) for compiled in (False, True)),
         )
         speed_ups[name] = min(eager, compiled) / min(ours)
         yield name, str(batch), *map(milliseconds, seconds), f"{speed_ups[name]:.2f}"
@@ -98,9 +108,8 @@ def onnx_inference(args: argparse.Namespace) -> Rows:
     yield (header := ("network", *(f"{each}, ms" for each in runtimes), "speed-up"))
     speed_ups = args.speed_ups[onnx_inference.__doc__] = {}
     for name in args.foreign:
-        seconds = best_seconds(predictors.runtimes(name, args.threads), args.turns)
-        speed_ups[name] = min(seconds[peer] for peer in PEERS) / seconds["pytiml"]
-        yield name, *(milliseconds(seconds[runtime]) for runtime in runtimes), f"{speed_ups[name]:.2f}"
+        cells, speed_ups[name], _ = one_image(name, args)
+        yield name, *cells, f"{speed_ups[name]:.2f}"
     yield mean_row(header, speed_ups)
 
 
@@ -151,7 +160,7 @@ def unpool(args: argparse.Namespace) -> Rows:
 
 def race(name: str, args: argparse.Namespace) -> Rows:
     yield "runtime", "median seconds", "mean result", "result of each seed"
-    results: dict[str, list[tuple[float, float]]] = {"pytiml": [], "PyTorch": []}
+    results: dict[str, list[tuple[float, float]]] = {runtime: [] for runtime in RIVALS[args.precision]}
     for seed in range(args.seeds):
         for runtime, runs in results.items():
             with new_process() as process:
@@ -186,6 +195,7 @@ TABLES = {
         *ONNX_TABLES,
         *INT8_TABLES,
         isa,
+        scaling,
         fashion,
         segmentation,
         fine_tuning,
@@ -213,12 +223,14 @@ def parse_arguments() -> argparse.Namespace:
     tables_help = f"of {', '.join(TABLES)} (default: {', '.join(defaults)})"
     parser.add_argument("tables", nargs="*", default=defaults, metavar="TABLE", help=tables_help)
     networks_help = (
-        f"of {', '.join(ALL_NETWORKS)} (default: all but the odd ones); "
+        f"of {', '.join(ALL_NETWORKS)} (default: the first six); "
         f"in the tables from ONNX, of {', '.join(FOREIGN_NETWORKS)}"
     )
     names, usual = [*ALL_NETWORKS, *FOREIGN_NETWORKS], [*NETWORKS, *FOREIGN_NETWORKS]
     parser.add_argument("--networks", nargs="+", choices=names, default=usual, metavar="NAME", help=networks_help)
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--precision", choices=CHECKS, default="float32", help="of the tables beside peers and whole runs")
+    parser.add_argument("--avx2", action="store_true", help="hold everyone to AVX2; a peer that cannot be sits out")
     parser.add_argument("--turns", type=int, default=9, help="how often each runtime is timed")
     parser.add_argument("--seeds", type=int, default=3, help="runs of each runtime in the tables of whole runs")
     parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist", help="for fashion")
@@ -226,6 +238,10 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if unknown := set(args.tables) - set(TABLES):
         parser.error(f"unknown table: {', '.join(unknown)}")
+    if args.avx2 and "avx2" not in FLOAT_BUILDS:
+        parser.error("--avx2 needs a processor that has AVX2")
+    is_held = args.avx2 and tm.build_info()["available"][0] != "avx2"
+    args.absent = dict.fromkeys(("ONNX Runtime", "ncnn") if is_held else (), "cannot be held")
     args.foreign = [name for name in args.networks if name in FOREIGN_NETWORKS]
     args.networks = [name for name in args.networks if name in ALL_NETWORKS]
     for table in args.tables:
@@ -248,8 +264,11 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     args = parse_arguments()
     os.environ["OMP_NUM_THREADS"] = str(args.threads)
-    args.time, args.peak, args.speed_ups = partial(median_seconds, turns=args.turns), jobs.peak_rate(args.threads), {}
-    setting = f"{tm.build_info()['isa']}, float32, {args.threads} thread{'s' * (args.threads > 1)}"
+    os.environ |= HELD_TO_AVX2 if args.avx2 else {}  # for the processes that it starts
+    args.time, args.speed_ups = partial(median_seconds, turns=args.turns, check=CHECKS[args.precision]), {}
+    with new_process() as process:
+        args.peak, info = process.submit(jobs.peak_rate, args.threads).result(), process.submit(tm.build_info).result()
+    setting = f"{info['isa']}, {args.precision}, {args.threads} thread{'s' * (args.threads > 1)}"
     print(f"pytiml {tm.__version__} on {setting}", *installed_peers(), sep="; ")
     print(f"FMA peak: {args.peak / 1e9:.0f} GFLOP/s")
     for name in args.tables:

@@ -18,7 +18,7 @@ from typing import Any
 import jobs
 import numpy as np
 from cells import Rows
-from networks import NETWORKS
+from networks import ALL_NETWORKS, NETWORKS
 
 import pytiml as tm
 from pytiml._cli import main as command_line
@@ -26,6 +26,7 @@ from pytiml._files.models import SavedNetwork
 from pytiml._zoo.families import design_of, layers_of
 
 BUDGETS = {"resnet18": "300MB", "mobilenet_v2": "400MB"}
+NARROW_BUDGETS = {"mobilenet_v2": "138MB", "resnet18": "208MB", "densenet121": "350MB"}
 STEPS = 5  # enough for an allocator to settle
 LONG_RUN = 10_000
 WEIGHTS = "timm/resnet18.a1_in1k"
@@ -37,7 +38,7 @@ def peak_memory(args: argparse.Namespace) -> Rows:
     yield "network", "batch", "pytiml, MB", "PyTorch, MB", "share"
     for name in filter(NETWORKS.__contains__, args.networks):
         ours, theirs = (in_new_process(job, name, args.threads)["peak"] for job in (train_pytiml, train_torch))
-        yield name, str(NETWORKS[name].batch), megabytes(ours), megabytes(theirs), f"{ours / theirs:.2f}"
+        yield name, str(ALL_NETWORKS[name].batch), megabytes(ours), megabytes(theirs), f"{ours / theirs:.2f}"
 
 
 def growth(args: argparse.Namespace) -> Rows:
@@ -61,10 +62,24 @@ def budgets(args: argparse.Namespace) -> Rows:
     """A training step within a budget, with every layer and batch norm training"""
     yield "network", "budget", "plan, MB", "layers recomputed", "step, ms", "without a budget, ms", "ratio"
     for name, budget in BUDGETS.items():
-        plan = tm.plan(NETWORKS[name].layers(), NETWORKS[name].input_shape, **options(name, args.threads, budget))
+        plan = tm.plan(ALL_NETWORKS[name].layers(), ALL_NETWORKS[name].input_shape, **options(name, args.threads, budget))
         within, free = args.time(*(partial(step_within, name, args.threads, each) for each in (budget, None)))
         figures = (f"{1e3 * within:.0f}", f"{1e3 * free:.0f}", f"{within / free:.2f}")
         yield name, budget, megabytes(plan.total_bytes), str(len(plan.recomputed)), *figures
+
+
+def narrow_budgets(args: argparse.Namespace) -> Rows:
+    """Training in bfloat16 within a budget"""
+    from turns import assert_near  # here, so that the measured processes do not load it
+
+    yield "network", "budget", "whole process, MB", "PyTorch, MB", "share", "step, ms", "without a budget, ms", "ratio"
+    for name, budget in NARROW_BUDGETS.items():
+        ours = in_new_process(train_pytiml, name, args.threads, budget, "bfloat16")["peak"]
+        theirs = in_new_process(train_torch, name, args.threads)["peak"]
+        steps = (partial(step_within, name, args.threads, each, "bfloat16") for each in (budget, None))
+        within, free = args.time(*steps, check=assert_near)
+        times = (f"{1e3 * within:.0f}", f"{1e3 * free:.0f}", f"{within / free:.2f}")
+        yield name, budget, megabytes(ours), megabytes(theirs), f"{ours / theirs:.2f}", *times
 
 
 def small_fine_tuning(args: argparse.Namespace) -> Rows:
@@ -112,7 +127,7 @@ def planning(args: argparse.Namespace) -> Rows:
         yield name, str(len(layers)), seconds, plan(int(0.6 * nbytes))[1], plan(1)[1]
 
 
-TABLES = (peak_memory, growth, long_run, budgets, small_fine_tuning, inference_pools, planning)
+TABLES = (peak_memory, growth, long_run, budgets, narrow_budgets, small_fine_tuning, inference_pools, planning)
 
 
 def megabytes(nbytes: float) -> str:
@@ -121,12 +136,12 @@ def megabytes(nbytes: float) -> str:
 
 def options(name: str, threads: int, budget: int | str | None = None) -> dict[str, Any]:
     optimizer = tm.SGD(jobs.RATE, jobs.MOMENTUM)
-    return {"max_batch": NETWORKS[name].batch, "optimizer": optimizer, "threads": threads, "memory_budget": budget}
+    return {"max_batch": ALL_NETWORKS[name].batch, "optimizer": optimizer, "threads": threads, "memory_budget": budget}
 
 
-def step_within(name: str, threads: int, budget: str | None) -> jobs.Call:
-    net = jobs.build(name, **options(name, threads, budget))
-    x, y = jobs.batch(net, NETWORKS[name].batch)
+def step_within(name: str, threads: int, budget: str | None, precision: str = "float32") -> jobs.Call:
+    net = jobs.build(name, precision=precision, **options(name, threads, budget))
+    x, y = jobs.batch(net, ALL_NETWORKS[name].batch)
     return lambda: net.train_step(x, y)
 
 
@@ -148,16 +163,16 @@ def resident_bytes(field: str = "VmHWM") -> int:
 
 def random_batch(name: str, size: int) -> tuple[np.ndarray, np.ndarray]:
     """Made without a network, so that it is there before the build."""
-    network, random = NETWORKS[name], np.random.default_rng(0)
+    network, random = ALL_NETWORKS[name], np.random.default_rng(0)
     pixels = network.input_shape[1:] if name == "segnet" else ()
     return random.standard_normal((size, *network.input_shape), np.float32), random.integers(10, size=(size, *pixels))
 
 
-def train_pytiml(name: str, threads: int, budget: str | None = None) -> dict[str, int]:
-    network = NETWORKS[name]
+def train_pytiml(name: str, threads: int, budget: str | None = None, precision: str = "float32") -> dict[str, int]:
+    network = ALL_NETWORKS[name]
     x, y = random_batch(name, network.batch)
     before = resident_bytes("VmRSS")
-    net = tm.CNN(network.layers(), network.input_shape, **options(name, threads, budget))
+    net = tm.CNN(network.layers(), network.input_shape, precision=precision, **options(name, threads, budget))
     for _ in range(STEPS):
         net.train_step(x, y)
     return {"before": before, "peak": resident_bytes(), "plan": net.plan.total_bytes}
@@ -167,7 +182,7 @@ def train_torch(name: str, threads: int) -> dict[str, int]:
     import torch
 
     torch.set_num_threads(threads)
-    network = NETWORKS[name]
+    network = ALL_NETWORKS[name]
     model = jobs.twin(tm.CNN(network.layers(), network.input_shape, threads=1))  # which is freed at once
     optimizer = torch.optim.SGD(model.parameters(), jobs.RATE, jobs.MOMENTUM, fused=True)
     x, y = map(torch.from_numpy, random_batch(name, network.batch))

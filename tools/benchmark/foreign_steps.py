@@ -21,15 +21,15 @@ def batch(name: str, folder: Path) -> tuple[np.ndarray, np.ndarray]:
     return x, random.integers(output.shape[1], size=len(x)) if network.classifies else output.repeat(len(x), axis=0)
 
 
-def pytiml(name: str, folder: Path, threads: int, copies: int) -> jobs.Call:
+def pytiml(name: str, folder: Path, threads: int, copies: int, precision: str) -> jobs.Call:
     x, y = batch(name, folder)
     loss = tm.CrossEntropy() if FOREIGN_NETWORKS[name].classifies else tm.MSE()
     options = {"max_batch": len(x), "optimizer": tm.SGD(RATE, jobs.MOMENTUM), "threads": threads, "copies": copies}
-    net = tm.from_onnx(folder / exports.TORCH_ONNX, loss=loss, **options)
+    net = tm.from_onnx(folder / exports.TORCH_ONNX, loss=loss, precision=precision, **options)
     return lambda: net.train_step(x, y)
 
 
-def pytorch(name: str, folder: Path, threads: int, compiled: bool) -> jobs.Call:
+def pytorch(name: str, folder: Path, threads: int, compiled: bool, precision: str) -> jobs.Call:
     """In evaluation mode, since the file has no dropout either."""
     import torch
 
@@ -48,5 +48,5 @@ def pytorch(name: str, folder: Path, threads: int, compiled: bool) -> jobs.Call:
 
     with torch.no_grad():
         model(x)  # YOLO works out its anchors in the first call, which is no part of a step
-    loss_of = torch.compile(loss, fullgraph=True, dynamic=False) if compiled else loss
+    loss_of = jobs.prepared(loss, compiled, precision)
     return lambda: jobs.twin_step(model, optimizer, x, y, loss_of)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -56,10 +57,9 @@ def product_flops(graph: Graph) -> list[int]:
     ]
 
 
-def pytiml_step(name: str, threads: int, copies: int = 1) -> Call:
-    net = build(
-        name, max_batch=ALL_NETWORKS[name].batch, optimizer=tm.SGD(RATE, MOMENTUM), threads=threads, copies=copies
-    )
+def pytiml_step(name: str, threads: int, copies: int = 1, **options: Any) -> Call:
+    options |= {"max_batch": ALL_NETWORKS[name].batch, "optimizer": tm.SGD(RATE, MOMENTUM)}
+    net = build(name, threads=threads, copies=copies, **options)
     x, y = batch(net, ALL_NETWORKS[name].batch)
     return lambda: net.train_step(x, y)
 
@@ -77,16 +77,22 @@ def pytiml_build(name: str, threads: int) -> Call:
     return lambda: tm.CNN(network.layers(), network.input_shape, **options).plan.max_batch
 
 
-def torch_step(name: str, threads: int, compiled: bool = False) -> Call:
+def torch_step(name: str, threads: int, compiled: bool = False, precision: str = "float32") -> Call:
     torch = _torch(threads)
     net = build(name, threads=1)
     model = twin(net)
     optimizer = torch.optim.SGD(model.parameters(), RATE, MOMENTUM, fused=True)
     x, y = map(torch.from_numpy, batch(net, ALL_NETWORKS[name].batch))
     x = x.contiguous(memory_format=torch.channels_last)
-    # The loss is compiled with the network, and `fullgraph` makes a graph break an error instead of a slowdown.
-    loss_of = torch.compile(twin_loss, fullgraph=True, dynamic=False) if compiled else twin_loss
-    return lambda: twin_step(model, optimizer, x, y, loss_of)
+    return partial(twin_step, model, optimizer, x, y, prepared(twin_loss, compiled, precision))
+
+
+def prepared(loss: Callable[..., Any], compiled: bool, precision: str) -> Callable[..., Any]:
+    """The loss is compiled with the network, and `fullgraph` makes a graph break an error instead of a slowdown."""
+    import torch
+
+    loss = torch.compile(loss, fullgraph=True, dynamic=False) if compiled else loss
+    return torch.autocast("cpu", torch.bfloat16)(loss) if precision == "bfloat16" else loss
 
 
 def pytiml_unpool() -> Call:

@@ -61,6 +61,22 @@ def odd_mobile() -> list[tm.Layer]:
     return [*layers, *_unit(600, 1), tm.ReLU6(), tm.GlobalAvgPool(), tm.Linear(101)]
 
 
+def densenet121() -> list[tm.Layer]:
+    layers, channels = [*_unit(64, 7, 2), tm.ReLU(), tm.MaxPool(3, 2, 1, name="start0")], 64
+    for block, depth in enumerate((6, 12, 24, 16)):
+        parts = [f"start{block}"]
+        for index in range(depth):
+            layers += [tm.BatchNorm(), tm.ReLU(), *_unit(128, 1), tm.ReLU()]
+            layers.append(tm.Conv(32, 3, padding=1, bias=False, name=f"part{block}_{index}"))
+            parts.append(layers[-1].name)
+            layers.append(tm.Concat(inputs=parts))
+        layers += [tm.BatchNorm(), tm.ReLU()]
+        channels = (channels + 32 * depth) // 2
+        if block < 3:
+            layers += [tm.Conv(channels, 1, bias=False), tm.AvgPool(2, name=f"start{block + 1}")]
+    return [*layers, tm.GlobalAvgPool(), tm.Linear(1000)]
+
+
 def from_models(name: str, batch: int) -> Network:
     architecture = ARCHITECTURES[name]
     return Network(partial(architecture.layers, architecture.classes), architecture.input_shape, batch)
@@ -82,4 +98,4 @@ ODD_NETWORKS = {
     "odd_mobile": Network(odd_mobile, (3, 149, 115), 11),
 }
 
-ALL_NETWORKS = NETWORKS | ODD_NETWORKS
+ALL_NETWORKS = NETWORKS | ODD_NETWORKS | {"densenet121": Network(densenet121, (3, 224, 224), 16)}

@@ -17,18 +17,25 @@ from turns import Job
 import pytiml as tm
 
 
-def runtimes(name: str, threads: int) -> dict[str, list[Job]]:
-    """Each runtime in the forms that may be its fastest, which depends on the network and the processor."""
+def runtimes(name: str, threads: int, precision: str = "float32") -> dict[str, list[Job]]:
+    """Each runtime in the forms that may be its fastest, which depends on the network and the processor.
+
+    Where pytiml computes in bfloat16, a peer may do so too, or stay in float32.
+    """
     folder = exports.exported(name)
     is_foreign = name in FOREIGN_NETWORKS
     onnx_files = (exports.TORCH_ONNX,) if is_foreign else (exports.PYTIML_ONNX, exports.TORCH_ONNX)
     forms = {
-        "pytiml": [partial(pytiml, name, folder, threads)],
+        "pytiml": [partial(pytiml, name, folder, threads, precision)],
         "ONNX Runtime": [partial(onnx_runtime, folder, threads, file) for file in onnx_files],
         "OpenVINO": [partial(openvino, folder, threads, file) for file in onnx_files],
         "ncnn": [partial(ncnn, folder, threads, winograd) for winograd in (True, False)],
         "PyTorch": [partial(pytorch, folder, threads, one_dnn_layout) for one_dnn_layout in (False, True)],
     }
+    if precision == "bfloat16":
+        forms["OpenVINO"] += [partial(form, precision="bf16") for form in forms["OpenVINO"]]
+        forms["ncnn"] += [partial(form, in_bfloat16=True) for form in forms["ncnn"]]
+        forms["PyTorch"].append(partial(pytorch, folder, threads, one_dnn_layout=False, in_bfloat16=True))
     return forms | {runtime: [] for runtime in obstacles(name)}
 
 
@@ -39,17 +46,17 @@ def obstacles(name: str) -> dict[str, str]:
     return {"ncnn": "no unpooling"} if unpools else {}
 
 
-def pytiml_net(name: str, folder: Path, threads: int | None) -> tm.CNN:
+def pytiml_net(name: str, folder: Path, threads: int | None, **options: Any) -> tm.CNN:
     if name in FOREIGN_NETWORKS:
-        return tm.from_onnx(folder / exports.TORCH_ONNX, threads=threads)
-    net = tm.CNN(ALL_NETWORKS[name].layers(), ALL_NETWORKS[name].input_shape, threads=threads)
+        return tm.from_onnx(folder / exports.TORCH_ONNX, threads=threads, **options)
+    net = tm.CNN(ALL_NETWORKS[name].layers(), ALL_NETWORKS[name].input_shape, threads=threads, **options)
     with np.load(folder / exports.PARAMS) as params:
         net.set_params(dict(params))
     return net
 
 
-def pytiml(name: str, folder: Path, threads: int) -> Call:
-    net, x = pytiml_net(name, folder, threads), np.load(folder / exports.IMAGE)
+def pytiml(name: str, folder: Path, threads: int, precision: str = "float32") -> Call:
+    net, x = pytiml_net(name, folder, threads, precision=precision), np.load(folder / exports.IMAGE)
     return lambda: net.predict(x)
 
 
@@ -70,7 +77,7 @@ def onnx_runtime(folder: Path, threads: int, file: str | Path) -> Call:
     return lambda: session.run(results, feed)[0]
 
 
-def openvino(folder: Path, threads: int, file: str | Path, in_float32: bool = True) -> Call:
+def openvino(folder: Path, threads: int, file: str | Path, precision: str | None = "f32") -> Call:
     sys.modules["openvino.tools.ovc"] = None  # keeps out the converter, whose import sends telemetry
     import openvino as ov
 
@@ -78,7 +85,9 @@ def openvino(folder: Path, threads: int, file: str | Path, in_float32: bool = Tr
     model = core.read_model(folder / file)
     model.reshape(list(x.shape))
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
-    settings |= {"INFERENCE_PRECISION_HINT": "f32"} if in_float32 else {}
+    if precision is None and "ONEDNN_MAX_CPU_ISA" in os.environ:  # or it would ask for bfloat16, and fail
+        precision = "f32"
+    settings |= {"INFERENCE_PRECISION_HINT": precision} if precision else {}
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     source, result = request.get_input_tensor().data, request.get_output_tensor().data
 
@@ -90,24 +99,24 @@ def openvino(folder: Path, threads: int, file: str | Path, in_float32: bool = Tr
     return predict
 
 
-def ncnn_net(graph: Path, weights: Path, threads: int, winograd: bool) -> Any:
+def ncnn_net(graph: Path, weights: Path, threads: int, winograd: bool, in_bfloat16: bool = False) -> Any:
     import ncnn
 
     net = ncnn.Net()
     for option in dir(net.opt):
         if option.startswith(("use_fp16", "use_bf16")):
-            setattr(net.opt, option, False)
+            setattr(net.opt, option, in_bfloat16 and "bf16" in option)
     net.opt.num_threads, net.opt.use_winograd_convolution = threads, winograd
     if net.load_param(str(graph)) or net.load_model(str(weights)):
         raise RuntimeError(f"ncnn cannot load {graph}")
     return net
 
 
-def ncnn(folder: Path, threads: int, winograd: bool, file: str | Path = exports.NCNN_GRAPH) -> Call:
+def ncnn(folder: Path, threads: int, winograd: bool, file: str | Path = exports.NCNN_GRAPH, in_bfloat16: bool = False) -> Call:
     import ncnn
 
     x, graph = np.load(folder / exports.IMAGE), folder / file
-    net = ncnn_net(graph, graph.with_suffix(".bin"), threads, winograd)
+    net = ncnn_net(graph, graph.with_suffix(".bin"), threads, winograd, in_bfloat16)
 
     def predict() -> np.ndarray:
         extractor = net.create_extractor()
@@ -120,19 +129,20 @@ def ncnn(folder: Path, threads: int, winograd: bool, file: str | Path = exports.
     return predict
 
 
-def pytorch(folder: Path, threads: int, one_dnn_layout: bool) -> Call:
+def pytorch(folder: Path, threads: int, one_dnn_layout: bool, in_bfloat16: bool = False) -> Call:
     """Freezing folds batch norm and leaves no Python per layer. oneDNN's layout also packs the weights once."""
     import torch
 
     torch.set_num_threads(threads)
     x = np.load(folder / exports.IMAGE)
     layout = torch.contiguous_format if one_dnn_layout else torch.channels_last
+    dtype = torch.bfloat16 if in_bfloat16 else torch.float32
     with warnings.catch_warnings(action="ignore"):
-        model = torch.jit.freeze(torch.jit.load(folder / exports.TRACE).to(memory_format=layout).eval())
+        model = torch.jit.freeze(torch.jit.load(folder / exports.TRACE).to(dtype, memory_format=layout).eval())
         model = torch.jit.optimize_for_inference(model) if one_dnn_layout else model
 
     @torch.inference_mode()
     def predict() -> np.ndarray:
-        return model(torch.from_numpy(x).contiguous(memory_format=layout)).numpy()
+        return model(torch.from_numpy(x).to(dtype, memory_format=layout)).float().numpy()
 
     return predict

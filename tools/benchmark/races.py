@@ -67,7 +67,10 @@ def run(name: str, runtime: str, data: Path, seed: int) -> tuple[float, float]:
     """The seconds spent in training steps, and the figure reached on the test set."""
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         race = RACES[name](data, seed)
-        seconds = _train_pytiml(race) if runtime == "pytiml" else _train_torch(race, seed)
+        if runtime == "pytiml in bfloat16":
+            net = race.net.copy(share_params=False, precision="bfloat16")
+            race = race._replace(net=net, command=race.command and f"{race.command} --precision bfloat16")
+        seconds = _train_torch(race, seed) if runtime == "PyTorch" else _train_pytiml(race)
     return seconds, tm.evaluate(race.net, race.test)[race.figure]
 
 

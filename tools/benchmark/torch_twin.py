@@ -35,6 +35,8 @@ class Twin(nn.Module):
             part, x = self.parts[layer.name], maps[sources[0]]
             if isinstance(layer, tm.Add):
                 y = x + maps[sources[1]]
+            elif isinstance(layer, tm.Concat):
+                y = torch.cat([maps[source] for source in sources], 1)
             elif isinstance(layer, tm.MaxUnpool):
                 indices, size = pools[layer.pool]
                 y = torch.ops.aten.max_unpool2d(x, indices, list(size))  # the functional form cannot be traced
@@ -78,6 +80,8 @@ def _module(layer: tm.Layer, x: tuple[int, ...], in_place: bool, with_indices: b
             return nn.BatchNorm2d(x[0], layer.eps, layer.momentum)
         case tm.MaxPool():
             return nn.MaxPool2d(layer.kernel_size, layer.stride, layer.padding, return_indices=with_indices)
+        case tm.AvgPool():
+            return nn.AvgPool2d(layer.kernel_size, layer.stride, layer.padding)
         case tm.GlobalAvgPool():
             return nn.AdaptiveAvgPool2d(1)
         case tm.ReLU():
@@ -86,6 +90,6 @@ def _module(layer: tm.Layer, x: tuple[int, ...], in_place: bool, with_indices: b
             return nn.ReLU6()  # in place, its backward would clone the input
         case tm.Normalize():
             return Normalize(layer)
-        case tm.Add() | tm.MaxUnpool():
+        case tm.Add() | tm.Concat() | tm.MaxUnpool():
             return nn.Identity()
     raise ValueError(f"no twin for {layer!r}")

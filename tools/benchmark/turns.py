@@ -20,6 +20,7 @@ Check = Callable[[np.ndarray, np.ndarray], None]
 
 TURN_SECONDS = 0.4
 NAP_SECONDS, MAX_NAPS = 0.02, 50
+MOST_ERROR = 0.6  # relative. Random weights suffer from rounding, so this only shows that it is the same network.
 # Without these, glibc returns PyTorch's buffers to the system at every step, and it pays for the page faults.
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": "8000000000", "MALLOC_MMAP_MAX_": "0"}
 
@@ -52,6 +53,12 @@ def assert_same(found: np.ndarray, expected: np.ndarray) -> None:
     np.testing.assert_allclose(
         found, expected, rtol=1e-3, atol=1e-4 * np.abs(expected).max(), err_msg="rivals disagree"
     )
+
+
+def assert_near(found: np.ndarray, expected: np.ndarray) -> None:
+    """For fewer bits than float32 has."""
+    error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
+    assert error <= MOST_ERROR, f"rivals disagree by {error:.0%}"
 
 
 def median_seconds(*jobs: Job, turns: int, **options: Check) -> list[float]:

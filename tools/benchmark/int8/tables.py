@@ -11,7 +11,7 @@ import numpy as np
 import predictors
 from cells import MEAN, Rows, milliseconds
 from jobs import Call, peak_rate, product_flops
-from turns import Job, WithVariables, best_seconds, new_process
+from turns import Job, assert_near, best_seconds, new_process
 
 import pytiml as tm
 
@@ -19,8 +19,6 @@ from . import files
 
 PEERS = ("ONNX Runtime", "OpenVINO", "ncnn")
 OURS, IN_FLOAT = "pytiml", "pytiml in float32"
-HELD_TO_AVX2 = {"PYTIML_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
-MOST_ERROR = 0.6  # relative. Random weights suffer from rounding, so this only shows that it is the same network.
 
 
 def saved(folder: Path, threads: int) -> Call:
@@ -38,7 +36,7 @@ def runtimes(name: str, folder: Path, threads: int) -> dict[str, list[Job]]:
             partial(predictors.onnx_runtime, floats, threads, file) for file in (*qdq, folder / "QOperator.onnx")
         ],
         "OpenVINO": [
-            partial(predictors.openvino, floats, threads, file, in_float32=False)
+            partial(predictors.openvino, floats, threads, file, precision=None)
             for file in (*qdq, folder / files.OPENVINO)
         ],
         "ncnn": [
@@ -48,23 +46,17 @@ def runtimes(name: str, folder: Path, threads: int) -> dict[str, list[Job]]:
     return forms | {runtime: [] for runtime in predictors.obstacles(name)}
 
 
-def assert_near(found: np.ndarray, expected: np.ndarray) -> None:
-    error = np.linalg.norm(found - expected) / np.linalg.norm(expected)
-    assert error <= MOST_ERROR, f"rivals disagree by {error:.0%}"
-
-
-def _table(args: argparse.Namespace, variables: dict[str, str], absent: dict[str, str]) -> Rows:
-    with new_process(**variables) as process:
+def int8(args: argparse.Namespace) -> Rows:
+    """One image in int8"""
+    with new_process() as process:
         peak = process.submit(peak_rate, args.threads, int8=True).result()
     ratios = ("speed-up", "speed-up over float32")
     yield "network", *(f"{each}, ms" for each in (OURS, *PEERS, IN_FLOAT)), *ratios, f"share of {peak / 1e9:.0f} GOP/s"
     speed_ups = []
     for name in (*args.networks, *args.foreign):
         folder = files.quantized(name)
-        forms = runtimes(name, folder, args.threads) | {runtime: [] for runtime in absent}
-        held = {runtime: [WithVariables(job, variables) for job in jobs] for runtime, jobs in forms.items()}
-        seconds = best_seconds(held, args.turns, check=assert_near)
-        cells = {runtime: f"– ({reason})" for runtime, reason in (absent | predictors.obstacles(name)).items()}
+        seconds = best_seconds(runtimes(name, folder, args.threads) | dict.fromkeys(args.absent, ()), args.turns, check=assert_near)
+        cells = {runtime: f"– ({reason})" for runtime, reason in (args.absent | predictors.obstacles(name)).items()}
         cells |= {runtime: milliseconds(each) for runtime, each in seconds.items()}
         ours, in_float = seconds.pop(OURS), seconds.pop(IN_FLOAT)
         speed_ups.append((min(seconds.values()) / ours, in_float / ours))
@@ -73,17 +65,6 @@ def _table(args: argparse.Namespace, variables: dict[str, str], absent: dict[str
         yield name, *times, *(f"{each:.2f}" for each in speed_ups[-1]), f"{share:.0%}"
     means = map(statistics.geometric_mean, zip(*speed_ups, strict=True))
     yield MEAN, *[""] * (len(PEERS) + 2), *(f"{each:.2f}" for each in means), ""
-
-
-def int8(args: argparse.Namespace) -> Rows:
-    """One image in int8"""
-    return _table(args, {}, {})
-
-
-def int8_avx2(args: argparse.Namespace) -> Rows:
-    """One image in int8, with everyone held to AVX2"""
-    is_widest = tm.build_info()["available"][0] == "avx2"
-    return _table(args, HELD_TO_AVX2, {} if is_widest else dict.fromkeys(("ONNX Runtime", "ncnn"), "cannot be held"))
 
 
 def int8_sizes(args: argparse.Namespace) -> Rows:
@@ -102,4 +83,4 @@ def int8_sizes(args: argparse.Namespace) -> Rows:
         )
 
 
-TABLES = (int8, int8_avx2, int8_sizes)
+TABLES = (int8, int8_sizes)

@@ -1,0 +1,1 @@
+"""Figures for machines that are not at hand: many cores, and Arm's."""
