@@ -63,10 +63,7 @@ def _put_later_summand_first(op: Op, producers: dict[Buffer | None, Op], positio
 
 def _joined(producer: Op, op: Op) -> Epilogue | None:
     """One epilogue that does the producer's and then the operation's, if the fixed order of the stages allows it."""
-    first, second = (
-        producer.epilogue,
-        Epilogue(activation=op.activation) if isinstance(op, ActivationOp) else op.epilogue,
-    )
+    first, second = producer.epilogue, op.as_epilogue if isinstance(op, ActivationOp) else op.epilogue
     assert first and second and producer.shape and op.shape
     if second.works_per_channel and op.shape.channels != producer.shape.channels:
         return None

@@ -47,7 +47,9 @@ class Lowering:
                 f"{node.name}.{name}" for node in training for name, param in node.params.items() if param.trainable
             },
             staging={node.name: node.shape.channels for node in training if node.layer._stages(node)},
-            momenta=dict.fromkeys(optimizer._momenta(), BFLOAT16 if optimizer._is_narrow else build.dtype) if optimizer else {},
+            momenta=dict.fromkeys(optimizer._momenta(), BFLOAT16 if optimizer._is_narrow else build.dtype)
+            if optimizer
+            else {},
             frugal=frugal,
         )
 

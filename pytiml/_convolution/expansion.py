@@ -19,7 +19,7 @@ def absorb(builder: OpBuilder, op: Op, producer: Op) -> bool:
     assert isinstance(op, DirectOp) and producer.epilogue
     transform = replace(producer.epilogue, activation=None).as_input_transform()
     activation = producer.epilogue.activation
-    if activation and activation.slopes:
+    if activation and (activation.slopes or producer.epilogue.slope_at):
         return False
     if not (transform and isinstance(producer, DirectOp) and _is_expansion(producer.schedule, op.schedule)):
         return False

@@ -19,14 +19,16 @@ TILE_SIZES = {3: (4, 2), 5: (4,)}  # outputs along a tile's side, by the kernel'
 BOX_TILES = (32, 16, 8)
 SPANS = (64, 128)
 CACHED_BYTES = 640 * 1024  # transformed weights up to this size stay in L2
+NEAR_BYTES = 1200 * 1024  # and up to this, a network's other layers seldom push them out of the last level
 FRUGAL_SHARE = 0.5
 
 DIRECT_COSTS = (2.0, 1.4, 1.2)  # per multiply-add, in a tile that is one vector wide, two, or wider
-PAIRED_COST = 0.55  # of that, where the tile multiplies pairs of bfloat16
+PAIRED_COST = 0.62  # of that, where the tile multiplies pairs of bfloat16
 PRODUCT_COST = 1.35
 TRANSFORM_COST = 18  # per vector of patches or tiles
 FILTER_COST = 22  # per vector of filters that is transformed
-REFETCH_COST = 10  # per vector of filters that has left the cache since the last box
+CACHED_COST = 2  # per vector of filters that a box takes from L2
+REFETCH_COST = 10  # or that has left it since the last box
 MEMORY_COST = 15  # per vector of weights that comes from memory or goes there
 CORES = {2: 0.8, 4: 0.15, 16: 0.05}  # how much each machine counts, since a plan may not depend on the threads
 
@@ -48,12 +50,17 @@ class Tiling:
     def points(self) -> int:
         return self.schedule.rows.reach**2
 
+    @property
+    def pairs(self) -> bool:
+        return _multiplies_pairs(self.schedule, self.filters)
+
     @cached_property
     def pitches(self) -> dict[str, int]:
         """An odd number of cache lines from one point to the next spreads them over the cache's sets."""
         schedule, build = self.schedule, self.schedule.build
         width, rounding = schedule.panel, build.kernels.DENSE_ROWS
-        tiles, sources = (ceil_div(rows, rounding) * rounding for rows in (schedule.capacity, schedule.block))
+        depth = schedule.block >> self.pairs
+        tiles, sources = (ceil_div(rows, rounding) * rounding for rows in (schedule.capacity, depth))
         sizes = {"patches": tiles * build.kernels.DENSE_BLOCK, "filters": sources * width, "tiles": tiles * width}
         line = ALIGNMENT // build.dtype.itemsize
         return {name: (ceil_div(size, line) | 1) * line for name, size in sizes.items()}
@@ -92,14 +99,14 @@ class Tiling:
     def blocks(self) -> dict[str, int]:
         """The C struct of that name."""
         sides = {"points": self.schedule.rows.reach, "taps": self.schedule.geometry.rows.kernel}
-        return sides | self.pitches | self.starts
+        return sides | {"pairs": self.pairs} | self.pitches | self.starts
 
     @cached_property
     def cost(self) -> float:
         schedule, build, groups = self.schedule, self.schedule.build, self.schedule.geometry.groups
         tiles = schedule.batch * schedule.rows.positions * schedule.cols.positions
         source_vecs, target_vecs = (ceil_div(count, build.lanes) for count in (schedule.sources, schedule.targets))
-        filters = groups * self.points * schedule.sources * target_vecs
+        filters = groups * self.points * (schedule.sources >> self.pairs) * target_vecs
         products = tiles * filters * PRODUCT_COST
         patches = self.points * tiles * source_vecs * schedule.spans
         outputs = self.points * tiles * target_vecs * groups
@@ -110,11 +117,12 @@ class Tiling:
                 + transforms
                 + filters * (schedule.boxes * REFETCH_COST / 2 + schedule.gradient_parts * FILTER_COST)
             )
-        cached = filters * build.lanes * build.dtype.itemsize <= CACHED_BYTES
+        nbytes, making = filters * build.lanes * build.dtype.itemsize, FILTER_COST << self.pairs
+        refetching = schedule.boxes * (CACHED_COST if nbytes <= CACHED_BYTES else REFETCH_COST)
         per_filter = {
-            "task": schedule.boxes * FILTER_COST,
-            "pass": schedule.boxes * REFETCH_COST / (2 if cached else 1) + FILTER_COST + MEMORY_COST,
-            "change": schedule.boxes * REFETCH_COST / (2 if cached else 1) + MEMORY_COST * (not cached),
+            "task": schedule.boxes * making,
+            "pass": refetching + making + MEMORY_COST,
+            "change": refetching + MEMORY_COST * (nbytes > NEAR_BYTES),
         }[self.filters]
         return (products + (patches + outputs) * TRANSFORM_COST + filters * per_filter) * _waiting(schedule)
 
@@ -162,7 +170,12 @@ def _tilings(whole: ConvSchedule, choices: tuple[Filters, ...]) -> Iterator[Tili
     block = whole.build.kernels.DENSE_BLOCK
     for size, filters in product(TILE_SIZES[whole.geometry.rows.kernel], choices):
         tiled = replace(whole, rows=whole.rows.tiled(size), cols=whole.cols.tiled(size), copied=True)
-        yield from _cuts(tiled.blocked(block // 2 if filters == "task" else block), filters)
+        most = (block // 2 if filters == "task" else block) << _multiplies_pairs(tiled, filters)
+        yield from _cuts(tiled.blocked(most), filters)
+
+
+def _multiplies_pairs(tiled: ConvSchedule, filters: Filters) -> bool:
+    return tiled.build.word == 2 and tiled.rows.reach == 4 and tiled.sources % 2 == 0 and filters != "gradient"
 
 
 def _cuts(tiled: ConvSchedule, filters: Filters) -> Iterator[Tiling]:

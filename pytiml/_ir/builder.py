@@ -193,18 +193,18 @@ class OpBuilder:
         self.emit(op)
         return y
 
-    def activate(self, x: Map, activation: Activation) -> Map:
-        y, settings = self.map(x.shape, x), {"activation": activation}
+    def activate(self, x: Map, activation: Activation, slope_at: Map | None = None) -> Map:
+        """With `slope_at`, x is a delta, and is multiplied by the activation's slope at that map."""
+        y, settings = self.map(x.shape, x, slope_at), {"activation": activation}
         op = ActivationOp("Activate", x.buffer, y=y.buffer, rows=rows_of(x.shape), settings=settings, shape=x.shape)
-        op.overwrites, op.by_image = ("x",), True
+        op.reads, op.overwrites, op.by_image = _buffers({"slope_at": slope_at}), ("x",), True
         self.emit(op)
         return y
 
     def activated(self, x: Map, activation: Activation) -> Map:
         """The same, with its gradient."""
         y = self.activate(x, activation)
-        derive = partial(self.compute, "Activate", x, overwrites=("dy", "x"), by_image=True, activation=activation)
-        self.on_backward(y, x, lambda dy: derive(dy=dy))
+        self.on_backward(y, x, lambda dy: self.activate(dy, activation, slope_at=x))
         return y
 
     def add(self, a: Map, b: Map) -> Map:

@@ -81,6 +81,7 @@ class Epilogue(HoldsBuffers):
     clamp: Clamp | None = None
     clamp_mask: ClampMask | None = None
     activation: Activation | None = None
+    slope_at: Buffer | None = None  # the result is then a delta, and is multiplied by the activation's slope there
 
     @property
     def clamps(self) -> bool:
@@ -92,12 +93,21 @@ class Epilogue(HoldsBuffers):
 
     def stages(self) -> list[Any]:
         """In the order in which they apply, with None for those that it leaves out."""
-        return [self.bias, self.scale, self.shift, self.residual, self.clamp, self.clamp_mask, self.activation]
+        return [
+            self.bias,
+            self.scale,
+            self.shift,
+            self.residual,
+            self.clamp,
+            self.clamp_mask,
+            self.activation,
+            self.slope_at,
+        ]
 
     def inputs(self) -> list[Buffer | None]:
         found = [self.bias, self.scale, self.shift, self.residual]
         if self.activation:
-            found.append(self.activation.slopes)
+            found += [self.activation.slopes, self.slope_at]
         if mask := self.clamp_mask:
             found += [mask.map, *(mask.input_transform.inputs() if mask.input_transform else ())]
         return found
@@ -140,7 +150,9 @@ class Parts:
 
     def count(self, batch: int) -> int:
         slices, rest = divmod(batch, self.slice)
-        return (slices * ceil_div(self.slice * self.rows, self.chunk) + ceil_div(rest * self.rows, self.chunk)) * self.per_chunk
+        return (
+            slices * ceil_div(self.slice * self.rows, self.chunk) + ceil_div(rest * self.rows, self.chunk)
+        ) * self.per_chunk
 
 
 @record(frozen=True)
@@ -189,6 +201,7 @@ class Op(HoldsBuffers):
     joined: tuple[str, ...] = ()  # the layers whose work fusion has moved into it
     shape: Shape | None = None  # of the map that it passes over
     flops: int = 0  # of its layer, for a batch: what it is taken to cost to compute y again
+    copied_bytes: int = 0  # if that is all it does, perhaps for a small part of its maps
     scratch_bytes: int = 0  # per worker
     overwrites: tuple[Operand, ...] = ()  # inputs whose memory y may take, if nothing needs them later
     may_skip_y: bool = False
@@ -280,15 +293,14 @@ class PointwiseOp(Op):
 
 
 class ActivationOp(Op):
-    """An activation on its own. Fusion moves it into the epilogue of the operation that writes x."""
+    """An activation or its gradient on its own. Fusion moves it into the epilogue of the operation that writes x."""
 
     @property
-    def activation(self) -> Activation:
-        activation: Activation = self.settings["activation"]
-        return activation
+    def as_epilogue(self) -> Epilogue:
+        return Epilogue(activation=self.settings["activation"], slope_at=self.reads["slope_at"])
 
     def inputs(self) -> list[Buffer]:
-        return list(filter(None, (self.x, self.activation.slopes)))
+        return list(filter(None, (self.x, *self.as_epilogue.inputs())))
 
 
 class PartialSumsOp(Op):

@@ -1,6 +1,6 @@
 """The buffers that outlive a pass: parameters, gradients, optimizer state, tables and layers' own state."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np

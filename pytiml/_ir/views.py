@@ -245,5 +245,6 @@ def _emit_copy(builder: OpBuilder, x: Buffer, y: Buffer, loops: list[Loop], imag
         chunk = min(loop.size, room if room < 16 else room // 16 * 16)
         loops[level] = loop._replace(chunk=chunk)
         room = max(task_size // math.prod(each.chunk for each in loops[: level + 1]), 1)
+    cells = math.prod(loop.size for loop in loops)
     settings = {"loops": loops, "levels": len(loops), "x_first": firsts[0], "y_first": firsts[1]}
-    builder.emit(Op("CopyCodes" if x.grid else "Copy", x, y=y, settings=settings, by_image=True))
+    builder.emit(Op("CopyCodes" if x.grid else "Copy", x, y=y, settings=settings, by_image=True, copied_bytes=cells * y.dtype.itemsize))

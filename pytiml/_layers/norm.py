@@ -154,7 +154,9 @@ class BatchNorm(Layer):
             )
             builder.emit(reduction)
             reads = {"minus_mean": minus_mean, "gain": scale, **terms}
-            return builder.compute("BatchNormGradient", x, dy=dy, reads=reads, epilogue=True, overwrites=("dy", "x"), by_image=True)
+            return builder.compute(
+                "BatchNormGradient", x, dy=dy, reads=reads, epilogue=True, overwrites=("dy", "x"), by_image=True
+            )
 
         builder.on_backward(y, x, derive)
         return y

@@ -53,6 +53,12 @@ class Recomputer:
                 self.uses[buffer].append(time)
         self.sizes = {buffer: aligned(buffer.nbytes) for buffer in self.uses}
 
+        # A concatenation is cheap to repeat only while its parts are there, so its uses count for the small ones.
+        for buffer, recipe in reversed(self.recipes.items()):
+            for source in recipe.reads if len(recipe.steps) > 1 else ():
+                if 2 * self.sizes[source] <= self.sizes[buffer]:
+                    self.uses[source] = sorted({*self.uses[source], *self.uses[buffer][len(recipe.steps) :]})
+
         # A buffer may be wanted until the last use of anything that can be computed from it.
         self.wanted_until = {buffer: times[-1] for buffer, times in self.uses.items()}
         self.neighbours: dict[Buffer, list[Buffer]] = defaultdict(list)
@@ -94,7 +100,7 @@ def _steps(timeline: Timeline) -> Iterator[_Step]:
         yield _Step(name, None, writes=_pooled(port.buffer for port in program.inputs))
         for op in program.ops:
             inputs, outputs = op.inputs(), op.outputs()
-            work = op.flops / FLOPS_PER_BYTE + sum(buffer.nbytes for buffer in inputs + outputs)
+            work = 2 * op.copied_bytes or op.flops / FLOPS_PER_BYTE + sum(buffer.nbytes for buffer in inputs + outputs)
             yield _Step(name, op, _pooled(inputs), _pooled(outputs), _pooled(op.overwritable()), work)
         yield _Step(name, None, reads=_pooled(port.buffer for port in program.outputs))
 

@@ -78,7 +78,8 @@ class _Slicer:
             return parts.get(buffer, buffer)
 
         copy = op.renamed(piece)
-        copy.images, copy.flops = images, op.flops * len(images) // self.batch
+        copy.images = images
+        copy.flops, copy.copied_bytes = (cost * len(images) // self.batch for cost in (op.flops, op.copied_bytes))
         if any(buffer and buffer.parent for buffer in (copy.y, *copy.overwritable())):
             copy.overwrites = ()
         return copy
@@ -89,7 +90,7 @@ def _is_pooled(buffer: Buffer) -> bool:
 
 
 def _can_slice(op: Op) -> bool:
-    maps = [op.x, op.dy, op.y, op.partial_sums and op.partial_sums.partner]
-    if op.epilogue:
-        maps += [op.epilogue.residual, op.epilogue.clamp_mask and op.epilogue.clamp_mask.map]
+    maps = [op.x, op.dy, op.y, op.partial_sums.partner if op.partial_sums else None]
+    if epilogue := op.epilogue:
+        maps += [epilogue.residual, epilogue.slope_at, epilogue.clamp_mask.map if epilogue.clamp_mask else None]
     return op.by_image and all(buffer.per_image for buffer in maps if buffer)

@@ -1,7 +1,9 @@
 # Fetching what a task will need next, a little in every turn of a tile's loop, so that the wait hides behind the sums.
 
 cdef enum:
-    MOST_RANGES = 6  # the weights, the input, an epilogue's three maps and the partner of the partial sums
+    CACHE_LINE = 64
+    MOST_RANGES = 7  # the weights, the input, an epilogue's four maps and the partner of the partial sums
+    PACE_BITS = 8
     RANGE_BYTES = 320 * 1024  # more would push out what is in use
 
 
@@ -24,7 +26,7 @@ cdef struct Lookahead:
     const char* starts[MOST_RANGES]
     Py_ssize_t sizes[MOST_RANGES]
     Py_ssize_t count
-    float pace  # bytes per multiply-add of vectors
+    Py_ssize_t pace  # bytes per multiply-add of vectors, with PACE_BITS behind the point
     bint insists  # they are far out in memory, so that fetching them is worth holding the tile up
 
 
@@ -42,27 +44,27 @@ cdef inline void spread_over(Lookahead* ahead, Py_ssize_t multiply_adds) noexcep
     cdef Py_ssize_t i, size = 0
     for i in range(ahead.count):
         size += ahead.sizes[i]
-    ahead.pace = <float>size / max(multiply_adds, 1)
+    ahead.pace = <Py_ssize_t>(<float>(size << PACE_BITS) / max(multiply_adds, 1)) + 1
 
 
-cdef inline Stream take_stream(Lookahead* ahead, Py_ssize_t turns, Py_ssize_t work) noexcept nogil:
-    """The next piece, for a tile with so many multiply-adds. With nothing left, it stays on a line that is cached.
+cdef inline Stream take_stream(Lookahead* ahead, Py_ssize_t turns, Py_ssize_t sums, bint in_loop) noexcept nogil:
+    """The next piece, for a tile with so many sums in a turn. With nothing left, it stays on a line that is cached.
 
-    A turn fetches a line at most. What is due beyond that, as in a shallow product, is asked for at once or left.
+    Its loop fetches a line in each turn at most. What is due beyond that is asked for at once, or left.
     """
-    if ahead.count == 0 or not (turns or ahead.insists):
+    if ahead.count == 0 or not (in_loop or ahead.insists):
         return Stream(<const char*>ahead, 0)
-    cdef Py_ssize_t top = ahead.count - 1, due = min(<Py_ssize_t>(ahead.pace * work) + 1, ahead.sizes[top])
-    cdef Stream stream = Stream(ahead.starts[top], CACHE_LINE)
-    while ahead.insists and due > turns * CACHE_LINE:
-        advance(&stream)
-        due -= CACHE_LINE
-    stream.step = min(<Py_ssize_t>(<float>due / max(turns, 1)) + 1, <Py_ssize_t>CACHE_LINE)
-    ahead.sizes[top] -= stream.at + stream.step * turns - ahead.starts[top]
-    ahead.starts[top] = stream.at + stream.step * turns
+    cdef Py_ssize_t top = ahead.count - 1, due = (ahead.pace * sums >> PACE_BITS) + 1, taken = 0
+    cdef Py_ssize_t step = min(due, <Py_ssize_t>CACHE_LINE) if in_loop else 0
+    cdef const char* start = ahead.starts[top]
+    while ahead.insists and taken < min((due - step) * turns, ahead.sizes[top]):
+        prefetch(start + taken)
+        taken += CACHE_LINE
+    ahead.starts[top] += taken + step * turns
+    ahead.sizes[top] -= taken + step * turns
     if ahead.sizes[top] <= 0:
         ahead.count = top
-    return stream
+    return Stream(start + taken, step)
 
 
 cdef inline void advance(Stream* stream) noexcept nogil:

@@ -5,13 +5,10 @@ cdef void fetch_pairs(
     const InputTransform* transform, Py_ssize_t channel,
 ) noexcept nogil:
     """As `fetch_rows`, from two matrices of one pitch. Without a `second`, it is zero."""
-    cdef InputTransform p
+    cdef InputTransform p = transform[0]
     cdef Py_ssize_t row, c, i, at, lead = lead_of(first, cols)
     cdef Terms terms
     cdef vec one, other
-    p.bias = NULL
-    if transform:
-        p = transform[0]
     for row from 0 <= row < rows by STRIP:
         for c from 0 <= c < cols by LANES:
             terms = load_terms(&p, channel + c, cols - c)

@@ -93,5 +93,7 @@ cdef void expect_outputs(
             expect(ahead, fitting_range(e.residual + region.first, region.pixels * region.width))
         if e.clamp_mask.map:
             expect(ahead, fitting_range(e.clamp_mask.map + region.first, region.pixels * region.width))
+        if e.slope_at:
+            expect(ahead, fitting_range(e.slope_at + region.first, region.pixels * region.width))
         if partner and partner != e.clamp_mask.map:
             expect(ahead, fitting_range(partner + region.first, region.pixels * region.width))

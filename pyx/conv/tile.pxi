@@ -69,12 +69,11 @@ cdef inline void tile(
     """`rows` rows of the product from `first` on. The last three arguments are constants."""
     cdef vec sums[TILE_SUMS]
     cdef const real* a_rows[TILE_ROWS]
-    cdef Py_ssize_t targets[TILE_ROWS]
-    cdef Block block = Block(rows, vecs, &targets[0], p.channel, LANES)
+    cdef Block block = Block(rows, vecs, NULL, p.channel, LANES)
     cdef bint tall = rows == tallest(vecs)
     cdef Py_ssize_t i, j, steps = 1 if form == DEPTHWISE else steps_per_turn(rows * vecs)
     cdef bint looks_ahead = 2 * vecs > TILE_VECS  # a narrow tile has no instruction slots to spare
-    cdef Stream stream = take_stream(p.ahead, p.depth // steps if looks_ahead else 0, p.depth * rows * vecs)
+    cdef Stream stream = take_stream(p.ahead, p.depth // steps, steps * rows * vecs, looks_ahead)
     cdef const Py_ssize_t* offset = p.depth_offsets
     cdef const real* b = p.b
 
@@ -83,7 +82,7 @@ cdef inline void tile(
         expect_rows(p.epilogue.residual, p.target_offsets + first + rows, block)
         expect_rows(p.epilogue.clamp_mask.map, p.target_offsets + first + rows, block)
     for i in range(rows):
-        a_rows[i] = stepped(<real*>p.a, p.row_offsets[min(first + i, p.rows - 1)])  # past the end, repeat the last row
+        a_rows[i] = stepped(<real*>p.a, p.row_offsets[first + i])
         for j in range(vecs):
             sums[i * vecs + j] = vzero()
 
@@ -99,13 +98,11 @@ cdef inline void tile(
         offset, b = offset + 1, b + p.b_pitch
 
     p = <const Product*>stepped(<real*>p, 0)  # so that nothing below is worked out early, and holds a register
-    block.channel, block.last_lanes = p.channel, p.width - (vecs - 1) * LANES
-    for i in range(rows):
-        targets[i] = p.target_offsets[min(first + i, p.rows - 1)]
+    block = Block(rows, vecs, p.target_offsets + first, p.channel, p.width - (vecs - 1) * LANES)
     if p.resumed:
         for i in range(rows):
             for j in range(vecs):
-                sums[i * vecs + j] += load_channels(p.resumed + p.resumed_offsets[min(first + i, p.rows - 1)], block, j)
+                sums[i * vecs + j] += load_channels(p.resumed + p.resumed_offsets[first + i], block, j)
     finish(p.epilogue, sums, p.y, block)
 
 
@@ -113,10 +110,33 @@ cdef inline Py_ssize_t tallest(Py_ssize_t vecs) noexcept nogil:
     return min(TILE_ROWS, TILE_SUMS // vecs)
 
 
+cdef struct Tail:
+    Product product
+    Py_ssize_t offsets[3][TILE_ROWS]
+
+
+cdef const Product* tail_of(const Product* p, Py_ssize_t first, Tail* tail) noexcept nogil:
+    """The rows from `first` on, with the last one repeated to fill a tile."""
+    cdef Py_ssize_t i, row
+    for i in range(TILE_ROWS):
+        row = min(first + i, p.rows - 1)
+        tail.offsets[0][i], tail.offsets[1][i] = p.row_offsets[row], p.target_offsets[row]
+        if p.resumed:
+            tail.offsets[2][i] = p.resumed_offsets[row]
+    tail.product = p[0]
+    tail.product.rows -= first
+    tail.product.row_offsets, tail.product.target_offsets = tail.offsets[0], tail.offsets[1]
+    tail.product.resumed_offsets = tail.offsets[2]
+    return &tail.product
+
+
 cdef inline void tile_column(const Product* p, Py_ssize_t vecs, Form form) noexcept nogil:
     """Covers the product with tiles as tall as the registers allow, and a shorter one at the end."""
     cdef Py_ssize_t first = 0, tall = tallest(vecs)
+    cdef Tail tail
     while first < p.rows:  # GCC keeps the sums in registers only for a tile that is inside a loop
+        if p.rows - first < tall:
+            p, first = tail_of(p, first, &tail), 0
         if p.rows - first > tall // 2:
             tile(p, first, tall, vecs, form)
         elif p.rows - first > 1:

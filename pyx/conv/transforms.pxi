@@ -8,6 +8,7 @@ cdef enum:
 
 cdef enum Transform:
     SPLIT  # the cells of a patch to the points
+    SPLIT_TO_PAIRS  # the same, rounded to bfloat16
     EVALUATE  # a tile of deltas to the points
     COMBINE  # its transpose: the points to a tile of outputs
     EVALUATE_TAPS  # a filter to the points
@@ -100,7 +101,7 @@ cdef inline void weigh_points(vec* values, Py_ssize_t points) noexcept nogil:
 cdef inline void transform_line(
     Transform kind, vec* line, vec* out, Py_ssize_t count, Py_ssize_t points
 ) noexcept nogil:
-    if kind == SPLIT:
+    if kind == SPLIT or kind == SPLIT_TO_PAIRS:
         split(line, out, points)
     elif kind == EVALUATE or kind == EVALUATE_TAPS:
         evaluate(line, out, count, points)
@@ -136,7 +137,10 @@ cdef inline void transform(
         transform_line(kind, line, out, count, points)
         at = target.values
         for i in range(after):
-            vstore(at, out[i])
+            if kind == SPLIT_TO_PAIRS:
+                nstore(<stored*>at, out[i], LANES)
+            else:
+                vstore(at, out[i])
             if not local_target:
                 prefetch_near(at + PANEL)  # scattered stores would wait for their cache lines one by one
             at = walk(at, target.row_pitch, local_target)

@@ -10,6 +10,7 @@ cdef public struct Blocks:
     Py_ssize_t points, taps  # along one axis
     Py_ssize_t patches, filters, tiles  # the pitch from one point to the next, in a block or one panel of it
     Py_ssize_t patches_at, filters_at, tiles_at  # in scratch, which starts with the stage
+    bint pairs  # patches and filters hold pairs of sources. Only the smallest tiles round little enough for that.
 
 
 cdef inline Grid at_points(const Blocks* b, real* values, Py_ssize_t pitch) noexcept nogil:
@@ -33,7 +34,10 @@ cdef Py_ssize_t split_patches(
                     cells.values = <real*>stage + image * s.image_pitch + c
                     cells.values += row * s.rows.stride * s.row_pitch + col * s.cols.stride * s.col_pitch
                     target = at_points(b, patches + tiles * DENSE_PITCH + c, b.patches)
-                    if b.points == 4:
+                    if b.pairs and HAS_PAIRS:
+                        target.values -= c // 2
+                        transform(SPLIT_TO_PAIRS, cells, target, 4, 4)
+                    elif b.points == 4:
                         transform(SPLIT, cells, target, 4, 4)
                     elif b.points == 6:
                         transform(SPLIT, cells, target, 6, 6)
@@ -58,10 +62,28 @@ cdef void evaluate_filters(
     """From packed weights, in a panel that is `width` wide with its padding."""
     cdef Py_ssize_t source, j
     cdef Grid taps = Grid(NULL, b.taps * width, width)
+    if b.pairs and HAS_PAIRS:
+        evaluate_pairs(b, weights, sources, width, filters)
+        return
     for source in range(sources):
         for j from 0 <= j < width by LANES:
             taps.values = <real*>weights + source * b.taps * b.taps * width + j
             transform_filter(EVALUATE_TAPS, b, taps, at_points(b, filters + source * width + j, b.filters))
+
+
+cdef void evaluate_pairs(
+    const Blocks* b, const real* weights, Py_ssize_t sources, Py_ssize_t width, real* filters
+) noexcept nogil:
+    cdef vec points[2][16]
+    cdef Py_ssize_t pair, j, i
+    cdef Grid taps = Grid(NULL, 3 * width, width)
+    for pair in range(sources // 2):
+        for j from 0 <= j < width by LANES:
+            for i in range(2):
+                taps.values = <real*>weights + (2 * pair + i) * 9 * width + j
+                transform(EVALUATE_TAPS, taps, Grid(<real*>points[i], 4 * LANES, LANES), 3, 4)
+            for i in range(16):
+                vstore(filters + i * b.filters + pair * width + j, vpair(points[0][i], points[1][i]))
 
 
 cdef void add_filters(
@@ -187,12 +209,12 @@ cdef public void Winograd_run(const Winograd* k, const Task* task) noexcept nogi
     cdef Dense p
     cdef Piece piece
 
-    p.transposed, p.ahead = False, &ahead
+    p.transposed, p.pairs, p.ahead = False, b.pairs, &ahead
     for block in range(ceil_div(s.sources, s.block)):
         piece = find_span(s, task.number % count_spans(s), block)
         box_input(s, Input(k.base.x, &k.base.input_transform, 0), box, piece, stage)
         p.rows = split_patches(s, b, box, stage, piece.sources, patches)
-        p.depth, p.resumes, tiles = piece.sources, block > 0, stage + b.tiles_at
+        p.depth, p.resumes, tiles = piece.sources >> b.pairs, block > 0, stage + b.tiles_at
         for target from piece.target <= target < piece.end by s.panel:
             width = panel_width(s, piece, target)
             p.vecs = ceil_div(width, LANES)
@@ -253,7 +275,7 @@ cdef public void WinogradGradient_run(const WinogradGradient* k, const Task* tas
     cdef Dense p
     cdef Box box
 
-    p.rows, p.transposed, p.ahead = piece.sources, True, &ahead
+    p.rows, p.transposed, p.pairs, p.ahead = piece.sources, True, False, &ahead
     for number in range(share.first, share.end):
         box = find_box(s, task.now.batch, number)
         box_input(s, Input(k.base.x, &k.base.input_transform, 0), box, piece, stage)

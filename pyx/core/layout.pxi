@@ -1,7 +1,6 @@
 # Moving values without changing them: transposes and rows.
 
 cdef enum:
-    CACHE_LINE = 64
     READ_AHEAD = 1024  # values
     STRIP = 4  # rows that share one trip through the operands and branches of an input transform or an epilogue
 

@@ -120,7 +120,8 @@ HELPER void vstore_part(real *p, vec v, ptrdiff_t lanes) {
 HELPER vec vload_bytes(const uint8_t *p, ptrdiff_t lanes) {
     SHOW(p, lanes, 0);
 #if LANES == 16
-    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first_bits(lanes), p)));
+    __m128i bytes = WHOLE(lanes) ? _mm_loadu_si128((const __m128i *)p) : _mm_maskz_loadu_epi8(first_bits(lanes), p);
+    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(bytes));
 #else
 #if LANES == 8
     if (LIKELY(lanes >= LANES)) return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)p)));
@@ -136,6 +137,10 @@ HELPER void vstore_bytes(uint8_t *p, vec v, ptrdiff_t lanes) {
 #if LANES == 16
     _mm_mask_storeu_epi8(p, first_bits(lanes), _mm512_cvtepi32_epi8((__m512i)whole));
 #else
+#if LANES == 8
+    __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)whole), _mm256_extracti128_si256((__m256i)whole, 1));
+    if (WHOLE(lanes)) { _mm_storel_epi64((__m128i *)p, _mm_packus_epi16(halves, halves)); return; }
+#endif
     for (int i = 0; i < LANES; i++)
         if (i < lanes) p[i] = (uint8_t)whole[i];
 #endif

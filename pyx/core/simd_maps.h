@@ -139,7 +139,7 @@ HELPER void nstore_two(stored *p, vec first, vec second, ptrdiff_t lanes) {
 }
 #else
 #define HAS_PAIRS 0
-#define vpair(first, second) vzero()
+#define vpair(first, second) ((void)(second), first)
 #define vdot(sums, pair, pairs) vzero()
 #define nstore_two(p, first, second, lanes) do { nstore(p, first, LANES); nstore((p) + LANES, second, lanes); } while (0)
 #endif

@@ -17,6 +17,7 @@ cdef public struct Epilogue:
     Clamp clamp  # optional, unless it clamps
     ClampMask clamp_mask  # optional
     Activation activation  # optional; see finish_region
+    const stored* slope_at  # optional, shaped like y: y is a delta, and takes the activation's slope at that map
 
 
 cdef inline Epilogue plain_store() noexcept nogil:
@@ -115,11 +116,14 @@ cdef void finish_region(
 
     Beside the sums of a tile, there are no registers for a curve's constants. Here it has them all.
     """
-    cdef Py_ssize_t run
-    cdef Matrix values
+    cdef Py_ssize_t run, at
+    cdef Matrix x = read_only(e.slope_at if e.slope_at else y, region.width)
     for run in range(region.runs if e.activation.curve != NO_CURVE else 0):
-        values = Matrix(y + region.first + run * region.run_pitch + region.channel, region.width)
-        activate_rows(&e.activation, values, values.values, NULL, region.channel, region.pixels, region.channels)
+        at = region.first + run * region.run_pitch + region.channel
+        activate_rows(
+            &e.activation, Matrix(x.values + at, x.pitch), y + at, y + at if e.slope_at else NULL, region.channel,
+            region.pixels, region.channels,
+        )
     take_partial_sums(wanted, y, region, part)
 
 

@@ -1,4 +1,4 @@
-# The strided copy for codes. It takes the loops of core/copy.pxi.
+# The strided copy for codes. It takes the loops of layers/copy.pxi.
 
 cdef inline void copy_codes(const uint8_t* x, uint8_t* y, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i, at

@@ -55,8 +55,8 @@ cdef inline void follow_curve(
         stop = row * x.pitch + cols
         if dy:
             for i from row * x.pitch <= i < stop by LANES:
-                delta = stream_load(dy + i, stop - i, READ_AHEAD)
-                delta = pass_back(curve, a, stream_load(x.values + i, stop - i, READ_AHEAD), delta)
+                delta = stream_load(dy + i, stop - i, lead)
+                delta = pass_back(curve, a, stream_load(x.values + i, stop - i, lead), delta)
                 mstore(y + i, delta, stop - i)
         else:
             for i from row * x.pitch <= i < stop by LANES:
@@ -99,7 +99,7 @@ cdef void activate_rows(
 
 cdef public struct Activate:
     const stored* x
-    const stored* dy  # optional: with it, y is the delta of x
+    const stored* slope_at  # optional: with it, x is a delta, and takes the curve's slope at that map
     stored* y
     Rows rows
     Activation activation
@@ -112,5 +112,5 @@ cdef public Py_ssize_t Activate_tasks(const Activate* k, const Pass* now) noexce
 cdef public void Activate_run(const Activate* k, const Task* task) noexcept nogil:
     cdef Chunk chunk = find_chunk(k.rows, task)
     cdef Py_ssize_t width = k.rows.width, first = chunk.first * width
-    cdef const stored* dy = k.dy + first if k.dy else NULL
-    activate_rows(&k.activation, read_only(k.x + first, width), k.y + first, dy, 0, chunk.end - chunk.first, width)
+    cdef Matrix x = read_only((k.slope_at if k.slope_at else k.x) + first, width)
+    activate_rows(&k.activation, x, k.y + first, k.x + first if k.slope_at else NULL, 0, chunk.end - chunk.first, width)

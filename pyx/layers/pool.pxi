@@ -58,6 +58,7 @@ cdef inline void pool_block(
             for j in range(block.vecs):
                 value = mload(pool.x + at + j * LANES, lanes_of(block, j))
                 if kind == LARGEST:
+                    prefetch_near(bytes_at(pool.x + at + j * LANES + READ_AHEAD))
                     if transform.bias:
                         value = clamped(normalized(value, terms[j]), transform.clamp)
                     wins = vless(results[j], value) | visnan(value)
@@ -69,6 +70,8 @@ cdef inline void pool_block(
                     if kind == ADDED:
                         value += results[j]
                 results[j] = vselect(wins, value, results[j])
+    for j in range(block.vecs):
+        prefetch_near(bytes_at(pool.y + own + j * LANES + READ_AHEAD))
     finish(&pool.epilogue, results, pool.y, block)
     if kind == LARGEST and pool.winners.bytes:
         for j in range(block.vecs):

@@ -55,7 +55,7 @@ cdef inline void store_average(uint8_t* averages, Py_ssize_t i, vec values, bint
 
 
 cdef inline int dither_of(const Pass* now) noexcept nogil:
-    """Rounded to the nearest, a slow average would never move. Multiples of the golden ratio make it right on average."""
+    """Rounded to the nearest, a slow average would never move. Steps of the golden ratio even that out."""
     return <uint64_t>now.optimizer_steps * 40503 & 0xFFFF
 
 

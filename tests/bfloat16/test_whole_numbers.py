@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from numerics import Random
 from random_layers import BLOCKING, random_convolution
 from samples import assert_same
 
@@ -79,3 +80,17 @@ def test_fused_blocks(channels, rng):
     ]
     for layers in blocks:
         check(rng, layers, (channels, *rng.sizes(2, 6, 30)), rng.between(1, 3), terms=min(4, math.isqrt(channels)))
+
+
+@pytest.mark.parametrize("shape", [(256, 14, 14), (130, 9, 11), (300, 7, 7)])
+def test_winograds_smallest_tiles_multiply_pairs(shape, rng):
+    """They take no more than halves and quarters of their operands."""
+    if tm.build_info()["isa"] != "avx512bf16":
+        pytest.skip("only that build multiplies pairs")
+    x, results = signs(rng, (2, *shape)), []
+    for options, algorithm in (({}, "direct"), ({"precision": "bfloat16"}, "winograd")):
+        net = tm.CNN([Conv(250, 3, padding=1, bias=False, algorithm=algorithm, name="c")], shape, **options)
+        net.set_params({"c.weight": signs(Random(shape), (250, shape[0], 3, 3), 0.03)})
+        results.append(net.predict(x))
+    assert any(op.settings.get("blocks", {}).get("pairs") for op in net._engine.programs["predict"].ops)
+    np.testing.assert_array_equal(*results)

@@ -52,6 +52,7 @@ def test_no_build_option_is_forgotten():
     assert {
         *schema.CHECKPOINT_OPTIONS,
         *schema.LATER_CHECKPOINT_OPTIONS,
+        "precision",
         "threads",
         "legacy_pixels",
     } == Options().as_dict().keys()

@@ -23,7 +23,7 @@ GONE = object()
 def activate(dtype, **changes):
     x, y = np.array([-2, 3], dtype), np.zeros(2, dtype)
     curve = {"curve": "CLIP", "slope": 0, "low": -1, "high": 1, "slopes": None, "per_channel": False}
-    arguments = {"x": x, "dy": None, "y": y, "rows": Rows(1, 2, 16), "activation": curve}
+    arguments = {"x": x, "slope_at": None, "y": y, "rows": Rows(1, 2, 16), "activation": curve}
     for name, value in changes.items():
         table = arguments if name in arguments else curve
         table.pop(name) if value is GONE else table.update({name: value})
@@ -34,7 +34,7 @@ def test_each_argument_lands_in_its_field(dtype):
     struct = np.frombuffer(activate(dtype, high=1e300, low=0.25), build_for(dtype).catalogue.dtype("Activate"))[0]
     assert struct["rows"].tolist() == (1, 2, 16)
     assert struct["activation"][["low", "high"]].tolist() == (0.25, np.inf if dtype == "float32" else 1e300)
-    assert struct["x"] and struct["y"] and not struct["dy"]
+    assert struct["x"] and struct["y"] and not struct["slope_at"]
 
 
 def test_an_array_takes_a_list_up_to_its_length():
@@ -54,7 +54,7 @@ def test_an_array_takes_a_list_up_to_its_length():
     ("changes", "message"),
     [
         ({"slope": GONE}, "Activation lacks slope"),
-        ({"dy": GONE}, "Activate lacks dy"),
+        ({"slope_at": GONE}, "Activate lacks slope_at"),
         ({"slop": 1}, "Activation has no slop"),
         ({"slop": 1, "slope": GONE}, "the struct Activation lacks slope and has no slop"),
         ({"x": None}, "Activate.x: expected a buffer of float32, got None"),

@@ -207,7 +207,7 @@ def test_the_error_says_what_is_needed_and_what_would_lower_it():
     assert f"is 2,000 bytes, but the smallest plan needs {error.needed_bytes:,}" in str(error)
     for words in ("max_batch", "inspect level", "fewer copies", "freeze", "SGD", "float32", "optimizer state"):
         assert words in str(error)
-    with pytest.raises(tm.BudgetError, match=r"To lower that: use a smaller input or network$"):
+    with pytest.raises(tm.BudgetError, match=r"To lower that: use precision[^;]*; use a smaller input or network$"):
         tm.plan(plain(), SHAPE, memory_budget=1)
 
 

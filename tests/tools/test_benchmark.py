@@ -14,6 +14,7 @@ import predictors
 import pytest
 import startup
 import turns
+from estimates import scaling
 from networks import NETWORKS, ODD_NETWORKS
 
 
@@ -65,7 +66,9 @@ def test_inference_says_why_a_peer_is_missing(monkeypatch, tmp_path):
 
 def test_the_tables_from_onnx_compare_with_the_fastest_peer(monkeypatch, tmp_path):
     monkeypatch.setattr(exports, "exported", lambda name: tmp_path)
-    monkeypatch.setattr(turns, "median_seconds", lambda *jobs, turns, check: [0.002, 0.009, 0.005, 0.004, 0.003, 0.007, 0.008])
+    monkeypatch.setattr(
+        turns, "median_seconds", lambda *jobs, turns, check: [0.002, 0.009, 0.005, 0.004, 0.003, 0.007, 0.008]
+    )
     (header, row, _), _ = table("onnx_inference", foreign=["yolov8n"])
     assert header[1:6] == ("pytiml, ms", "PyTorch, ms", "ONNX Runtime, ms", "OpenVINO, ms", "ncnn, ms")
     assert row == ("yolov8n", "2", "7", "9", "5", "3", "1.50")
@@ -134,3 +137,15 @@ def test_every_form_of_every_peer_agrees_with_pytiml(monkeypatch, tmp_path):
     monkeypatch.setattr(exports, "CACHE", tmp_path)
     assert set(turns.best_seconds(predictors.runtimes("odd_resnet", 1), turns=1)) == {"pytiml", *benchmark.PEERS}
     assert [exports.exported("odd_resnet")] == list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("seconds", "workers", "expected"), [([1] * 8, 1, 8), ([1] * 8, 4, 2), ([1] * 9, 4, 3), ([4, 1, 1, 1, 1, 1], 2, 5)]
+)
+def test_the_simulation_shares_and_steals_tasks(seconds, workers, expected):
+    assert scaling.replay(seconds, workers) == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_simulation_covers_both_kinds_of_work():
+    (header, *rows), _ = table("scaling")
+    assert [row[1] for row in rows] == ["one image", "training step"] and {len(row) for row in rows} == {len(header)}

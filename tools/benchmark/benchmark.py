@@ -33,7 +33,12 @@ from pytiml._model.graph import Graph
 PEERS = {"PyTorch": "torch", "ONNX Runtime": "onnxruntime", "OpenVINO": "openvino", "ncnn": "ncnn"}
 CHECKS = {"float32": assert_same, "bfloat16": assert_near}  # of the rivals' first results
 RIVALS = {"float32": ("pytiml", "PyTorch"), "bfloat16": ("pytiml", "pytiml in bfloat16")}  # in whole runs
-HELD_TO_AVX2 = {"PYTIML_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+HELD_TO_AVX2 = {
+    "PYTIML_ISA": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 
 def flops_of(name: str) -> list[int]:
@@ -229,7 +234,9 @@ def parse_arguments() -> argparse.Namespace:
     names, usual = [*ALL_NETWORKS, *FOREIGN_NETWORKS], [*NETWORKS, *FOREIGN_NETWORKS]
     parser.add_argument("--networks", nargs="+", choices=names, default=usual, metavar="NAME", help=networks_help)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--precision", choices=CHECKS, default="float32", help="of the tables beside peers and whole runs")
+    parser.add_argument(
+        "--precision", choices=CHECKS, default="float32", help="of the tables beside peers and whole runs"
+    )
     parser.add_argument("--avx2", action="store_true", help="hold everyone to AVX2; a peer that cannot be sits out")
     parser.add_argument("--turns", type=int, default=9, help="how often each runtime is timed")
     parser.add_argument("--seeds", type=int, default=3, help="runs of each runtime in the tables of whole runs")

@@ -62,7 +62,9 @@ def budgets(args: argparse.Namespace) -> Rows:
     """A training step within a budget, with every layer and batch norm training"""
     yield "network", "budget", "plan, MB", "layers recomputed", "step, ms", "without a budget, ms", "ratio"
     for name, budget in BUDGETS.items():
-        plan = tm.plan(ALL_NETWORKS[name].layers(), ALL_NETWORKS[name].input_shape, **options(name, args.threads, budget))
+        plan = tm.plan(
+            ALL_NETWORKS[name].layers(), ALL_NETWORKS[name].input_shape, **options(name, args.threads, budget)
+        )
         within, free = args.time(*(partial(step_within, name, args.threads, each) for each in (budget, None)))
         figures = (f"{1e3 * within:.0f}", f"{1e3 * free:.0f}", f"{within / free:.2f}")
         yield name, budget, megabytes(plan.total_bytes), str(len(plan.recomputed)), *figures

@@ -43,9 +43,9 @@ def peak_rate(threads: int, int8: bool = False) -> float:
         (build_for("float32").int8, "SpinDotProducts") if int8 else (build_for("float32"), "SpinMultiplyAdds")
     )
     rates = []
-    for _ in range(10):
+    for _ in range(40):
         results, start = np.zeros((threads, 2)), time.perf_counter()
-        build.run(kernel, threads, results=results, task_count=threads, rounds=10_000_000)
+        build.run(kernel, threads, results=results, task_count=threads, rounds=3_000_000)
         rates.append(results[:, 0].sum() / (time.perf_counter() - start))
     return max(rates)
 

@@ -112,7 +112,9 @@ def ncnn_net(graph: Path, weights: Path, threads: int, winograd: bool, in_bfloat
     return net
 
 
-def ncnn(folder: Path, threads: int, winograd: bool, file: str | Path = exports.NCNN_GRAPH, in_bfloat16: bool = False) -> Call:
+def ncnn(
+    folder: Path, threads: int, winograd: bool, file: str | Path = exports.NCNN_GRAPH, in_bfloat16: bool = False
+) -> Call:
     import ncnn
 
     x, graph = np.load(folder / exports.IMAGE), folder / file

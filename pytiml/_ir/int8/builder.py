@@ -79,7 +79,8 @@ class Int8Builder(OpBuilder):
         self.emit(Op("LookUp", x.buffer, y=y.buffer, rows=_values_of(x.shape), reads={"table": table}, shape=x.shape))
         return y
 
-    def activate(self, x: Map, activation: Activation) -> Map:
+    def activate(self, x: Map, activation: Activation, slope_at: Map | None = None) -> Map:
+        assert not slope_at  # int8 has no gradients
         if x.grid:
             return self.looked_up(x, activation)
         if activation.curve == "CLIP":

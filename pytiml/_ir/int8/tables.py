@@ -19,7 +19,7 @@ def results(function: Function, grid: Grid) -> Array:
     """They are worked out in float64, so that no instruction set's rounding shows in float32."""
     x = grid.values(np.arange(CODES)).astype(np.float64)
     if isinstance(function, Activation):
-        build_for("float64").run("Activate", x=x, dy=None, y=x, rows=Rows(1, CODES, 1), activation=function)
+        build_for("float64").run("Activate", x=x, slope_at=None, y=x, rows=Rows(1, CODES, 1), activation=function)
     elif isinstance(function, Clamp):
         x = np.minimum(np.maximum(x, function.low), function.high)
     else:

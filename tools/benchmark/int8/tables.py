@@ -55,7 +55,9 @@ def int8(args: argparse.Namespace) -> Rows:
     speed_ups = []
     for name in (*args.networks, *args.foreign):
         folder = files.quantized(name)
-        seconds = best_seconds(runtimes(name, folder, args.threads) | dict.fromkeys(args.absent, ()), args.turns, check=assert_near)
+        seconds = best_seconds(
+            runtimes(name, folder, args.threads) | dict.fromkeys(args.absent, ()), args.turns, check=assert_near
+        )
         cells = {runtime: f"– ({reason})" for runtime, reason in (args.absent | predictors.obstacles(name)).items()}
         cells |= {runtime: milliseconds(each) for runtime, each in seconds.items()}
         ours, in_float = seconds.pop(OURS), seconds.pop(IN_FLOAT)
