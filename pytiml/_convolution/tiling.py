@@ -107,7 +107,8 @@ class Tiling:
         tiles = schedule.batch * schedule.rows.positions * schedule.cols.positions
         source_vecs, target_vecs = (ceil_div(count, build.lanes) for count in (schedule.sources, schedule.targets))
         filters = groups * self.points * (schedule.sources >> self.pairs) * target_vecs
-        products = tiles * filters * PRODUCT_COST
+        least_rows = build.kernels.DENSE_ROWS // ceil_div(schedule.panel, build.lanes)  # that the tile computes
+        products = max(tiles, schedule.boxes * least_rows) * filters * PRODUCT_COST
         patches = self.points * tiles * source_vecs * schedule.spans
         outputs = self.points * tiles * target_vecs * groups
         if self.filters == "gradient":
@@ -195,5 +196,6 @@ def _direct_cost(schedule: ConvSchedule, for_gradient: bool) -> float:
 
 def _waiting(schedule: ConvSchedule) -> float:
     """By how much a pass is drawn out because its tasks do not divide among the cores."""
-    tasks = schedule.tasks * schedule.copies
-    return sum(weight * ceil_div(tasks, cores) * cores / tasks for cores, weight in CORES.items())
+    tasks, useful = schedule.tasks * schedule.copies, schedule.wanted_tasks * schedule.copies
+    machines = ((min(cores, useful), weight) for cores, weight in CORES.items())
+    return sum(weight * ceil_div(tasks, cores) * cores / tasks for cores, weight in machines)

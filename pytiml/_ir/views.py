@@ -247,4 +247,13 @@ def _emit_copy(builder: OpBuilder, x: Buffer, y: Buffer, loops: list[Loop], imag
         room = max(task_size // math.prod(each.chunk for each in loops[: level + 1]), 1)
     cells = math.prod(loop.size for loop in loops)
     settings = {"loops": loops, "levels": len(loops), "x_first": firsts[0], "y_first": firsts[1]}
-    builder.emit(Op("CopyCodes" if x.grid else "Copy", x, y=y, settings=settings, by_image=True, copied_bytes=cells * y.dtype.itemsize))
+    builder.emit(
+        Op(
+            "CopyCodes" if x.grid else "Copy",
+            x,
+            y=y,
+            settings=settings,
+            by_image=True,
+            copied_bytes=cells * y.dtype.itemsize,
+        )
+    )

@@ -43,6 +43,10 @@ class Build:
         return Build(self.name, kernels, catalogue, self.dtype, self.lanes, self.panel, self.isa, word, is_narrow=True)
 
     @property
+    def title(self) -> str:
+        return self.name if self.name == "float64" else self.isa
+
+    @property
     def map_dtype(self) -> np.dtype[Any]:
         return BFLOAT16 if self.is_narrow else self.dtype
 

@@ -115,6 +115,6 @@ def test_weights_in_float_give_what_those_in_int8_do(trial):
         if (params := net[node.name].params) and (grid := node.layer.int8.output):
             x, y = (net[name].state["feature_map"][: trial.batch] for name in (before.name, node.name))
             alone = tm.CNN([layer], x.shape[1:], threads=1)
-            weight = float_weights(node, params["weight"], params["weight_scale"])
+            weight = float_weights(node, params)
             alone.set_params(dict(zip(alone.get_params(), (weight, params["bias"]), strict=True)))
             np.testing.assert_allclose(grid.values(grid.codes(alone.predict(x))), y, atol=1.01 * grid.scale)

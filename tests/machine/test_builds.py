@@ -30,7 +30,8 @@ def test_pytiml_isa_picks_the_only_kernels_that_are_loaded(isa):
         print(tm.build_info()["isa"], *(name for name in sys.modules if name.startswith("pytiml._compiled.kernels_")))
     """
     expected = isa or tm.build_info()["available"][0]
-    assert run_python(script, env={"PYTIML_ISA": isa}) == f"{expected} pytiml._compiled.kernels_{expected}"
+    floats = builds.WITHOUT_DOT_PRODUCT.get(expected, expected)
+    assert run_python(script, env={"PYTIML_ISA": isa}) == f"{expected} pytiml._compiled.kernels_{floats}"
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ def test_random_graphs_fit_their_budgets_and_keep_their_gradients(group):
 @pytest.mark.parametrize("copies", [1, 2])
 @pytest.mark.parametrize("layers", [deep, every_layer])
 def test_recomputing_changes_no_bit_of_masks_statistics_or_gradients(layers, copies):
-    options = {"copies": copies, "input_grad": True}
+    options = {"copies": copies, "input_grad": True, "micro_batch": 6}  # which rules out slices
     net = tightest(layers, **options)
     roomy = trainer(layers, **options, memory_budget=trainer(layers, **options).plan.total_bytes - 1)  # same algorithms
     assert len(net.plan.recomputed) > len(roomy.plan.recomputed)

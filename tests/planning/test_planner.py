@@ -106,7 +106,11 @@ def test_in_a_real_layout_nothing_is_overwritten_before_its_last_read(layers, sh
     for timeline in TIMELINES:
         intact = {}
         for reads, writes in steps_of(layout, timeline):
-            assert all(buffer in intact for buffer in reads if buffer.pooled)
+            for buffer in (buffer for buffer in reads if buffer.pooled and buffer not in intact):  # or it is in slices
+                kin = [held for other, held in intact.items() if other.root is buffer.root]
+                wanted = extent(layout, buffer)
+                shared = (range(max(wanted.start, held.start), min(wanted.stop, held.stop)) for held in kin)
+                assert sum(map(len, shared)) == len(wanted) and (len(kin) > 1 or len(kin[0]) > len(wanted))
             for buffer in (buffer for buffer in writes if buffer.pooled):
                 written = extent(layout, buffer)
                 assert pool.start <= written.start <= written.stop <= pool.stop

@@ -1,7 +1,7 @@
 """The check of the Arm disassembly can fail."""
 
 import pytest
-from tile_loops import Loop, tile_loops
+from tile_loops import tile_loops
 
 PRODUCTS = [f"fmla\tv{i}.4s, v30.4s, v31.s[0]" for i in range(8)]
 
@@ -14,8 +14,8 @@ def listing(*body):
 @pytest.mark.parametrize(
     ("body", "loops"),
     [
-        (PRODUCTS, [Loop(8, 10, 0)]),
-        ([*PRODUCTS, "str\tq0, [sp, #16]"], [Loop(8, 11, 1)]),
+        (PRODUCTS, [(8, 10, 0)]),
+        ([*PRODUCTS, "str\tq0, [sp, #16]"], [(8, 11, 1)]),
         ([*PRODUCTS, "fmul\tv9.4s, v30.4s, v31.4s"], []),
         (["fmla\ts0, s1, v2.s[0]"] * 8, []),
         ([*PRODUCTS[:4] * 2, "str\tq0, [sp, #16]"], []),
@@ -23,4 +23,4 @@ def listing(*body):
     ids=["clean", "a spill", "other arithmetic", "scalars", "an edge"],
 )
 def test_loops_are_told_by_their_content(body, loops):
-    assert list(tile_loops(listing(*body))) == loops
+    assert [loop[:3] for loop in tile_loops(listing(*body))] == loops

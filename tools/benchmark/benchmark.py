@@ -17,6 +17,7 @@ import jobs
 import predictors
 import races
 from cells import MEAN, Rows, milliseconds
+from estimates.arm import arm
 from estimates.scaling import scaling
 from foreign import FOREIGN_NETWORKS
 from int8.tables import TABLES as INT8_TABLES
@@ -201,6 +202,7 @@ TABLES = {
         *INT8_TABLES,
         isa,
         scaling,
+        arm,
         fashion,
         segmentation,
         fine_tuning,

@@ -16,6 +16,11 @@ class Loop(NamedTuple):
     products: int  # vector multiply-adds
     instructions: int
     spills: int  # accesses to the stack
+    lines: list[str]  # without the branch
+
+    @property
+    def loads(self) -> int:
+        return sum(line.startswith("ld") for line in self.lines)
 
 
 def tile_loops(disassembly: str, product: str = "fmla") -> Iterator[Loop]:
@@ -33,13 +38,18 @@ def tile_loops(disassembly: str, product: str = "fmla") -> Iterator[Loop]:
         sums = [operands.split(",")[0] for _, name, operands in body if name == product and operands.startswith("v")]
         loads = any(name.startswith("ld") for name in names)
         if is_innermost and loads and len({*sums}) >= LEAST_SUMS and NOT_IN_A_TILE.isdisjoint(names):
-            yield Loop(len(sums), len(body), sum("[sp" in operands for _, _, operands in body))
+            lines = [f"{name} {operands}".strip() for _, name, operands in body if not BRANCH.fullmatch(name)]
+            yield Loop(len(sums), len(body), sum("[sp" in line for line in lines), lines)
+
+
+def loops_of(module: Path, product: str) -> Iterator[Loop]:
+    command = ["aarch64-linux-gnu-objdump", "--disassemble", "--no-show-raw-insn", str(module)]
+    return tile_loops(subprocess.check_output(command, text=True), product)
 
 
 def is_clean(module: Path, product: str) -> bool:
     """Prints the loops. There must be some, and none may touch the stack."""
-    command = ["aarch64-linux-gnu-objdump", "--disassemble", "--no-show-raw-insn", str(module)]
-    loops = sorted(tile_loops(subprocess.check_output(command, text=True), product), reverse=True)
+    loops = sorted(loops_of(module, product), reverse=True)
     print(f"{module.name}: {len(loops)} loops of the tile")
     for loop in loops:
         print(f"  {loop.products:3} {product} in {loop.instructions:3} instructions, {loop.spills} on the stack")

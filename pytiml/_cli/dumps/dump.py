@@ -83,7 +83,7 @@ class Dump:
         sources |= {output_key(i): [name] for i, name in enumerate(net._options.outputs_of(net._graph))}
         return cls(
             source=path,
-            isa=net._build.name,
+            isa=net._build.title,
             version=build_info()["version"],
             step=net.step,
             layers={name: _traits(node, built[name].level) for name, node in net._graph.nodes.items()},

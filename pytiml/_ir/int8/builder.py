@@ -134,7 +134,9 @@ class Int8Builder(OpBuilder):
             kernel = "UnpoolCodes" if kernel == "Unpool" else "MaxPoolCodes"
             return super().compute(kernel, x, fill=int(x.grid.codes(fill)), **arguments)
         shape, reads = arguments.pop("shape"), arguments.pop("reads")
-        settings = {name: value for name, value in arguments.items() if name not in ("epilogue", "transform_width")}
+        settings = {
+            name: value for name, value in arguments.items() if name not in ("epilogue", "transform_width", "by_image")
+        }
         op = Int8Op("Int8Resample", x.buffer, rows=rows_of(shape), reads=reads, settings=settings | {"fill": fill})
         return self.result(op, shape)
 
