@@ -1,6 +1,6 @@
 """A convolution, cut into boxes of positions, blocks of sources and spans of targets. See boxes.pxi.
 
-Every choice depends on shapes and the build alone, never on the number of threads.
+Every choice depends on shapes and the build alone, never on the number of threads. sharing.py may cut finer for those.
 """
 
 from functools import cached_property

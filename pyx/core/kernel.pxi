@@ -5,7 +5,7 @@
 #   Py_ssize_t Name_tasks(const Name* k, const Pass* now)   how many tasks its work is cut into
 #   void Name_run(const Name* k, const Task* task)          does one of them
 #
-# Tasks run in any order, on any worker. Their cut depends on the shapes and the batch alone, which is why
+# Tasks run in any order, on any worker. What they sum is cut by the shapes and the batch alone, which is why
 # the number of threads never changes a result.
 #
 # The struct is the only declaration of the arguments: write_catalogue.py reads it, and binding checks against it.

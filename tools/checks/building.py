@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILDS = ROOT / "build"
 # The tests of the kernels and of training with them, which are what a compiler or a processor can break.
 KERNEL_TESTS = [
-    *("tests/layers", "tests/convolution", "tests/compiler", "tests/api/test_ops.py"),
+    *("tests/layers", "tests/convolution", "tests/compiler", "tests/bfloat16", "tests/api/test_ops.py"),
     *("tests/model/test_losses.py", "tests/model/test_optimizers.py"),
     *("tests/machine/test_builds.py", "tests/promises/test_saved_files.py"),
 ]

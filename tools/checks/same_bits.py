@@ -15,7 +15,11 @@ from typing import Any
 import commits
 from building import ROOT
 
-FLOAT_BUILDS = ("avx512", "avx2", "baseline")  # the others add only int8 kernels, whose tests pin their bits
+FLOAT_BUILDS = (
+    "avx512",
+    "avx2",
+    "baseline",
+)  # the others add only kernels for int8 and bfloat16, whose tests are exact
 SCRIPT = Path(__file__).with_name("bits.py")
 SUPPORT = (ROOT / "tools/benchmark", ROOT / "tests/support")
 

@@ -16,7 +16,7 @@ C_FLAGS = (
 TESTS = [
     *KERNEL_TESTS,
     *("tests/runtime/test_poisoning.py", "tests/runtime/test_copies.py", "tests/runtime/test_state.py"),
-    *("tests/api/test_arguments.py", "tests/int8"),
+    *("tests/api/test_arguments.py", "tests/int8", "tests/planning/test_lean_training.py"),
     *("tests/api/test_network.py", "tests/model/test_options.py", "tests/files/test_fuzzing.py"),
 ]
 SLOW_TESTS = [
@@ -24,7 +24,8 @@ SLOW_TESTS = [
     "tests/planning/test_micro_batches.py",
     "tests/files/test_checkpoints.py",
 ]
-USUAL_MODULES = ("cpu", "locks", "executor", "kernels_baseline", "int8_baseline")  # float64 is then the installed one
+# float64 is then the installed one.
+USUAL_MODULES = ("cpu", "locks", "executor", "kernels_baseline", "kernels_narrow_baseline", "int8_baseline")
 
 
 def main() -> None:
@@ -53,7 +54,9 @@ def main() -> None:
         "UBSAN_OPTIONS": "print_stacktrace=1",
     }
     # The tests of races repeat their steps often, which is slow when operations run one at a time.
-    chosen = "not TestThreads" if args.all else "not TestThreads and not float64"
+    chosen = (
+        "not TestThreads" if args.all else "not TestThreads and not float64 and not real_networks and not dense_block"
+    )
     # A report ends the process, so it must go past pytest's capture.
     pytest = [sys.executable, "-m", "pytest", "-p", "poisoning", "--capture=sys", "-k", chosen]
     usual = ["--numprocesses=logical", *TESTS, *(SLOW_TESTS if args.all else ())]

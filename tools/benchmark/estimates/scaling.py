@@ -6,7 +6,7 @@ bandwidth or of clocks that slow down, so real cores give less.
 
 import argparse
 import heapq
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import jobs
 import numpy as np
@@ -15,7 +15,7 @@ from networks import ALL_NETWORKS
 
 import pytiml as tm
 
-WORKERS = (2, 4, 8, 16)
+WORKERS = (1, 4, 8, 16)
 STEAL_SECONDS = 0.2e-6  # to take a task from another's share, which moves a cache line between two cores
 WAIT_SECONDS = 1e-6  # from the end of an operation's last task until all workers know of it
 
@@ -32,29 +32,35 @@ def replay(seconds: Sequence[float], workers: int) -> float:
     return max(free)[0] + WAIT_SECONDS * (workers > 1)
 
 
-def task_seconds(name: str, workers: int, trains: bool, turns: int) -> list[np.ndarray]:
-    """For each operation of a network that was built for so many workers. Each task counts with its fastest turn."""
+def task_timer(name: str, workers: int, trains: bool) -> Callable[[], list[np.ndarray]]:
+    """Gives the seconds of each task, by operation, in a network that was built for so many workers."""
     batch = ALL_NETWORKS[name].batch if trains else 1
     options = {"max_batch": batch, "optimizer": tm.SGD(jobs.RATE, jobs.MOMENTUM)} if trains else {}
     net = jobs.build(name, threads=workers, **options)
     (x, y), programs = jobs.batch(net, batch), net._engine.programs
     net.train_step(x, y) if trains else net.predict(x)
     chosen = [programs[each] for each in (("accumulate", "check", "update") if trains else ("predict",))]
-    runs = []
-    for _ in range(turns):
+
+    def time_tasks() -> list[np.ndarray]:
         for port, values in enumerate((x, y) if trains else (x,)):
             chosen[0].write(port, values)
-        runs.append([each.executor.time_tasks(op) for each in chosen for op in range(len(each.ops))])
-    return [np.min(times, axis=0) for times in zip(*runs, strict=True)]
+        return [each.executor.time_tasks(op) for each in chosen for op in range(len(each.ops))]
+
+    return time_tasks
+
+
+def simulated_seconds(name: str, trains: bool, turns: int) -> Iterator[float]:
+    """For each number of workers. Their networks take turns, and each task counts with its median."""
+    timers = [task_timer(name, workers, trains) for workers in WORKERS]
+    rounds = [[timer() for timer in timers] for _ in range(turns)]
+    for workers, runs in zip(WORKERS, zip(*rounds, strict=True), strict=True):
+        yield sum(replay(np.median(times, axis=0), workers) for times in zip(*runs, strict=True))
 
 
 def scaling(args: argparse.Namespace) -> Rows:
     """Simulated speed-up over one worker"""
-    yield "network", "work", "1 worker, ms", *(f"{count} workers" for count in WORKERS)
+    yield "network", "work", "1 worker, ms", *(f"{count} workers" for count in WORKERS[1:])
     for name in args.networks:
-        for work, trains, turns in (("one image", False, 10 * args.turns), ("training step", True, args.turns)):
-            alone, *several = (
-                sum(replay(seconds, workers) for seconds in task_seconds(name, workers, trains, turns))
-                for workers in (1, *WORKERS)
-            )
+        for work, trains, turns in (("one image", False, 5 * args.turns), ("training step", True, args.turns)):
+            alone, *several = simulated_seconds(name, trains, turns)
             yield name, work, milliseconds(alone), *(f"{alone / each:.1f}" for each in several)
