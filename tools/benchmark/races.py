@@ -12,8 +12,7 @@ import jobs
 import numpy as np
 
 import pytiml as tm
-from pytiml._cli import main
-from pytiml._cli.commands import train
+from pytiml._cli import main, settings
 from pytiml._files.recipe import read_recipe
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -53,7 +52,7 @@ def fine_tuning(data: Path, seed: int) -> Race:
 
     export_pictures.export(Path("clothes"))
     splits = [tm.datasets.load("clothes", split) for split in ("train", "test")]
-    options = train.DEFAULT_OPTIONS | {"optimizer": train.FINE_TUNING, "seed": seed, "classes": splits[0].classes}
+    options = {"max_batch": settings.DEFAULT_BATCH, "optimizer": settings.FINE_TUNING, "seed": seed, "classes": splits[0].classes}
     net = tm.models.resnet18("timm/resnet18.a1_in1k", input_shape=(3, 96, 96), **options)
     training, test = (tuple(map(np.array, zip(*split.prepared_for(net), strict=True))) for split in splits)
     command = f"train resnet18 clothes -o trained.safetensors --size 96 --epochs 5 --seed {seed}"
