@@ -76,6 +76,8 @@ def spell_measures(plan: Plan) -> str:
     measures = []
     if plan.recomputed:
         measures.append(f"recomputes {len(plan.recomputed)} of the layers in backward")
+    if plan.slices_large_maps:
+        measures.append("makes its largest maps in slices of the batch")
     if plan.micro_batch < plan.max_batch:
         measures.append(f"runs each batch in slices of {plan.micro_batch}")
     return f"to save memory, it {' and '.join(measures)}" if measures else ""

@@ -15,10 +15,13 @@ FEW_USES = 32  # of each value of dy in a weight gradient: too few to pay for pa
 PAIRED_USES = 24  # of each weight in a training pass, which then pays for rounding them
 
 
-def multiplies_pairs(whole: ConvSchedule, is_training: bool) -> bool:
+def _multiplies_pairs(whole: ConvSchedule, is_training: bool, is_frugal: bool) -> bool:
     """A prediction's choice must not depend on the batch."""
-    pays = not is_training or whole.batch * whole.geometry.output.pixels >= PAIRED_USES
-    return whole.build.word == 2 and whole.sources > 1 and pays
+    images, output = whole.batch if is_training else 1, whole.geometry.output
+    pays = not is_training or images * output.pixels >= PAIRED_USES
+    # The rounded weights must take no more than the narrow output saves.
+    has_room = not is_frugal or whole.geometry.multiplications // output.pixels <= images * output.size
+    return whole.build.word == 2 and whole.sources > 1 and pays and has_room
 
 
 def _paired(builder: OpBuilder, weights: Buffer, schedule: ConvSchedule) -> Buffer:
@@ -33,7 +36,7 @@ def _paired(builder: OpBuilder, weights: Buffer, schedule: ConvSchedule) -> Buff
 
 
 def apply(builder: OpBuilder, x: Map, weights: Buffer, whole: ConvSchedule) -> Map:
-    if multiplies_pairs(whole, builder.trace.training):
+    if _multiplies_pairs(whole, builder.trace.training, builder.storage.frugal):
         whole = replace(whole, pairing="CHANNELS")
     schedule = cuts.for_convolving(whole.reading(x))
     phase = builder.build.catalogue.dtype("Phase")

@@ -1,6 +1,6 @@
 """The buffers that outlive a pass: parameters, gradients, optimizer state, tables and layers' own state."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -82,6 +82,14 @@ class ParamState(StateBuffer):
     def from_public(self, values: Array, stored: Array, build: Build) -> None:
         self.param.pack(values, stored, build)
 
+    def stream(self, stored: Array, build: Build) -> Iterator[Array]:
+        """What `to_public` gives, a little at a time."""
+        return self.param.pieces(stored, build)
+
+    def places(self, stored: Array, build: Build) -> Iterator[Array]:
+        """Arrays to fill, one after the other, in place of `from_public`."""
+        return self.param.pieces(stored, build)
+
 
 @record()
 class NarrowParamState(ParamState):
@@ -99,6 +107,18 @@ class NarrowParamState(ParamState):
 
         super().from_public(values, packed := np.zeros(len(stored), build.dtype), build)
         stored[...] = narrowed(packed)
+
+    def stream(self, stored: Array, build: Build) -> Iterator[Array]:
+        from pytiml._base.bfloat16 import widened
+
+        return map(widened, self.param.pieces(stored, build))
+
+    def places(self, stored: Array, build: Build) -> Iterator[Array]:
+        from pytiml._base.bfloat16 import narrowed
+
+        for piece in self.param.pieces(stored, build):
+            yield (wide := np.empty(piece.shape, np.float32))
+            piece[...] = narrowed(wide)
 
 
 @record()

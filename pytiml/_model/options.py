@@ -101,7 +101,8 @@ def _dtype(value: Any) -> str:
     for name in ("float32", "float64"):
         if isinstance(value, str | type | np.dtype) and value in (name, np.dtype(name).type):
             return name
-    raise ValueError("'float32' or 'float64'")
+    hint = " (bfloat16 is a precision=)" if str(value).endswith("bfloat16") else ""
+    raise ValueError(f"'float32' or 'float64'{hint}")
 
 
 def _shapes(value: Any) -> Any:
@@ -237,6 +238,7 @@ class Options:
                 options["preprocess"] = replace(self.preprocess, masks=None)
         if Options.parse({"dtype": given.get("dtype")}).dtype != "float32":
             options["precision"] = None
+            options["optimizer"] = self.optimizer and replace(self.optimizer, precision="float32")
         return Options.parse(options | dict(given))
 
     def graph_of(self, layers: object, input_shape: object) -> Graph:

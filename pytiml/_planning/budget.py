@@ -237,6 +237,6 @@ def _remedies(plan: Plan, lowering: Lowering) -> Iterator[str]:
         yield "use SGD, which keeps less than Adam" if momenta > 1 else "use SGD without momentum"
     if options.dtype == "float64":
         yield "use float32"
-    elif not (options.is_narrow or lowering.graph.has_int8):
+    elif not (options.is_narrow or lowering.graph.has_int8) and plan.pool_lower_bound > plan.total_bytes // 4:
         yield "use precision='bfloat16' (--precision)"
     yield "use a smaller input or network"

@@ -33,6 +33,7 @@ class Plan:
     threads: int
     copies: int
     recomputed: tuple[str, ...] = ()  # the layers that run again in backward, to fit a budget
+    slices_large_maps: bool = False  # whether it makes those a part of the batch at a time, also to fit a budget
 
     @property
     def total_bytes(self) -> int:
@@ -202,4 +203,5 @@ class ArenaLayout:
             threads=self.threads,
             copies=copies,
             recomputed=tuple(name for name in self.graph.nodes if any(name in pool.repeats for pool in self.pools)),
+            slices_large_maps=any(op.images for program in self.main_pool.timeline.values() for op in program.ops),
         )

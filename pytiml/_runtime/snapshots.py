@@ -80,7 +80,8 @@ def _restore_layer(tensors: TensorSource, state: LayerState, same_optimizer: boo
         if isinstance(buffer, ParamState):
             if tensors.shape(name) != buffer.param.shape:
                 raise FormatError(f"{name} has the shape {tensors.shape(name)}, expected {buffer.param.shape}")
-            tensors.read_into(name, state.stream(key))
+            stored = state.pieces(key)[0].view(buffer.buffer.dtype)
+            tensors.read_into(name, buffer.places(stored, state.engine.arena.build))
         else:
             values = tensors.read(name)
             if buffer.follows and rows.setdefault(buffer.follows, values.shape[:1]) != values.shape[:1]:

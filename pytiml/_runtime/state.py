@@ -92,7 +92,7 @@ class LayerState:
         """The dtype and shape of what `get` gives."""
         state = self.buffers[key]
         if isinstance(state, ParamState):
-            return state.buffer.dtype, state.param.shape
+            return self.engine.arena.build.dtype, state.param.shape
         if not state.follows:
             values = self.get(key)
             return values.dtype, values.shape
@@ -100,10 +100,10 @@ class LayerState:
         return image.dtype, (self.rows(state.follows), *image.shape[1:])
 
     def stream(self, key: str) -> Iterator[Array]:
-        """What `get` gives, a little at a time. For a gradient or a momentum, these are views that can be written."""
+        """What `get` gives, a little at a time."""
         state, pieces = self.buffers[key], self.pieces(key)
         if isinstance(state, ParamState):
-            yield from state.param.pieces(pieces[0].view(state.buffer.dtype), self.engine.arena.build)
+            yield from state.stream(pieces[0].view(state.buffer.dtype), self.engine.arena.build)
         elif not state.follows:
             yield from in_pieces(self.get(key))
         else:
@@ -145,6 +145,7 @@ class LayerState:
                 "input shape": [shape.public for shape in layer.node.inputs],
                 "parameter shapes": {name: param.shape for name, param in layer.node.uses.items()},
                 "dtype": layer.engine.options.dtype,
+                "precision": layer.engine.options.precision or "float32",
                 "instruction set": layer.engine.arena.build.name,
                 "max_batch": layer.engine.options.batch,
             }
@@ -154,6 +155,9 @@ class LayerState:
         if ours == theirs and any(self.buffers[key].buffer.kind is Kind.OWNED for key in common):
             self.engine.follow(source.engine)  # maps come at the size that they have
         for key in common:
+            if self.buffers[key].buffer.kind is Kind.OPTIMIZER:
+                for found, layer in ((ours, self), (theirs, source)):
+                    found["optimizer's precision"] = getattr(layer.engine.options.optimizer, "precision", None)
             ours[f"layout of {key}"], theirs[f"layout of {key}"] = self.buffers[key].form, source.buffers[key].form
             if self.buffers[key].follows:
                 ours["micro_batch"], theirs["micro_batch"] = self.engine.micro_batch, source.engine.micro_batch

@@ -43,9 +43,28 @@ def test_a_checkpoint_goes_on_exactly(kind, settings, tmp_path):
     assert_same(everything(resumed), everything(net))
 
 
+@pytest.mark.parametrize(("saved", "loaded"), [("bfloat16", "float32"), ("float32", "bfloat16")])
+def test_a_checkpoint_loads_at_the_other_precision(saved, loaded, tmp_path):
+    net = trained(optimizer=tm.AdamW(0.002, precision=saved))
+    net.save(tmp_path / "checkpoint", state=True)
+    resumed = tm.load(tmp_path / "checkpoint", optimizer=tm.AdamW(0.002, precision=loaded))
+    averages = [(name, key) for name in net for key in net[name].state if key.endswith(("_inc", "_sq_avg"))]
+    assert averages
+    for name, key in averages:
+        np.testing.assert_allclose(resumed[name].state[key], net[name].state[key], rtol=2**-8)
+
+
+def test_float64_widens_an_inherited_optimizer(tmp_path):
+    net = trained(optimizer=tm.SGD(0.05, 0.9, precision="bfloat16"))
+    net.save(tmp_path / "checkpoint", state=True)
+    wide = tm.load(tmp_path / "checkpoint", dtype="float64")
+    name = next(name for name in net if "weight_inc" in net[name].state)
+    np.testing.assert_array_equal(wide[name].state["weight_inc"], net[name].state["weight_inc"])
+
+
 def test_their_bytes_are_not_read_as_float32():
     narrow = trained(optimizer=tm.SGD(0.05, 0.9, precision="bfloat16"))
-    with refusal("layout", "bfloat16"):
+    with refusal("optimizer's precision", "bfloat16"):
         trainer().read_state_from(narrow)
 
 

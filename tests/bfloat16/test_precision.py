@@ -119,3 +119,20 @@ def test_the_command_line_takes_it(tmp_path, capsys):
     tm.CNN(plain(), SHAPE).save(model := tmp_path / "model.safetensors")
     assert main(["info", str(model), "--batch-size", "64", "--threads", "1", "--precision", "bfloat16"]) == 0
     assert f"{tm.plan(plain(), SHAPE, max_batch=64, threads=1, **NARROW).total_bytes:,}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("training", [{}, {"optimizer": tm.SGD(0.1), "max_batch": 32}], ids=["predicts", "trains"])
+def test_the_smallest_plan_is_no_larger_than_in_float32(training, rng):
+    def needed(**options):
+        with pytest.raises(tm.BudgetError) as refused:
+            tm.plan([tm.Conv(8, 3), tm.Linear(512), tm.Linear(4)], (3, 20, 20), memory_budget=1, **training, **options)
+        return refused.value.needed_bytes
+
+    assert needed(**NARROW) < 1.02 * needed()
+
+
+def test_mixing_it_up_with_float32_or_a_dtype_is_explained():
+    with refusal("differs in its precision", "bfloat16"):
+        trainer().read_state_from(trainer(**NARROW))
+    with refusal("dtype", "precision="):
+        trainer(dtype="bfloat16")

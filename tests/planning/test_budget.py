@@ -208,7 +208,9 @@ def test_the_error_says_what_is_needed_and_what_would_lower_it():
     for words in ("max_batch", "inspect level", "fewer copies", "freeze", "SGD", "float32", "optimizer state"):
         assert words in str(error)
     with pytest.raises(tm.BudgetError, match=r"To lower that: use precision[^;]*; use a smaller input or network$"):
-        tm.plan(plain(), SHAPE, memory_budget=1)
+        tm.plan([tm.ReLU(), tm.MaxPool(2)], (8, 64, 64), memory_budget=1)
+    with pytest.raises(tm.BudgetError, match=r"To lower that: use a smaller input or network$"):
+        tm.plan([tm.Linear(500)], (500,), memory_budget=1)  # all weights, which bfloat16 leaves as they are
 
 
 @pytest.mark.parametrize(

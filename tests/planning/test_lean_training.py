@@ -37,7 +37,9 @@ def test_a_dense_block_recomputes_its_concatenations_to_the_bit(is_nested, share
 
 
 def runs_in_slices(net):
-    return any(op.images for op in net._engine.programs["accumulate"].ops)
+    does = any(op.images for op in net._engine.programs["accumulate"].ops)
+    assert net.plan.slices_large_maps == does
+    return does
 
 
 WIDE_START = [

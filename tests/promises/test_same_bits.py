@@ -10,15 +10,17 @@ import bits
 import pytest
 from same_bits import differences
 
-import pytiml as tm
+from pytiml._machine import builds
 
 RECORD = json.loads((Path(__file__).parent / "bits.json").read_text())
 
 
 @pytest.mark.skipif(bits.toolchain() != RECORD["toolchain"], reason=f"the record is of {RECORD['toolchain']}")
 @pytest.mark.parametrize("case", bits.SMALL_CASES)
-def test_results_and_plans_are_the_recorded_ones(case, dtype):
-    build = dtype if dtype == "float64" else tm.build_info()["isa"]
+def test_results_and_plans_are_the_recorded_ones(case, dtype, monkeypatch):
+    widest = next(each for each in builds.FLOAT_BUILDS if f"{each}: {case}" in RECORD["hashes"])  # that both ran
+    monkeypatch.setattr(builds, "isa", widest)
+    build = dtype if dtype == "float64" else widest
     assert bits.hashes_of(bits.SMALL_CASES[case], dtype) == RECORD["hashes"][f"{build}: {case}"]
 
 

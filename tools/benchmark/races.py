@@ -52,7 +52,12 @@ def fine_tuning(data: Path, seed: int) -> Race:
 
     export_pictures.export(Path("clothes"))
     splits = [tm.datasets.load("clothes", split) for split in ("train", "test")]
-    options = {"max_batch": settings.DEFAULT_BATCH, "optimizer": settings.FINE_TUNING, "seed": seed, "classes": splits[0].classes}
+    options = {
+        "max_batch": settings.DEFAULT_BATCH,
+        "optimizer": settings.FINE_TUNING,
+        "seed": seed,
+        "classes": splits[0].classes,
+    }
     net = tm.models.resnet18("timm/resnet18.a1_in1k", input_shape=(3, 96, 96), **options)
     training, test = (tuple(map(np.array, zip(*split.prepared_for(net), strict=True))) for split in splits)
     command = f"train resnet18 clothes -o trained.safetensors --size 96 --epochs 5 --seed {seed}"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pytiml._cli import pixels, sources
-from pytiml._cli.shared import check_outputs, check_replaceable, file_path, print_notes
+from pytiml._cli.shared import add_precision_argument, check_outputs, check_replaceable, file_path, print_notes
 from pytiml._data.folders import read_names
 from pytiml._files.models import is_onnx
 from pytiml._model.preprocess import Preprocess
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--crop", type=float, metavar="SHARE", help="of a picture's centre that the model sees, such as 0.875"
     )
     pixels.add_arguments(parser)
+    add_precision_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -40,6 +40,7 @@ def run(args: argparse.Namespace) -> int:
     if parsed.preprocess:
         print(f"pictures: {parsed.preprocess!r}")
     purpose = f"training with {parsed.optimizer!r}" if parsed.optimizer else "inference"
+    purpose += " in bfloat16" * parsed.is_narrow
     print(f"planned for {purpose}: batch {parsed.batch}, threads {layout.plan.threads}, copies {parsed.copies}\n")
     print(f"{memory_report(layout)}\n\n{summary(layout)}")
     if args.plot:

@@ -27,6 +27,8 @@ def run(args: argparse.Namespace) -> int:
     random = np.random.default_rng(0)
     x = {name: random.random((batch, *shape.public), np.float32) for name, shape in net._graph.inputs.items()}
     target_shape = net._options.loss._target_shapes(net._scores.shape)[0]
-    print(f"batch {batch}, threads {net.plan.threads}, on {net._build.title}\n")
+    print(
+        f"batch {batch}, threads {net.plan.threads}, on {net._build.title}{', in bfloat16' * net._options.is_narrow}\n"
+    )
     print(net.profile(x, np.zeros((batch, *target_shape)) if args.train else None))
     return 0

@@ -152,6 +152,8 @@ def _outline(net: CNN, training: Dataset, validation: Dataset | None) -> Iterato
         f"training on {len(training):,} images{held_out}, "
         f"with {net.plan.threads} thread{'s' * (net.plan.threads > 1)} in {net.plan.total_bytes:,} bytes"
     )
+    if net._options.is_narrow:
+        yield "its maps are in bfloat16"
     if net._graph.has_int8:
         learning = {key.rpartition(".")[0]: None for key in net.get_params(trainable_only=True)}
         yield f"the layers in int8 are frozen, and these train: {spell_some(list(learning))}"
