@@ -55,7 +55,7 @@ cdef inline void add_products(
             elif form == PAIRS:
                 sums[i * vecs + j] = vdot(sums[i * vecs + j], a_rows[i] + offset, b_row[j])
             else:
-                sums[i * vecs + j] += a_rows[i][offset] * b_row[j]
+                sums[i * vecs + j] = vmultiply_add(sums[i * vecs + j], vsplat(a_rows[i][offset]), b_row[j])
 
 
 cdef inline Py_ssize_t steps_per_turn(Py_ssize_t sums) noexcept nogil:

@@ -152,6 +152,16 @@ HELPER void prefetch_near(const void *p) { __builtin_prefetch(p, 0, 3); }
 /* p + step, hidden from the compiler, which would work out dozens of addresses early and run out of registers. */
 HELPER real *stepped(real *p, ptrdiff_t step) { p += step; __asm__ volatile("" : "+r"(p)); return p; }
 
+/* sum + a * b. With 16 registers, GCC would move an unrolled tile's sums between them, and those moves take slots. */
+HELPER vec vmultiply_add(vec sum, vec a, vec b) {
+#if LANES == 8
+    __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+#else
+    return sum + a * b;
+#endif
+}
+
 /* Comparisons are false where either side is NaN. */
 
 HELPER mask vless(vec a, vec b) { return (mask)(a < b); }

@@ -25,6 +25,7 @@ cdef extern from "simd.h" nogil:
     void prefetch(const void* p)
     void prefetch_near(const void* p)
     real* stepped(real* p, Py_ssize_t step)
+    vec vmultiply_add(vec sum, vec a, vec b)
 
     mask vfirst(Py_ssize_t lanes)
     mask vless(vec a, vec b)
