@@ -16,7 +16,7 @@ listed = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.t
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses=logical --dist=worksteal
 
 .PHONY: demo test test-torch test-mpi test-sanitize test-emulated test-packages fuzz lint examples benchmark clean
-.PHONY: same-bits same-speed test-zoo test-hub test-timm test-int8 benchmark-onnx
+.PHONY: same-bits same-speed test-zoo test-hub test-timm test-int8 test-defaults benchmark-onnx
 .PRECIOUS: .venv/with-% $(APART)/with-%
 .NOTPARALLEL:
 
@@ -41,6 +41,9 @@ test-hub: .venv/installed .venv/with-test .venv/with-torch .venv/with-transforme
 
 test-int8: .venv/installed .venv/with-test .venv/with-hub
 	$(BIN)/python tools/checks/int8_accuracy.py
+
+test-defaults: .venv/installed .venv/with-test .venv/with-torch
+	$(BIN)/python tools/checks/defaults.py
 
 test-mpi: .venv/installed .venv/with-test .venv/with-test-mpi
 	$(BIN)/pytest -m mpi

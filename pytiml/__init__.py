@@ -42,6 +42,10 @@ _LAZY_MODULES = ("datasets", "models", "ops")
 _NAMES_BY_MODULE = {
     "_api.built_layer": "BuiltLayer",
     "_data.augment": "Augment",
+    "_jobs.adding": "add_classes",
+    "_jobs.training": "train",
+    "_judging.evaluation": "evaluate",
+    "_judging.explaining": "explain",
     "_layers.dropout": "Dropout",
     "_layers.extended.arithmetic": "Div MatMul Max Min PReLU Scale Sub",
     "_layers.extended.computed": "Computed",
@@ -57,13 +61,15 @@ _NAMES_BY_MODULE = {
     "_layers.norm": "LRN BatchNorm Normalize",
     "_layers.padding": "Pad",
     "_layers.resize": "Upsample",
+    "_model.losses.combined": "LossSum",
+    "_model.losses.custom": "CustomLoss",
+    "_model.losses.extended": "L1 BinaryDice BinaryFocal Dice Focal Huber SoftCrossEntropy",
     "_model.optimizers": "SGD Adam AdamW",
     "_model.preprocess": "Preprocess",
-    "_model.schedules": "Cosine OneCycle StepLR",
+    "_model.schedules": "Cosine OneCycle StepLR Warmup",
     "_onnx": "from_onnx to_onnx",
     "_quantization.quantizing": "quantize",
     "_quantization.judging.report": "quantization_report",
-    "_training.evaluation": "evaluate",
     "_training.fitting": "fit",
 }
 _LAZY_NAMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
@@ -72,6 +78,10 @@ if TYPE_CHECKING:
     from . import datasets, models, ops
     from ._api.built_layer import BuiltLayer
     from ._data.augment import Augment
+    from ._jobs.adding import add_classes
+    from ._jobs.training import train
+    from ._judging.evaluation import evaluate
+    from ._judging.explaining import explain
     from ._layers.dropout import Dropout
     from ._layers.extended.arithmetic import Div, MatMul, Max, Min, PReLU, Scale, Sub
     from ._layers.extended.computed import Computed
@@ -95,13 +105,15 @@ if TYPE_CHECKING:
     from ._layers.norm import LRN, BatchNorm, Normalize
     from ._layers.padding import Pad
     from ._layers.resize import Upsample
+    from ._model.losses.combined import LossSum
+    from ._model.losses.custom import CustomLoss
+    from ._model.losses.extended import L1, BinaryDice, BinaryFocal, Dice, Focal, Huber, SoftCrossEntropy
     from ._model.optimizers import SGD, Adam, AdamW
     from ._model.preprocess import Preprocess
-    from ._model.schedules import Cosine, OneCycle, StepLR
+    from ._model.schedules import Cosine, OneCycle, StepLR, Warmup
     from ._onnx import from_onnx, to_onnx
     from ._quantization.judging.report import quantization_report
     from ._quantization.quantizing import quantize
-    from ._training.evaluation import evaluate
     from ._training.fitting import fit
 else:
 
@@ -122,6 +134,7 @@ __all__ = [
     "CNN",
     "ELU",
     "GELU",
+    "L1",
     "LRN",
     "MSE",
     "SGD",
@@ -135,6 +148,8 @@ __all__ = [
     "AvgPool",
     "BatchNorm",
     "BinaryCrossEntropy",
+    "BinaryDice",
+    "BinaryFocal",
     "BudgetError",
     "BuiltLayer",
     "ChannelShuffle",
@@ -149,18 +164,22 @@ __all__ = [
     "Cosine",
     "Crop",
     "CrossEntropy",
+    "CustomLoss",
+    "Dice",
     "Div",
     "Dropout",
     "Erf",
     "Exp",
     "Expand",
     "Flatten",
+    "Focal",
     "FormatError",
     "GlobalAvgPool",
     "GlobalMaxPool",
     "GroupNorm",
     "HardSigmoid",
     "HardSwish",
+    "Huber",
     "Identity",
     "InstanceNorm",
     "Int8",
@@ -172,6 +191,7 @@ __all__ = [
     "Linear",
     "Log",
     "LogSoftmax",
+    "LossSum",
     "MatMul",
     "Max",
     "MaxPool",
@@ -203,6 +223,7 @@ __all__ = [
     "Sigmoid",
     "Sin",
     "Slice",
+    "SoftCrossEntropy",
     "Softmax",
     "Softplus",
     "Split",
@@ -212,9 +233,12 @@ __all__ = [
     "Tanh",
     "Transpose",
     "Upsample",
+    "Warmup",
+    "add_classes",
     "build_info",
     "datasets",
     "evaluate",
+    "explain",
     "fit",
     "from_onnx",
     "load",
@@ -224,4 +248,5 @@ __all__ = [
     "quantization_report",
     "quantize",
     "to_onnx",
+    "train",
 ]

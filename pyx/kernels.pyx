@@ -7,7 +7,7 @@ Loops that step by a C constant are spelled `for i from a <= i < b by LANES`, as
 """
 
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport INFINITY, M_2_SQRTPI, M_PI, M_SQRT1_2, M_SQRT2, NAN, cos, isfinite, log, pow, sqrt
+from libc.math cimport INFINITY, M_2_SQRTPI, M_PI, M_SQRT1_2, M_SQRT2, NAN, cos, fabs, fmod, isfinite, log, pow, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
@@ -56,9 +56,11 @@ include "layers/softmax.pxi"
 include "conv/im2col.pxi"
 
 include "training/loss.pxi"
+include "training/extended_losses.pxi"
 include "training/optimizer.pxi"
 include "training/copies.pxi"
 
+include "standalone/augmenting.pxi"
 include "standalone/drawing.pxi"
 include "standalone/planes.pxi"
 include "standalone/peak.pxi"

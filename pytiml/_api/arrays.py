@@ -11,8 +11,9 @@ from pytiml._base.checks import real_array
 from pytiml._base.errors import unknown
 from pytiml._base.shape import Array, Shape
 from pytiml._ir.params import Param
-from pytiml._model.losses import Loss
-from pytiml._runtime.bundle import Bundle, Images
+from pytiml._model.losses import CrossEntropy, Loss
+from pytiml._planning.layout import ArenaLayout
+from pytiml._runtime.bundle import Bundle, Images, bundled
 
 
 def images_of(value: Any, shapes: Mapping[str, tuple[int, ...]], up_to: bool) -> Images:
@@ -20,7 +21,7 @@ def images_of(value: Any, shapes: Mapping[str, tuple[int, ...]], up_to: bool) ->
     if len(shapes) == 1:
         (shape,) = shapes.values()
         return _input("x", value if type(value) is np.ndarray else _unwrapped(value, shape), shape, up_to)
-    given = zip(shapes.items(), _one_per_input(value, list(shapes)), strict=True)
+    given = zip(shapes.items(), _one_for_each("x", value, list(shapes), "input"), strict=True)
     arrays = {name: _input(f"x[{name!r}]", each, shape, up_to) for (name, shape), each in given}
     if len(set(map(len, arrays.values()))) > 1:
         counts = ", ".join(f"{name} has {len(array)}" for name, array in arrays.items())
@@ -59,15 +60,15 @@ def _unwrapped(value: Any, shape: tuple[int, ...]) -> Any:
     return value[0] if is_wrapped else value
 
 
-def _one_per_input(value: Any, names: list[str]) -> Sequence[Any]:
+def _one_for_each(what: str, value: Any, names: list[str], kind: str) -> Sequence[Any]:
     if isinstance(value, Mapping):
         for name in value:
             if name not in names:
-                raise ValueError(f"x: {unknown('input', name, names)}")
+                raise ValueError(f"{what}: {unknown(kind, name, names)}")
         if missing := [name for name in names if name not in value]:
-            raise ValueError(f"x has no entry for the input {missing[0]!r}")
+            raise ValueError(f"{what} has no entry for the {kind.split()[0]} {missing[0]!r}")
         return [value[name] for name in names]
-    wanted = f"x must be a tuple or a dict with an array for each input ({', '.join(names)})"
+    wanted = f"{what} must be a tuple or a dict with an array for each {kind} ({', '.join(names)})"
     if not isinstance(value, tuple | list):
         raise TypeError(f"{wanted}, got {type(value).__name__}")
     if len(value) != len(names):
@@ -85,17 +86,42 @@ def batch_of(name: str, value: Any, shape: tuple[int, ...], count: int) -> Array
     return array
 
 
-def targets_of(value: Any, count: int, loss: Loss, scores: Shape) -> Array:
-    """The targets of `count` images, in the shape that the loss stores."""
-    array, shapes = real_array("y", value), loss._target_shapes(scores)
+def targets_of(value: Any, count: int, layout: ArenaLayout) -> Images:
+    """The targets of `count` images, in the shape that the loss stores: an array for each output that has a loss."""
+    terms, shapes = layout.terms, layout.graph.shapes
+    if len(terms) == 1:
+        return _targets("y", value, count, [terms[0].loss], shapes[str(terms[0].output)])
+    if not terms:
+        is_several = isinstance(value, tuple) and len(value) > 1 and all(np.ndim(each) for each in value)
+        return bundled([_rows("y", each, count) for each in (value if is_several else [value])])
+    names = list({str(term.output): None for term in terms})
+    given = _one_for_each("y", value, names, "output that has a loss") if len(names) > 1 else [value]
+    return bundled(
+        [
+            _targets(f"y[{name!r}]", each, count, [term.loss for term in terms if term.output == name], shapes[name])
+            for name, each in zip(names, given, strict=True)
+        ]
+    )
+
+
+def _targets(name: str, value: Any, count: int, losses: list[Loss], scores: Shape) -> Array:
+    array, shapes = real_array(name, value), losses[0]._target_shapes(scores)
     if not array.ndim or len(array) != count or array.shape[1:] not in shapes:
+        are_chances = array.shape[1:] == scores.public and isinstance(losses[0], CrossEntropy)
         raise ValueError(
-            f"y has the shape {array.shape}, but {type(loss).__name__} expects {_spelled(count, shapes[0])} "
-            f"for {count} outputs of the shape {scores}"
+            f"{name} has the shape {array.shape}, but {type(losses[0]).__name__} expects {_spelled(count, shapes[0])} "
+            f"for {count} outputs of the shape {scores}" + "; SoftCrossEntropy takes probabilities" * are_chances
         )
-    if count:
+    for loss in losses if count else ():
         loss._check_targets(array)
     return array.reshape(count, *shapes[-1])
+
+
+def _rows(name: str, value: Any, count: int) -> Array:
+    array = real_array(name, value)
+    if not array.ndim or len(array) != count:
+        raise ValueError(f"{name} has the shape {array.shape}, expected a row for each of {count} images")
+    return array
 
 
 def one_per_output(name: str, value: Any, outputs: int, as_tuple: bool) -> Sequence[Any]:

@@ -32,10 +32,10 @@ if TYPE_CHECKING:
     from pytiml._machine.builds import Build
     from pytiml._model.preprocess import Preprocess
     from pytiml._model.schedules import Schedule
+    from pytiml._runtime.fitting.trainer import Trainer
     from pytiml._runtime.param_block import ParamBlock
     from pytiml._runtime.snapshots import Snapshot
     from pytiml._runtime.state import StateImage
-    from pytiml._runtime.trainer import Trainer
 
     from .built_layer import BuiltLayer
 
@@ -73,8 +73,12 @@ class CNN:
 
     # Running
 
-    def predict(self, x: Inputs, out: Any = None) -> Any:
-        """The outputs for any number of images. With `out`, they are written there and nothing is allocated."""
+    def predict(self, x: Any, out: Any = None) -> Any:
+        """The outputs for any number of images. With `out`, they are written there and nothing is allocated.
+
+        Besides arrays, it takes a data set, and pictures as `prepare` takes them: paths, encoded bytes, or for a
+        network with a `preprocess`, a batch of (H, W, C) frames.
+        """
         images: Images
         if (
             type(x) is np.ndarray
@@ -83,6 +87,10 @@ class CNN:
         ):
             images, shapes = x, self._output_shapes
         else:
+            from .pictures import are_pictures, predict_pictures
+
+            if are_pictures(x, self):
+                return predict_pictures(self, x, out)
             images = self._images(x)
             shapes = self._engine.layout_for(images).output_shapes
         if out is None:
@@ -93,13 +101,13 @@ class CNN:
             self._engine.predict(images, results)
         return tuple(results) if self._as_tuple else results[0]
 
-    def train_step(self, x: Inputs, y: ArrayLike) -> float:
+    def train_step(self, x: Inputs, y: Inputs) -> float:
         """`accumulate`, then `update`. Returns the mean loss."""
         images, targets = self._labelled_batch(x, y)
         with self._lock.changing():
             return self._engine.train_step(images, targets)
 
-    def accumulate(self, x: Inputs, y: ArrayLike, scale: float = 1) -> float:
+    def accumulate(self, x: Inputs, y: Inputs, scale: float = 1) -> float:
         """Forward, loss and backward. Adds `scale` times the gradient, and returns the mean loss."""
         images, targets = self._labelled_batch(x, y)
         with self._lock.changing():
@@ -216,11 +224,13 @@ class CNN:
         return self._options.preprocess
 
     def prepare(self, image: Any, bgr: bool = False) -> Array:
-        """A path or an (H, W, C) frame, resized and cropped as in training, as a batch of one.
+        """A path, encoded bytes or an (H, W, C) frame, resized and cropped as in training, as a batch of one.
 
-        `bgr` is for frames from OpenCV.
+        A list of those, or frames as (N, H, W, C), give a batch of all. `bgr` is for frames from OpenCV.
         """
-        return self._framing().pixels(image, checks.checked("bgr", bgr, checks.flag))[None]
+        from .pictures import prepared
+
+        return prepared(self, image, checks.checked("bgr", bgr, checks.flag))
 
     @property
     def plan(self) -> Plan:
@@ -232,7 +242,7 @@ class CNN:
 
         return summary(self._engine.arena.largest)
 
-    def profile(self, x: Inputs, y: ArrayLike | None = None) -> str:
+    def profile(self, x: Inputs, y: Inputs | None = None) -> str:
         """A table of the time that each layer takes for one batch: to predict it, or with `y`, to train on it."""
         from pytiml._runtime.profiling import time_operations
 
@@ -371,7 +381,7 @@ class CNN:
 
     @property
     def _trainer(self) -> Trainer:
-        from pytiml._runtime.trainer import Trainer
+        from pytiml._runtime.fitting.trainer import Trainer
 
         return Trainer(self._engine)
 
@@ -386,11 +396,15 @@ class CNN:
         learned: dict[str, Any] = {"preprocess": preprocess}
         if names and not self.classes and len(names) == self._output_shapes[0][0]:
             learned["classes"] = names
-        self._options = self._engine.options = Options.parse(self._options.as_dict() | learned)
+        self._remember(**learned)
 
-    def _labelled_batch(self, x: Inputs, y: ArrayLike) -> tuple[Images, Array]:
+    def _remember(self, **options: Any) -> None:
+        """Changes options that no program depends on."""
+        self._options = self._engine.options = Options.parse(self._options.as_dict() | options)
+
+    def _labelled_batch(self, x: Inputs, y: Inputs) -> tuple[Images, Images]:
         images = self._batch(x)
-        return images, arrays.targets_of(y, len(images), self._options.loss, self._engine.layout_for(images).scores)
+        return images, arrays.targets_of(y, len(images), self._engine.layout_for(images))
 
     def _images(self, x: Inputs) -> Images:
         """Any number of them, checked."""

@@ -62,6 +62,7 @@ bound = number("a number, not NaN", lambda x: not math.isnan(x))
 positive = number("finite and above 0", lambda x: 0 < x < math.inf)
 non_negative = number("finite and at least 0", lambda x: 0 <= x < math.inf)
 fraction = number("from 0 to 1", lambda x: 0 <= x <= 1)
+share = number("between 0 and 1", lambda x: 0 < x < 1)
 below_one = number("at least 0 and below 1", lambda x: 0 <= x < 1)
 
 
@@ -158,3 +159,7 @@ def shape(value: Any, check: Check = size) -> tuple[int, ...]:
     if len(sizes) > MAX_AXES:
         raise ValueError(f"a list of 1 to {MAX_AXES} values")
     return sizes
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

@@ -15,11 +15,12 @@ from typing import NoReturn
 
 from pytiml._machine.builds import build_info
 
-from .commands import convert, evaluate, info, predict, profile, quantize, state, train
+from .commands import add_classes, convert, evaluate, info, predict, profile, quantize, state, train
 from .shared import FAILED, print_error, print_notes
 
 COMMANDS = {
     "train": train,
+    "add-classes": add_classes,
     "eval": evaluate,
     "predict": predict,
     "info": info,

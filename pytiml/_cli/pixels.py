@@ -1,16 +1,21 @@
 """The flags that say how a data set's pixels and masks are to be read."""
 
 import argparse
-from dataclasses import replace
 
+from pytiml._jobs import settings
+from pytiml._jobs.sources import Source
 from pytiml._model.preprocess import Preprocess
 
-from .shared import count, given
-from .sources import Source
+from .shared import count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    add(
+        "--fit",
+        choices=settings.FITS,
+        help="how a picture gets the model's proportions (default: MODEL's, or for a new job, one that sees all)",
+    )
     add("--bits", type=count, metavar="N", help="that the camera fills in 16-bit pictures (default: MODEL's or DATA's)")
     add(
         "--mask-values",
@@ -21,7 +26,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def preprocess_of(source: Source, args: argparse.Namespace) -> Preprocess | None:
-    """The model's, with the flags on top."""
-    own: Preprocess | None = source.options.get("preprocess")
-    flags = given(bits=args.bits, masks=args.mask_values)
-    return replace(own or Preprocess(), **flags) if flags else own
+    return settings.preprocess_of(source, args.fit, args.bits, args.mask_values)

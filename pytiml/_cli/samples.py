@@ -14,7 +14,7 @@ from pytiml._data import folders, npz
 from pytiml._data.account import describe, spell
 from pytiml._data.dataset import Arrays, Dataset, Pictures
 from pytiml._data.sources import NO_CHOICES, read_split, splits
-from pytiml._model.losses import CrossEntropy
+from pytiml._model.losses import ClassLoss
 
 from .shared import data_choices, print_notes
 
@@ -72,7 +72,7 @@ def _check_classes(data: Dataset, net: CNN) -> None:
     scores, classes = net._scores.shape, len(data.classes) if data.classes else int(data._y.max(initial=0)) + 1
     is_named = data.classes and net.classes
     if scores.pixels > 1 or (
-        not is_named and isinstance(net._options.loss, CrossEntropy) and classes != scores.channels
+        not is_named and isinstance(net._options.loss._lead, ClassLoss) and classes != scores.channels
     ):
         raise ValueError(f"they are of {classes:,} classes, and the model gives {scores}")
 

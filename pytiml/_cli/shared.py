@@ -5,14 +5,12 @@ import json
 import math
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pytiml._base.checks import given
 from pytiml._data.layouts import LAYOUTS
 from pytiml._data.sources import Choices
-from pytiml._files.atomic import check_writable, real_path
-from pytiml._files.models import is_onnx
 from pytiml._model.options import byte_count
 
 FAILED = 2  # as for a usage error; 1 is left to mean "they differ"
@@ -49,6 +47,13 @@ def add_resource_arguments(parser: argparse.ArgumentParser, default_batch: str) 
     add_precision_argument(parser)
 
 
+def add_freezing_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--freeze", action="store_true", help="train only the head")
+    add("--unfreeze", action="append", default=[], metavar="GLOB", help="train only the head and these layers")
+    add("--copies", type=count, metavar="N", help="layer copies that share each batch")
+
+
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--layout", choices=LAYOUTS, help="what the folders in DATA are; groups each hold class folders")
@@ -73,56 +78,6 @@ def _bytes(text: str) -> int:
         return byte_count(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(f"expected {error}, got {text!r}") from None
-
-
-def given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def is_safetensors(path: Path) -> bool:
-    """Such a file starts with a 64-bit length, whose upper half no text has."""
-    with path.open("rb") as file:
-        return file.read(8)[4:] == bytes(4) or path.suffix == ".safetensors"
-
-
-def refuse_foreign(path: Path) -> None:
-    if path.suffix.lower() in (".pt", ".pth", ".h5", ".keras", ".tflite"):
-        raise ValueError(f"{path}: pytiml neither reads nor writes {path.suffix} files; go by way of ONNX")
-
-
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None] = ()) -> None:
-    """Before any work, so that its results have somewhere to go, and replace nothing that it reads."""
-    read = {real_path(path) for path in inputs if path}
-    written: set[Path] = set()
-    for path in filter(None, outputs):
-        target = check_writable(path)
-        if target in read | written:
-            raise ValueError(
-                f"{path} is being read, so it cannot be written"
-                if target in read
-                else f"{path} is named for two outputs, which need a file each"
-            )
-        written.add(target)
-
-
-def check_replaceable(path: Path) -> None:
-    """A slip of the hand must not turn a description or a data set into a model."""
-    refuse_foreign(path)
-    if path.is_file() and path.stat().st_size and not is_onnx(path) and not is_safetensors(path):
-        raise ValueError(f"{path} exists and is not a model, so it is not replaced by one")
-
-
-def spell_classes(names: Sequence[str], most: int = 20) -> str:
-    return " | ".join(names[:most]) + (f" | and {len(names) - most:,} more" if len(names) > most else "")
-
-
-def spell_figures(figures: Mapping[str, Any]) -> str:
-    formats = {"loss": ".4f", "accuracy": ".2%", "mean_iou": ".2%"}
-    return "  ".join(
-        f"{name} {value:{formats[name.removeprefix('val_')]}}"
-        for name, value in figures.items()
-        if name.removeprefix("val_") in formats
-    )
 
 
 def print_error(error: Exception) -> str:

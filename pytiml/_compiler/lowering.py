@@ -52,10 +52,13 @@ class Lowering:
             else {},
             frugal=frugal,
         )
+        if optimizer and (optimizer.lr_scales or optimizer.weight_decays):
+            optimizer._groups(graph.params)  # refuses a pattern that matches nothing
 
-        self.meaning = meaning_of(graph, self.outputs[0])
-        self.taken = options.loss._takes(self.outputs[0], self.meaning)
-        self.exact = {*self.outputs, self.taken.values}  # in float32 at any precision
+        self.terms = options.terms_of(graph)
+        self.meanings = {str(term.output): meaning_of(graph, str(term.output)) for term in self.terms}
+        self.taken = [loss._takes(str(output), self.meanings[str(output)]) for loss, _, output in self.terms]
+        self.exact = {*self.outputs, *(each.values for each in self.taken)}  # in float32 at any precision
 
         # Backward stops at the lowest layers that learn, or that show their delta.
         self.needs_delta = dict.fromkeys(graph.inputs, options.input_grad) | {LOSS: True}
@@ -79,13 +82,16 @@ class Lowering:
     @cached_property
     def main_timeline(self) -> Timeline:
         """A training step, or where there is none, inference. It alone may show that a budget is too small."""
-        return simplify(self._step() if self.goes_backward else self._inference())
+        if not self.goes_backward:
+            return simplify(self._inference())
+        return simplify(self._step() if self.terms else self._halves())
 
     @cached_property
     def timelines(self) -> list[Timeline]:
         timelines = [self.main_timeline]
         if self.goes_backward:
-            timelines += [simplify(self._halves()), simplify(self._inference())]
+            timelines += [simplify(self._halves())] if self.terms else []
+            timelines.append(simplify(self._inference()))
         if self.options.optimizer and self.storage.gradients.count:
             timelines.append(simplify(self._update()))
         return [*timelines, {"refresh": self.storage.refresh}]
@@ -96,29 +102,36 @@ class Lowering:
         for name in self.outputs:
             deliver(self._builder(trace, name), View.of(maps[name]))
         trace.program = Program()
-        loss, builder = self.options.loss, self._builder(trace, LOSS)
-        scores = self._as_output(builder, maps[self.taken.values])
-        loss._lower(builder, scores, loss._receive_targets(builder, scores.shape), self.taken)
+        self._losses(trace, maps)
         trace.tape.clear()
         return {"predict": predict, "measure": trace.program}
 
     def _step(self) -> Timeline:
         trace = Trace(training=True)
         maps = self._forward(trace)
-        loss, builder = self.options.loss, self._builder(trace, LOSS)
-        scores = self._as_output(builder, maps[self.taken.values])
-        targets = loss._receive_targets(builder, scores.shape)
-        gradient = loss._lower(builder, scores, targets, self.taken)
-        if bypassed := [name for name in self._bypassed() if self._owns_delta(name)]:
-            of_values = gradient
-            if self.taken.values != self.meaning.values:
-                values = self._as_output(builder, maps[self.meaning.values])
-                of_values = loss._lower(builder, values, targets, self.meaning, counts=False)
-            for name in bypassed:
-                self._show_delta(self._builder(trace, name), self.graph.shapes[name], of_values)
-                del maps[name]
-        self._backward(trace, maps, [(scores, gradient)])
+        self._backward(trace, maps, self._losses(trace, maps))
         return {"accumulate": trace.program}
+
+    def _losses(self, trace: Trace, maps: Maps) -> list[tuple[Map, Map]]:
+        """Each term's scores and their gradient. The program's last inputs are the targets of each."""
+        builder, seeds, shown = self._builder(trace, LOSS), [], dict[str, Map]()
+        for number, ((loss, _, output), taken) in enumerate(zip(self.terms, self.taken, strict=True)):
+            shape, meaning = self.graph.shapes[str(output)], self.meanings[str(output)]
+            scores, term = _in_shape(builder, maps[taken.values], shape), number if self.options.loss._is_sum else None
+            targets = loss._receive_targets(builder, scores.shape)
+            gradient = loss._lower(builder, scores, targets, taken, term)
+            seeds.append((scores, gradient))
+            bypassed = list(filter(self._owns_delta, self._between(taken.values, str(output)))) * trace.training
+            if bypassed and taken.values != meaning.values:
+                values = _in_shape(builder, maps[meaning.values], shape)
+                gradient = loss._lower(builder, values, targets, meaning, term, counts=False)
+            for name in bypassed:
+                shown[name] = builder.pointwise(gradient, residual=shown[name]) if name in shown else gradient
+        reached = {taken.values for taken in self.taken}
+        for name in [name for name in shown if name not in reached]:
+            self._show_delta(self._builder(trace, name), self.graph.shapes[name], shown[name])
+            del maps[name]
+        return seeds
 
     def _halves(self) -> Timeline:
         trace = Trace(training=True)
@@ -222,14 +235,9 @@ class Lowering:
             self._builder(trace, "(copies)").emit(reduction)
         return deltas
 
-    def _as_output(self, builder: OpBuilder, x: Map | View) -> Map:
-        """A map that the first output is made of value by value, in that one's shape."""
-        return as_map(builder, reshaped(builder, View.of(x), self.graph.shapes[self.outputs[0]].public))
-
-    def _bypassed(self) -> Iterator[str]:
-        """The layers between the map that the loss takes and the first output."""
-        name = self.outputs[0]
-        while name != self.taken.values:
+    def _between(self, taken: str, name: str) -> Iterator[str]:
+        """The layers that a loss bypasses, from an output back to the map that it takes."""
+        while name != taken:
             yield name
             name = self.graph.nodes[name].sources[0]
 
@@ -246,6 +254,11 @@ class Lowering:
         level, node = self.levels.get(name, Level.INFER), self.graph.nodes.get(name)
         flops, keys = (node.flops, node.keys) if node else (0, None)
         return OpBuilder(self.storage, trace, name, level.trains, level.inspects, name in self.keeps_ties, flops, keys)
+
+
+def _in_shape(builder: OpBuilder, x: Map | View, output: Shape) -> Map:
+    """A map that an output is made of value by value, in that one's shape."""
+    return as_map(builder, reshaped(builder, View.of(x), output.public))
 
 
 def _zeros_like(builder: OpBuilder, x: Map) -> Map:

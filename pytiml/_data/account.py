@@ -62,6 +62,11 @@ def spell_some(names: Sequence[str]) -> str:
     return ", ".join(names[:MOST_EXAMPLES]) + (f" and {more:,} more" if more > 0 else "")
 
 
+def spell_classes(names: Sequence[str]) -> str:
+    more = len(names) - MOST_CLASSES
+    return " | ".join(names[:MOST_CLASSES]) + (f" | and {more:,} more" if more > 0 else "")
+
+
 def remarked(data: D, passed_over: Mapping[str, str], notes: Sequence[str] = ()) -> D:
     """Adds to what `describe` will tell of the data set, and of its parts."""
     earlier, earlier_notes = vars(data).get("_remarks", ({}, ()))

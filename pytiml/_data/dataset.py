@@ -21,12 +21,12 @@ from pytiml._base.errors import FormatError, unknown
 from pytiml._base.shape import Array, Shape
 from pytiml._files import framing, pictures
 from pytiml._model.graph import Graph
-from pytiml._model.losses import CrossEntropy, Loss
+from pytiml._model.losses import ClassLoss, CrossEntropy, Loss
 from pytiml._model.picture_input import TO_LAST, gives_channels_last, require_one_input, takes_channels_last
 from pytiml._model.preprocess import MaskMeaning, Preprocess
 
 from . import masks, scale
-from .labels import class_numbers, has_rows
+from .labels import class_numbers, has_rows, held_out
 
 # The words that the names of files, folders and arrays use for each split.
 SPLITS = {
@@ -46,7 +46,15 @@ class Model(NamedTuple):
 
     @classmethod
     def of(cls, net: CNN) -> "Model":
-        return cls(image_shape(net._graph), net._options.loss, net._scores.shape.channels, net._options.legacy_pixels)
+        classes = net._scores.shape.channels
+        return cls(
+            image_shape(net._graph), reading_loss(net._options.loss, classes), classes, net._options.legacy_pixels
+        )
+
+
+def reading_loss(loss: Loss, classes: int | None) -> Loss:
+    """The one that says how labels and masks are read. A function gets class numbers, unless there is one channel."""
+    return CrossEntropy() if loss._is_custom and classes != 1 else loss._lead
 
 
 def image_shape(graph: Graph) -> tuple[int, ...]:
@@ -81,17 +89,27 @@ class Dataset(ABC):
 
     def split(self, share: float, seed: int = 0) -> tuple[Self, Self]:
         """Holds out that share of each class at random, but never all. Returns the rest, and what was held out."""
-        checks.checked("share", share, checks.number("between 0 and 1", lambda share: 0 < share < 1))
-        order = np.random.default_rng(checks.checked("seed", seed, checks.seed)).permutation(len(self))
-        if self._has_labels:
-            order = order[np.argsort(self._y[order], kind="stable")]
-        held = np.diff(np.floor(np.arange(len(self) + 1) * share + 0.5)) > 0  # evenly along the sorted classes
-        if self._has_labels:
-            _, firsts, counts = np.unique(self._y[order], return_index=True, return_counts=True)
-            held[firsts[np.add.reduceat(held, firsts) == counts]] = False  # a class must keep one to learn from
-        if held.all() or not held.any():
-            raise ValueError(f"a share of {share} of {len(self):,} images leaves one part empty")
-        return self._subset(np.sort(order[~held])), self._subset(np.sort(order[held]))
+        checks.checked("share", share, checks.share)
+        labels = self._y if self._has_labels else None
+        rest, held = held_out(len(self), labels, share, checks.checked("seed", seed, checks.seed))
+        return self._subset(rest), self._subset(held)
+
+    @property
+    def paths(self) -> list[Path] | None:
+        """The file of each picture, or None for data in memory."""
+        return list(self._x) if self._x.dtype == object else None
+
+    @property
+    def labels(self) -> Array:
+        """The target of each image: a number of one of the `classes`, other values, or the path of its mask."""
+        return self._y.copy()
+
+    def _inputs_for(self, net: CNN, most: int) -> Iterator[Array]:
+        """Batches for `predict`, whatever the labels are."""
+        unlabelled = Arrays(self._x, np.zeros(len(self), int))._fitted_to(net)
+        if isinstance(unlabelled, Pictures):
+            return unlabelled._inputs_for(net, most)
+        return (unlabelled._x[first : first + most] for first in range(0, len(self), most))
 
     @property
     def _has_labels(self) -> bool:
@@ -100,7 +118,7 @@ class Dataset(ABC):
     def _numbering(self, net: CNN) -> Array | None:
         """The network's number for each of the data's classes, if the targets are those and the two differ."""
         ours, theirs = self.classes, net.classes
-        if not (ours and theirs and isinstance(loss := net._options.loss, CrossEntropy)) or ours == theirs:
+        if not (ours and theirs and isinstance(loss := Model.of(net).loss, ClassLoss)) or ours == theirs:
             return None
         ours, theirs = ([unicodedata.normalize("NFC", name) for name in names] for names in (ours, theirs))
         numbers, places, uses = np.arange(len(ours)), {name: i for i, name in enumerate(theirs)}, Counter(theirs)
@@ -156,15 +174,15 @@ class Arrays(Dataset):
     def prepared_for(self, net: CNN) -> Dataset:
         """Only a network's loss tells whether the target [0, 1] is class 1 or two values to learn."""
         meant, scores = copy(self), net._scores.shape
-        if not isinstance(net._options.loss, CrossEntropy):
-            if self._y.ndim == 1 and scores.public == (1,):
+        if not isinstance(loss := net._options.loss._lead, ClassLoss):
+            if self._y.ndim == 1 and scores.public == (1,) and not loss._is_custom:
                 meant._y = self._y[:, None]
         elif scores.pixels == 1:
             meant = self._with_class_numbers()
             if has_rows(meant._y):
                 raise ValueError(
                     "its rows of labels are not all one-hot, but CrossEntropy takes one class for each image; "
-                    "for several, use BinaryCrossEntropy"
+                    "for several, use BinaryCrossEntropy, and for probabilities, SoftCrossEntropy"
                 )
         elif mask := self._as_mask(net.preprocess, model := Model.of(net)):
             findings = masks.findings_in(mask)
@@ -172,14 +190,14 @@ class Arrays(Dataset):
             if note := findings.note(meaning, model.loss, scores.channels):
                 warnings.warn(note, stacklevel=2)
             labels = masks.labels(masks.IN_MEMORY, mask, meaning)
-            meant._y = masks.voided(labels, meaning, net._options.loss, scores.channels)
+            meant._y = masks.voided(labels, meaning, loss, scores.channels)
             meant.classes = (net.classes or self.classes) if isinstance(meaning, tuple) else self.classes
         return meant._fitted_to(net)
 
     def _as_mask(self, preprocess: Preprocess | None, model: Model) -> masks.Mask | None:
         """The targets, if they are a class per pixel and may be something else than the model's own numbers."""
         y = self._y
-        if y.ndim != 3 or not y.size or not isinstance(model.loss, CrossEntropy):
+        if y.ndim != 3 or not y.size or not isinstance(model.loss, ClassLoss):
             return None
         highest, is_declared = y.max(), bool(preprocess and preprocess.masks)
         if highest < (model.classes or 0) or (masks.VOID < highest != pictures.FULL_WHITE and not is_declared):
@@ -224,7 +242,7 @@ class Arrays(Dataset):
         return not self._has_shape(shape) or bool(preprocess.bits and self._x.dtype.str[1:] == "u2")
 
     def _settled(self, preprocess: Preprocess | None, model: Model) -> Preprocess | None:
-        meant = self._with_class_numbers() if isinstance(model.loss, CrossEntropy) else self
+        meant = self._with_class_numbers() if isinstance(model.loss, ClassLoss) else self
         if meant._needs_framing(preprocess, model.input_shape):
             return Pictures(meant._x, meant._y, self.classes)._settled(preprocess, model)
         if not (preprocess and preprocess.masks) and (mask := self._as_mask(preprocess, model)):
@@ -279,11 +297,17 @@ class Pictures(Dataset):
             masks.refuse_clash(self._survey.clash)
             return masks.labels(path, mask, None)
         labels = self._framing.labels(masks.labels(path, mask, self._meaning), self._scores)
-        if not isinstance(self._loss, CrossEntropy):
-            return (labels > 0)[None]
+        if not isinstance(self._loss, ClassLoss):
+            return self._framing.whole_labels(labels > 0, (width, height), self._scores, 0)[None]
         labels = masks.voided(labels, self._meaning, self._loss, self._scores.channels)
-        is_by_colour = isinstance(self._meaning, tuple)  # that list is the model's, and so in its order already
-        return labels if is_by_colour else _renumbered(labels, self._numbers)
+        if not isinstance(self._meaning, tuple):  # a list of colours is the model's, and so in its order already
+            labels = _renumbered(labels, self._numbers)
+        return self._framing.whole_labels(labels, (width, height), self._scores, self._loss.ignore_index)
+
+    def _inputs_for(self, net: CNN, most: int) -> Iterator[Array]:
+        for first in range(0, len(self), most):
+            sources = list(map(self._source, range(first, min(first + most, len(self)))))
+            yield net._framing().batch(sources, False, net.plan.threads)
 
     def prepared_for(self, net: CNN) -> Dataset:
         prepared = copy(self)
@@ -293,7 +317,7 @@ class Pictures(Dataset):
                 prepared._y = _renumbered(self._y, numbering)
             else:
                 prepared._numbers = numbering if self._numbers is None else numbering[self._numbers]
-        prepared._framing, prepared._scores, prepared._loss = net._framing(), net._scores.shape, net._options.loss
+        prepared._framing, prepared._scores, prepared._loss = net._framing(), net._scores.shape, Model.of(net).loss
         if not self._has_labels and prepared._scores.axes != 2:
             raise ValueError(f"it has masks, but the model gives {prepared._scores}, which has no pixels")
         if self._has_labels and prepared._scores.pixels > 1:
@@ -312,7 +336,7 @@ class Pictures(Dataset):
         if not given.bits and not model.legacy_pixels:
             found["bits"] = scale.camera_bits(self._deep_sample())
         if not given.masks and not self._has_labels:
-            unless_binary = "numbers" if isinstance(model.loss, CrossEntropy) else None
+            unless_binary = "numbers" if isinstance(model.loss, ClassLoss) else None
             found["masks"] = self._mask_meaning(preprocess, model) or unless_binary
         return replace(given, **found) if any(found.values()) else preprocess
 

@@ -30,3 +30,16 @@ def class_numbers(y: Array) -> Array | None:
 
 def has_rows(y: Array) -> bool:
     return y.ndim == 2 and y.shape[1] != 1
+
+
+def held_out(count: int, labels: Array | None, share: float, seed: int) -> tuple[Array, Array]:
+    """The indices of the rest, and of that share of each class, which is never all of it."""
+    order = np.random.default_rng(seed).permutation(count)
+    held = np.diff(np.floor(np.arange(count + 1) * share + 0.5)) > 0  # evenly along the sorted classes
+    if labels is not None:
+        order = order[np.argsort(labels[order], kind="stable")]
+        _, firsts, counts = np.unique(labels[order], return_index=True, return_counts=True)
+        held[firsts[np.add.reduceat(held, firsts) == counts]] = False  # a class must keep one to learn from
+    if held.all() or not held.any():
+        raise ValueError(f"a share of {share} of {count:,} images leaves one part empty")
+    return np.sort(order[~held]), np.sort(order[held])

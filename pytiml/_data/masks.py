@@ -9,7 +9,7 @@ import numpy as np
 from pytiml._base.errors import FormatError
 from pytiml._base.shape import Array
 from pytiml._files import pictures
-from pytiml._model.losses import CrossEntropy, Loss
+from pytiml._model.losses import ClassLoss, Loss
 from pytiml._model.preprocess import MaskMeaning
 
 VOID = 255  # by convention, the number of pixels that are of no class
@@ -63,7 +63,7 @@ def of_greys(values: Array) -> Mask:
     return Mask(numbers, white=pictures.FULL_WHITE if numbers.max() > 255 else 255)
 
 
-def voided(labels: Array, meaning: MaskMeaning | None, loss: CrossEntropy, classes: int) -> Array:
+def voided(labels: Array, meaning: MaskMeaning | None, loss: ClassLoss, classes: int) -> Array:
     """With the loss's own number for the pixels of no class."""
     if meaning in ("numbers", "indices") and classes <= VOID != loss.ignore_index:
         return np.where(labels == VOID, np.int64(loss.ignore_index), labels)
@@ -152,17 +152,17 @@ class Findings(NamedTuple):
             return declared
         if declared == "binary":
             return self._binary()
-        ignores_white = isinstance(loss, CrossEntropy) and loss.ignore_index == VOID
+        ignores_white = isinstance(loss, ClassLoss) and loss.ignore_index == VOID
         if self._is_black_and_white and not declared and not ignores_white and (classes or 2) <= VOID:
             return "binary"
         refuse_clash(self.clash)
-        if isinstance(loss, CrossEntropy) and not declared:
+        if isinstance(loss, ClassLoss) and not declared:
             self._refuse_greys(classes, loss.ignore_index)
         return declared
 
     def note(self, meaning: MaskMeaning | None, loss: Loss, classes: int) -> str | None:
         """A model's saved meaning can leave black and white masks with nothing but background, and a perfect score."""
-        if not (isinstance(loss, CrossEntropy) and self.numbers.keys() == {0, VOID} and self._is_black_and_white):
+        if not (isinstance(loss, ClassLoss) and self.numbers.keys() == {0, VOID} and self._is_black_and_white):
             return None
         if meaning not in ("numbers", "indices") or classes > VOID:
             return None

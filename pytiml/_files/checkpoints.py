@@ -8,7 +8,7 @@ from typing import Any
 from pytiml._base import checks
 from pytiml._base.errors import unknown
 from pytiml._model.schedules import rate_or_schedule
-from pytiml._runtime.progress import Progress, Run
+from pytiml._runtime.progress import Policy, Progress, Run
 from pytiml._runtime.vetting import MAX_COUNT
 
 from .schema import described, to_table
@@ -48,10 +48,19 @@ RUN: Schema = {
     "loss_sum": ("loss_sum", _figure),
     "seconds": ("seconds", checks.non_negative),
 }
+POLICY: Schema = {  # under the run's key "policy", unless it has only defaults
+    "patience": ("patience", checks.optional(checks.count)),
+    "keep_best": ("keep_best", checks.flag),
+    "monitor": ("monitor", checks.optional(checks.text)),
+    "average": ("average", checks.optional(checks.below_one)),
+    "balance": ("balance", checks.flag),
+    "validation": ("validation", checks.optional(checks.share)),
+}
 
 
 def tables(progress: Progress, run: Run | None) -> dict[str, Any]:
-    return {"progress": _table(progress, PROGRESS), "run": run and _table(run, RUN)}
+    policy = {"policy": _table(run.policy, POLICY)} if run and run.policy != Policy() else {}
+    return {"progress": _table(progress, PROGRESS), "run": run and _table(run, RUN) | policy}
 
 
 def progress_from(table: Any) -> Progress:
@@ -59,7 +68,9 @@ def progress_from(table: Any) -> Progress:
 
 
 def run_from(table: Any) -> Run:
-    run = Run(**_fields(table, RUN))
+    table = dict(table)
+    policy = Policy(**_fields(table.pop("policy", {}), POLICY))
+    run = Run(**_fields(table, RUN), policy=policy)
     checks.checked("seen", run.seen, checks.integer(0, run.samples))
     return run
 

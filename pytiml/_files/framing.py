@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from . import pictures
 from .pictures import FULL_WHITE, MODES, Picture, pillow
 
 DRAFT_MARGIN = 2  # a JPEG is decoded at no less than twice the size needed, so that the result hardly changes
+BARS = 114  # the grey of a letterbox, which is near the mean of photographs
 LUMA = np.array([[0.299], [0.587], [0.114]])  # as Pillow makes grey
 
 
@@ -50,8 +52,26 @@ class Framing:
     def box(self, picture: tuple[int, int]) -> Box:
         return self.preprocess._box(picture, self.size)
 
+    def place(self, picture: tuple[float, float], scores: Shape | None = None) -> tuple[int, int, int, int]:
+        """Where the `box` is in the input, or in an output with pixels."""
+        place = self.preprocess._place(picture, self.size)
+        if not scores:
+            return place
+        zooms = np.divide((scores.cols, scores.rows), self.size)
+        left, top = np.minimum(np.rint(place[:2] * zooms), (scores.cols - 1, scores.rows - 1)).astype(int).tolist()
+        right, bottom = np.maximum(np.rint(place[2:] * zooms), (left + 1, top + 1)).astype(int).tolist()
+        return left, top, right, bottom
+
+    def batch(self, sources: Sequence[Any], bgr: bool, threads: int) -> Array:
+        from concurrent.futures import ThreadPoolExecutor  # here, as it brings `logging` with it
+
+        if not sources:
+            raise ValueError("there are no pictures in the list")
+        with ThreadPoolExecutor(min(threads, len(sources)), "pytiml-decode") as workers:
+            return np.stack(list(workers.map(lambda source: self.pixels(source, bgr), sources)))
+
     def pixels(self, source: Any, bgr: bool = False) -> Array:
-        """The input for a path, a Pillow image or a frame, as (C, H, W) or (H, W, C), with white at 255.
+        """The input for a path, encoded bytes, a Pillow image or a frame, as (C, H, W) or (H, W, C), with white at 255.
 
         It is bytes, or for a picture of more than 8 bits, float32.
         """
@@ -60,10 +80,9 @@ class Framing:
 
     def _planes(self, source: Any, bgr: bool) -> Array:
         legacy = self.legacy_pixels and not self.preprocess.bits
-        if isinstance(source, str | os.PathLike):
-            picture = pictures.read(
-                Path(source), math.ceil(DRAFT_MARGIN * max(self.size) / self.preprocess.crop), legacy
-            )
+        if isinstance(source, str | os.PathLike | bytes | bytearray):
+            file = pictures.Encoded(source) if isinstance(source, bytes | bytearray) else Path(source)
+            picture = pictures.read(file, math.ceil(DRAFT_MARGIN * max(self.size) / self.preprocess.crop), legacy)
         else:
             picture = pictures.picture_of(source, bgr, legacy)
         if picture.is_deep and not legacy:
@@ -79,12 +98,44 @@ class Framing:
         left, top, right, bottom = picture.extent or (0, 0, *picture.size)
         box = np.add(self.preprocess._box((right - left, bottom - top), self.size), (left, top, left, top))
         resampling = pillow().Resampling[self.preprocess.interpolation.upper()]
-        return np.asarray(image.resize(self.size, resampling, tuple(np.minimum(box, 2 * picture.size).tolist())))
+        place = self.place((right - left, bottom - top))
+        seen = image.resize(_size_of(place), resampling, tuple(np.minimum(box, 2 * picture.size).tolist()))
+        return _between_bars(np.asarray(seen), place, self.size, BARS)
 
     def labels(self, mask: Array, scores: Shape) -> Array:
-        """The part of a mask that `pixels` takes of its picture, at the size of the network's output."""
+        """The part of a mask that `pixels` takes of its picture, at its size in the network's output."""
         image = pillow().fromarray(mask)
-        return np.array(image.resize((scores.cols, scores.rows), pillow().Resampling.NEAREST, self.box(image.size)))
+        size = _size_of(self.place(image.size, scores))
+        return np.array(image.resize(size, pillow().Resampling.NEAREST, self.box(image.size)))
+
+    def whole_labels(self, labels: Array, picture: tuple[int, int], scores: Shape, bars: int) -> Array:
+        """What `labels` gave, with that label for the bars of a letterbox."""
+        if not self.preprocess.letterbox:
+            return labels
+        labels = labels.astype(np.promote_types(labels.dtype, np.min_scalar_type(bars))) if bars else labels
+        return _between_bars(labels, self.place(picture, scores), (scores.cols, scores.rows), bars)
+
+    def on_picture(self, values: Array, picture: tuple[int, int], unseen: int, smooth: bool = False) -> Any:
+        """A map of bytes that covers the input, as a Pillow image of the picture's size."""
+        module, (left, top, right, bottom) = pillow(), map(round, self.box(picture))
+        seen = module.fromarray(values).crop(self.place(picture, Shape.of((1, *values.shape))))
+        resampling = module.Resampling.BILINEAR if smooth else module.Resampling.NEAREST
+        whole = module.new("L", picture, unseen)
+        whole.paste(seen.resize((max(right - left, 1), max(bottom - top, 1)), resampling), (left, top))
+        return whole
+
+
+def _size_of(place: tuple[int, int, int, int]) -> tuple[int, int]:
+    return place[2] - place[0], place[3] - place[1]
+
+
+def _between_bars(values: Array, place: tuple[int, int, int, int], size: tuple[int, int], bars: int) -> Array:
+    """Of (H, W) or (H, W, C) values."""
+    if _size_of(place) == size:
+        return values
+    whole = np.full((size[1], size[0], *values.shape[2:]), bars, values.dtype)
+    whole[place[1] : place[3], place[0] : place[2]] = values
+    return whole
 
 
 def as_shown(picture: Picture, mode: str) -> Any:

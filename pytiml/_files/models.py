@@ -34,7 +34,9 @@ def save(path: str | os.PathLike[str], snapshot: "Snapshot", tensors: Mapping[st
         from . import checkpoints
 
         documents |= checkpoints.tables(snapshot.progress, snapshot.run)
-    metadata = {"format": "pytiml", "format_version": str(version_for(snapshot.graph, options))}
+    metadata = {"format": "pytiml", "format_version": str(version_for(snapshot.graph, options, documents.get("run")))}
+    if provenance := snapshot.options.provenance:  # beside the options, where older versions pass over it
+        documents["provenance"] = vars(provenance)
     metadata |= {} if snapshot.options.legacy_pixels else PIXELS
     with replacing(path) as file:
         safetensors.write(file, metadata | {name: json.dumps(value) for name, value in documents.items()}, tensors)
@@ -105,6 +107,10 @@ class SavedNetwork:
     def _parse(self) -> None:
         graph, options, progress, run = map(self._document, ("graph", "options", "progress", "run"))
         options |= {"legacy_pixels": not PIXELS.items() <= self.reader.metadata.items()}
+        if (provenance := self._document("provenance")) is not None:
+            from pytiml._model.provenance import Provenance
+
+            options["provenance"] = Provenance.parse(provenance)
         self.graph, self.options = schema.graph_from(graph), schema.options_from(options)
         self.options.levels_of(self.graph)
         self.options.outputs_of(self.graph)

@@ -1,5 +1,6 @@
 """Decodes pictures as a viewer shows them, at their full depth. `framing` then fits them to a network."""
 
+import io
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,12 +43,28 @@ class Picture(NamedTuple):
         return size
 
 
+class Encoded:
+    """A picture's file in memory. It stands in for a path."""
+
+    def __init__(self, content: bytes | bytearray) -> None:
+        self.content = bytes(content)
+
+    def open(self, mode: str) -> io.BytesIO:
+        return io.BytesIO(self.content)
+
+    def __str__(self) -> str:
+        return f"the picture of {len(self.content):,} bytes"
+
+
+File = Path | Encoded
+
+
 def pillow(module: str = "Image") -> Any:
     return import_extra(f"PIL.{module}", "images")
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Any]:
+def opened(path: File) -> Iterator[Any]:
     """A picture whose header has been read. Whatever goes wrong while it is decoded is blamed on the file."""
     module = pillow()
     with path.open("rb") as file:
@@ -74,7 +91,7 @@ def picture_of(source: Any, bgr: bool = False, legacy: bool = False) -> Picture:
     return _from_image(source, legacy)
 
 
-def read(path: Path, least_side: int | None = None, legacy: bool = False) -> Picture:
+def read(path: File, least_side: int | None = None, legacy: bool = False) -> Picture:
     """A large JPEG is decoded at a half, a quarter or an eighth, down to `least_side`."""
     with opened(path) as image:
         _, extent = (least_side and image.draft(None, (least_side, least_side))) or (None, None)
@@ -204,15 +221,17 @@ def _netpbm_bits(image: Any) -> int | None:
     return white.bit_length() if white > 255 and not white & (white + 1) else None
 
 
-def _from_netpbm(path: Path, image: Any) -> Picture:
+def _from_netpbm(path: File, image: Any) -> Picture:
     shape, bits = (image.height, image.width, len(image.getbands())), _netpbm_bits(image)
-    values = np.fromfile(path, ">u2", math.prod(shape), offset=image.tile[0].offset)
-    if values.size < math.prod(shape):
+    with path.open("rb") as file:
+        content = file.read()[image.tile[0].offset :]
+    if len(content) < 2 * math.prod(shape):
         raise ValueError("it is cut short")
+    values = np.frombuffer(content, ">u2", math.prod(shape))
     return Picture(values.reshape(shape).astype(np.uint16), None if bits == 16 else bits)
 
 
-def _with_hidden_bytes(path: Path, image: Any, layout: Any) -> Picture:
+def _with_hidden_bytes(path: File, image: Any, layout: Any) -> Picture:
     if _has_deep_planes(image):
         raise ValueError("Pillow misreads 16-bit channels that lie in separate planes; save them interleaved")
     hidden = _decoded_as(path, OTHER_ORDER[layout])
@@ -223,7 +242,7 @@ def _with_hidden_bytes(path: Path, image: Any, layout: Any) -> Picture:
     return Picture(values[..., :3], fourth=values[..., 3:]) if has_fourth else Picture(values)
 
 
-def _decoded_as(path: Path, layout: str) -> Array:
+def _decoded_as(path: File, layout: str) -> Array:
     with path.open("rb") as file:
         image = pillow().open(file)
         if layout.startswith("RGBX;"):  # only as alpha is the fourth sample kept

@@ -36,6 +36,7 @@ FORMAT_1 = {
     "Upsample": "name inputs scale size mode align_corners",
     "Pad": "name inputs padding mode value",
     "CrossEntropy": "ignore_index class_weights label_smoothing",
+    "MSE": "",
     "BinaryCrossEntropy": "pos_weight",
     "SGD": "lr clip_norm momentum weight_decay nesterov",
     "Adam": _ADAM,
@@ -51,6 +52,7 @@ CHECKPOINT_OPTIONS = (  # all but `threads`, which is the machine's
     *("outputs", "input_grad", "classes", "preprocess", "dtype", "seed"),
 )
 LATER_CHECKPOINT_OPTIONS = ("max_input_shape",)  # written only where they are set
+BY_PATTERN = ("lr_scales", "weight_decays")  # tables that are no descriptions
 
 D = TypeVar("D", bound=Description)
 
@@ -95,6 +97,8 @@ def to_table(value: Any) -> Any:
     if not isinstance(value, Description):
         return value
     kind = type(value).__name__
+    if kind == "CustomLoss":
+        return {"type": kind, "function": value._name}  # type: ignore[attr-defined]
     if KINDS.get(kind) is not type(value):
         raise TypeError(f"{value!r} is not one of pytiml's own kinds, so no file with it could be loaded")
     given = [name for name, each in value._fields.items() if getattr(value, name) != each.get("default", ...)]
@@ -113,7 +117,7 @@ def from_table(table: object, base: type[D]) -> D:
         for key, each in kind._fields.items():
             if "default" not in each and key not in arguments:
                 raise ValueError(f"the key {key!r} is missing")
-        arguments = {key: described(value) for key, value in arguments.items()}
+        arguments = {key: value if key in BY_PATTERN else described(value) for key, value in arguments.items()}
     return kind(**arguments)
 
 

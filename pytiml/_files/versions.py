@@ -20,10 +20,16 @@ OPERATIONS = {
 }
 
 
-def version_for(graph: Graph, options: Mapping[str, Any]) -> int:
-    """`options` are those that the file holds."""
-    is_narrow = "precision" in options or "precision" in (options.get("optimizer") or {})
-    if is_narrow or any(layer.int8 or type(layer).__name__ == "Identity" for layer in graph.layers):
+def version_for(graph: Graph, options: Mapping[str, Any], run: Mapping[str, Any] | None = None) -> int:
+    """`options` and `run` are the tables that the file holds."""
+    optimizer = options.get("optimizer") or {}
+    if (
+        "precision" in options
+        or any(layer.int8 or type(layer).__name__ == "Identity" for layer in graph.layers)
+        or not all(map(_is_old_description, (options["loss"], optimizer, optimizer.get("lr"))))
+        or "letterbox" in (options.get("preprocess") or {})
+        or "policy" in (run or {})
+    ):
         return 3
     is_old = (
         list(graph.inputs) == [INPUT]
@@ -34,6 +40,12 @@ def version_for(graph: Graph, options: Mapping[str, Any]) -> int:
         and (options.get("preprocess") or {}).keys() <= {"type", *FORMAT_1["Preprocess"].split()}
     )
     return 1 if is_old else 2
+
+
+def _is_old_description(table: Any) -> bool:
+    if not (table and isinstance(table, Mapping)):
+        return True
+    return table["type"] in FORMAT_1 and table.keys() <= {"type", *FORMAT_1[table["type"]].split()}
 
 
 def _is_old_node(node: Node) -> bool:

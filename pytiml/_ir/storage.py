@@ -1,7 +1,7 @@
 """The buffers that outlive a pass: parameters, gradients, optimizer state, tables and layers' own state."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from pytiml._machine.builds import BFLOAT16, Build
 from .buffers import Buffer, Kind
 from .params import Param, ParamLayout
 from .program import Program
+
+T = TypeVar("T")
 
 
 class StateBuffer:
@@ -169,10 +171,11 @@ class Storage:
         self.gradients = Buffer(Kind.GRADIENTS, self.build.dtype, 0)
         self.momenta = {name: Buffer(Kind.OPTIMIZER, dtype, 0) for name, dtype in momenta.items()}
         self.gradient_of: dict[str, Buffer] = {}
-        self.stretches: list[Stretch] = []
+        self._stretch_of: dict[str, Stretch] = {}
         for key in params.buffers:
             if key in training:
                 self._mirror(key)
+        self.stretches = [stretch for stretch, _ in self.stretches_by({})]
 
         self.staged = Buffer(Kind.GRADIENTS, self.build.catalogue.dtype("Moments"), 0)
         for layer, channels in staging.items():
@@ -192,10 +195,18 @@ class Storage:
             self.state.setdefault(layer, {})[f"{name}_{suffix}"] = state
             flat.count += stretch.count
         self.gradient_of[key] = self.state[layer][f"{name}_grad_accum"].buffer
-        if self.stretches and self.stretches[-1].in_block + self.stretches[-1].count == stretch.in_block:
-            last = self.stretches.pop()
-            stretch = Stretch(last.in_block, last.in_gradients, last.count + stretch.count)
-        self.stretches.append(stretch)
+        self._stretch_of[key] = stretch
+
+    def stretches_by(self, groups: Mapping[str, T]) -> list[tuple[Stretch, T | None]]:
+        """The parameters that train, with neighbours joined if they are in the same group, or in none."""
+        joined: list[tuple[Stretch, T | None]] = []
+        for key, stretch in self._stretch_of.items():
+            last, group = joined[-1] if joined else (None, None)
+            if last and last.in_block + last.count == stretch.in_block and group == groups.get(key):
+                joined[-1] = Stretch(last.in_block, last.in_gradients, last.count + stretch.count), group
+            else:
+                joined.append((stretch, groups.get(key)))
+        return joined
 
     def trains(self, param: Buffer) -> bool:
         first = param.start // self.build.dtype.itemsize

@@ -1,11 +1,14 @@
-"""Optimizers. Weight decay applies to every parameter that trains."""
+"""Optimizers. Unless a pattern says otherwise, weight decay applies to every parameter that trains."""
 
+from collections.abc import Collection, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any, ClassVar
 
 import numpy as np
 
 from pytiml._base import checks
 from pytiml._base.description import Description
+from pytiml._base.errors import unknown
 from pytiml._base.records import field, replace
 from pytiml._base.shape import ceil_div
 from pytiml._ir.builder import OpBuilder
@@ -13,16 +16,32 @@ from pytiml._ir.program import Op
 
 from .schedules import Schedule, rate_or_schedule
 
+ByPattern = Mapping[str, float] | Sequence[tuple[str, float]] | None
+
+
+def _by_pattern(value: Any) -> tuple[tuple[str, float], ...] | None:
+    """As pairs, which can be hashed."""
+    try:
+        pairs = dict(value or {}).items()
+        return tuple((checks.text(pattern), checks.non_negative(number)) for pattern, number in pairs) or None
+    except (ValueError, TypeError) as error:
+        raise type(error)("a dict from names or globs to numbers that are finite and at least 0") from None
+
 
 class Optimizer(Description, abstract=True):
     """`lr` is a number or a schedule. `clip_norm` limits the norm of all gradients together.
 
     `precision="bfloat16"` halves the memory of the averages that it keeps for each parameter.
+
+    `lr_scales` multiplies the rate, and `weight_decays` replaces the decay, for the layers or parameters that a name or
+    glob matches, as in `{"*.bias": 0}`. Of several patterns that match, the last counts.
     """
 
     lr: float | Schedule
     clip_norm: float | None = field(default=None, kw_only=True)
     precision: str = field(default="float32", kw_only=True)
+    lr_scales: ByPattern = field(default=None, kw_only=True)
+    weight_decays: ByPattern = field(default=None, kw_only=True)
 
     _kernel: ClassVar[str]
     _optional_momenta: ClassVar[tuple[str, ...]] = ()  # which its kernel can do without
@@ -31,6 +50,8 @@ class Optimizer(Description, abstract=True):
         "clip_norm": checks.optional(checks.positive),
         "precision": checks.one_of("float32", "bfloat16"),
         "weight_decay": checks.non_negative,
+        "lr_scales": _by_pattern,
+        "weight_decays": _by_pattern,
     }
 
     @property
@@ -48,6 +69,30 @@ class Optimizer(Description, abstract=True):
         """About the largest that an update computes from its settings and gradients of that norm."""
         raise NotImplementedError
 
+    def _highest(self, rate: float) -> tuple[float, float]:
+        """The rate and the weight decay, over all parameters."""
+        decay: float = vars(self)["weight_decay"]
+        if not (self.lr_scales or self.weight_decays):
+            return rate, decay
+        scales, decays = (dict(each or {}).values() for each in (self.lr_scales, self.weight_decays))
+        return rate * max([1, *scales]), max([decay, *decays])
+
+    def _groups(self, keys: Collection[str]) -> dict[str, dict[str, float]]:
+        """The kernel's settings that patterns change, by parameter."""
+        groups: dict[str, dict[str, float]] = {}
+        for setting in ("lr_scale", "weight_decay"):
+            for pattern, value in vars(self)[f"{setting}s"] or ():
+                names = {name: None for key in keys for name in (key.rpartition(".")[0], key)}
+                found = {pattern} if pattern in names else {name for name in names if fnmatchcase(name, pattern)}
+                if not found:
+                    raise ValueError(
+                        f"{setting}s: {unknown('parameter, layer with parameters, or glob', pattern, names)}"
+                    )
+                for key in keys:
+                    if key in found or key.rpartition(".")[0] in found:
+                        groups.setdefault(key, {})[setting] = value
+        return groups
+
     def _lower_check(self, builder: OpBuilder) -> None:
         """Leaves the gradients' squared norm as the total. That is not finite if the update must not happen."""
         gradients, staged = builder.storage.gradients, builder.storage.staged
@@ -60,8 +105,9 @@ class Optimizer(Description, abstract=True):
 
     def _lower_update(self, builder: OpBuilder) -> None:
         storage = builder.storage
-        for stretch in storage.stretches:
-            op = Op(self._kernel, settings={"count": stretch.count, "is_narrow": self._is_narrow, **self._settings()})
+        for stretch, group in storage.stretches_by(self._groups(storage.params.params)):
+            settings = {"count": stretch.count, "is_narrow": self._is_narrow, "lr_scale": 1, **self._settings()}
+            op = Op(self._kernel, settings=settings | (group or {}))
             op.writes = dict.fromkeys(self._optional_momenta)
             op.writes["params"] = storage.params.block.part(stretch.in_block, stretch.count)
             op.writes["gradients"] = storage.gradients.part(stretch.in_gradients, stretch.count)
@@ -93,8 +139,9 @@ class SGD(Optimizer):
         return {"momentum": self.momentum, "weight_decay": self.weight_decay, "nesterov": self.nesterov}
 
     def _largest_value(self, rate: float, norm: float) -> float:
+        rate, decay = self._highest(rate)
         summed = norm * (1 + self.nesterov) / max(1 - self.momentum, 1e-3)
-        return max(rate, 1) * max(summed, self.weight_decay, 1)
+        return max(rate, 1) * max(summed, decay, 1)
 
 
 class Adam(Optimizer):
@@ -126,7 +173,8 @@ class Adam(Optimizer):
         }
 
     def _largest_value(self, rate: float, norm: float) -> float:
-        gradient = max(norm, self.weight_decay, 1)
+        rate, decay = self._highest(rate)
+        gradient = max(norm, decay, 1)
         return gradient * max(gradient * (1 - self.betas[1]), rate / (1 - self.betas[0]))
 
 

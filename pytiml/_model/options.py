@@ -15,11 +15,12 @@ from pytiml._layers.base import Node
 from pytiml._machine.builds import MAX_THREADS
 
 from .graph import Graph
-from .losses import BinaryCrossEntropy, CrossEntropy, Loss
+from .losses import CrossEntropy, Loss, Term
 
 if TYPE_CHECKING:
     from .optimizers import Optimizer
     from .preprocess import Preprocess
+    from .provenance import Provenance
 
 InputShape = Sequence[int] | Mapping[str, Sequence[int]] | Sequence[Sequence[int]]
 
@@ -136,16 +137,23 @@ def byte_count(value: Any) -> int:
     return int(count)
 
 
+def _loss(value: Any) -> Loss:
+    if callable(value) and not isinstance(value, type):
+        from .losses.custom import CustomLoss  # here, to keep start-up short
+
+        return CustomLoss(value)
+    return checks.instance(Loss, "a loss, such as CrossEntropy(), or a function")(value)
+
+
+def _provenance(value: Any) -> "Provenance":
+    from .provenance import Provenance  # here, to keep start-up short
+
+    return checks.instance(Provenance, "None, which forgets it")(value)
+
+
 def loss_for(loss: Loss, old_classes: int, new_classes: int) -> Loss:
     """The loss without what it says of each class, for an output with other classes."""
-    if isinstance(loss, CrossEntropy):
-        becomes_a_class = old_classes <= loss.ignore_index < new_classes
-        return CrossEntropy(
-            CrossEntropy.ignore_index if becomes_a_class else loss.ignore_index, None, loss.label_smoothing
-        )
-    if isinstance(loss, BinaryCrossEntropy) and np.size(loss.pos_weight or 1) > 1:
-        return BinaryCrossEntropy()
-    return loss
+    return loss._changed(lambda each: each._for_classes(old_classes, new_classes))
 
 
 def _sharers_level(node: Node, levels: Mapping[str, Level], is_named: bool) -> Level:
@@ -165,7 +173,7 @@ def _sharers_level(node: Node, levels: Mapping[str, Level], is_named: bool) -> L
 _CHECKS: dict[str, checks.Check] = {
     "max_batch": checks.size,
     "optimizer": _optimizer,
-    "loss": checks.instance(Loss, "a loss, such as CrossEntropy()"),
+    "loss": _loss,
     "level": _base_level,
     "levels": _levels,
     "threads": checks.integer(1, MAX_THREADS),
@@ -181,6 +189,7 @@ _CHECKS: dict[str, checks.Check] = {
     "precision": checks.one_of("float32", "bfloat16"),
     "seed": checks.seed,
     "max_input_shape": _shapes,
+    "provenance": _provenance,
 }
 
 
@@ -206,12 +215,18 @@ class Options:
     seed: int = 0
     max_input_shape: InputShape | None = None
     precision: str | None = None
+    provenance: "Provenance | None" = None
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Options":
         for name in given:
             if name not in _CHECKS:
                 raise TypeError(unknown("option", name, _CHECKS))
+        if isinstance(given.get("loss"), Mapping | list | tuple):
+            from .losses.combined import per_output  # here, to keep start-up short
+
+            outputs = checks.checked("outputs", given.get("outputs"), checks.optional(_CHECKS["outputs"]))
+            given = {**given, **dict(zip(("loss", "outputs"), per_output(given["loss"], outputs), strict=True))}
         options = cls(
             **{name: checks.checked(name, value, _CHECKS[name]) for name, value in given.items() if value is not None}
         )
@@ -226,14 +241,18 @@ class Options:
     def inherited(self, given: Mapping[str, Any], old: Graph, new: Graph, has_new_layers: bool) -> "Options":
         """These options with the `given` ones on top, for a copy or a loaded network on the graph `new`."""
         options = self.as_dict() | {"level": self.lasting_level(new)}
-        old_scores, new_scores = (
-            old.shapes[self.outputs_of(old)[0]],
-            new.shapes[Options.parse({"outputs": given.get("outputs", self.outputs)}).outputs_of(new)[0]],
-        )
+        asked = {name: given[name] for name in ("loss", "outputs") if name in given}
+        outputs = Options.parse({"outputs": self.outputs} | asked).outputs
+        new_outputs = Options(outputs=outputs).outputs_of(new)
+        old_scores, new_scores = old.shapes[self.outputs_of(old)[0]], new.shapes[new_outputs[0]]
+        loss: Any = self.loss
+        options["loss"] = loss = loss._on(new_outputs) if loss._is_sum else loss
+        if has_new_layers:
+            options["provenance"] = None
         names = Options.parse({"classes": given.get("classes")}).classes if has_new_layers else None
         has_other_names = names and self.classes and sorted(names) != sorted(self.classes)
         if old_scores.channels != new_scores.channels or has_other_names:
-            options |= {"classes": None, "loss": loss_for(self.loss, old_scores.channels, new_scores.channels)}
+            options |= {"classes": None, "loss": loss_for(loss, old_scores.channels, new_scores.channels)}
             if self.preprocess and has_new_layers:
                 options["preprocess"] = replace(self.preprocess, masks=None)
         if Options.parse({"dtype": given.get("dtype")}).dtype != "float32":
@@ -335,5 +354,15 @@ class Options:
         first = graph.shapes[names[0]]
         if self.classes and len(self.classes) != first.channels:
             raise ValueError(f"classes has {len(self.classes)} names, but {names[0]} gives {first.channels} scores")
-        self.loss._check_scores(first)
+        for loss, _, output in self.loss._terms:
+            if output and output not in names:
+                raise ValueError(f"loss: {unknown('output', output, names)}")
+            loss._check_scores(graph.shapes[output or names[0]])
+        if self.loss._terms[0].output not in (None, names[0]):
+            raise ValueError(f"loss: the first output, {names[0]}, must have the first loss")
         return names
+
+    def terms_of(self, graph: Graph) -> list[Term]:
+        """Those of the loss, each with the name of its output. A function has none."""
+        first = self.outputs_of(graph)[0]
+        return [term._replace(output=term.output or first) for term in self.loss._terms if not term.loss._is_custom]

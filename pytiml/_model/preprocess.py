@@ -26,7 +26,8 @@ class Preprocess(Description):
     """Takes the centre of a picture, and resizes it to the network's input.
 
     The centre is the largest part with the input's proportions, or with `stretch` the whole
-    picture. `crop` is the share of its width and height that is kept.
+    picture. With `letterbox` it is the whole picture in its own proportions, between grey bars.
+    `crop` is the share of its width and height that is kept.
 
     `bits` is how many of the 16 in a deep picture the camera fills, and so says which value is white. `masks` says
     what the values in masks mean. `fit` sets these two from its data if they are None. See docs/pictures.md.
@@ -37,6 +38,7 @@ class Preprocess(Description):
     interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear"
     bits: int | None = None
     masks: MaskMeaning | None = None
+    letterbox: bool = False
 
     _checks = {
         "crop": checks.number("above 0 and at most 1", lambda crop: 0 < crop <= 1),
@@ -44,12 +46,26 @@ class Preprocess(Description):
         "interpolation": checks.one_of("bilinear", "bicubic", "nearest"),
         "bits": checks.optional(checks.integer(8, 16)),
         "masks": checks.optional(_mask_meaning),
+        "letterbox": checks.flag,
     }
+
+    def _validate(self) -> None:
+        if self.stretch and self.letterbox:
+            raise ValueError("a picture is either stretched or letterboxed, so give only one of the two")
+
+    def _place(self, picture: tuple[float, float], target: tuple[int, int]) -> tuple[int, int, int, int]:
+        """The part of the input that the `_box` fills."""
+        if not self.letterbox:
+            return 0, 0, *target
+        zoom = min(target[0] / picture[0], target[1] / picture[1])
+        width, height = (max(round(side * zoom), 1) for side in picture)
+        left, top = (target[0] - width) // 2, (target[1] - height) // 2
+        return left, top, left + width, top + height
 
     def _box(self, picture: tuple[float, float], target: tuple[int, int]) -> Box:
         """Sizes are (width, height)."""
         width, height = picture
         zoom = min(width / target[0], height / target[1])
-        kept = picture if self.stretch else (target[0] * zoom, target[1] * zoom)
+        kept = picture if self.stretch or self.letterbox else (target[0] * zoom, target[1] * zoom)
         left, top = (max((whole - part * self.crop) / 2, 0) for whole, part in zip(picture, kept, strict=True))
         return left, top, width - left, height - top

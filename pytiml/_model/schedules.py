@@ -4,6 +4,7 @@ import math
 
 from pytiml._base import checks
 from pytiml._base.description import Description
+from pytiml._base.records import replace
 
 
 class Schedule(Description, abstract=True):
@@ -16,6 +17,12 @@ class Schedule(Description, abstract=True):
 
     def _rate(self, step: int, fit_steps: int) -> float:
         raise NotImplementedError
+
+    def _at(self, rate: float) -> "Schedule":
+        """The same, with that as its highest rate."""
+        name = next(iter(self._fields))
+        inner = getattr(self, name)
+        return replace(self, **{name: inner._at(rate) if isinstance(inner, Schedule) else rate})
 
 
 class StepLR(Schedule):
@@ -70,3 +77,20 @@ def rate_or_schedule(value: object) -> float | Schedule:
         return checks.non_negative(value)
     except TypeError:
         raise TypeError("a number or a schedule") from None
+
+
+class Warmup(Schedule):
+    """A number or another schedule, reached in a straight line from zero over the first `steps` updates."""
+
+    lr: float | Schedule
+    steps: int
+
+    _checks = {"lr": rate_or_schedule, "steps": checks.count}
+
+    @property
+    def _spans_fit(self) -> bool:
+        return isinstance(self.lr, Schedule) and self.lr._spans_fit
+
+    def _rate(self, step: int, fit_steps: int) -> float:
+        rate = self.lr._rate(step, fit_steps) if isinstance(self.lr, Schedule) else self.lr
+        return rate * min((step + 1) / self.steps, 1)

@@ -67,6 +67,7 @@ class ArenaLayout:
     def __init__(self, lowering: Lowering, shares_params: bool) -> None:
         self.graph, self.options, self.micro_batch = lowering.graph, lowering.options, lowering.micro_batch
         self.storage, self.levels, self.outputs = lowering.storage, lowering.levels, lowering.outputs
+        self.terms = lowering.terms  # of the loss
         self.predicting = lowering.predicting  # the layers that a prediction needs
         self.pools = [pool_of(timeline) for timeline in lowering.timelines]
         self.scores = self.graph.shapes[self.outputs[0]]

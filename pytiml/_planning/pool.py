@@ -105,5 +105,6 @@ class _Unrolling:
         elif buffer.parent:
             return replace(buffer, parent=self._current(buffer.parent))
         else:
-            self.latest[buffer] = Buffer(buffer.kind, buffer.dtype, buffer.count, buffer.layer, grid=buffer.grid)
+            self.latest[buffer] = new = Buffer(buffer.kind, buffer.dtype, buffer.count, buffer.layer)
+            new.grid, new.per_image = buffer.grid, buffer.per_image
         return self.latest[buffer]

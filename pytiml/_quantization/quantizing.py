@@ -95,6 +95,8 @@ def _matches(keep: object, names: list[str]) -> set[str]:
 def _options(net: CNN, given: dict[str, Any]) -> Options:
     """Those of the network that concern predicting, with the given ones on top."""
     predicting = FOR_INFERENCE | {"level": None, "input_grad": False, "dtype": "float32", "precision": None}
+    if provenance := net._options.provenance:
+        predicting["provenance"] = replace(provenance, exemplars=None)  # they are of the float layers
     own = Options.parse(net._options.as_dict() | predicting | {"max_input_shape": net._options.max_input_shape})
     options = own.inherited(given, net._graph, net._graph, has_new_layers=False)
     if (other := options.precision or options.dtype) != "float32":

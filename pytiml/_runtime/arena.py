@@ -12,7 +12,6 @@ from pytiml._compiled.locks import ReadWriteLock
 from pytiml._ir.buffers import Buffer, Kind
 from pytiml._ir.program import Op, Port, Program
 from pytiml._machine import builds, memory
-from pytiml._model.losses import Weigher
 from pytiml._planning.layout import ArenaLayout
 
 from .param_block import ParamBlock
@@ -170,6 +169,12 @@ class BoundProgram:
         self.runs += 1
         self.executor.run(threads)
 
+    def run_from(self, first: int) -> None:
+        """The rest of a run, whose earlier operations have left their results in the pool."""
+        threads, end = builds.usable_threads(self._threads), len(self.ops)
+        self.runs += 1
+        self.executor.run_range(first, end, threads)
+
     def run_some(self, wanted: Sequence[bool]) -> None:
         """Runs the operations that are marked, with one call for each stretch of them."""
         first = 0
@@ -191,11 +196,10 @@ class Binding:
 
     group: CopyGroup
     programs: dict[str, BoundProgram]
-    weigh: Weigher
 
     @classmethod
     def of(cls, arena: Arena, copies: range) -> "Binding":
         """For the layout that the arena has now."""
         group, layout = CopyGroup(arena, copies), arena.layout
         programs = {name: BoundProgram(group, program) for name, program in layout.programs.items()}
-        return cls(group, programs, layout.options.loss._weigher(layout.scores, arena.build))
+        return cls(group, programs)

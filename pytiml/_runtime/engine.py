@@ -8,16 +8,17 @@ between them, and the compiled call that follows, take place together.
 import math
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager, suppress
-from typing import NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from pytiml import _compiled
 from pytiml._base.description import Description
 from pytiml._base.errors import NonFiniteError
-from pytiml._base.shape import Array, Shape
+from pytiml._base.shape import Array
 from pytiml._machine.builds import usable_threads
 from pytiml._model.graph import Graph
+from pytiml._model.losses import Loss
 from pytiml._model.options import Options
 from pytiml._planning.budget import lay_out
 from pytiml._planning.layout import ArenaLayout
@@ -27,6 +28,9 @@ from .bundle import Bundle, Images, arrays_of
 from .param_block import ParamBlock
 from .progress import FitCall, Progress, Run
 from .room import make_room
+
+if TYPE_CHECKING:
+    from .objective import Objective
 
 
 class Engine:
@@ -38,6 +42,7 @@ class Engine:
         self.run: Run | None = None
         self.resumes = False  # whether that run came from a checkpoint, so that any `fit` continues it
         self.fit_call: FitCall | None = None  # until it has returned from the end of its run
+        self.reweighed: Loss | None = None  # the loss with the class weights that `fit` gives it meanwhile
         self.loss = 0.0  # the mean of the latest batch
         self._dtype_limit = float(np.finfo(arena.build.dtype).max)
         storage = self.layout.storage
@@ -51,7 +56,16 @@ class Engine:
         self.momenta = [arena.view(buffer) for buffer in storage.momenta.values()] if options.optimizer else []
 
     def _use(self, binding: Binding) -> None:
-        self.binding, self.group, self.programs, self._weigh = binding, binding.group, binding.programs, binding.weigh
+        self.binding, self.group, self.programs = binding, binding.group, binding.programs
+        self._objective: Objective | None = None
+
+    @property
+    def objective(self) -> "Objective":
+        if not self._objective:
+            from .objective import objective_of  # here, to keep start-up short
+
+            self._objective = objective_of(self.group, self.layout)
+        return self._objective
 
     # An engine for several sizes overrides these four (resizing.py).
 
@@ -85,18 +99,22 @@ class Engine:
                 self._run_forward(program, x[first : first + most])
                 program.read([output[first:] for output in outputs])
 
-    def measure(self, x: Images, y: Array, outputs: Sequence[Array]) -> tuple[float, float]:
-        """Predicts one micro-batch. Returns its summed loss and its divisor."""
+    def measure(self, x: Images, y: Images, outputs: Sequence[Array]) -> tuple[Any, Any]:
+        """Predicts one micro-batch. Returns its summed loss and its divisor, or for a sum of losses, each term's."""
         self.predict(x, outputs)
+        if self.options.loss._is_custom:
+            from .objective.custom import loss_of  # here, to keep start-up short
+
+            return loss_of(self, outputs, y)[0] * len(x), len(x)
         program = self.programs["measure"]
-        divisor = self._stage_targets(program, y)
+        divisor = self.objective.stage(program, y, 0, self.reweighed)
         program.run()
-        return program.total, divisor
+        return self.objective.totals(program), divisor
 
     def train_step(
         self,
         x: Images,
-        y: Array,
+        y: Images,
         first_sample: int = 0,
         over_ranks: Callable[[float], float] = float,
         before_update: Callable[["Engine"], None] | None = None,
@@ -126,14 +144,17 @@ class Engine:
                 self.progress.passes = passes
 
     def accumulate(
-        self, x: Images, y: Array, scale: float, first_sample: int = 0, over_ranks: Callable[[float], float] = float
+        self, x: Images, y: Images, scale: float, first_sample: int = 0, over_ranks: Callable[[float], float] = float
     ) -> float:
         """`over_ranks` sums a number over all who share the batch, in which x starts at `first_sample`."""
-        program = self.training_program("accumulate")
+        if self.options.loss._is_custom:
+            return self._accumulate_custom(x, y, scale, over_ranks)
+        program, objective, most = self.training_program("accumulate"), self.objective, self.micro_batch
         # All labels are checked before the first slice adds to the gradients.
-        starts = range(0, max(len(x), 1), self.micro_batch)
-        divisor = over_ranks(
-            sum(self._stage_targets(program, y[start : start + self.micro_batch], start) for start in starts)
+        starts = range(0, max(len(x), 1), most)
+        divisor = objective.divisor_of_pass(
+            sum(objective.stage(program, y[start : start + most], start, self.reweighed) for start in starts),
+            over_ranks,
         )
         self.group.cnn.set_loss_scale(scale / divisor if divisor else 0)
         self._draw_masks()
@@ -158,6 +179,22 @@ class Engine:
                     self._close_pass(program.total, divisor)
             raise
 
+    def _accumulate_custom(self, x: Images, y: Images, scale: float, over_ranks: Callable[[float], float]) -> float:
+        from .objective.custom import summed_loss  # here, to keep start-up short
+
+        self.training_program("backward")
+        images, passes = over_ranks(len(x)), self.progress.passes
+        try:
+            total = over_ranks(summed_loss(self, x, y, scale / images))
+        except BaseException:
+            self.zero_grad()  # part of a batch must not join the next step
+            self.progress.passes = passes
+            raise
+        if not math.isfinite(total):
+            self._refuse_step(f"the loss is {total}", passes)
+        self.loss = total / images
+        return self.loss
+
     def _close_pass(self, summed_loss: float, divisor: float) -> float:
         self.group.note_pass("backward")
         if not math.isfinite(summed_loss):
@@ -166,14 +203,14 @@ class Engine:
         self.progress.passes += 1
         return self.loss
 
-    def _run_slices(self, program: BoundProgram, x: Images, y: Array, first_sample: int) -> float:
+    def _run_slices(self, program: BoundProgram, x: Images, y: Images, first_sample: int) -> float:
         """Returns the summed loss."""
         loss = 0.0
         with self.block.lock.reading():
             for start in range(0, len(x), self.micro_batch):
                 images = x[start : start + self.micro_batch]
                 self.group.set_batch(len(images), first_sample + start)
-                program.write(-1, y[start : start + self.micro_batch])
+                self.objective.write(program, y[start : start + self.micro_batch])
                 self._run_forward(program, images, first_sample + start)
                 loss += program.total
         return loss
@@ -322,21 +359,6 @@ class Engine:
             )
         return self.programs[name]
 
-    def check_targets(self, y: Array, scores: Shape) -> None:
-        """Raises if a label is wrong. Unlike a pass, it takes any number of them and touches no buffer."""
-        weigh = self.options.loss._weigher(scores, self.arena.build)
-        for first in range(0, len(y), self.micro_batch):
-            weigh(y[first : first + self.micro_batch].astype("f8", order="C"), first)
-
-    def _stage_targets(self, program: BoundProgram, y: Array, first_image: int = 0) -> float:
-        """Writes and checks them. Returns what they add to the loss's divisor."""
-        self.group.set_batch(len(y))
-        program.write(-1, y)
-        return sum(
-            self._weigh(rows, first_image + share.start)
-            for (rows, _), share in zip(program.input_rows[-1], self.group.shares, strict=True)
-        )
-
     def _draw_masks(self) -> None:
         progress = self.progress
         self.group.cnn.set_random_key(
@@ -350,19 +372,26 @@ class Engine:
         program.run_some([op.layer in stale for op in program.ops])
         self.arena.refreshed_version = self.block.version
 
+    def ready_pool(self) -> None:
+        """For a new pass."""
+        self.close_forward()
+        if self.arena.refreshed_version != self.block.version:
+            self._refresh()
+
     def _run_forward(self, program: BoundProgram, x: Images, first_sample: int = 0) -> None:
         arena = self.arena
-        if arena.open_forwards:
-            self.close_forward()
-        if arena.refreshed_version != self.block.version:
-            self._refresh()
+        if arena.open_forwards or arena.refreshed_version != self.block.version:
+            self.ready_pool()
         self.group.set_batch(len(x), first_sample)
-        if type(x) is Bundle:
+        if type(x) is not Bundle:
+            program.write(0, x)
+            program.run()
+        elif x.resume:
+            x.resume(x.arrays[0])
+        else:
             for port, array in enumerate(x.arrays):
                 program.write(port, array)
-        else:
-            program.write(0, x)
-        program.run()
+            program.run()
         self.group.note_pass("forward")
 
 

@@ -14,8 +14,10 @@ from .engine import Engine
 PROFILE_RUNS = 5
 
 
-def time_operations(engine: Engine, x: Images, y: Array | None) -> list[tuple[Op, float]]:
+def time_operations(engine: Engine, x: Images, y: Images | None) -> list[tuple[Op, float]]:
     """The median seconds of each operation of a prediction, or with `y`, of a step. The gradients stay as they are."""
+    if y is not None and engine.options.loss._is_custom:
+        raise ValueError("a step around a loss in Python cannot be profiled; profile a copy with loss=MSE()")
     engine.enter(engine.layout_for(x))
     ops = engine.training_program("predict" if y is None else "accumulate").ops
     slices = (slice(first, first + engine.micro_batch) for first in range(0, len(x), engine.micro_batch))
@@ -23,7 +25,7 @@ def time_operations(engine: Engine, x: Images, y: Array | None) -> list[tuple[Op
     return list(zip(ops, np.sum(seconds, axis=0).tolist(), strict=True))
 
 
-def _time_pass(engine: Engine, x: Images, y: Array | None) -> Array:
+def _time_pass(engine: Engine, x: Images, y: Images | None) -> Array:
     program = engine.training_program("predict" if y is None else "accumulate")
     threads = usable_threads(engine.layout.plan.threads)
     sums = [] if y is None else [(values, values.copy()) for values in (*engine.gradients, *engine.staged)]
@@ -42,8 +44,10 @@ def _time_pass(engine: Engine, x: Images, y: Array | None) -> Array:
             engine.accumulate(x, y, 1)
         with engine.block.lock.reading():
             for run in seconds:
-                for port, batch in enumerate(arrays_of(x) if y is None else (*arrays_of(x), y)):
+                for port, batch in enumerate(arrays_of(x)):
                     program.write(port, batch)
+                if y is not None:
+                    engine.objective.write(program, y)
                 for index in range(len(run)):
                     start = time.perf_counter()
                     program.executor.run_range(index, index + 1, threads)

@@ -1,11 +1,16 @@
 """Where training stands: the counts of a network, and the place within a call of `fit`."""
 
+import math
 from typing import TYPE_CHECKING
 
 from pytiml._base.records import field, record
 
 if TYPE_CHECKING:
     from pytiml._model.schedules import Schedule
+
+    from .fitting.kept_params import KeptParams
+
+BEST, AVERAGE = "best", "average"  # the parameters that a run may keep
 
 
 @record()
@@ -18,6 +23,18 @@ class Progress:
     optimizer_steps: int = 0  # since the momenta were dropped
     passes: int = 0  # training forwards since the last update
     fit_span: tuple[int, int] | None = None  # the first step and the length of the latest `fit`
+
+
+@record(frozen=True)
+class Policy:
+    """The arguments of `fit` that a checkpoint remembers, so that its run goes on alike without them."""
+
+    patience: int | None = None
+    keep_best: bool = False
+    monitor: str | None = None  # the figure that those two go by
+    average: float | None = None
+    balance: bool = False
+    validation: float | None = None  # the share that is held out
 
 
 @record()
@@ -33,6 +50,23 @@ class Run:
     seen: int = 0  # samples of the current epoch
     loss_sum: float = 0
     seconds: float = 0
+    policy: Policy = Policy()
+    kept: "dict[str, KeptParams]" = field(default_factory=dict, compare=False)
+    averaged_at: int | None = field(default=None, compare=False)  # the step that the average has last taken in
+
+    def badness(self, figures: dict[str, float]) -> float:
+        """Of an epoch. NaN is the worst."""
+        name = self.policy.monitor or "loss"
+        value = figures.get(name, math.nan) * (1 if name.endswith("loss") else -1)
+        return math.inf if math.isnan(value) else value
+
+    def best_epoch(self) -> int:
+        """Counted from 1. The first of equals wins."""
+        return min(range(1, len(self.history) + 1), key=lambda epoch: self.badness(self.history[epoch - 1]), default=0)
+
+    def is_over(self, best_epoch: int) -> bool:
+        done, patience = len(self.history), self.policy.patience
+        return done >= self.epochs or bool(patience and done - best_epoch >= patience)
 
 
 @record()

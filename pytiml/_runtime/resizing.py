@@ -100,7 +100,7 @@ class ResizingEngine(Engine):
         super().predict(x, outputs)
 
     def accumulate(
-        self, x: Images, y: Array, scale: float, first_sample: int = 0, over_ranks: Callable[[float], float] = float
+        self, x: Images, y: Images, scale: float, first_sample: int = 0, over_ranks: Callable[[float], float] = float
     ) -> float:
         self.enter(self.layout_for(x))
         return super().accumulate(x, y, scale, first_sample, over_ranks)

@@ -12,7 +12,7 @@ from pytiml._model.graph import Graph
 from pytiml._model.options import Options
 
 from .engine import Engine
-from .progress import Progress, Run
+from .progress import AVERAGE, BEST, Progress, Run
 from .state import LayerState
 
 
@@ -44,6 +44,8 @@ def take(engine: Engine, with_state: bool) -> tuple[Snapshot, dict[str, Tensor]]
         for key, each in state.buffers.items():
             if each.buffer.kind is not Kind.OWNED or engine.layout is engine.usual:  # the file's graph has that size
                 tensors[_state_key(state, key)] = Tensor(*state.form(key), partial(state.stream, key))
+    for name, kept in engine.run.kept.items() if engine.run else ():
+        tensors |= kept.tensors(engine.block, name)
     return Snapshot(graph, options, engine.progress, engine.run), tensors
 
 
@@ -63,10 +65,22 @@ def restore(engine: Engine, saved: Snapshot, tensors: TensorSource, kept: Collec
             lr=saved.progress.lr if engine.options.optimizer == saved.options.optimizer else engine.progress.lr,
         )
         engine.run, engine.resumes = saved.run, bool(saved.run)
+        if saved.run and engine.options.optimizer:
+            _restore_kept(engine, saved.run, tensors)
     # Adam has one count for all parameters, so its averages are kept for all of them or for none.
     trained = (f"state/{key}_grad_accum" in tensors and key in kept for key in engine.layout.storage.gradient_of)
     if not (same_optimizer and all(trained)):
         engine.reset_optimizer()
+
+
+def _restore_kept(engine: Engine, run: Run, tensors: TensorSource) -> None:
+    for name, is_kept in ((AVERAGE, run.policy.average), (BEST, run.policy.keep_best)):
+        if is_kept:
+            from .fitting.kept_params import KeptParams  # here, to keep start-up short
+
+            run.kept[name] = KeptParams(engine)
+            run.kept[name].restore(engine.block, name, tensors)
+    run.averaged_at = engine.progress.step
 
 
 def _restore_layer(tensors: TensorSource, state: LayerState, same_optimizer: bool, same_maps: bool) -> None:

@@ -2,9 +2,11 @@
 
 import warnings
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from copy import copy
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
@@ -14,13 +16,25 @@ from pytiml._base.errors import about
 from pytiml._base.shape import Array
 from pytiml._data import scale
 from pytiml._data.dataset import Arrays, Dataset, Pictures
+from pytiml._data.labels import class_numbers, held_out
+from pytiml._model.losses import ClassLoss
 from pytiml._runtime.bundle import Bundle, Images, arrays_of, bundled
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
 
-Batch = tuple[Images, Array]
+Batch = tuple[Images, Images]
 Decoded = tuple[Array | None, Array]  # a picture of more than 8 bits, and the target
+
+
+class Stream(Protocol):
+    """All that a pass over the data needs of its batches."""
+
+    def __len__(self) -> int: ...
+
+    def stream(self, selections: Iterable[Array], by_size: bool = False) -> Generator[Batch, None, None]: ...
+
+    def blamed(self, indices: Array) -> AbstractContextManager[None]: ...
 
 
 class Batches:
@@ -29,6 +43,7 @@ class Batches:
     def __init__(self, name: str, data: Any, net: CNN) -> None:
         self.name, self.net = name, net
         self.arrays: Batch | None = None
+        self.rows: Array | None = None  # those of the data that it has, unless that is all
         if isinstance(data, np.ndarray | str | bytes) or not (
             hasattr(data, "__len__") and hasattr(data, "__getitem__")
         ):
@@ -61,13 +76,55 @@ class Batches:
         return self.items._note_on_scale(self.net) if isinstance(self.items, Pictures) else None
 
     def __len__(self) -> int:
-        return len(self.arrays[0] if self.arrays else self.items)
+        return len(self.rows if self.rows is not None else self.arrays[0] if self.arrays else self.items)
+
+    def _in_data(self, indices: Array) -> Array:
+        return indices if self.rows is None else self.rows[indices]
+
+    def part(self, indices: Array) -> Self:
+        part = copy(self)
+        part.rows = self._in_data(indices)
+        return part
+
+    def split(self, share: float, seed: int) -> tuple[Self, Self]:
+        """As a data set's. One of the caller's own is not looked into, so its classes are not held out evenly."""
+        rest, held = held_out(len(self), self.labels, share, seed)
+        return self.part(rest), self.part(held)
+
+    @property
+    def labels(self) -> Array | None:
+        """A class number for each image, if the targets are those and are at hand."""
+        y = self._targets_at_hand()
+        is_by_class = isinstance(self.net._options.loss._lead, ClassLoss)
+        return class_numbers(y) if is_by_class and y is not None else None
+
+    def _targets_at_hand(self) -> Array | None:
+        """Those of the first output."""
+        if self.arrays:
+            y = arrays_of(self.arrays[1])[0]
+        elif isinstance(self.items, Pictures) and self.items._has_labels:
+            y = self.items._y
+        else:
+            return None
+        return y if self.rows is None else y[self.rows]
+
+    def all_targets(self, most: int) -> Iterator[Array]:
+        """Those of the first output, in batches."""
+        if (y := self._targets_at_hand()) is not None:
+            return (y[first : first + most] for first in range(0, len(y), most))
+        return (arrays_of(y)[0] for _, y in self.stream(in_order(len(self), most), by_size=True))
+
+    @property
+    def paths(self) -> list[Path] | None:
+        paths = self.items.paths if isinstance(self.items, Pictures) else None
+        return paths and [paths[index] for index in self._in_data(np.arange(len(self)))]
 
     def stream(self, selections: Iterable[Array], by_size: bool = False) -> Generator[Batch, None, None]:
         """A batch for each array of indices, in the data's own dtype. The caller may change its arrays.
 
         With `by_size`, a batch is cut wherever the size of its items changes.
         """
+        selections = map(self._in_data, selections)
         if self.arrays:
             yield from ((self.arrays[0][indices], self.arrays[1][indices]) for indices in selections)
         elif isinstance(self.items, Pictures):
@@ -91,7 +148,7 @@ class Batches:
         try:
             yield
         except ValueError:
-            for index in () if self.arrays else indices.tolist():
+            for index in () if self.arrays else self._in_data(indices).tolist():
                 self._item(index, check_labels=True)
             raise
 
@@ -120,7 +177,7 @@ class Batches:
 
         def decode(row: int, index: int) -> Decoded:
             image, target = self._item(index)
-            assert isinstance(image, np.ndarray)
+            assert isinstance(image, np.ndarray) and isinstance(target, np.ndarray)
             if image.dtype != np.uint8:
                 return image, target
             images[row : row + 1] = image
@@ -133,32 +190,46 @@ class Batches:
 
     def _join(self, items: list[Batch]) -> Batch:
         x, y = zip(*(items or [self._item(0)]), strict=True)  # a rank's share may be empty, but needs its shapes
-        images = bundled([np.concatenate(each) for each in zip(*map(arrays_of, x), strict=True)])
-        return images[: len(items)], np.concatenate(y)[: len(items)]
+        images, targets = (
+            bundled([np.concatenate(each) for each in zip(*map(arrays_of, part), strict=True)]) for part in (x, y)
+        )
+        return images[: len(items)], targets[: len(items)]
 
     def _item(self, index: int, check_labels: bool = False) -> Batch:
         item = self.items[index]
         with about((isinstance(self.items, Pictures) and self.items._name(index)) or f"{self.name}[{index}]"):
             if not isinstance(item, tuple | list) or len(item) != 2:
                 raise TypeError(f"expected a pair (x, y), got {type(item).__name__}")
-            return self._checked(self._as_batch(item[0]), np.asarray(item[1])[None], check_labels)
+            x = _as_batch(item[0], len(self.net._graph.inputs) > 1)
+            return self._checked(x, _as_batch(item[1], self._has_several_targets), check_labels)
 
-    def _as_batch(self, x: Any) -> Any:
-        """One item's input or inputs, as a batch of one."""
-        if isinstance(x, Mapping):
-            return {name: np.asarray(each)[None] for name, each in x.items()}
-        if isinstance(x, tuple | list) and len(self.net._graph.inputs) > 1:
-            return [np.asarray(each)[None] for each in x]
-        return np.asarray(x)[None]
+    @property
+    def _has_several_targets(self) -> bool:
+        options = self.net._options
+        outputs = {term.output for term in options.loss._terms}
+        return len(self.net._output_shapes if options.loss._is_custom else outputs) > 1
 
     def _checked(self, x: Any, y: Any, check_labels: bool = True) -> Batch:
         net = self.net
         images = net._images(x)
-        scores = net._layout_for(images).scores
-        targets = arrays.targets_of(y, len(images), net._options.loss, scores)
+        layout = net._layout_for(images)
+        targets = arrays.targets_of(y, len(images), layout)
         if check_labels:
-            net._trainer.check_targets(targets, scores)
+            net._trainer.check_targets(targets, layout)
         return images, targets
+
+
+def in_order(count: int, most: int) -> Iterator[Array]:
+    return (np.arange(first, min(first + most, count)) for first in range(0, count, most))
+
+
+def _as_batch(part: Any, is_several: bool) -> Any:
+    """One item's inputs or targets, as a batch of one."""
+    if isinstance(part, Mapping):
+        return {name: np.asarray(each)[None] for name, each in part.items()}
+    if isinstance(part, tuple | list) and is_several:
+        return tuple(np.asarray(each)[None] for each in part)
+    return np.asarray(part)[None]
 
 
 def _size_of(item: Batch) -> object:

@@ -13,7 +13,7 @@ import numpy as np
 
 from pytiml._base.errors import NonFiniteError, import_extra
 from pytiml._base.shape import Array
-from pytiml._runtime.trainer import Peers
+from pytiml._runtime.fitting.trainer import Peers
 
 COLLECTING_SECONDS = 10.0  # the longest wait for the launcher to take a failing rank's message
 FORWARDING_SECONDS = 0.5  # for it to pass that on, which the rank cannot observe

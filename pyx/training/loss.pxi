@@ -6,6 +6,29 @@ cdef public struct Loss:
     stored* y  # optional: the scaled gradient
     double* sums  # of the loss, for each chunk
     Rows rows
+    const double* factor  # optional: of a term in a sum of losses
+
+
+cdef inline real gradient_scale(const Loss* k, const Pass* now) noexcept nogil:
+    return now.loss_scale * (k.factor[0] if k.factor else 1)
+
+
+cdef public struct TermTotal:
+    # Adds a term of a sum of losses to the pass's total.
+    const double* sums
+    Rows rows
+    const double* factor
+    double* total  # the term's own, without the factor
+    bint is_first
+
+
+cdef public Py_ssize_t TermTotal_tasks(const TermTotal* k, const Pass* now) noexcept nogil:
+    return 1
+
+
+cdef public void TermTotal_run(const TermTotal* k, const Task* task) noexcept nogil:
+    k.total[0] = sum_in_order(k.sums, count_chunks(k.rows, task.now))
+    task.now.total = (0 if k.is_first else task.now.total) + k.factor[0] * k.total[0]
 
 
 cdef public struct CrossEntropy:
@@ -27,7 +50,7 @@ cdef public void CrossEntropy_run(const CrossEntropy* k, const Task* task) noexc
     cdef real* columns = <real*>task.scratch
     cdef Py_ssize_t row, c, pixels, width = k.base.rows.width
     cdef const real* weights = k.class_weights
-    cdef real scale = task.now.loss_scale, spread = k.smoothing / width, spread_total = 0
+    cdef real scale = gradient_scale(&k.base, task.now), spread = k.smoothing / width, spread_total = 0
     cdef double loss = 0
     cdef vec label, on_label, peak, misfit, total, share, gradient
     cdef mask counts
@@ -85,7 +108,7 @@ cdef public Py_ssize_t SquaredError_tasks(const SquaredError* k, const Pass* now
 cdef public void SquaredError_run(const SquaredError* k, const Task* task) noexcept nogil:
     cdef Chunk chunk = find_chunk(k.base.rows, task)
     cdef Py_ssize_t i, stop = chunk.end * k.base.rows.width
-    cdef real scale = 2 * task.now.loss_scale
+    cdef real scale = 2 * gradient_scale(&k.base, task.now)
     cdef vec error, loss = vzero()
     for i from chunk.first * k.base.rows.width <= i < stop by LANES:
         error = mload(k.base.x + i, stop - i) - mload(k.targets + i, stop - i)
@@ -113,7 +136,7 @@ cdef public Py_ssize_t BinaryCrossEntropy_tasks(const BinaryCrossEntropy* k, con
 cdef public void BinaryCrossEntropy_run(const BinaryCrossEntropy* k, const Task* task) noexcept nogil:
     cdef Chunk chunk = find_chunk(k.base.rows, task)
     cdef Py_ssize_t i, stop = chunk.end * k.base.rows.width
-    cdef real scale = task.now.loss_scale
+    cdef real scale = gradient_scale(&k.base, task.now)
     cdef vec x, target, positive, negative, loss = vzero()
     for i from chunk.first * k.base.rows.width <= i < stop by LANES:
         x, target = mload(k.base.x + i, stop - i), mload(k.targets + i, stop - i)

@@ -65,6 +65,7 @@ cdef public struct SGD:
     uint8_t* inc  # optional without momentum
     bint is_narrow  # it holds bfloat16
     Py_ssize_t count
+    double lr_scale
     real momentum, weight_decay
     bint nesterov
 
@@ -75,7 +76,7 @@ cdef public Py_ssize_t SGD_tasks(const SGD* k, const Pass* now) noexcept nogil:
 
 cdef public void SGD_run(const SGD* k, const Task* task) noexcept nogil:
     cdef Chunk chunk = find_flat_chunk(k.count, task)
-    cdef real rate = task.now.rate, grad_scale = task.now.grad_scale
+    cdef real rate = task.now.rate * k.lr_scale, grad_scale = task.now.grad_scale
     cdef int dither = dither_of(task.now)
     cdef Py_ssize_t i
     cdef vec param, step, inc
@@ -100,7 +101,7 @@ cdef public struct Adam:
     uint8_t* sq_avg
     bint is_narrow  # those two hold bfloat16
     Py_ssize_t count
-    double beta1, beta2, eps, weight_decay
+    double lr_scale, beta1, beta2, eps, weight_decay
     bint decoupled  # weight decay shrinks the parameters instead of joining the gradient: AdamW
 
 
@@ -110,9 +111,9 @@ cdef public Py_ssize_t Adam_tasks(const Adam* k, const Pass* now) noexcept nogil
 
 cdef public void Adam_run(const Adam* k, const Task* task) noexcept nogil:
     cdef Chunk chunk = find_flat_chunk(k.count, task)
-    cdef real rate = task.now.rate / (1 - pow(k.beta1, task.now.optimizer_steps))
+    cdef real rate = task.now.rate * k.lr_scale / (1 - pow(k.beta1, task.now.optimizer_steps))
     cdef real unbias = 1 / sqrt(1 - pow(k.beta2, task.now.optimizer_steps))
-    cdef real shrink = 1 - task.now.rate * k.weight_decay if k.decoupled else 1
+    cdef real shrink = 1 - task.now.rate * k.lr_scale * k.weight_decay if k.decoupled else 1
     cdef real decay = 0 if k.decoupled else k.weight_decay
     cdef real inc_share = 1 - k.beta1, sq_share = 1 - k.beta2, beta2 = k.beta2
     cdef real grad_scale = task.now.grad_scale, eps = k.eps

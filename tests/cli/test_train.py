@@ -13,8 +13,8 @@ from idx_files import write_split
 from picture_files import save
 
 import pytiml as tm
-from pytiml._cli import sources
 from pytiml._files.safetensors import Reader
+from pytiml._jobs import sources
 
 RECIPE = """\
 input_shape = [1, 6, 6]

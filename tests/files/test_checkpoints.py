@@ -26,7 +26,7 @@ from samples import (
 
 import pytiml as tm
 from pytiml import Level
-from pytiml._training import fitting
+from pytiml._training import loop
 
 X, Y = batch()
 
@@ -97,7 +97,7 @@ class TestResumingFit:
             files.append(path.read_bytes())
 
         with monkeypatch.context() as patch:
-            patch.setattr(fitting, "CHECKPOINT_SECONDS", -1)
+            patch.setattr(loop, "CHECKPOINT_SECONDS", -1)
             patch.setattr(tm.CNN, "save", save_and_keep)
             finish_run(resumable(), checkpoint=path)
         assert len(files) == 4 * (3 + 1)
@@ -138,7 +138,7 @@ class TestResumingFit:
 
 TRAINER = """
     import os, signal, sys
-    from pytiml._training import fitting
+    from pytiml._training import loop
     from samples import finish_run, resumable
 
     def await_permission():
@@ -150,7 +150,7 @@ TRAINER = """
         print("stepping", flush=True)
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts without it
-    fitting.CHECKPOINT_SECONDS = float(sys.argv[2])
+    loop.CHECKPOINT_SECONDS = float(sys.argv[2])
     finish_run(resumable(sys.argv[1]), await_permission, checkpoint=sys.argv[1])
     sys.stdin.readline()
 """
@@ -232,7 +232,7 @@ class TestLongHistories:
 
         self.net = tm.CNN([tm.Linear(4)], X.shape[1:], max_batch=6, optimizer=tm.SGD(0.01), threads=1)
         monkeypatch.setattr(tm.CNN, "save", save_and_count)
-        monkeypatch.setattr(fitting, "time", SimpleNamespace(monotonic=lambda: self.net.step / 1000))
+        monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: self.net.step / 1000))
         return lengths
 
     def test_what_is_written_grows_no_faster_than_the_run(self, path, written):

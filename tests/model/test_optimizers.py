@@ -166,3 +166,29 @@ def test_an_update_that_would_overflow_is_refused(optimizer, gradient):
     with pytest.raises(tm.NonFiniteError, match="would overflow float32"):
         net.update()
     assert_same(everything(net), before)
+
+
+@pytest.mark.parametrize("kind", [tm.SGD, tm.Adam, tm.AdamW])
+def test_patterns_give_parameters_their_own_rate_and_decay(kind, tmp_path):
+    def stepped(**settings):
+        layers = [tm.Conv(3, 3, name="body.0"), tm.Conv(3, 1, name="body.1"), tm.Linear(2, name="head")]
+        tm.CNN(layers, (1, 5, 5), max_batch=2, optimizer=kind(**settings)).save(tmp_path / "net", state=True)
+        net = tm.load(tmp_path / "net")
+        net.train_step(np.arange(50).reshape(2, 1, 5, 5) / 50, [0, 1])
+        return net.get_params()
+
+    patterns = {"lr_scales": {"body*": 0.25, "body.1.bias": 0}, "weight_decays": {"*.bias": 0, "head": 2}}
+    found = stepped(lr=0.5, weight_decay=1, **patterns)
+    expected = {"body.0.weight": (0.125, 1), "body.0.bias": (0.125, 0), "body.1.weight": (0.125, 1)}
+    for key, (lr, decay) in (
+        expected | {"body.1.bias": (0, 0), "head.weight": (0.5, 2), "head.bias": (0.5, 2)}
+    ).items():
+        np.testing.assert_array_equal(found[key], stepped(lr=lr, weight_decay=decay)[key], key)
+
+
+def test_a_pattern_must_match_and_have_a_number():
+    with pytest.raises(ValueError, match=r"lr_scales: unknown .* 'lenear1'; did you mean 'linear1'"):
+        tm.plan([tm.Linear(2)], (3,), max_batch=1, optimizer=tm.SGD(1, lr_scales={"lenear1": 1}))
+    for wrong in ({"*": -1}, {"*": "a"}, "*", 3):
+        with pytest.raises((ValueError, TypeError), match="weight_decays must be a dict"):
+            tm.AdamW(weight_decays=wrong)

@@ -83,3 +83,14 @@ def test_without_steps_a_schedule_is_refused_outside_of_fit():
 def test_a_bad_argument_is_named(schedule, argument, value):
     with refusal(argument):
         replace(schedule, **{argument: value})
+
+
+def test_a_warm_up_rises_in_a_line_to_a_rate_or_a_schedule():
+    def rates(lr):
+        net, data = tm.CNN([tm.Linear(2)], (1,), max_batch=1, optimizer=tm.SGD(lr)), ([[0.0]], [0])
+        return [figures["lr"] for figures in tm.fit(net, data, 6)]
+
+    shares = [0.5, 0.75, 1, 1, 1, 1]  # after each update
+    assert rates(tm.Warmup(2, 4)) == pytest.approx([2 * share for share in shares])
+    expected = [share * rate for share, rate in zip(shares, rates(tm.Cosine(2)), strict=True)]
+    assert rates(tm.Warmup(tm.Cosine(2), 4)) == pytest.approx(expected)

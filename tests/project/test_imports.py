@@ -66,7 +66,7 @@ def test_every_public_name_is_there_and_no_other():
     assert all(hasattr(tm, name) for name in tm.__all__)
     assert set(tm.__all__) <= set(dir(tm))
     assert {name for name in vars(tm) if not name.startswith("_")} - set(tm.__all__) == {"TYPE_CHECKING"}
-    assert not hasattr(tm, "train")
+    assert not hasattr(tm, "learn")
 
 
 def test_a_description_shows_and_enforces_its_signature():

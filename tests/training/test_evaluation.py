@@ -1,4 +1,4 @@
-"""`evaluate`, on networks that pass their input on as scores."""
+"""`evaluate`, on networks that pass their input on as scores. tests/judging has its figures by class."""
 
 import math
 
@@ -16,7 +16,8 @@ SURPRISES = -np.log([0.5, 0.8, 0.3, 0.7, 0.25])
 
 def evaluate(scores, targets, layer=None, **options):
     net = tm.CNN([layer or tm.Normalize()], np.shape(scores)[1:], dtype="float64", **{"max_batch": 2} | options)
-    return tm.evaluate(net, (np.array(scores), np.array(targets)))
+    figures = tm.evaluate(net, (np.array(scores), np.array(targets)))
+    return {name: figures[name] for name in ("loss", "accuracy", "confusion", "mean_iou") if name in figures}
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,7 @@ def test_binary_targets_are_decided_at_a_logit_of_zero():
     assert_close(figures, {"loss": -np.log([0.9, 0.4, 0.8]).mean(), "accuracy": 2 / 3, "confusion": [[1, 1], [0, 1]]})
 
 
-def test_regression_has_only_a_loss():
+def test_regression_has_no_accuracy():
     assert_close(evaluate([[1, 2], [3, 4], [5, 6]], [[1, 0], [3, 4], [2, 6]], loss=tm.MSE()), {"loss": 13 / 6})
 
 

@@ -12,8 +12,9 @@ import jobs
 import numpy as np
 
 import pytiml as tm
-from pytiml._cli import main, settings
+from pytiml._cli import main
 from pytiml._files.recipe import read_recipe
+from pytiml._jobs import settings
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 sys.path.insert(0, str(EXAMPLES))
@@ -54,7 +55,8 @@ def fine_tuning(data: Path, seed: int) -> Race:
     splits = [tm.datasets.load("clothes", split) for split in ("train", "test")]
     options = {
         "max_batch": settings.DEFAULT_BATCH,
-        "optimizer": settings.FINE_TUNING,
+        "optimizer": settings.FINE_TUNING.optimizer,
+        "preprocess": tm.Preprocess(interpolation="bicubic", stretch=True),
         "seed": seed,
         "classes": splits[0].classes,
     }

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from pytiml._cli import pixels, sources
-from pytiml._cli.shared import add_precision_argument, check_outputs, check_replaceable, file_path, print_notes
+from pytiml._cli.shared import add_precision_argument, file_path, print_notes
 from pytiml._data.folders import read_names
 from pytiml._files.models import is_onnx
+from pytiml._jobs.files import check_outputs, check_replaceable
 from pytiml._model.preprocess import Preprocess
 from pytiml._onnx import to_onnx
 

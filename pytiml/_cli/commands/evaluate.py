@@ -1,4 +1,4 @@
-"""Measure a model's loss and accuracy on a data set."""
+"""Judge a model on a data set: overall, by class, and picture by picture."""
 
 import argparse
 import sys
@@ -10,14 +10,15 @@ from pytiml._cli.shared import (
     add_data_arguments,
     add_resource_arguments,
     data_choices,
+    file_path,
     print_json,
     print_notes,
-    spell_classes,
-    spell_figures,
 )
-from pytiml._data.account import describe
+from pytiml._data.account import describe, spell_classes
 from pytiml._data.sources import read_split, splits
-from pytiml._training.evaluation import evaluate
+from pytiml._jobs.files import check_outputs
+from pytiml._judging.evaluation import evaluate
+from pytiml._judging.tables import spell_details, spell_figures
 
 DEFAULT_BATCH = 16
 SPLITS = ("test", "validation", "train")
@@ -31,9 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     pixels.add_arguments(parser)
     add_resource_arguments(parser, str(DEFAULT_BATCH))
     parser.add_argument("--json", action="store_true", help="print all figures, with the confusion matrix, as JSON")
+    parser.add_argument("--report", type=file_path, metavar="OUT.html", help="write a page with the worst mistakes")
+    parser.add_argument("--csv", type=file_path, metavar="OUT.csv", help="write each image's result")
 
 
 def run(args: argparse.Namespace) -> int:
+    check_outputs([args.report, args.csv], [Path(args.model), args.data, args.labels])
     present = splits(args.data, data_choices(args))
     split = args.split or min(present, key=SPLITS.index)
     source = sources.open_for_data(args)
@@ -42,11 +46,18 @@ def run(args: argparse.Namespace) -> int:
     print(describe(data), file=sys.stderr if args.json else sys.stdout, flush=True)
     with about(args.data):
         data = data.prepared_for(net)
-    figures = evaluate(net, data)
+    figures = evaluate(net, data, report=args.report, csv=args.csv)
     if args.json:
         print_json({"images": len(data), **figures, "classes": net.classes})
     else:
         print(f"{len(data):,} {f'{split} ' if len(present) > 1 else ''}images  {spell_figures(figures)}")
+        if held_out := figures.get("held_out"):
+            print(f"{held_out['images']:,} held out  {spell_figures(held_out)}")
+        print(
+            f"\n{'of those held out:  ' * bool(held_out)}{spell_details(net, held_out or figures)}".rstrip(), flush=True
+        )
+    for warning in figures["warnings"]:
+        print(f"pytiml: warning: {warning}", file=sys.stderr)
     print_notes(source.note)
     if data.classes and not net.classes:
         print_notes(f"the model has no class names, so its outputs were taken for {spell_classes(data.classes)}")

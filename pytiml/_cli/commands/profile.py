@@ -4,9 +4,10 @@ import argparse
 
 import numpy as np
 
-from pytiml._cli import heads, sources
-from pytiml._cli.settings import DEFAULT_BATCH
+from pytiml._cli import sources
 from pytiml._cli.shared import add_resource_arguments, from_flags
+from pytiml._jobs import heads
+from pytiml._jobs.settings import DEFAULT_BATCH
 from pytiml._model.options import AUTO, FOR_INFERENCE, Level
 
 
@@ -26,9 +27,11 @@ def run(args: argparse.Namespace) -> int:
     net = source.build(**options | from_flags(args))
     random = np.random.default_rng(0)
     x = {name: random.random((batch, *shape.public), np.float32) for name, shape in net._graph.inputs.items()}
-    target_shape = net._options.loss._target_shapes(net._scores.shape)[0]
+    terms = net._options.terms_of(net._graph)
+    shapes = {output: loss._target_shapes(net._graph.shapes[str(output)])[0] for loss, _, output in terms}
+    y = tuple(np.zeros((batch, *shape)) for shape in shapes.values() or [()])
     print(
         f"batch {batch}, threads {net.plan.threads}, on {net._build.title}{', in bfloat16' * net._options.is_narrow}\n"
     )
-    print(net.profile(x, np.zeros((batch, *target_shape)) if args.train else None))
+    print(net.profile(x, (y if y[1:] else y[0]) if args.train else None))
     return 0

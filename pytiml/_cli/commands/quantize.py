@@ -17,8 +17,6 @@ from pytiml._cli import pixels, samples, sources
 from pytiml._cli.shared import (
     add_data_arguments,
     add_threads_argument,
-    check_outputs,
-    check_replaceable,
     count,
     file_path,
     print_json,
@@ -26,6 +24,7 @@ from pytiml._cli.shared import (
 )
 from pytiml._data.dataset import Dataset
 from pytiml._files.models import is_onnx
+from pytiml._jobs.files import check_outputs, check_replaceable
 from pytiml._layers.int8.roles import Role, role_of
 
 from .evaluate import DEFAULT_BATCH, SPLITS

@@ -9,7 +9,8 @@ from pytiml._cli.dumps.compare import Comparison
 from pytiml._cli.dumps.dump import Dump, is_dump, read_sample
 from pytiml._cli.dumps.plot import plot
 from pytiml._cli.dumps.twins import Twins
-from pytiml._cli.shared import check_outputs, file_path, print_json
+from pytiml._cli.shared import file_path, print_json
+from pytiml._jobs.files import check_outputs
 
 DIFFERENT, NOTHING_TO_COMPARE = 1, 2
 

@@ -13,7 +13,7 @@ from pytiml._base.shape import Array
 from pytiml._base.tables import table
 from pytiml._ir.grids import CODES, Grid
 from pytiml._layers.int8.roles import Role
-from pytiml._model.losses import CrossEntropy
+from pytiml._model.losses import ClassLoss
 from pytiml._quantization.draft import Draft
 from pytiml._quantization.pieces import Piece
 from pytiml._quantization.samples import Batch, Samples
@@ -128,7 +128,9 @@ def _scores_classes(net: CNN) -> bool:
     """Only names tell that a map has a class at each pixel: a detector's has the same shape."""
     scores = net._scores.shape
     is_one_choice = scores.pixels == 1 and not isinstance(net._options.outputs, tuple)
-    return isinstance(net._options.loss, CrossEntropy) and scores.channels > 1 and (is_one_choice or bool(net.classes))
+    return (
+        isinstance(net._options.loss._lead, ClassLoss) and scores.channels > 1 and (is_one_choice or bool(net.classes))
+    )
 
 
 def ranked(twin: Draft, draft: Draft, small: CNN, batches: list[Batch]) -> list[LayerError]:

@@ -13,7 +13,7 @@ from pytiml._quantization.draft import Draft
 from pytiml._quantization.samples import Batch, Samples, spread
 from pytiml._quantization.statistics import with_outputs
 from pytiml._training.batches import Batches
-from pytiml._training.evaluation import measure
+from pytiml._training.measuring import measure
 
 from .report import closeness, ranked
 from .twin import twin_of
@@ -63,10 +63,10 @@ def _judge(net: CNN, data: Samples) -> Callable[[CNN], float]:
     if data.labelled is not None:
         with warnings.catch_warnings(action="ignore"):  # the samples have had their note
             labelled = Batches("samples", _bounded(data.labelled, len(data)), net)
-        if "accuracy" in (figures := measure(net, labelled, with_confusion=False)):
+        if "accuracy" in (figures := measure(net, labelled, in_full=False)):
             if math.isnan(before := figures["accuracy"]):
                 raise ValueError("max_drop: the float network has no accuracy on these samples, since no label counts")
-            return lambda small: float(before - measure(small, labelled, with_confusion=False)["accuracy"])
+            return lambda small: float(before - measure(small, labelled, in_full=False)["accuracy"])
     reference = with_outputs(net, net._options.outputs_of(net._graph), data.batch_size, net._options.threads)
 
     def drop(small: CNN) -> float:

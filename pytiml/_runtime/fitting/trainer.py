@@ -1,16 +1,22 @@
-"""What `fit` and `evaluate` may do with a network. They never see its engine."""
+"""The calls that `fit` and `evaluate` make."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Protocol
 
 from pytiml._base.records import replace
-from pytiml._base.shape import Array, Shape
+from pytiml._base.shape import Array
+from pytiml._model.losses import Loss
+from pytiml._planning.layout import ArenaLayout
 
-from .bundle import Images
-from .engine import Engine
-from .progress import FitCall, Run
+from ..bundle import Images
+from ..engine import Engine, uninterrupted
+from ..objective import targets_by_term
+from ..progress import AVERAGE, BEST, FitCall, Policy, Run
+from .cut import Cut, cut_of
+from .kept_params import KeptParams, spare_bytes
 
 
 class Peers(Protocol):
@@ -39,15 +45,42 @@ class Trainer:
     def micro_batch(self) -> int:
         return self._engine.micro_batch
 
-    def check_targets(self, y: Array, scores: Shape) -> None:
-        self._engine.check_targets(y, scores)
+    def check_targets(self, y: Images, layout: ArenaLayout) -> None:
+        """Raises if a label is wrong. Unlike a pass, it takes any number of them and touches no buffer."""
+        for term, targets in zip(layout.terms, targets_by_term(layout, y) if layout.terms else (), strict=True):
+            weigh = term.loss._weigher(layout.graph.shapes[str(term.output)], self._engine.arena.build)
+            for first in range(0, len(y), self.micro_batch):
+                weigh(targets[first : first + self.micro_batch].astype("f8", order="C"), first)
 
-    def measure(self, x: Images, y: Array, outputs: Sequence[Array]) -> tuple[float, float]:
-        """Predicts one micro-batch. Returns its summed loss and its divisor."""
+    @contextmanager
+    def reweighed(self, loss: Loss | None) -> Iterator[None]:
+        """Meanwhile, the network's loss has the class weights of that one."""
+        engine = self._engine
+        try:
+            engine.reweighed = loss
+            yield
+        finally:
+            if engine.reweighed:
+                engine.reweighed = None
+                with engine.arena.lock.writing():
+                    engine.enter(engine.layout)
+                    engine.objective.reweigh(None)
+
+    def cut(self, for_training: bool) -> Cut | None:
+        """Behind the frozen layers, in the pass of `train_step` or else of `measure`."""
+        training = "forward" if self._engine.options.loss._is_custom else "accumulate"
+        return cut_of(self._engine, training if for_training else "predict")
+
+    @property
+    def spare_bytes(self) -> int | None:
+        return spare_bytes(self._engine)
+
+    def measure(self, x: Images, y: Images, outputs: Sequence[Array]) -> tuple[Any, Any]:
+        """Predicts one micro-batch. Returns its summed loss and its divisor, or for a sum of losses, each term's."""
         with self._engine.arena.lock.writing():
             return self._engine.measure(x, y, outputs)
 
-    def train_step(self, x: Images, y: Array, run: Run, samples: int, first_sample: int, peers: Peers | None) -> None:
+    def train_step(self, x: Images, y: Images, run: Run, samples: int, first_sample: int, peers: Peers | None) -> None:
         """Takes the run `samples` further, exactly if the update takes place.
 
         With `peers`, x is the share of a batch that starts at `first_sample`, and all make the same update.
@@ -107,6 +140,17 @@ class Trainer:
     def close_run(self) -> None:
         """Makes the next run a new one."""
         self._engine.resumes, self._engine.fit_call = False, None
+        if self._engine.run:
+            self._engine.run.kept.clear()
+
+    @property
+    def best_epoch(self) -> int:
+        """Of the latest run."""
+        return self._engine.run.best_epoch() if self._engine.run else 0
+
+    @property
+    def resumed_policy(self) -> Policy | None:
+        return self._engine.run.policy if self._engine.resumes and self._engine.run else None
 
     def begin(self, epochs: int, samples: int, batch_size: int | None, shuffle: bool, ranks: int) -> Run:
         """A new run, or that of a checkpoint or an interrupted call. Tells the schedule how long it is."""
@@ -130,6 +174,58 @@ class Trainer:
         engine.run = self.call.run = run
         return run
 
+    # The parameters that a run keeps
+
+    def keep(self, run: Run, policy: Policy) -> None:
+        """Gives the run that policy, and the parameters that it asks for. Those that are new start as a copy."""
+        with uninterrupted(), self._engine.block.lock.reading():
+            run.policy = policy
+            for name, is_wanted in ((AVERAGE, policy.average), (BEST, policy.keep_best)):
+                if not is_wanted:
+                    run.kept.pop(name, None)
+                elif name not in run.kept:
+                    run.kept[name] = KeptParams(self._engine)
+                    run.averaged_at = self._engine.progress.step if name == AVERAGE else run.averaged_at
+
+    def update_average(self, run: Run) -> None:
+        """Once for each step. The decay starts low, so that the first parameters are soon forgotten."""
+        engine, step = self._engine, self._engine.progress.step
+        if run.policy.average and run.averaged_at != step:
+            updates = max(step - run.first_step, 0)
+            with uninterrupted(), engine.block.lock.reading():
+                run.kept[AVERAGE].move_towards(engine.block, 1 - min(run.policy.average, updates / (updates + 9)))
+                run.averaged_at = step
+
+    def keep_as_best(self, run: Run) -> None:
+        with uninterrupted(), self._engine.block.lock.reading():
+            run.kept[BEST].take(self._engine.block)
+
+    @contextmanager
+    def averaged(self, run: Run) -> Iterator[None]:
+        """Meanwhile, the network has the run's averaged parameters, if there are any."""
+        is_exchanged = False
+        try:
+            if AVERAGE in run.kept:
+                with uninterrupted():
+                    self._exchange(run.kept[AVERAGE])
+                    is_exchanged = True
+            yield
+        finally:
+            if is_exchanged:
+                with uninterrupted():
+                    self._exchange(run.kept[AVERAGE])
+
+    def end_run(self, run: Run) -> None:
+        """Leaves the network with the best parameters, or else the averaged ones, if the run kept them."""
+        with uninterrupted():
+            if kept := run.kept.get(BEST) or run.kept.get(AVERAGE):
+                self._exchange(kept)
+            self.close_run()
+
+    def _exchange(self, kept: KeptParams) -> None:
+        with self._engine.block.lock.changing():
+            kept.exchange(self._engine.block)
+
     def fingerprint(self) -> object:
         """Equal to an earlier one if neither the parameters nor the progress have changed since."""
         return self._engine.block.version, replace(self._engine.progress)
@@ -148,8 +244,8 @@ class Trainer:
         ours = {
             "instruction set or dtype (PYTIML_ISA picks the former)": engine.arena.build.name,
             "layers": (engine.graph.layers, engine.graph.inputs, engine.layout.levels),
-            "optimizer or loss": (engine.options.optimizer, engine.options.loss),
-            "number of samples, batch size or epochs": settings,
+            "optimizer or loss": (engine.options.optimizer, repr(engine.options.loss)),
+            "number of samples, batch size, epochs or other arguments of fit": settings,
         }
         for trait, value in peers.first_ones(ours).items():
             if value != ours[trait]:

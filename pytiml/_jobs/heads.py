@@ -5,19 +5,19 @@ from typing import Any
 
 from pytiml._api.assembly import assemble
 from pytiml._api.network import CNN
-from pytiml._data.dataset import Dataset, Model, image_shape
+from pytiml._base.checks import given
+from pytiml._data.dataset import Dataset, Model, image_shape, reading_loss
 from pytiml._data.masks import VOID
 from pytiml._layers.base import Node
 from pytiml._layers.conv import Conv, ConvTranspose
 from pytiml._layers.int8.weights import float_weights
 from pytiml._layers.linear import Linear
 from pytiml._model.freezing import Freezing
-from pytiml._model.losses import CrossEntropy
+from pytiml._model.losses import IGNORED, ClassLoss, CrossEntropy, Loss
 from pytiml._model.options import FOR_INFERENCE, Options, loss_for
 from pytiml._model.preprocess import Preprocess
 from pytiml._runtime.param_block import ParamBlock
 
-from .shared import given
 from .sources import Source
 
 
@@ -72,44 +72,60 @@ def without_old_task(source: Source, data: Dataset) -> Source:
     options = dict(source.options)
     loss, names, own_names = options.get("loss", CrossEntropy()), data.classes, options.get("classes")
     is_other_task = names and own_names and sorted(names) != sorted(own_names)
-    if not (source.trained and is_other_task and isinstance(loss, CrossEntropy)):
+    if not (source.trained and is_other_task and isinstance(loss._lead, ClassLoss)):
         return source
     if preprocess := options.get("preprocess"):
         options["preprocess"] = replace(preprocess, masks=None)
-    if loss.ignore_index == VOID:
-        options["loss"] = replace(loss, ignore_index=CrossEntropy.ignore_index)
+    if loss._lead.ignore_index == VOID:
+        options["loss"] = _ignoring(loss, IGNORED)
     return replace(source, options=options)
 
 
-def options_for(data: Dataset, source: Source, preprocess: Preprocess | None) -> dict[str, Any]:
+def _ignoring(loss: Loss, label: int) -> Loss:
+    return loss._changed(lambda each: replace(each, ignore_index=label) if isinstance(each, ClassLoss) else each)
+
+
+def options_for(
+    data: Dataset, source: Source, preprocess: Preprocess | None, keeps_loss: bool = False
+) -> dict[str, Any]:
     """The build options that give the model the data's classes, and the meaning of its pixels and masks."""
     loss, names, own_names = source.options.get("loss", CrossEntropy()), data.classes, source.options.get("classes")
-    options: dict[str, Any] = {}
-    if source.trained and names and data._has_labels and not isinstance(loss, CrossEntropy):
-        options["loss"] = loss = CrossEntropy()  # the only one that takes a class number
+    options, may_change_loss = dict[str, Any](), source.trained and not keeps_loss
     fixed = None if source.general else source.graph.shapes[_first_output(source)].channels
-    model = Model(image_shape(source.graph), loss, fixed, source.options.get("legacy_pixels", False))
+    if may_change_loss and names and data._has_labels and not isinstance(reading_loss(loss, None), ClassLoss):
+        options["loss"] = loss = CrossEntropy()  # for class numbers
+    lead = reading_loss(loss, fixed)
+    model = Model(image_shape(source.graph), lead, fixed, source.options.get("legacy_pixels", False))
     options |= given(preprocess=(preprocess := data._settled(preprocess, model)))
-    if not isinstance(loss, CrossEntropy):
+    if not isinstance(lead, ClassLoss):
         return options
-    values = data._label_values(preprocess)
-    if preprocess and preprocess.masks and not data._has_labels and VOID in values and loss.ignore_index < 0:
-        options["loss"] = loss = replace(loss, ignore_index=VOID)
+    values, ignored = data._label_values(preprocess), lead.ignore_index
+    if preprocess and preprocess.masks and not data._has_labels and VOID in values and ignored < 0:
+        options["loss"] = loss = _ignoring(loss, ignored := VOID)
     if names and not (own_names and sorted(own_names) == sorted(names)):
         wanted, other_task = len(names), bool(own_names)
     elif not names and source.general and values:
-        wanted, other_task = int(max(values - {loss.ignore_index}, default=0)) + 1, False
+        wanted, other_task = int(max(values - {ignored}, default=0)) + 1, False
     else:
         return options
     if wanted < 2:
-        raise ValueError("the data has only one class, and training needs two or more")
+        hint = "; `pytiml add-classes` adds one to a model" * bool(own_names and not source.general)
+        raise ValueError(f"the data has only one class, and training needs two or more{hint}")
     head = find(source)
     if classes_of(head) == wanted and not other_task:
         return options | given(classes=names)
     size: dict[str, Any] = {"features" if isinstance(head.layer, Linear) else "channels": wanted}
-    if source.trained:
+    if may_change_loss:
         options["loss"] = loss_for(loss, classes_of(head), wanted)
     return options | {"classes": names, "replace": {head.name: replace(head.layer, **size)}}
+
+
+def note_on_adding(source: Source, data: Dataset) -> str | None:
+    """For a model of the user's own that is about to lose its head, where it might only have gained a class."""
+    own, names = set(source.options.get("classes") or ()), set(data.classes or ())
+    if source.trained and not source.general and own and own < names:
+        return "to keep the known classes' numbers and weights, use `pytiml add-classes` instead"
+    return None
 
 
 def _first_output(source: Source) -> str:

@@ -1,0 +1,142 @@
+"""What `train` chooses where nobody has said anything. `info` plans with the same build options."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pytiml._base.checks import given
+from pytiml._base.errors import about
+from pytiml._base.shape import ceil_div
+from pytiml._data import scale
+from pytiml._data.dataset import Dataset
+from pytiml._data.labels import class_numbers
+from pytiml._files.pictures import upright_size
+from pytiml._model.optimizers import AdamW, Optimizer
+from pytiml._model.options import Level
+from pytiml._model.preprocess import Preprocess
+from pytiml._model.schedules import OneCycle, Schedule, StepLR, Warmup
+
+from . import heads
+from .sources import Source
+
+DEFAULT_BATCH = 32
+DEFAULT_EPOCHS = 3  # for a model that brings its own optimizer, and so its own schedule
+FITS = ("crop", "stretch", "letterbox")
+SAME_PROPORTIONS = 1.05
+UNEVEN = 1.5  # the largest class over the smallest, from which on they are balanced
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How a kind of run goes. Spans count updates, so that they suit a few pictures as well as many."""
+
+    peak: float  # the rate of a run of known length
+    rate: float  # that of a run that goes on until it stops improving
+    warmup: int
+    halving: int  # of that rate
+    patience: int
+    longest: int
+    average: float | None = None
+    monitor: str | None = None
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return AdamW(OneCycle(self.peak))
+
+    def open_ended(self, per_epoch: int) -> tuple[Optimizer, dict[str, Any]]:
+        """With the arguments of `fit`. However many updates an epoch has, each span takes some epochs."""
+        schedule = Warmup(StepLR(self.rate, max(self.halving, 2 * per_epoch), 0.5), self.warmup)
+        epochs, patience = max(ceil_div(self.longest, per_epoch), 20), max(ceil_div(self.patience, per_epoch), 3)
+        ending = given(epochs=epochs, patience=patience, keep_best=True, monitor=self.monitor)
+        return AdamW(schedule), ending | given(average=self.average)
+
+
+FROM_SCRATCH = Pace(3e-3, 3e-3, warmup=30, halving=250, patience=200, longest=2000, average=0.98)
+FINE_TUNING = Pace(1e-3, 1e-3, warmup=16, halving=48, patience=48, longest=320)  # a higher rate would make it forget
+HEAD_ALONE = Pace(1e-2, 1e-2, warmup=10, halving=500, patience=400, longest=2000)
+# For a head that is solved already. A few pictures' loss would fall as its scores sharpen, so a better epoch must be
+# right more often.
+REFINING = Pace(1e-2, 3e-4, warmup=100, halving=200, patience=100, longest=400, monitor="val_balanced_accuracy")
+
+
+def pace_of(source: Source, freeze: bool, unfreeze: Sequence[str]) -> Pace:
+    is_all_frozen = source.graph.has_int8 and len(heads.learners(source)) == 1
+    if not source.trained:
+        return FROM_SCRATCH
+    return HEAD_ALONE if is_all_frozen or (freeze and not unfreeze) else FINE_TUNING
+
+
+def for_training(source: Source, name: object, freeze: bool, unfreeze: Sequence[str]) -> dict[str, Any]:
+    """The build options. What the model says comes before the defaults."""
+    options = {"max_batch": DEFAULT_BATCH, "optimizer": pace_of(source, freeze, unfreeze).optimizer}
+    if freeze or unfreeze:
+        if not source.trained:
+            raise ValueError(f"{name} is untrained, so freezing it would keep random layers")
+        options |= {"level": Level.INFER, "levels": dict.fromkeys((heads.find(source).name, *unfreeze), Level.TRAIN)}
+    return options | {
+        option: source.options[option] for option in ("max_batch", "optimizer") if option in source.options
+    }
+
+
+def adjusted(
+    optimizer: Optimizer,
+    lr: float | None,
+    warmup: int | None,
+    lr_scales: Mapping[str, float] | None,
+    weight_decays: Mapping[str, float] | None,
+) -> Optimizer:
+    schedule = optimizer.lr
+    if lr is not None:
+        with about("--lr"):
+            optimizer = replace(optimizer, lr=(schedule := schedule._at(lr) if isinstance(schedule, Schedule) else lr))
+    if warmup is not None:
+        plain = schedule.lr if isinstance(schedule, Warmup) else schedule
+        optimizer = replace(optimizer, lr=Warmup(plain, warmup) if warmup else plain)
+    return replace(optimizer, **given(lr_scales=lr_scales, weight_decays=weight_decays))
+
+
+def preprocess_of(source: Source, fit: str | None, bits: int | None, masks: Any) -> Preprocess | None:
+    """The model's, with those on top."""
+    own: Preprocess | None = source.options.get("preprocess")
+    changes = given(bits=bits, masks=masks)
+    if fit:
+        changes |= {"stretch": fit == "stretch", "letterbox": fit == "letterbox"} | (
+            {} if fit == "crop" else {"crop": 1}
+        )
+    return replace(own or Preprocess(), **changes) if changes else own
+
+
+def default_fit(source: Source, data: Dataset) -> str | None:
+    """A model that is new to the job sees the whole frame. One that has learned it, or was told how, stays as it is.
+
+    One camera's frames are all distorted alike, so they are stretched: bars would cost pixels, and with them recall.
+    """
+    own, own_classes = source.options.get("preprocess"), source.options.get("classes")
+    is_same_job = own_classes and sorted(own_classes) == sorted(data.classes or ())
+    is_new = (source.general and not is_same_job) or not (source.trained or own)
+    if not (is_new and data.paths) or (own and (own.stretch or own.letterbox)):
+        return None
+    proportions = [np.divide(*upright_size(data._x[index])) for index in scale.sample(len(data))]
+    return "stretch" if max(proportions) <= SAME_PROPORTIONS * min(proportions) else "letterbox"
+
+
+def fit_of(preprocess: Preprocess | None) -> str:
+    return (
+        "crop"
+        if not preprocess
+        else "letterbox"
+        if preprocess.letterbox
+        else "stretch"
+        if preprocess.stretch
+        else "crop"
+    )
+
+
+def is_uneven(data: Dataset) -> bool:
+    """Only for a class per image. Balanced by their pixels, small objects would swell."""
+    if (labels := class_numbers(data._y)) is None:
+        return False
+    counts = np.unique(labels[labels >= 0], return_counts=True)[1]
+    return bool(counts.size and counts.max() >= UNEVEN * counts.min())

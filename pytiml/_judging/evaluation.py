@@ -1,0 +1,98 @@
+"""How well a network does on labelled data."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pytiml._api.network import CNN
+from pytiml._base import checks
+from pytiml._base.shape import Array
+from pytiml._data.account import spell_some
+from pytiml._files.atomic import check_writable, real_path
+from pytiml._model.provenance import digests_in
+from pytiml._training.batches import Batches
+from pytiml._training.measuring import measure
+from pytiml._training.metrics import Figures
+from pytiml._training.remembering import digest
+
+from .tables import class_names
+from .verdicts import Verdicts, is_table_of_verdicts, write_csv
+
+File = str | os.PathLike[str]
+
+
+def evaluate(net: CNN, data: Any, *, report: File | None = None, csv: File | None = None) -> dict[str, Any]:
+    """The mean `loss` at inference, and the figures that go with the network's job.
+
+    For classes, those are `accuracy`, `balanced_accuracy`, `roc_auc` and the `confusion` matrix [truth, guess], and
+    lists in class order of `precision`, `recall`, `f1`, `iou` and `support`. Where there is a class per pixel, they
+    count pixels, and `mean_iou` averages over the classes that occur in the labels or the guesses. Ignored labels
+    count nowhere. For regression, they are `mae` and `r2`.
+
+    On pictures that the network was trained on, `held_out` has the same figures for those that it was not.
+    `warnings` lists what makes the figures misleading. `report` names an HTML page to write, with the worst mistakes,
+    and `csv` a table of each image's result.
+    """
+    checks.checked("net", net, checks.instance(CNN, "a CNN"))
+    files = _checked_files(report=report, csv=csv)
+    batches, verdicts = Batches("data", data, net), Verdicts(net)
+    figures = measure(net, batches, in_full=True, observe=verdicts.add if files else None)
+    if files and not verdicts.metrics:
+        raise ValueError("a report or a table needs a loss that says what the targets are, which a function does not")
+    shown, warnings, is_held_out = (batches, figures, verdicts), [], _held_out(batches)
+    if is_held_out is not None and is_held_out.any():
+        part, of_part = batches.part(np.flatnonzero(is_held_out)), Verdicts(net)
+        held = figures["held_out"] = {"images": len(part)} | measure(net, part, True, of_part.add if files else None)
+        shown = (part, held, of_part)
+        warnings.append(
+            f"these figures include pictures that the model was trained on; go by the {len(part):,} that it held out"
+        )
+    elif is_held_out is not None:
+        warnings.append("these figures are of pictures that the model was trained on, so new ones will do worse")
+    figures["warnings"] = warnings + _never_predicted(net, figures, shown[1])
+    if "csv" in files:
+        write_csv(files["csv"], batches, verdicts, is_held_out)
+    if "report" in files:
+        from .report import write_report  # here, as few calls need it
+
+        write_report(files["report"], *shown, figures["warnings"], is_held_out=shown[0] is not batches)
+    return figures
+
+
+def _checked_files(**given: File | None) -> dict[str, Path]:
+    """A slip of the hand must not turn a model or a picture into a page."""
+    files = {name: Path(checks.checked(name, path, checks.path)) for name, path in given.items() if path is not None}
+    for name, path in files.items():
+        check_writable(path)
+        endings = (".html", ".htm") if name == "report" else (".csv",)
+        if path.is_file() and path.stat().st_size and path.suffix.lower() not in endings:
+            raise ValueError(f"{path} exists and does not end in {endings[0]}, so the {name} does not replace it")
+        if name == "csv" and path.is_file() and path.stat().st_size and not is_table_of_verdicts(path):
+            raise ValueError(f"{path} is another table, perhaps of labels, so the results do not replace it")
+    if len(set(map(real_path, files.values()))) < len(files):
+        raise ValueError(f"{files['csv']} is named for two outputs, which need a file each")
+    return files
+
+
+def _held_out(batches: Batches) -> Array | None:
+    """Whether each picture was, if the network was trained on some of the others."""
+    if not ((provenance := batches.net._options.provenance) and provenance.trained_on and (paths := batches.paths)):
+        return None
+    digests, held, trained = (
+        list(map(digest, paths)),
+        digests_in(provenance.held_out),
+        digests_in(provenance.trained_on),
+    )
+    return None if trained.isdisjoint(digests) else np.array([each in held for each in digests])
+
+
+def _never_predicted(net: CNN, *parts: Figures) -> list[str]:
+    """Of the classes that occur."""
+    for figures, where in zip(parts, ("", " among the held-out pictures"), strict=True):
+        if "support" in figures:
+            counts = zip(class_names(net, figures), figures["support"], figures["predicted"], strict=True)
+            if missed := [name for name, truths, guesses in counts if truths and not guesses]:
+                return [f"{spell_some(missed)} {'are' if missed[1:] else 'is'} never predicted{where}"]
+    return []

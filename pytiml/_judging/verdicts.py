@@ -1,0 +1,121 @@
+"""Each image's own result, and the table of them."""
+
+import csv
+import io
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pytiml._api.network import CNN
+from pytiml._base.shape import Array
+from pytiml._files.atomic import replacing
+from pytiml._training.batches import Batches
+from pytiml._training.metrics import Metrics, OneOfSeveral, YesOrNo
+
+MOST_VALUES = 16  # of a regression that the table lists
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class Verdict(NamedTuple):
+    cells: dict[str, str | float]  # for the table
+    error: float  # by which mistakes are ranked; 0 for an image that is right
+    guess: int | None = None  # the class to explain
+
+
+class Verdicts:
+    def __init__(self, net: CNN) -> None:
+        self.net, self.all = net, list[Verdict]()
+        self.metrics: Metrics | None = None
+        self.names = net.classes or [str(number) for number in range(net._scores.shape.channels)]
+
+    def add(self, metrics: Metrics, outputs: Array, targets: Array) -> None:
+        self.metrics = metrics
+        with np.errstate(all="ignore"):
+            if isinstance(metrics, OneOfSeveral | YesOrNo) and metrics.per_pixel:
+                self.all += map(_of_mask, *decisions(metrics, outputs, targets))
+            elif isinstance(metrics, OneOfSeveral):
+                chances = metrics.meaning.probabilities(outputs.reshape(len(outputs), -1).T.astype(float), False).T
+                self.all += map(self._of_class, chances, metrics.labels(outputs, targets).ravel().tolist())
+            elif isinstance(metrics, YesOrNo):
+                chances = metrics.meaning.probabilities(outputs.reshape(len(outputs), -1).astype(float), True)
+                self.all += map(self._of_answers, chances, targets.reshape(len(outputs), -1) >= 0.5)
+            else:
+                self.all += map(_of_values, outputs, targets)
+
+    def _of_class(self, chances: Array, label: int) -> Verdict:
+        guess = int(chances.argmax())
+        cells: dict[str, str | float] = {"truth": "", "predicted": self.names[guess], "probability": chances[guess]}
+        if label < 0:
+            return Verdict(cells, 0, guess)
+        cells |= {"truth": self.names[label], "probability of truth": chances[label], "correct": int(guess == label)}
+        return Verdict(cells, 0 if guess == label else 1 + chances[guess] - chances[label], guess)
+
+    def _of_answers(self, chances: Array, truths: Array) -> Verdict:
+        def spelled(answers: Array) -> str:
+            if len(answers) == 1 and not self.net.classes:
+                return "yes" if answers[0] else "no"
+            return " | ".join(name for name, answer in zip(self.names, answers, strict=True) if answer)
+
+        guesses, misses = chances > 0.5, np.abs(chances - truths)
+        is_right, worst = bool((guesses == truths).all()), int(misses.argmax())
+        cells: dict[str, str | float] = {"truth": spelled(truths), "predicted": spelled(guesses)}
+        cells |= {"probability": chances[0]} if len(chances) == 1 else {}
+        return Verdict(cells | {"correct": int(is_right)}, 0 if is_right else misses[worst], worst)
+
+
+def decisions(metrics: OneOfSeveral | YesOrNo, outputs: Array, targets: Array) -> tuple[Array, Array]:
+    """The true and the guessed class of each pixel. The truth is -1 where it is ignored."""
+    if isinstance(metrics, OneOfSeveral):
+        return metrics.labels(outputs, targets), outputs.argmax(axis=1)
+    return (targets >= 0.5).astype(int), (outputs > metrics.meaning.even_chance).astype(int)
+
+
+def _of_mask(truth: Array, guess: Array) -> Verdict:
+    truth, guess = truth[truth >= 0], guess[truth >= 0]
+    if not truth.size:
+        return Verdict({}, 0)
+    classes = max(truth.max(), guess.max()) + 1
+    hits, truths, guesses = (np.bincount(each, minlength=classes) for each in (truth[truth == guess], truth, guess))
+    unions = truths + guesses - hits
+    iou = float(np.mean(hits[unions > 0] / unions[unions > 0]))
+    return Verdict({"accuracy": hits.sum() / truth.size, "mean IoU": iou}, 1 - iou)
+
+
+def _of_values(output: Array, target: Array) -> Verdict:
+    error = float(np.abs(output.astype(float) - target).mean())
+    cells: dict[str, str | float] = {}
+    for number, pair in enumerate(zip(target.flat, output.flat, strict=True) if output.size <= MOST_VALUES else ()):
+        suffix = f" {number}" * (output.size > 1)
+        cells |= {f"truth{suffix}": float(pair[0]), f"predicted{suffix}": float(pair[1])}
+    return Verdict(cells | {"absolute error": error}, error)
+
+
+def names_of(batches: Batches) -> list[str]:
+    return list(map(str, batches.paths or range(len(batches))))
+
+
+def is_table_of_verdicts(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(re.match(rb"(file|image),(truth( 0)?,predicted|accuracy,mean IoU|absolute error)", file.read(64)))
+
+
+def write_csv(path: Path, batches: Batches, verdicts: Verdicts, is_held_out: Array | None) -> None:
+    first = "file" if batches.paths else "image"
+    rows = [{first: name, **each.cells} for name, each in zip(names_of(batches), verdicts.all, strict=True)]
+    for row, is_held in zip(rows, () if is_held_out is None else is_held_out, strict=False):
+        row["held out"] = int(is_held)
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list({title: None for row in rows for title in row}))
+    writer.writeheader()
+    writer.writerows({title: _cell(value) for title, value in row.items()} for row in rows)
+    with replacing(path) as file:
+        file.write(text.getvalue().encode(errors="backslashreplace"))
+
+
+def _cell(value: str | float) -> str:
+    """A spreadsheet would run text that starts like a formula, unless an apostrophe comes first."""
+    if not isinstance(value, str):
+        return f"{value:.6g}"
+    return f"'{value}" if value.startswith(FORMULA_STARTS) or value.lstrip().startswith(FORMULA_STARTS) else value
