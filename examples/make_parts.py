@@ -1,6 +1,6 @@
 """Writes pictures of good, scratched and stained parts, a folder per class, to stand in for your own.
 
-The parts are slightly different views of a photograph that scikit-image ships. The defects are synthetic: they are drawn in.
+The parts are slightly different views of a photograph that scikit-image ships. The defects are synthetic.
 """
 
 import argparse

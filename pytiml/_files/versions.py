@@ -26,7 +26,7 @@ def version_for(graph: Graph, options: Mapping[str, Any], run: Mapping[str, Any]
     if (
         "precision" in options
         or any(layer.int8 or type(layer).__name__ == "Identity" for layer in graph.layers)
-        or not all(map(_is_old_description, (options["loss"], optimizer, optimizer.get("lr"))))
+        or not all(map(_is_old_description, (options.get("loss"), optimizer, optimizer.get("lr"))))
         or "letterbox" in (options.get("preprocess") or {})
         or "policy" in (run or {})
     ):

@@ -44,7 +44,8 @@ def features(net: CNN, head: Node, data: Dataset) -> Array:
     try:
         front = net.copy(share_params=True, **options)
     except BudgetError as refusal:
-        front = net.copy(share_params=True, **options | {"memory_budget": refusal.needed_bytes})
+        options["memory_budget"] = refusal.needed_bytes
+        front = net.copy(share_params=True, **options)
     rows: Array = front.predict(data).reshape(len(data), -1)
     return rows
 

@@ -65,7 +65,7 @@ def _calibrated(scores: Array, targets: Array, shares: Array) -> tuple[float, fl
         chances = np.exp(logarithms)
         weighted, errors = shares[:, None] * chances, shares[:, None] * (chances - targets)
         around = scores - np.sum(chances * scores, axis=1, keepdims=True)
-        curvature = np.diag([np.sum(weighted * around**2), *weighted.sum(axis=0)] + np.full(len(found), 1e-6))
+        curvature = np.diag(np.append(np.sum(weighted * around**2), weighted.sum(axis=0)) + 1e-6)
         curvature[0, 1:] = curvature[1:, 0] = np.sum(weighted * around, axis=0)
         curvature[1:, 1:] -= weighted.T @ chances
         found -= np.linalg.solve(curvature, [np.sum(errors * scores), *errors.sum(axis=0)]) / 2  # halved, to be safe

@@ -42,7 +42,7 @@ def chart(title: str, x_title: str, lines: Lines, top: float | None = None) -> s
 
 
 def _finite(x: Sequence[float] | Array, y: Sequence[float] | Array) -> Array:
-    points = np.column_stack([x, y]).astype(float)
+    points: Array = np.column_stack([x, y]).astype(float)
     points = points[np.isfinite(points).all(axis=1)]
     return points.take(np.linspace(0, len(points) - 1, min(len(points), MOST_POINTS)).round().astype(int), axis=0)
 

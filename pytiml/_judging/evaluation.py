@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 from typing import Any
+from warnings import warn as give_warning
 
 import numpy as np
 
@@ -23,7 +24,9 @@ from .verdicts import Verdicts, is_table_of_verdicts, write_csv
 File = str | os.PathLike[str]
 
 
-def evaluate(net: CNN, data: Any, *, report: File | None = None, csv: File | None = None) -> dict[str, Any]:
+def evaluate(
+    net: CNN, data: Any, *, report: File | None = None, csv: File | None = None, warn: bool = False
+) -> dict[str, Any]:
     """The mean `loss` at inference, and the figures that go with the network's job.
 
     For classes, those are `accuracy`, `balanced_accuracy`, `roc_auc` and the `confusion` matrix [truth, guess], and
@@ -32,10 +35,19 @@ def evaluate(net: CNN, data: Any, *, report: File | None = None, csv: File | Non
     count nowhere. For regression, they are `mae` and `r2`.
 
     On pictures that the network was trained on, `held_out` has the same figures for those that it was not.
-    `warnings` lists what makes the figures misleading. `report` names an HTML page to write, with the worst mistakes,
-    and `csv` a table of each image's result.
+    With `warn`, that gives a warning, and so does a class that is never predicted. `report` names an HTML page to
+    write, with the worst mistakes, and `csv` a table of each image's result.
     """
     checks.checked("net", net, checks.instance(CNN, "a CNN"))
+    checks.checked("warn", warn, checks.flag)
+    figures, warnings = judge(net, data, report, csv)
+    for warning in warnings if warn else ():
+        give_warning(warning, stacklevel=2)
+    return figures
+
+
+def judge(net: CNN, data: Any, report: File | None, csv: File | None) -> tuple[Figures, list[str]]:
+    """The figures, and what makes them misleading."""
     files = _checked_files(report=report, csv=csv)
     batches, verdicts = Batches("data", data, net), Verdicts(net)
     figures = measure(net, batches, in_full=True, observe=verdicts.add if files else None)
@@ -51,14 +63,14 @@ def evaluate(net: CNN, data: Any, *, report: File | None = None, csv: File | Non
         )
     elif is_held_out is not None:
         warnings.append("these figures are of pictures that the model was trained on, so new ones will do worse")
-    figures["warnings"] = warnings + _never_predicted(net, figures, shown[1])
+    warnings += _never_predicted(net, figures, shown[1])
     if "csv" in files:
         write_csv(files["csv"], batches, verdicts, is_held_out)
     if "report" in files:
         from .report import write_report  # here, as few calls need it
 
-        write_report(files["report"], *shown, figures["warnings"], is_held_out=shown[0] is not batches)
-    return figures
+        write_report(files["report"], *shown, warnings, is_held_out=shown[0] is not batches)
+    return figures, warnings
 
 
 def _checked_files(**given: File | None) -> dict[str, Path]:

@@ -74,7 +74,7 @@ class Explainer:
         self.crossing = [name for name in sources if name not in behind]
         common: dict[str, Any] = {"max_batch": 1, "loss": MSE(), "threads": net.plan.threads}
         outputs = [name for name in self.crossing if name in graph.nodes]
-        options = FOR_INFERENCE | common | {"outputs": outputs, "classes": None, "input_grad": False}
+        options: dict[str, Any] = FOR_INFERENCE | common | {"outputs": outputs, "classes": None, "input_grad": False}
         self.front = net.copy(share_params=True, input_shape=shape, seed=0, **options)
 
         def fill(block: ParamBlock, key: str) -> None:

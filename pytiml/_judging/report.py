@@ -19,7 +19,7 @@ from pytiml._files.atomic import replacing
 from pytiml._model.picture_input import takes_channels_last
 from pytiml._runtime.bundle import arrays_of
 from pytiml._training.batches import Batches
-from pytiml._training.metrics import Figures, OneOfSeveral, YesOrNo
+from pytiml._training.metrics import Figures, OneOfSeveral, YesOrNo, area_under
 
 from . import charts, painting, tables
 from .explaining import Explainer
@@ -111,9 +111,9 @@ def _curves(net: CNN, figures: Figures, verdicts: Verdicts) -> Iterator[str]:
     if lines := charts.history_lines(history, SHARES):
         yield charts.chart("Validation while training", "epoch", lines, top=1)
     if isinstance(verdicts.metrics, OneOfSeveral | YesOrNo) and "roc_auc" in figures:
-        names, areas = tables.class_names(net, figures), figures["roc_auc_by_class"]
+        names = tables.class_names(net, figures)
         curves = {number: each for number, each in enumerate(verdicts.metrics.ranking.curves()) if each}
-        shown = sorted(sorted(curves, key=areas.__getitem__)[: len(charts.COLOURS)])
+        shown = sorted(sorted(curves, key=lambda number: area_under(curves[number]))[: len(charts.COLOURS)])
         title = "ROC: the share found" + f", for the worst {len(shown)} classes" * (len(shown) < len(curves))
         if shown:
             yield charts.chart(title, "share of false alarms", [(names[each], *curves[each]) for each in shown], top=1)

@@ -78,11 +78,15 @@ class Ranking:
         return [_roc(scores[:, each], truths[:, each]) if has_both[each] else None for each in range(len(has_both))]
 
     def figures(self) -> Figures:
-        if not (curves := self.curves()):
-            return {}
-        areas = [float(np.diff(each[0]) @ (each[1][1:] + each[1][:-1]) / 2) if each else np.nan for each in curves]
-        known = [area for area in areas if not np.isnan(area)]
-        return {"roc_auc": float(np.mean(known)) if known else np.nan, "roc_auc_by_class": areas}
+        """Only those that are defined."""
+        curves = self.curves()
+        areas = list(map(area_under, filter(None, curves)))
+        by_class = {"roc_auc_by_class": areas} if len(areas) == len(curves) else {}
+        return {"roc_auc": float(np.mean(areas))} | by_class if areas else {}
+
+
+def area_under(curve: tuple[Array, Array]) -> float:
+    return float(np.diff(curve[0]) @ (curve[1][1:] + curve[1][:-1]) / 2)
 
 
 def _roc(scores: Array, truths: Array) -> tuple[Array, Array]:
@@ -175,4 +179,6 @@ class Regression:
         with np.errstate(all="ignore"):
             spread = squared_offsets - offsets**2 / self.count
             explained = np.where(spread > 0, 1 - squared / spread, np.where(np.isnan(squared), np.nan, squared == 0))
-        return {"mae": float(absolute.mean() / self.count), "r2": float(explained.mean()) if self.count > 1 else np.nan}
+        return {"mae": float(absolute.mean() / self.count)} | (
+            {"r2": float(explained.mean())} if self.count > 1 else {}
+        )

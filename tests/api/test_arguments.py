@@ -187,4 +187,6 @@ def test_predictions_may_be_written_over_their_input():
 
 def test_a_path_in_place_of_an_array_points_to_prepare():
     with pytest.raises(TypeError, match=r"net\.prepare\(path\)"):
+        tm.CNN([tm.ReLU()], (1,)).forward("cat.jpg")
+    with pytest.raises(ValueError, match="pictures need an input of"):
         tm.CNN([tm.ReLU()], (1,)).predict("cat.jpg")

@@ -24,6 +24,9 @@ DESCRIPTIONS = [
     tm.ConvTranspose(4, (3, 2), [2, 1], (1, 0, 2, 0), output_padding=(1, 0), caffe_mode=False, init="he"),
     *(tm.CrossEntropy(255, [1, 2, 3], 0.1), tm.MSE(), tm.BinaryCrossEntropy([1, 2])),
     *(tm.SGD(0.1, 0.9, nesterov=True), tm.Adam(betas=[0.8, 0.9]), tm.AdamW(tm.Cosine(0.1), clip_norm=1)),
+    *(tm.L1(), tm.Huber(2), tm.Focal(1, [1, 2], ignore_index=3), tm.Dice(2), tm.SoftCrossEntropy([1, 2])),
+    *(tm.BinaryFocal(1, pos_weight=2), tm.BinaryDice(), tm.MSE() + 2 * tm.L1(), tm.CustomLoss("mine")),
+    *(tm.Warmup(tm.Cosine(0.1), 5), tm.SGD(1, lr_scales={"a*": 0.5}, weight_decays={"*.bias": 0})),
     *(tm.StepLR(0.1, 10), tm.Cosine(0.1, 100), tm.OneCycle(0.1)),
     *(tm.Preprocess(0.9, interpolation="bicubic"), tm.Augment(shift=2)),
 ]

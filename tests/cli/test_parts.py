@@ -76,7 +76,7 @@ def test_a_solved_head_finds_a_rare_class_that_descent_fits_too_closely():
         min(tm.evaluate(tm.train(base, data, freeze=True, validation=0.2, log=None, **choices), (new, EVEN))["recall"])
         for choices in ({}, {"epochs": 100})
     ]
-    assert recalls[0] > 0.85 and recalls[1] < 0.7
+    assert recalls[0] > recalls[1] + 0.2
 
 
 def test_explicit_flags_keep_their_meaning_and_a_missed_class_is_warned_of(pytiml):

@@ -178,7 +178,7 @@ def test_an_error_is_one_line(pytiml, line, message):
 def test_likely_mistakes_get_a_note(pytiml):
     net = tm.CNN([tm.Linear(3)], (3, 8, 8), preprocess=tm.Preprocess())
     tm.to_onnx(net, "raw.onnx")
-    raw, nameless = pytiml("eval raw.onnx photos").err.splitlines()
+    raw, nameless = (line for line in pytiml("eval raw.onnx photos").err.splitlines() if "note:" in line)
     assert "give --mean and --std" in raw
     assert "its outputs were taken for blue | green | red" in nameless
     assert pytiml("predict raw.onnx photos --mean 0.5").err == ""

@@ -55,4 +55,5 @@ def test_no_build_option_is_forgotten():
         "precision",
         "threads",
         "legacy_pixels",
+        "provenance",
     } == Options().as_dict().keys()

@@ -43,8 +43,11 @@ def test_a_class_that_is_absent_or_never_predicted():
     figures = evaluate(scores, labels, classes=["good", "dent", "stain", "rust"])
     assert_by_class(figures, labels, scores.argmax(1), labels=range(4))
     assert figures["balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(labels, scores.argmax(1)))
-    assert np.isnan(figures["roc_auc_by_class"][3]) and 0 <= figures["roc_auc"] <= 1
-    assert figures["warnings"] == ["stain is never predicted"]
+    chances = np.exp(scores) / np.exp(scores).sum(axis=1, keepdims=True)
+    areas = [metrics.roc_auc_score(labels == each, chances[:, each]) for each in range(3)]
+    assert figures["roc_auc"] == pytest.approx(np.mean(areas)) and "roc_auc_by_class" not in figures
+    with pytest.warns(UserWarning, match="^class 2 is never predicted$"):
+        tm.evaluate(tm.CNN([tm.Identity()], (4,)), (scores, labels), warn=True)
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3])

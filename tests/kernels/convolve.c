@@ -1,7 +1,7 @@
 /* Runs a padded 3x3 convolution with a bias and a ReLU through the kernels, with no Python in the process.
  * It prints the result, and the name of every kernel that was linked.
  */
-#include "simd.h"
+#include "simd_maps.h"
 #include "kernels.h"
 
 #include <stdio.h>
@@ -35,7 +35,7 @@ int main(void) {
     const struct Phase phase = {.taps = TAPS};
     const struct Convolve convolution = {
         .base = {
-            .x = x, .weights = weights, .y = y,
+            .x = as_stored(x), .weights = weights, .y = as_stored(y),
             .epilogue = {.bias = bias, .clamps = 1, .clamp = {0, INFINITY}},
             .schedule = {
                 .rows = axis(BOX_ROWS), .cols = axis(SIDE), .box_images = 1, .groups = 1, .taps = TAPS,

@@ -95,11 +95,13 @@ def test_outside_of_a_program_denormals_are_kept():
 
 
 def test_no_struct_is_larger_than_the_check_for_room_assumes():
-    source = "".join(path.read_text("utf-8") for path in PYX.rglob("*.pxi"))
-    kernels = re.findall(r"cdef public void (\w+)_run", source)
-    catalogue = Catalogue(build_for("float64").kernels.CATALOGUE)
-    catalogue.add(build_for("float32").int8.kernels.CATALOGUE)
-    assert 256 < max(catalogue.dtype(name).itemsize for name in kernels) <= KERNEL_BYTES
+    floats, int8 = (Catalogue(each.kernels.CATALOGUE) for each in (build_for("float64"), build_for("float32").int8))
+    sizes = [
+        (int8 if path.parent.name == "int8" else floats).dtype(name).itemsize
+        for path in PYX.rglob("*.pxi")
+        for name in re.findall(r"cdef public void (\w+)_run", path.read_text("utf-8"))
+    ]
+    assert 256 < max(sizes) <= KERNEL_BYTES
 
 
 def emitting(make_op):

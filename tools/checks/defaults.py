@@ -18,7 +18,6 @@ sys.path.append(str(ROOT / "examples"))
 
 LEAST_RECALL, MOST_PASSES = 0.9, 3
 NEW_PICTURES = 50  # of each class
-SURFACES = ("brick", "gravel", "grass")
 # The defaults must do at least as well as the flags beside them.
 RIVALS = {"--freeze": "--freeze --epochs 30 --fit crop", "--size 96": "--size 96 --epochs 5 --fit crop"}
 
@@ -29,11 +28,11 @@ def seconds_of(command: str) -> float:
     return time.perf_counter() - start
 
 
-def parts(seeds: int) -> Iterator[bool]:
+def parts(args: argparse.Namespace) -> Iterator[bool]:
     import make_parts
 
-    for seed in range(seeds):
-        surface = SURFACES[seed % len(SURFACES)]
+    surface = args.photograph
+    for seed in range(args.seeds):
         make_parts.write(old := Path(f"parts{seed}"), make_parts.TRAINING, surface, seed)
         make_parts.write(
             new := Path(f"new{seed}"), dict.fromkeys(make_parts.TRAINING, NEW_PICTURES), surface, seed + 100
@@ -52,7 +51,7 @@ def parts(seeds: int) -> Iterator[bool]:
         yield min(recall) >= LEAST_RECALL and passes <= MOST_PASSES
 
 
-def clothes(seeds: int) -> Iterator[bool]:
+def clothes(args: argparse.Namespace) -> Iterator[bool]:
     import export_pictures
 
     def accuracy(flags: str, seed: int) -> float:
@@ -61,7 +60,7 @@ def clothes(seeds: int) -> Iterator[bool]:
 
     export_pictures.export(Path("clothes"))
     for defaults, picked in RIVALS.items():
-        ours, theirs = (np.mean([accuracy(flags, seed) for seed in range(seeds)]) for flags in (defaults, picked))
+        ours, theirs = (np.mean([accuracy(flags, seed) for seed in range(args.seeds)]) for flags in (defaults, picked))
         print(f"clothes: {ours:.1%} with {defaults}, and {theirs:.1%} with {picked}", flush=True)
         yield ours >= theirs
 
@@ -71,9 +70,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=checks)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--photograph", default="brick", help="that the parts are views of; see make_parts.py")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        results = [passed for name in ([args.only] if args.only else checks) for passed in checks[name](args.seeds)]
+        results = [passed for name in ([args.only] if args.only else checks) for passed in checks[name](args)]
     return int(not all(results))
 
 

@@ -17,7 +17,7 @@ from pytiml._cli.shared import (
 from pytiml._data.account import describe, spell_classes
 from pytiml._data.sources import read_split, splits
 from pytiml._jobs.files import check_outputs
-from pytiml._judging.evaluation import evaluate
+from pytiml._judging.evaluation import judge
 from pytiml._judging.tables import spell_details, spell_figures
 
 DEFAULT_BATCH = 16
@@ -46,9 +46,9 @@ def run(args: argparse.Namespace) -> int:
     print(describe(data), file=sys.stderr if args.json else sys.stdout, flush=True)
     with about(args.data):
         data = data.prepared_for(net)
-    figures = evaluate(net, data, report=args.report, csv=args.csv)
+    figures, warnings = judge(net, data, args.report, args.csv)
     if args.json:
-        print_json({"images": len(data), **figures, "classes": net.classes})
+        print_json({"images": len(data), **figures, "classes": net.classes, "warnings": warnings})
     else:
         print(f"{len(data):,} {f'{split} ' if len(present) > 1 else ''}images  {spell_figures(figures)}")
         if held_out := figures.get("held_out"):
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
         print(
             f"\n{'of those held out:  ' * bool(held_out)}{spell_details(net, held_out or figures)}".rstrip(), flush=True
         )
-    for warning in figures["warnings"]:
+    for warning in warnings:
         print(f"pytiml: warning: {warning}", file=sys.stderr)
     print_notes(source.note)
     if data.classes and not net.classes:
