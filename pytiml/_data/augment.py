@@ -1,7 +1,7 @@
 """Random changes to training batches."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -63,7 +63,7 @@ class Augment(Description):
         for y in filter(_are_masks, targets):
             if self.shift and y.shape[-2:] != x.shape[2:]:
                 raise ValueError(f"a shift needs masks of the images' size {x.shape[2:]}, but they have {y.shape[-2:]}")
-        are_bytes = x.dtype == np.uint8
+        dtype = x.dtype
         flips = (random.random((len(x), 2)) < 0.5) & (self.flip_vertical, self.flip)
         shifts = random.integers(-self.shift, self.shift, (len(x), 2), endpoint=True)
         if self.rotate or self.scale or self.crop < 1:
@@ -74,7 +74,7 @@ class Augment(Description):
             x, targets = _moved(x, flips, shifts), [_moved(y, flips, shifts) if _are_masks(y) else y for y in targets]
         if x.size and (self.brightness or self.contrast or self.colour or self.noise or self.erase):
             x = np.ascontiguousarray(x, np.float32)
-            self._recolour(x, are_bytes, random, threads)
+            self._recolour(x, dtype, random, threads)
             self._erase(x, random)
         return x, targets
 
@@ -89,7 +89,7 @@ class Augment(Description):
         linear = turns * (halves / halves[:, None]) * np.where(flips, -1, 1)[:, None] / zooms[:, None, None]
         return np.concatenate([linear, centres[..., None]], axis=2)
 
-    def _recolour(self, x: Array, are_bytes: bool, random: "Generator", threads: int) -> None:
+    def _recolour(self, x: Array, dtype: np.dtype[Any], random: "Generator", threads: int) -> None:
         def varied(share: float, columns: int = 1) -> Array:
             return random.uniform(1 - share, 1 + share, (len(x), columns))
 
@@ -97,14 +97,14 @@ class Augment(Description):
         colour = self.colour if channels == 3 else 0
         brightness = varied(self.brightness) * varied(COLOUR_CAST * colour, channels)
         contrast, saturation = varied(self.contrast), varied(colour)
-        span = 255 if are_bytes else np.ptp(sample, axis=1, keepdims=True)
+        span = 255 if dtype == np.uint8 else np.ptp(sample, axis=1, keepdims=True)
         tones = np.broadcast_arrays(
             brightness * contrast * saturation,
             brightness * contrast * (1 - saturation),
             brightness * (1 - contrast) * sample.mean(axis=1, keepdims=True),
             random.uniform(0, self.noise, (len(x), 1)) * span,
         )
-        low, high = (0, 255) if are_bytes else (-math.inf, math.inf)
+        low, high = (0, np.iinfo(dtype).max) if dtype.kind == "u" else (-math.inf, math.inf)
         sizes = {"images": len(x), "channels": channels, "pixels": x[0, 0].size}
         settings = {"tones": np.stack(tones, -1, dtype=x.dtype), "key": int(random.integers(1 << 63))}
         build_for("float32").run("Recolour", threads, values=x, low=low, high=high, **sizes, **settings)

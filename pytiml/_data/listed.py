@@ -106,11 +106,10 @@ def _is_holder(name: str) -> bool:
 
 
 def _tables_in(top: Path, holders: list[Path]) -> list[Path]:
-    """Competitions come with a sample submission, whose labels are made up."""
+    """A competition's sample submission has made-up labels, and `evaluate` may have left its results."""
     found = (path for folder in (top, *holders) for path in folder.iterdir() if tables.is_table(path))
-    return sorted(
-        path for path in found if path.is_file() and not re.search(r"^[.~]|submission", path.name, re.IGNORECASE)
-    )
+    named = (path for path in found if not re.search(r"^[.~]|submission", path.name, re.IGNORECASE))
+    return sorted(path for path in named if path.is_file() and not tables.is_table_of_results(path))
 
 
 def _class_folder(picture: Path, top: Path) -> str:

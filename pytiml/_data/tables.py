@@ -228,3 +228,9 @@ def _picture(row: Row, cell: str, index: Index, split: str | None) -> Path:
     if len(found) > 1:
         raise FormatError(f"{row}: {cell!r} could be {found[0]} or {found[1]}; write more of its path")
     return found[0]
+
+
+def is_table_of_results(path: Path) -> bool:
+    """Whether `evaluate` wrote it."""
+    with path.open("rb") as file:
+        return bool(re.match(rb"(file|image),(truth( 0)?,predicted|accuracy,mean IoU|absolute error)", file.read(64)))

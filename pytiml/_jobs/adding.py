@@ -2,7 +2,6 @@
 
 import unicodedata
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -12,15 +11,16 @@ from pytiml._base.shape import Array
 from pytiml._data import scale
 from pytiml._data.account import spell_some
 from pytiml._data.dataset import Dataset
-from pytiml._layers.base import Node
 from pytiml._layers.int8.weights import float_weights
-from pytiml._layers.linear import Linear
 from pytiml._model.provenance import Provenance, digests_in
 from pytiml._training.remembering import digest
 
-from . import exemplars
+from . import exemplars, heads
+from .solving import SMOOTHING, calibrated
 
-STEPS = 3000
+STEPS, FOLDS = 1500, 5
+# A new class's score is raised by a part of what would cost this share of the known classes' images, at most.
+MOST_LOST, CAUTION = 0.01, 0.7
 DECAY = 1e-3  # of the new weights, in units of their inputs' spread
 
 
@@ -50,8 +50,9 @@ def add_classes(net: CNN, data: Dataset) -> CNN:
     params = net[head.name].params
     weight = float_weights(head, params) if "weight_scale" in params else params["weight"]
     old = weight.reshape(len(known), -1), params.get("bias", np.zeros(len(known)))
-    new_weight, new_bias = _fitted(rows.astype(float), labels, *old, len(names) - len(known), "bias" in params)
-    larger = net.copy(share_params=False, replace={head.name: _widened(head, len(names))}, classes=names)
+    new_weight, new_bias = _new_rows(rows.astype(float), labels, *old, len(names) - len(known), "bias" in params)
+    wider = replace(heads.resized(head, len(names)), int8=None)
+    larger = net.copy(share_params=False, replace={head.name: wider}, classes=names)
     values = {"weight": np.concatenate([weight, new_weight.reshape(-1, *weight.shape[1:])])}
     values |= {"bias": np.concatenate([old[1], new_bias])} if "bias" in params else {}
     larger.set_params({f"{head.name}.{name}": each for name, each in values.items()}, strict=False)
@@ -78,6 +79,10 @@ def _renumbered(known: list[str], data: Dataset) -> tuple[list[str], Array]:
     for name in data.classes:
         own.append(numbers.setdefault(unicodedata.normalize("NFC", name), len(names)))
         names += [name] * (own[-1] == len(names))
+    spellings = {name.casefold().strip(): name for name in known}
+    for name in names[len(known) :]:
+        if other := spellings.get(name.casefold().strip()):
+            raise ValueError(f"the class {name!r} is nearly the model's {other!r}: spell it alike, or name it apart")
     if len(names) == len(known):
         raise ValueError(f"the model knows all of these classes already: {spell_some(data.classes)}")
     if not ((data._y >= 0) & (data._y < len(own))).all():
@@ -85,9 +90,26 @@ def _renumbered(known: list[str], data: Dataset) -> tuple[list[str], Array]:
     return names, np.array(own)[data._y]
 
 
-def _widened(head: Node, classes: int) -> Any:
-    size: dict[str, Any] = {"features" if isinstance(head.layer, Linear) else "channels": classes}
-    return replace(head.layer, int8=None, **size)
+def _new_rows(
+    rows: Array, labels: Array, weight: Array, bias: Array, count: int, has_bias: bool
+) -> tuple[Array, Array]:
+    """A fit clings to a few images, and new ones would fall short. Those that are left out in turn tell by how much."""
+    new_weight, new_bias = _fitted(rows, labels, weight, bias, count, has_bias)
+    counts = np.bincount(labels)
+    if not has_bias or counts[len(weight) :].min() < 2:
+        return new_weight, new_bias
+    folds, scores = np.empty(len(rows), int), np.column_stack([rows @ weight.T + bias, np.empty((len(rows), count))])
+    folds[np.argsort(labels, kind="stable")] = np.arange(len(rows)) % FOLDS
+    for is_out in (folds == fold for fold in np.unique(folds)):
+        own_weight, own_bias = _fitted(rows[~is_out], labels[~is_out], weight, bias, count, has_bias)
+        scores[is_out, len(weight) :] = rows[is_out] @ own_weight.T + own_bias
+    for number, label in enumerate(range(len(weight), len(counts))):
+        leads, is_it = scores[:, label] - np.delete(scores, label, axis=1).max(axis=1), labels == label
+        targets = np.column_stack([~is_it, is_it]) * (1 - SMOOTHING) + SMOOTHING / 2
+        _, sharpness, biases = calibrated(np.outer(leads, (0, 1)), targets, 1 / counts[labels] / len(counts))
+        wanted = (biases[1] - biases[0]) / sharpness if sharpness > 0 else 0
+        new_bias[number] += max(min(wanted, -CAUTION * np.quantile(leads[~is_it], 1 - MOST_LOST)), 0)
+    return new_weight, new_bias
 
 
 def _fitted(rows: Array, labels: Array, weight: Array, bias: Array, count: int, has_bias: bool) -> tuple[Array, Array]:
@@ -95,7 +117,7 @@ def _fitted(rows: Array, labels: Array, weight: Array, bias: Array, count: int, 
 
     That is convex and small, so Nesterov's method solves it, on inputs of equal spread.
     """
-    shares = 1 / np.bincount(labels)[labels] / (len(weight) + count)
+    shares = 1 / np.bincount(labels)[labels] / len(np.unique(labels))
     centre = shares @ rows * has_bias
     spread = np.sqrt(shares @ (rows - centre) ** 2)
     spread += spread.mean() or 1  # an input that hardly varies in so few images must not count for much

@@ -29,8 +29,10 @@ HALF = np.dtype("<f2")
 
 def head_of(net: CNN) -> Node | None:
     """The last layer with parameters, if it gives a score for each class as a weighted sum of all its input."""
-    head, scores = next((node for node in reversed(net._graph.nodes.values()) if node.uses), None), net._scores.shape
-    if not (head and isinstance(head.layer, Linear | Conv) and isinstance(net._options.loss._lead, ClassLoss)):
+    head, scores = net._scores, net._scores.shape
+    while not head.uses and len(head.sources) == 1 and head.sources[0] in net:
+        head = net._graph.nodes[head.sources[0]]
+    if not (isinstance(head.layer, Linear | Conv) and isinstance(net._options.loss._lead, ClassLoss)):
         return None
     is_plain = head.sources[0] in net and not head.owners and not getattr(head.layer, "transposed", False)
     is_whole = head.uses["weight"].size == scores.channels * head.x.size and head.shape.size == scores.channels

@@ -6,9 +6,9 @@ from typing import Any
 from pytiml._api.assembly import assemble
 from pytiml._api.network import CNN
 from pytiml._base.checks import given
-from pytiml._data.dataset import Dataset, Model, image_shape, reading_loss
+from pytiml._data.dataset import Dataset, Model, Pictures, image_shape, reading_loss
 from pytiml._data.masks import VOID
-from pytiml._layers.base import Node
+from pytiml._layers.base import Layer, Node
 from pytiml._layers.conv import Conv, ConvTranspose
 from pytiml._layers.int8.weights import float_weights
 from pytiml._layers.linear import Linear
@@ -22,10 +22,12 @@ from .sources import Source
 
 
 def find(source: Source) -> Node:
-    """The last layer that has weights."""
-    for node in reversed(source.graph.nodes.values()):
-        if isinstance(node.layer, Linear | Conv | ConvTranspose):
+    """The last layer with weights on the way to the first output."""
+    needed = {_first_output(source)}
+    for name, node in reversed(source.graph.nodes.items()):
+        if name in needed and isinstance(node.layer, Linear | Conv | ConvTranspose):
             return node
+        needed.update(node.sources if name in needed else ())
     raise ValueError("the model has no Linear or convolution to be its head")
 
 
@@ -97,6 +99,8 @@ def options_for(
     lead = reading_loss(loss, fixed)
     model = Model(image_shape(source.graph), lead, fixed, source.options.get("legacy_pixels", False))
     options |= given(preprocess=(preprocess := data._settled(preprocess, model)))
+    if keeps_loss and not isinstance(lead, ClassLoss):
+        return options | _for_values(data, source, lead)
     if not isinstance(lead, ClassLoss):
         return options
     values, ignored = data._label_values(preprocess), lead.ignore_index
@@ -114,10 +118,24 @@ def options_for(
     head = find(source)
     if classes_of(head) == wanted and not other_task:
         return options | given(classes=names)
-    size: dict[str, Any] = {"features" if isinstance(head.layer, Linear) else "channels": wanted}
     if may_change_loss:
         options["loss"] = loss_for(loss, classes_of(head), wanted)
-    return options | {"classes": names, "replace": {head.name: replace(head.layer, **size)}}
+    return options | {"classes": names, "replace": {head.name: resized(head, wanted)}}
+
+
+def resized(head: Node, outputs: int) -> Layer:
+    size: dict[str, Any] = {"features" if isinstance(head.layer, Linear) else "channels": outputs}
+    return replace(head.layer, **size)
+
+
+def _for_values(data: Dataset, source: Source, loss: Loss) -> dict[str, Any]:
+    """For a loss that was asked for, and takes targets shaped like the output. A picture's mask is one channel."""
+    if isinstance(data, Pictures) and data._has_labels:
+        raise ValueError(f"it has a class for each picture, which {loss!r} does not take; CrossEntropy and Focal do")
+    head = find(source)
+    if isinstance(data, Pictures) and source.general and classes_of(head) != 1:
+        return {"classes": None, "replace": {head.name: resized(head, 1)}}
+    return {}
 
 
 def note_on_adding(source: Source, data: Dataset) -> str | None:

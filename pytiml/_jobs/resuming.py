@@ -20,7 +20,10 @@ def check_finished(checkpoint: Path) -> None:
 def check_same_run(checkpoint: Source, training: Dataset, spec: ModelSpec, data: object) -> None:
     """As far as that is cheap to tell."""
     if (run := checkpoint.run) and run.samples != len(training):
-        raise ValueError(f"the checkpoint's run has {run.samples:,} images, but {data} gives {len(training):,}")
+        raise ValueError(
+            f"the checkpoint's run has {run.samples:,} images, but {data} gives {len(training):,}; "
+            "it needs the same data, and the same --validation"
+        )
     graph = checkpoint.graph
     size: Any = image_shape(graph)[1:] if graph.input.axes == 2 else None
     if spec.size not in (None, size):

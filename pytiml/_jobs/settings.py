@@ -115,7 +115,8 @@ def default_fit(source: Source, data: Dataset) -> str | None:
     """
     own, own_classes = source.options.get("preprocess"), source.options.get("classes")
     is_same_job = own_classes and sorted(own_classes) == sorted(data.classes or ())
-    is_new = (source.general and not is_same_job) or not (source.trained or own)
+    is_other_job = source.general or (source.trained and own_classes and data.classes)
+    is_new = (is_other_job and not is_same_job) or not (source.trained or own)
     if not (is_new and data.paths) or (own and (own.stretch or own.letterbox)):
         return None
     proportions = [np.divide(*upright_size(data._x[index])) for index in scale.sample(len(data))]

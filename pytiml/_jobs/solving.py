@@ -43,7 +43,7 @@ def solve(net: CNN, head: Node, rows: Array, labels: Array, balance: bool) -> bo
         fitted, leverage = rows @ weight + priors, left**2 @ (gains * values) + shares
         left_out = targets - (targets - fitted) / np.maximum(1 - leverage, 1e-9)[:, None]
         left_out = np.where(counts[labels, None] < FEWEST, (left_out + fitted) / 2, left_out)
-        found.append((*_calibrated(left_out, (1 - SMOOTHING) * targets + SMOOTHING / len(counts), shares), weight))
+        found.append((*calibrated(left_out, (1 - SMOOTHING) * targets + SMOOTHING / len(counts), shares), weight))
     _, sharpness, biases, weight = min(found, key=lambda each: each[0])
     weight = sharpness * scales[:, None] * weight
     params = {
@@ -56,7 +56,7 @@ def solve(net: CNN, head: Node, rows: Array, labels: Array, balance: bool) -> bo
     return True
 
 
-def _calibrated(scores: Array, targets: Array, shares: Array) -> tuple[float, float, Array]:
+def calibrated(scores: Array, targets: Array, shares: Array) -> tuple[float, float, Array]:
     """The least cross-entropy of those scores, and the factor and the biases that give it, by Newton's method."""
     found = np.zeros(1 + scores.shape[1])
     for _ in range(NEWTON_STEPS):

@@ -64,6 +64,8 @@ def choices(arguments: Mapping[str, Any], parts: Parts, is_solved: bool) -> Iter
 def notes(parts: Parts, updates: int) -> Iterator[str]:
     if updates < FEW_UPDATES:
         yield f"so few updates ({updates}) may teach it little; give more --epochs, or a smaller --batch-size"
+    if not parts.validation and isinstance(parts.training, Pictures):
+        yield "no picture is held out, so the model cannot be validated"
     if parts.validation and parts.training.classes:
         labels = (class_numbers(each._y) for each in (parts.training, parts.validation))
         yield from filter(None, [note_on_unvalidated(next(labels), next(labels), parts.training.classes)])

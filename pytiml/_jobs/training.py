@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,12 @@ from pytiml._base import checks
 from pytiml._base.checks import given
 from pytiml._base.errors import about, unknown
 from pytiml._base.shape import Array, ceil_div
+from pytiml._data.augment import Augment
 from pytiml._data.dataset import Dataset
 from pytiml._data.layouts import LAYOUTS
 from pytiml._data.sources import Choices
 from pytiml._files.models import is_onnx
+from pytiml._model.losses import CrossEntropy
 from pytiml._model.options import Options
 from pytiml._runtime.progress import Policy
 from pytiml._training.fitting import fit
@@ -33,6 +36,8 @@ from .sources import ModelSpec, Source
 
 File = str | os.PathLike[str]
 BUILD_OPTIONS = ("threads", "copies", "memory_budget", "micro_batch", "seed", "precision", "optimizer", "loss")
+WITH_FLIP = "an Augment, to go with flip or shift"
+MOST_LINES = 100  # for epochs that nobody asked for one by one
 HEAD_CHECKPOINT_SECONDS = 30  # an epoch behind frozen layers may take far less time than to save them
 
 
@@ -66,6 +71,12 @@ def _listed(check: checks.Check) -> checks.Check:
     )
 
 
+def _validation(value: Any) -> Any:
+    if isinstance(value, bool) or not isinstance(value, Real | Dataset):
+        raise TypeError("a share, or a data set such as datasets.load gives")
+    return value
+
+
 def _function(value: Any) -> Any:
     if not callable(value):
         raise TypeError("a function")
@@ -84,7 +95,7 @@ CHECKS: dict[str, checks.Check] = POLICY_CHECKS | {
     "fit": checks.one_of(*settings.FITS),
     "layout": checks.one_of(*LAYOUTS),
     "label_column": checks.text,
-    "validation": lambda value: value,  # a data set, or a share that the split checks
+    "validation": _validation,
 }
 
 
@@ -127,11 +138,16 @@ class Job:
     def of(cls, model: Any, data: Any, output: Any, choices: Mapping[str, Any]) -> "Job":
         own, of_model = ([each.name for each in fields(kind)] for kind in (cls, ModelSpec))
         for name in choices:
-            if name not in (known := (*own[4:], *of_model[1:], *BUILD_OPTIONS)):
+            if name not in (known := (*own[4:], *of_model[1:], *BUILD_OPTIONS, "flip", "shift")):
                 raise TypeError(unknown("choice", name, known))
         values = {
             name: checks.checked(name, value, CHECKS.get(name, _same)) for name, value in given(**choices).items()
         }
+        if changes := {name: value for name in ("flip", "shift") if (value := values.pop(name, None))}:
+            augment = checks.checked(
+                "augment", values.get("augment", Augment(False)), checks.instance(Augment, WITH_FLIP)
+            )
+            values["augment"] = replace(augment, **changes)
         model = model if isinstance(model, CNN) else os.fspath(checks.checked("model", model, checks.path))
         spec = ModelSpec(model, **{name: values.pop(name) for name in of_model if name in values})
         options = {name: values.pop(name) for name in BUILD_OPTIONS if name in values}
@@ -153,12 +169,17 @@ class Job:
             if self.ranks.rank == 0:
                 self._check_outputs()
             net, parts, arguments = self._prepare()
-        is_open_ended = self.epochs is None and bool(arguments.get("patience"))
+        is_open_ended = self.epochs is None and bool(arguments.get("patience") or arguments["epochs"] > MOST_LINES)
         lines = telling.EpochLines(self._say, arguments["epochs"], is_open_ended)
 
         def on_epoch(figures: dict[str, float]) -> object:
             lines(figures)
-            return self.on_epoch and self.on_epoch(figures)
+            if not (self.on_epoch and self.on_epoch(figures)):
+                return False
+            net._trainer.shorten_run()  # or its checkpoint would pass for that of an interrupted one
+            if self.checkpoint and self.ranks.rank == 0:
+                net.save(self.checkpoint, state=True)
+            return True
 
         try:
             history = fit(net, parts.training, validation=parts.validation, on_epoch=on_epoch, **arguments)
@@ -229,7 +250,8 @@ class Job:
     def _solve(self, net: CNN, parts: Parts, arguments: dict[str, Any]) -> bool:
         """A head that starts from a solution only needs to be refined."""
         head, data = exemplars.head_of(net), parts.training
-        if not (head and "bias" in head.uses and data._has_labels):
+        is_plain = net._options.loss == CrossEntropy() and not (self.augment or self.weight_decays)  # all that it heeds
+        if not (is_plain and head and "bias" in head.uses and data._has_labels):
             return False
         if not solving.is_solvable(head.shape.size, head.x.size, data._y, bool(net._options.memory_budget)):
             return False

@@ -11,6 +11,7 @@ from pytiml._api.network import CNN
 from pytiml._base import checks
 from pytiml._base.shape import Array
 from pytiml._data.account import spell_some
+from pytiml._data.tables import is_table_of_results
 from pytiml._files.atomic import check_writable, real_path
 from pytiml._model.provenance import digests_in
 from pytiml._training.batches import Batches
@@ -19,7 +20,7 @@ from pytiml._training.metrics import Figures
 from pytiml._training.remembering import digest
 
 from .tables import class_names
-from .verdicts import Verdicts, is_table_of_verdicts, write_csv
+from .verdicts import Verdicts, write_csv
 
 File = str | os.PathLike[str]
 
@@ -62,7 +63,7 @@ def judge(net: CNN, data: Any, report: File | None, csv: File | None) -> tuple[F
             f"these figures include pictures that the model was trained on; go by the {len(part):,} that it held out"
         )
     elif is_held_out is not None:
-        warnings.append("these figures are of pictures that the model was trained on, so new ones will do worse")
+        warnings.append("these figures include pictures that the model was trained on, and none that it held out")
     warnings += _never_predicted(net, figures, shown[1])
     if "csv" in files:
         write_csv(files["csv"], batches, verdicts, is_held_out)
@@ -81,7 +82,7 @@ def _checked_files(**given: File | None) -> dict[str, Path]:
         endings = (".html", ".htm") if name == "report" else (".csv",)
         if path.is_file() and path.stat().st_size and path.suffix.lower() not in endings:
             raise ValueError(f"{path} exists and does not end in {endings[0]}, so the {name} does not replace it")
-        if name == "csv" and path.is_file() and path.stat().st_size and not is_table_of_verdicts(path):
+        if name == "csv" and path.is_file() and path.stat().st_size and not is_table_of_results(path):
             raise ValueError(f"{path} is another table, perhaps of labels, so the results do not replace it")
     if len(set(map(real_path, files.values()))) < len(files):
         raise ValueError(f"{files['csv']} is named for two outputs, which need a file each")

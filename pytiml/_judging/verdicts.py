@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -94,11 +93,6 @@ def _of_values(output: Array, target: Array) -> Verdict:
 
 def names_of(batches: Batches) -> list[str]:
     return list(map(str, batches.paths or range(len(batches))))
-
-
-def is_table_of_verdicts(path: Path) -> bool:
-    with path.open("rb") as file:
-        return bool(re.match(rb"(file|image),(truth( 0)?,predicted|accuracy,mean IoU|absolute error)", file.read(64)))
 
 
 def write_csv(path: Path, batches: Batches, verdicts: Verdicts, is_held_out: Array | None) -> None:

@@ -67,6 +67,8 @@ def balanced_loss(net: CNN, batches: Batches) -> Loss:
     loss, scores = net._options.loss, net._scores.shape
     if not can_balance(loss):
         raise ValueError(f"balance gives the loss weights for its classes, but {loss!r} takes none or has its own")
+    if not batches.arrays:
+        batches._item(0)  # which refuses targets of another shape
     kinds = (term.loss for term in loss._terms if {"class_weights", "pos_weight"} & vars(term.loss).keys())
     count = next(kinds)._count_classes
     counts = np.asarray(sum(count(each, scores.channels) for each in batches.all_targets(net._options.batch)))

@@ -13,6 +13,7 @@ from pytiml._model.provenance import DIGEST_LENGTH, Provenance, digests_in
 
 from .batches import Batches
 
+MOST_RECOGNISED = 1000  # of the pictures that earlier runs trained on
 MOST_EPOCHS = 500  # of a history that a model keeps
 
 
@@ -24,15 +25,23 @@ def digest(path: Path) -> str:
 
 
 def remember_data(net: CNN, training: Batches, held_out: Batches | None) -> None:
-    """A picture that an earlier run on the same folder did not hold out is no longer unseen."""
+    """A picture is not unseen if a copy of it is trained on, or if an earlier run on its folder did not hold it out."""
     if not (paths := training.paths):
         return
-    before = net._options.provenance or Provenance()
-    sample = {digest(paths[index]) for index in scale.sample(len(paths))}
-    held = set(map(digest, (held_out and held_out.paths) or ())) - sample
-    if not digests_in(before.trained_on).isdisjoint(sample | held):
+    before, held_paths = net._options.provenance or Provenance(), (held_out and held_out.paths) or []
+    sample, sizes = {digest(paths[index]) for index in scale.sample(len(paths))}, set(map(_size, held_paths))
+    held = set(map(digest, held_paths)) - {digest(path) for path in paths if sizes and _size(path) in sizes}
+    earlier = digests_in(before.trained_on)
+    if not earlier.isdisjoint(sample | held):
         held &= digests_in(before.held_out)
-    net._remember(provenance=Provenance(_joined(held), _joined(sample)))
+    trained_on = sample.union(sorted(earlier)[:MOST_RECOGNISED])
+    net._remember(provenance=Provenance(_joined(held), _joined(trained_on)))
+
+
+def _size(path: Path) -> int | None:
+    with suppress(OSError):
+        return path.stat().st_size
+    return None
 
 
 def _joined(digests: Iterable[str]) -> str:

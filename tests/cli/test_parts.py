@@ -218,6 +218,9 @@ def test_a_class_is_added_from_a_few_pictures_of_it_alone(pytiml):
         {key: after[key][: len(each)] for key, each in tm.load("net").get_params().items()}, tm.load("net").get_params()
     )
     assert figures_of(pytiml, "more new")["recall"] == [1, 1, 1, 1]
+    write_parts("slip", good=1)
+    Path("slip/good").rename("slip/Good")
+    assert "nearly the model's 'good'" in pytiml("add-classes net slip -o most").err
     assert "already" in pytiml("add-classes more few -o most").err
 
     tm.load("net", provenance=None).save("bare")
@@ -232,6 +235,8 @@ def test_a_class_with_one_picture_trains_with_a_note(pytiml):
     write_parts("parts", dented=1)
     result = pytiml(TRAIN)
     assert result.status == 0 and "note: dented cannot be validated" in result.out
+    write_parts("few", good=3, dented=1)
+    assert "cannot be validated" in pytiml("train base few -o tiny --freeze").out
 
 
 @pytest.mark.parametrize(
@@ -241,9 +246,59 @@ def test_a_class_with_one_picture_trains_with_a_note(pytiml):
         ("--average 2", "average must be"),
         ("--augment rotate=400", "rotate must be"),
         ("--monitor val_mean_iou", "give no val_mean_iou"),
-        ("--loss mse", "MSE"),
+        ("--loss binary-cross-entropy", "which BinaryCrossEntropy() does not take"),
     ],
 )
 def test_a_wrong_choice_is_refused_before_training(pytiml, flags, words):
     result = pytiml(f"{TRAIN} {flags}")
     assert (result.status, words in result.err, list(Path().glob("net*"))) == (2, True, [])
+
+
+def test_ones_own_model_sees_the_whole_frame_in_a_new_job(pytiml):
+    tm.load("base", replace={"linear1": tm.Linear(3)}, classes=list("abc")).save("own")
+    pytiml("train own parts -o net --freeze")
+    assert figures_of(pytiml, "net new")["recall"] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("choice", [{"flip": True}, {"loss": tm.CrossEntropy(class_weights=[1, 50, 50])}], ids=str)
+def test_a_head_is_not_solved_where_that_would_ignore_a_choice(choice):
+    tm.train("base", "parts", freeze=True, patience=1, log=(said := []).append, **choice)
+    assert "kept epoch" in said[-1] and not any("leaving out" in line for line in said)
+
+
+def test_a_copy_of_a_training_picture_does_not_count_as_held_out(pytiml):
+    write_parts("parts", 5, good=150)
+    for path in list(Path("parts/scratched").iterdir()):
+        for copy in "abc":
+            shutil.copy(path, path.with_stem(path.stem + copy))
+    pytiml(f"{TRAIN} --epochs 1")
+    assert figures_of(pytiml, "net parts")["held_out"]["support"] == [30, 0, 1]
+    pytiml("train net new -o more --epochs 1")
+    assert "was trained on" in pytiml("eval more parts").err
+
+
+def test_results_beside_a_table_of_labels_are_not_taken_for_one(pytiml):
+    for number in range(6):
+        save(Path(f"listed/{number}.png"), np.full((8, 8, 3), 40 * number, "u1"))
+    Path("listed/labels.csv").write_text("file,class\n" + "".join(f"{n}.png,{'ab'[n // 3]}\n" for n in range(6)))
+    pytiml("train base listed -o net --epochs 1")
+    for _ in range(2):
+        assert pytiml("eval net listed --csv listed/results.csv").status == 0
+
+
+def test_a_run_that_the_caller_ends_counts_as_finished(pytiml):
+    tm.train("base", "parts", "net", freeze=True, on_epoch=lambda figures: figures["epoch"] == 3, log=None)
+    assert pytiml(f"{TRAIN} --epochs 1").status == 0
+
+
+def test_the_head_is_that_of_the_first_output(pytiml):
+    layers = [*tm.load("base").layers, tm.Linear(2, inputs="globalmaxpool1", name="other")]
+    tm.CNN(layers, (3, 24, 24), outputs=["linear1", "other"], classes=list(map(str, range(1000)))).save("two")
+    pytiml("train two parts -o net --freeze")
+    assert figures_of(pytiml, "net new")["recall"] == [1, 1, 1]
+
+
+def test_a_binary_loss_gives_masks_a_head_of_one_channel(pytiml):
+    write_masked(Path("scenes"))
+    assert pytiml("train segnet scenes -o net --size 16 --epochs 1 --loss binary-dice").status == 0
+    assert tm.load("net")["head"].shape[0] == 1

@@ -164,6 +164,19 @@ def unpool(args: argparse.Namespace) -> Rows:
     yield str(jobs.UNPOOL_SHAPE), milliseconds(ours), milliseconds(min(theirs)), f"{min(theirs) / ours:.2f}"
 
 
+def epochs(args: argparse.Namespace) -> Rows:
+    """`fit` on ResNet-18"""
+    yield "run", "ms", "beside", "ms", "ratio"
+    job = partial(races.resnet_epochs, args.threads)
+    pairs = {
+        ("with all augmentation", "without"): ((16, 1, False, races.ALL_CHANGES), (16, 1, False, None)),
+        ("100 epochs of a head on 64 images", "one epoch"): ((64, 100, True, None), (64, 1, True, None)),
+    }
+    for (name, other), settings in pairs.items():
+        ours, theirs = args.time(*(partial(job, *each) for each in settings))
+        yield name, milliseconds(ours), other, milliseconds(theirs), f"{ours / theirs:.2f}"
+
+
 def race(name: str, args: argparse.Namespace) -> Rows:
     yield "runtime", "median seconds", "mean result", "result of each seed"
     results: dict[str, list[tuple[float, float]]] = {runtime: [] for runtime in RIVALS[args.precision]}
@@ -201,6 +214,7 @@ TABLES = {
         *ONNX_TABLES,
         *INT8_TABLES,
         isa,
+        epochs,
         scaling,
         arm,
         fashion,

@@ -114,3 +114,17 @@ def _train_torch(race: Race, seed: int) -> float:
     trained = model.parts.state_dict()
     race.net.set_params({key: trained[key].numpy() for key in race.net.get_params()})
     return seconds
+
+
+ALL_CHANGES = tm.Augment(
+    rotate=15, scale=0.2, crop=0.8, brightness=0.2, contrast=0.2, colour=0.2, noise=0.03, erase=0.5
+)
+
+
+def resnet_epochs(threads: int, images: int, epochs: int, is_frozen: bool, augment: tm.Augment | None) -> jobs.Call:
+    """A call of `fit` for ResNet-18 with three classes, on bytes."""
+    levels = {"level": tm.Level.INFER, "levels": {"head": tm.Level.TRAIN}} if is_frozen else {}
+    options = {"max_batch": 16, "optimizer": tm.AdamW(1e-6), "threads": threads, "classes": list("abc")} | levels
+    net, random = tm.models.resnet18(normalize=tm.Normalize(128, 64), **options), np.random.default_rng(0)
+    data = random.integers(0, 256, (images, *net.input_shape), np.uint8), random.integers(3, size=images)
+    return lambda: len(tm.fit(net, data, epochs, augment=augment)) / epochs

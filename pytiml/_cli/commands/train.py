@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pytiml._base.checks import given
 from pytiml._base.errors import import_extra
 from pytiml._cli import curves, pixels, sources, values
 from pytiml._cli.shared import add_data_arguments, add_freezing_arguments, add_resource_arguments, count, file_path
@@ -18,7 +17,7 @@ from pytiml._machine.builds import default_threads
 from pytiml._training.policy import MONITORS
 from pytiml._training.ranks import Alone, Ranks
 
-OWN_FLAGS = ("run", "model", "data", "output", "flip", "shift", "plot", "mpi")  # all others are choices of `train`
+OWN_FLAGS = ("run", "model", "data", "output", "plot", "mpi")  # all others are choices of `train`
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,12 +59,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    changes = (args.augment or {}) | given(flip=args.flip or None, shift=args.shift or None)
     comm = _join_mpi(args) if args.mpi else None
     ranks = Ranks(comm) if comm else Alone()
     with ranks.together():
         choices = {name: value for name, value in vars(args).items() if name not in OWN_FLAGS}
-        choices |= {"augment": Augment(**{"flip": False} | changes) if changes else None}
+        choices |= {"augment": Augment(**{"flip": False} | args.augment) if args.augment else None}
         job = Job.of(args.model, args.data, args.output, choices | {"comm": comm, "log": partial(print, flush=True)})
         if args.plot and ranks.rank == 0:
             check_outputs((args.output, job.checkpoint, args.plot), [args.data, args.labels])

@@ -143,6 +143,11 @@ class Trainer:
         if self._engine.run:
             self._engine.run.kept.clear()
 
+    def shorten_run(self) -> None:
+        """To the epochs that it has had."""
+        if run := self._engine.run:
+            run.epochs = len(run.history)
+
     @property
     def best_epoch(self) -> int:
         """Of the latest run."""
