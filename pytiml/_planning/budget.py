@@ -23,6 +23,7 @@ from .pool import Pool
 if TYPE_CHECKING:
     from .recomputing import Recomputer
 
+OPERATION_BYTES = 24_000  # that planning leaves resident. Slices make so many operations that it shows.
 LEAST_STEP = 0.02  # by which a ceiling is lowered when the gaps between buffers make the pool too large
 
 
@@ -82,8 +83,9 @@ class Search:
                 return found
             self._drafts.append(thinnest)
         elif self.may_slice and _can_slice_between_statistics(whole.lowering):
-            self._drafts.append(whole.between_statistics())
-            return self._drafts[-1].fitted(budget, self.threads)
+            self._drafts.append(sliced := whole.between_statistics())
+            operations = sum(len(program.ops) for program in sliced.plain.programs.values())
+            return sliced.fitted(budget, self.threads, spare=operations * OPERATION_BYTES)
         return None
 
     def smallest(self) -> ArenaLayout:
@@ -143,6 +145,7 @@ class _Draft:
 
         from .slicing import in_slices
 
+        vars(self).pop("_recomputers", None)  # its `leanest` is known, and the next draft can reuse their memory
         lowering = copy(self.lowering)
         lowering.timelines = [in_slices(each, lowering.storage.batch) for each in lowering.timelines]
         return _Draft(lowering, self.plain.shares_params)
@@ -169,13 +172,16 @@ class _Draft:
                 pools[number] = pool
         return self.plain.with_pools(pools)
 
-    def fitted(self, budget: int, threads: int) -> ArenaLayout | None:
-        """With the least recomputation that fits. Since that changes no bit, it makes room for all threads."""
-        if self.plain.fits(budget):
+    def fitted(self, budget: int, threads: int, spare: int = 0) -> ArenaLayout | None:
+        """With the least recomputation that fits, and if it can, leaves those `spare` bytes.
+
+        Since that changes no bit, it makes room for all threads.
+        """
+        if self.plain.fits(budget - spare):
             return self.plain.on_threads(threads, budget)
         if not self.leanest.fits(budget):
             return None
-        room = max(self.plain.room_for_pool(budget, threads), self.leanest.pool_bytes)
+        room = max(self.plain.room_for_pool(budget - spare, threads), self.leanest.pool_bytes)
         if room == self.leanest.pool_bytes:
             return self.leanest.on_threads(threads, budget)
         pools = [

@@ -48,7 +48,7 @@ def segmentation(data: Path, seed: int) -> Race:
 
 
 def fine_tuning(data: Path, seed: int) -> Race:
-    """The command of docs/fine-tuning.md. PyTorch gets its pictures decoded and resized already."""
+    """Five epochs of `pytiml train`. PyTorch gets its pictures decoded and resized already."""
     import export_pictures
 
     export_pictures.export(Path("clothes"))
@@ -56,13 +56,12 @@ def fine_tuning(data: Path, seed: int) -> Race:
     options = {
         "max_batch": settings.DEFAULT_BATCH,
         "optimizer": settings.FINE_TUNING.optimizer,
-        "preprocess": tm.Preprocess(interpolation="bicubic", stretch=True),
         "seed": seed,
         "classes": splits[0].classes,
     }
     net = tm.models.resnet18("timm/resnet18.a1_in1k", input_shape=(3, 96, 96), **options)
     training, test = (tuple(map(np.array, zip(*split.prepared_for(net), strict=True))) for split in splits)
-    command = f"train resnet18 clothes -o trained.safetensors --size 96 --epochs 5 --seed {seed}"
+    command = f"train resnet18 clothes -o trained.safetensors --size 96 --epochs 5 --fit crop --seed {seed}"
     return Race(net, training, test, 5, "accuracy", command)
 
 
