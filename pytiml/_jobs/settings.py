@@ -59,6 +59,13 @@ HEAD_ALONE = Pace(1e-2, 1e-2, warmup=10, halving=500, patience=400, longest=2000
 # For a head that is solved already. A few pictures' loss would fall as its scores sharpen, so a better epoch must be
 # right more often.
 REFINING = Pace(1e-2, 3e-4, warmup=100, halving=200, patience=100, longest=400, monitor="val_balanced_accuracy")
+SEARCHING = replace(REFINING, rate=3e-3, warmup=200, halving=400, patience=400, longest=1200)
+TRUSTED = 20  # images of each class, with which validation can pick among epochs that stray from the solution
+
+
+def pace_from_solution(validation: Dataset | None) -> Pace:
+    labels = class_numbers(validation._y) if validation else None
+    return SEARCHING if labels is not None and np.unique(labels, return_counts=True)[1].min() >= TRUSTED else REFINING
 
 
 def pace_of(source: Source, freeze: bool, unfreeze: Sequence[str]) -> Pace:

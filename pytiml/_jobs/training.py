@@ -258,7 +258,8 @@ class Job:
         self._features = exemplars.features(net, head, data)
         if not solving.solve(net, head, self._features, data._y, bool(arguments.get("balance"))):
             return False
-        optimizer, refining = settings.REFINING.open_ended(ceil_div(len(data), net.plan.max_batch * self.ranks.size))
+        pace = settings.pace_from_solution(parts.validation)
+        optimizer, refining = pace.open_ended(ceil_div(len(data), net.plan.max_batch * self.ranks.size))
         net.lr = settings.adjusted(optimizer, self.lr, self.warmup, None, None).lr
         arguments |= refining | given(patience=self.patience, monitor=self.monitor, keep_best=self.keep_best)
         return True
