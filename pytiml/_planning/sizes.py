@@ -4,7 +4,6 @@ A smaller input may need more memory. It may get a hungrier algorithm, which the
 may also have larger boxes and so more scratch and tables, or wider gaps in the pool. The arena has a reserve for those.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 from pytiml._base.records import record, replace
@@ -65,7 +64,8 @@ def _leaner(search: Search, reserve: Reserve, budget: int) -> ArenaLayout:
 def lay_out_smaller(graph: Graph, largest: ArenaLayout) -> ArenaLayout:
     """The fastest layout in the arena of the `largest`, with its micro-batch. Threads change no bit here either."""
     options = replace(largest.options, micro_batch=largest.micro_batch)
-    for each in _ever_leaner(graph):
+    for is_last_resort in (False, True):
+        each = _all_direct(graph) if is_last_resort else graph
         search = Search(each, options, largest.storage.build, largest.shares_params, largest.threads)
         search.may_slice = not largest.options.micro_batch
         if layout := _fitted(search, largest.allowance, only_predicts=not largest.storage.gradients.count):
@@ -84,10 +84,9 @@ def _fitted(search: Search, allowance: int, only_predicts: bool) -> ArenaLayout 
     return search.within(allowance)
 
 
-def _ever_leaner(graph: Graph) -> Iterator[Graph]:
+def _all_direct(graph: Graph) -> Graph:
     """Even the frugal choice of Winograd's blocks may take several times the scratch from one size to the next."""
-    yield graph
-    yield Graph(list(map(_without_winograd, graph.layers)), graph.input_shape)
+    return Graph(list(map(_without_winograd, graph.layers)), graph.input_shape)
 
 
 def _without_winograd(layer: Any) -> Any:

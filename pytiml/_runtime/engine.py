@@ -57,14 +57,16 @@ class Engine:
 
     def _use(self, binding: Binding) -> None:
         self.binding, self.group, self.programs = binding, binding.group, binding.programs
-        self._objective: Objective | None = None
+        self._objective = self._new_objective() if "accumulate" in self.programs else None
+
+    def _new_objective(self) -> "Objective":
+        from .objective import objective_of  # here, as a network that only predicts needs none
+
+        return objective_of(self.group, self.layout)
 
     @property
     def objective(self) -> "Objective":
-        if not self._objective:
-            from .objective import objective_of  # here, to keep start-up short
-
-            self._objective = objective_of(self.group, self.layout)
+        self._objective = self._objective or self._new_objective()
         return self._objective
 
     # An engine for several sizes overrides these four (resizing.py).

@@ -34,5 +34,5 @@ def test_only_cnn_and_the_runtime_reach_for_an_engine():
         nodes = ast.walk(ast.parse(path.read_text("utf-8")))
         return any(isinstance(node, ast.Attribute) and node.attr in ("_engine", "engine") for node in nodes)
 
-    outside = [path for path in PACKAGE.rglob("*.py") if path.parent.name != "_runtime"]
+    outside = [path for path in PACKAGE.rglob("*.py") if not path.is_relative_to(PACKAGE / "_runtime")]
     assert list(filter(reaches, outside)) == [PACKAGE / "_api/network.py"]

@@ -139,9 +139,9 @@ class Trainer:
 
     def close_run(self) -> None:
         """Makes the next run a new one."""
-        self._engine.resumes, self._engine.fit_call = False, None
         if self._engine.run:
             self._engine.run.kept.clear()
+        self._engine.resumes, self._engine.fit_call = False, None
 
     def shorten_run(self) -> None:
         """To the epochs that it has had."""
@@ -222,10 +222,11 @@ class Trainer:
 
     def end_run(self, run: Run) -> None:
         """Leaves the network with the best parameters, or else the averaged ones, if the run kept them."""
-        with uninterrupted():
-            if kept := run.kept.get(BEST) or run.kept.get(AVERAGE):
+        if kept := run.kept.get(BEST) or run.kept.get(AVERAGE):
+            with uninterrupted():
                 self._exchange(kept)
-            self.close_run()
+                run.kept.clear()  # so that a call which Ctrl-C makes go on from here does not take them back
+        self.close_run()
 
     def _exchange(self, kept: KeptParams) -> None:
         with self._engine.block.lock.changing():
