@@ -29,9 +29,10 @@ def shared_among(schedule: ConvSchedule, workers: int, keeps_boxes: bool, cuts_b
             work = (cut.capacity + FETCH_USES) * (targets + STAGING_USES * cut.staged)
         return ceil_div(tasks * cut.copies, workers) * work
 
-    if schedule.rows.bands or schedule.cols.bands:  # their places in the stage follow from the box
+    # The places of bands in the stage follow from the box, and a smaller box may be the first to have them.
+    if schedule.rows.bands or schedule.cols.bands:
         return schedule
-    finest = min(_finer(schedule, keeps_boxes, cuts_blocks), key=duration)
+    finest = min((cut for cut in _finer(schedule, keeps_boxes, cuts_blocks) if not cut.rows.bands), key=duration)
     vars(finest).update({name: getattr(schedule, name) for name in SCRATCH_LAYOUT})
     return finest
 

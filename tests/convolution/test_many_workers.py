@@ -18,6 +18,7 @@ CASES = {name: ([layer], shape, batch) for name, (layer, shape, batch, _) in BLO
         2,
     ),
     "dilated": ([Conv(70, 3, padding=12, dilation=12)], (20, 9, 30), 2),
+    "dilated, in bands once it is cut": ([Conv(8, 3, padding=4, dilation=4)], (64, 16, 16), 1),
 }
 
 

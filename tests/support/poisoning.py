@@ -38,6 +38,9 @@ class PoisoningExecutor:
     def totals(self):
         return self.executor.totals
 
+    def time_tasks(self, op):
+        return self.executor.time_tasks(op)
+
     def run(self, threads):
         self.run_range(0, len(self.ops), threads)
 

@@ -15,11 +15,12 @@ C_FLAGS = (
 )
 TESTS = [
     *KERNEL_TESTS,
-    *("tests/runtime/test_poisoning.py", "tests/runtime/test_copies.py", "tests/runtime/test_state.py"),
-    *("tests/api/test_arguments.py", "tests/int8", "tests/planning/test_lean_training.py"),
-    *("tests/api/test_network.py", "tests/model/test_options.py", "tests/files/test_fuzzing.py"),
+    *("tests/runtime/test_poisoning.py", "tests/runtime/test_state.py", "tests/api/test_arguments.py", "tests/int8"),
+    *("tests/model/test_more_losses.py", "tests/data/test_augment.py"),
 ]
 SLOW_TESTS = [
+    *("tests/runtime/test_copies.py", "tests/api/test_network.py", "tests/model/test_options.py"),
+    *("tests/files/test_fuzzing.py", "tests/planning/test_lean_training.py", "tests/training/test_frozen_once.py"),
     "tests/planning/test_budget.py",
     "tests/planning/test_micro_batches.py",
     "tests/files/test_checkpoints.py",
@@ -55,7 +56,9 @@ def main() -> None:
     }
     # The tests of races repeat their steps often, which is slow when operations run one at a time.
     chosen = (
-        "not TestThreads" if args.all else "not TestThreads and not float64 and not real_networks and not dense_block"
+        "not TestThreads"
+        if args.all
+        else "not TestThreads and not float64 and not real_networks and not rounded_graphs"
     )
     # A report ends the process, so it must go past pytest's capture.
     pytest = [sys.executable, "-m", "pytest", "-p", "poisoning", "--capture=sys", "-k", chosen]
