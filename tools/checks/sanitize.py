@@ -25,6 +25,10 @@ SLOW_TESTS = [
     "tests/planning/test_micro_batches.py",
     "tests/files/test_checkpoints.py",
 ]
+LEFT_TO_ALL = (  # whole networks, whose kernels the other tests reach too
+    *("float64", "real_networks", "rounded_graphs", "extended_graphs", "whole_network", "test_precision"),
+    *("test_optimizer_state", "test_quantize", "test_export", "test_finer_tasks"),
+)
 # float64 is then the installed one.
 USUAL_MODULES = ("cpu", "locks", "executor", "kernels_baseline", "kernels_narrow_baseline", "int8_baseline")
 
@@ -55,11 +59,7 @@ def main() -> None:
         "UBSAN_OPTIONS": "print_stacktrace=1",
     }
     # The tests of races repeat their steps often, which is slow when operations run one at a time.
-    chosen = (
-        "not TestThreads"
-        if args.all
-        else "not TestThreads and not float64 and not real_networks and not rounded_graphs"
-    )
+    chosen = " and ".join(f"not {words}" for words in ("TestThreads", *(() if args.all else LEFT_TO_ALL)))
     # A report ends the process, so it must go past pytest's capture.
     pytest = [sys.executable, "-m", "pytest", "-p", "poisoning", "--capture=sys", "-k", chosen]
     usual = ["--numprocesses=logical", *TESTS, *(SLOW_TESTS if args.all else ())]
