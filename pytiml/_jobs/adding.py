@@ -8,12 +8,10 @@ import numpy as np
 from pytiml._api.network import CNN
 from pytiml._base import checks
 from pytiml._base.shape import Array
-from pytiml._data import scale
 from pytiml._data.account import spell_some
 from pytiml._data.dataset import Dataset
 from pytiml._layers.int8.weights import float_weights
-from pytiml._model.provenance import Provenance, digests_in
-from pytiml._training.remembering import digest
+from pytiml._training.remembering import with_pictures
 
 from . import exemplars, heads
 from .solving import SMOOTHING, calibrated
@@ -56,18 +54,10 @@ def add_classes(net: CNN, data: Dataset) -> CNN:
     values = {"weight": np.concatenate([weight, new_weight.reshape(-1, *weight.shape[1:])])}
     values |= {"bias": np.concatenate([old[1], new_bias])} if "bias" in params else {}
     larger.set_params({f"{head.name}.{name}": each for name, each in values.items()}, strict=False)
-    larger._remember(provenance=_with_data(net, data))
+    larger._remember(provenance=with_pictures(net._options.provenance, data.paths or []))
     chosen = exemplars.choose(larger, head := larger._graph.nodes[head.name], labels)
     exemplars.keep(larger, head, rows[chosen], labels[chosen])
     return larger
-
-
-def _with_data(net: CNN, data: Dataset) -> Provenance:
-    """None of the pictures is unseen any more."""
-    before, digests = net._options.provenance or Provenance(), list(map(digest, data.paths or ()))
-    held_out = digests_in(before.held_out).difference(digests)
-    trained_on = digests_in(before.trained_on).union(digests[each] for each in scale.sample(len(digests)))
-    return Provenance("".join(sorted(held_out)), "".join(sorted(trained_on)), before.history)
 
 
 def _renumbered(known: list[str], data: Dataset) -> tuple[list[str], Array]:

@@ -131,15 +131,9 @@ def default_fit(source: Source, data: Dataset) -> str | None:
 
 
 def fit_of(preprocess: Preprocess | None) -> str:
-    return (
-        "crop"
-        if not preprocess
-        else "letterbox"
-        if preprocess.letterbox
-        else "stretch"
-        if preprocess.stretch
-        else "crop"
-    )
+    if preprocess and preprocess.letterbox:
+        return "letterbox"
+    return "stretch" if preprocess and preprocess.stretch else "crop"
 
 
 def is_uneven(data: Dataset) -> bool:

@@ -49,7 +49,7 @@ def train(model: File | CNN, data: File | Dataset, output: File | None = None, *
     until the validation loss stops improving, and keeps the best epoch. `log=None` keeps it from saying so.
 
     The choices are the command's flags, such as `freeze=True`, `epochs=10`, `size=128` or `fit="stretch"`. Besides,
-    `augment`, `loss`, `optimizer`, `on_epoch` and `comm` are what `fit` and `CNN` take. docs/fine-tuning.md lists them.
+    `augment`, `loss`, `optimizer`, `on_epoch` and `comm` are what `fit` and `CNN` take. docs/command-line.md has them.
     """
     return Job.of(model, data, output, choices).run()[0]
 
@@ -64,11 +64,11 @@ def _size(value: Any) -> tuple[int, ...]:
 
 
 def _listed(check: checks.Check) -> checks.Check:
-    return lambda value: (
-        ()
-        if isinstance(value, list | tuple) and not value
-        else checks.several(check)([value] if not np.ndim(value) else value)
-    )
+    def check_all(value: Any) -> tuple[Any, ...]:
+        values = value if np.ndim(value) else [value]
+        return () if isinstance(values, list | tuple) and not values else checks.several(check)(values)
+
+    return check_all
 
 
 def _validation(value: Any) -> Any:

@@ -70,7 +70,6 @@ class ArenaLayout:
         self.terms = lowering.terms  # of the loss
         self.predicting = lowering.predicting  # the layers that a prediction needs
         self.pools = [pool_of(timeline) for timeline in lowering.timelines]
-        self.scores = self.graph.shapes[self.outputs[0]]
         self.output_shapes = [self.graph.shapes[name].public for name in self.outputs]
         self.threads, self.shares_params = 1, shares_params
         # With `max_input_shape`: the bytes that this size leaves unused, and the budget for choosing another's layout.

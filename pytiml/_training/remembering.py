@@ -38,6 +38,14 @@ def remember_data(net: CNN, training: Batches, held_out: Batches | None) -> None
     net._remember(provenance=Provenance(_joined(held), _joined(trained_on)))
 
 
+def with_pictures(before: Provenance | None, paths: Sequence[Path]) -> Provenance:
+    """Once those were learned from as well, so that none of them is unseen any more."""
+    before, digests = before or Provenance(), list(map(digest, paths))
+    held_out = digests_in(before.held_out).difference(digests)
+    trained_on = digests_in(before.trained_on).union(digests[each] for each in scale.sample(len(digests)))
+    return Provenance(_joined(held_out), _joined(trained_on), before.history)
+
+
 def _size(path: Path) -> int | None:
     with suppress(OSError):
         return path.stat().st_size
