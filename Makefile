@@ -16,7 +16,7 @@ listed = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.t
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses=logical --dist=worksteal
 
 .PHONY: demo test test-torch test-mpi test-sanitize test-emulated test-packages fuzz lint examples benchmark clean
-.PHONY: same-bits same-speed test-zoo test-hub test-timm test-int8 test-defaults benchmark-onnx
+.PHONY: same-bits same-speed test-zoo test-hub test-timm test-int8 test-defaults benchmark-onnx benchmark-tasks
 .PRECIOUS: .venv/with-% $(APART)/with-%
 .NOTPARALLEL:
 
@@ -83,6 +83,9 @@ benchmark: .venv/installed .venv/with-benchmark
 
 benchmark-onnx: .venv/installed $(APART)/with-benchmark-onnx
 	$(APART)/bin/python tools/benchmark/benchmark.py $(or $(TABLES),onnx_inference onnx_training)
+
+benchmark-tasks: .venv/installed $(APART)/with-benchmark-tasks
+	$(APART)/bin/python tools/benchmark/benchmark.py $(or $(TABLES),anomalies masks boxes yolo signals)
 
 clean:
 	rm -rf .venv build

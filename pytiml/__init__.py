@@ -43,6 +43,7 @@ _NAMES_BY_MODULE = {
     "_api.built_layer": "BuiltLayer",
     "_data.augment": "Augment",
     "_jobs.adding": "add_classes",
+    "_jobs.predicting": "predict",
     "_jobs.training": "train",
     "_judging.evaluation": "evaluate",
     "_judging.explaining": "explain",
@@ -51,22 +52,27 @@ _NAMES_BY_MODULE = {
     "_layers.extended.computed": "Computed",
     "_layers.extended.constant": "Constant Parameter",
     "_layers.extended.curves": "ELU GELU Abs Cos Erf Exp Log Mish Pow Sin Softplus Sqrt",
+    "_layers.extended.nearest": "NearestDistance",
     "_layers.extended.rearranging": "ChannelShuffle Expand Identity PixelShuffle PixelUnshuffle Reshape Transpose",
     "_layers.extended.reduction": "ReduceMax ReduceMean ReduceMin ReduceSum",
     "_layers.extended.resampling": "AdaptiveAvgPool AdaptiveMaxPool GlobalMaxPool Resize",
     "_layers.extended.slicing": "Crop Slice Split",
+    "_layers.extended.spectra": "LogMel Spectrogram",
     "_layers.extended.standardizing": "GroupNorm InstanceNorm L2Norm LayerNorm",
     "_layers.int8.description": "Int8",
     "_layers.merge": "Add Concat Mul",
     "_layers.norm": "LRN BatchNorm Normalize",
     "_layers.padding": "Pad",
     "_layers.resize": "Upsample",
+    "_model.losses.centres": "CentreLoss",
     "_model.losses.combined": "LossSum",
     "_model.losses.custom": "CustomLoss",
     "_model.losses.extended": "L1 BinaryDice BinaryFocal Dice Focal Huber SoftCrossEntropy",
     "_model.optimizers": "SGD Adam AdamW",
     "_model.preprocess": "Preprocess",
     "_model.schedules": "Cosine OneCycle StepLR Warmup",
+    "_model.tasks": "Anomalies Values",
+    "_model.tasks.boxes": "Boxes",
     "_onnx": "from_onnx to_onnx",
     "_quantization.quantizing": "quantize",
     "_quantization.judging.report": "quantization_report",
@@ -79,6 +85,7 @@ if TYPE_CHECKING:
     from ._api.built_layer import BuiltLayer
     from ._data.augment import Augment
     from ._jobs.adding import add_classes
+    from ._jobs.predicting import predict
     from ._jobs.training import train
     from ._judging.evaluation import evaluate
     from ._judging.explaining import explain
@@ -87,6 +94,7 @@ if TYPE_CHECKING:
     from ._layers.extended.computed import Computed
     from ._layers.extended.constant import Constant, Parameter
     from ._layers.extended.curves import ELU, GELU, Abs, Cos, Erf, Exp, Log, Mish, Pow, Sin, Softplus, Sqrt
+    from ._layers.extended.nearest import NearestDistance
     from ._layers.extended.rearranging import (
         ChannelShuffle,
         Expand,
@@ -99,18 +107,22 @@ if TYPE_CHECKING:
     from ._layers.extended.reduction import ReduceMax, ReduceMean, ReduceMin, ReduceSum
     from ._layers.extended.resampling import AdaptiveAvgPool, AdaptiveMaxPool, GlobalMaxPool, Resize
     from ._layers.extended.slicing import Crop, Slice, Split
+    from ._layers.extended.spectra import LogMel, Spectrogram
     from ._layers.extended.standardizing import GroupNorm, InstanceNorm, L2Norm, LayerNorm
     from ._layers.int8.description import Int8
     from ._layers.merge import Add, Concat, Mul
     from ._layers.norm import LRN, BatchNorm, Normalize
     from ._layers.padding import Pad
     from ._layers.resize import Upsample
+    from ._model.losses.centres import CentreLoss
     from ._model.losses.combined import LossSum
     from ._model.losses.custom import CustomLoss
     from ._model.losses.extended import L1, BinaryDice, BinaryFocal, Dice, Focal, Huber, SoftCrossEntropy
     from ._model.optimizers import SGD, Adam, AdamW
     from ._model.preprocess import Preprocess
     from ._model.schedules import Cosine, OneCycle, StepLR, Warmup
+    from ._model.tasks import Anomalies, Values
+    from ._model.tasks.boxes import Boxes
     from ._onnx import from_onnx, to_onnx
     from ._quantization.judging.report import quantization_report
     from ._quantization.quantizing import quantize
@@ -144,14 +156,17 @@ __all__ = [
     "AdaptiveAvgPool",
     "AdaptiveMaxPool",
     "Add",
+    "Anomalies",
     "Augment",
     "AvgPool",
     "BatchNorm",
     "BinaryCrossEntropy",
     "BinaryDice",
     "BinaryFocal",
+    "Boxes",
     "BudgetError",
     "BuiltLayer",
+    "CentreLoss",
     "ChannelShuffle",
     "Clip",
     "Computed",
@@ -190,6 +205,7 @@ __all__ = [
     "Level",
     "Linear",
     "Log",
+    "LogMel",
     "LogSoftmax",
     "LossSum",
     "MatMul",
@@ -199,6 +215,7 @@ __all__ = [
     "Min",
     "Mish",
     "Mul",
+    "NearestDistance",
     "NonFiniteError",
     "Normalize",
     "OneCycle",
@@ -226,6 +243,7 @@ __all__ = [
     "SoftCrossEntropy",
     "Softmax",
     "Softplus",
+    "Spectrogram",
     "Split",
     "Sqrt",
     "StepLR",
@@ -233,6 +251,7 @@ __all__ = [
     "Tanh",
     "Transpose",
     "Upsample",
+    "Values",
     "Warmup",
     "add_classes",
     "build_info",
@@ -245,6 +264,7 @@ __all__ = [
     "models",
     "ops",
     "plan",
+    "predict",
     "quantization_report",
     "quantize",
     "to_onnx",

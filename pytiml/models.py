@@ -4,7 +4,7 @@ Each takes the build options, and `input_shape=`, `replace=` and `normalize=`. `
 or a list of names, and the head is made to fit it.
 
 `weights` is a safetensors file, a folder with a model.safetensors, or a name on the Hugging Face
-hub. All but `lenet`, `segnet` and `mobilenet_v2` take those of timm, and the ResNets those of torchvision
+hub. The ResNets, MobileNetV3, EfficientNet and ConvNeXt take those of timm, and the ResNets those of torchvision
 and transformers too. They then take raw pixels from 0 to 255. Their configuration is followed or
 refused, and their own head is kept if it has as many classes as are asked for.
 """
@@ -24,9 +24,12 @@ if TYPE_CHECKING:
     from ._zoo.pretrained import Pretrained
 
 __all__ = [
+    "autoencoder",
     "convnext_atto",
     "convnext_tiny",
+    "ds_cnn",
     "efficientnet_b0",
+    "fcn",
     "lenet",
     "mobilenet_v2",
     "mobilenet_v3_large",
@@ -52,6 +55,21 @@ def lenet(weights: _Weights = None, **options: Any) -> CNN:
 def segnet(weights: _Weights = None, **options: Any) -> CNN:
     """A small SegNet with two unpools and a transposed convolution, for (3, 128, 128) and 11 classes per pixel."""
     return _build("segnet", weights, options)
+
+
+def autoencoder(weights: _Weights = None, **options: Any) -> CNN:
+    """A small convolutional autoencoder for (3, 128, 128). `classes` is the number of channels that it gives."""
+    return _build("autoencoder", weights, options)
+
+
+def fcn(weights: _Weights = None, **options: Any) -> CNN:
+    """The fully convolutional network for sensor data, for (1, 128) and 2 classes."""
+    return _build("fcn", weights, options)
+
+
+def ds_cnn(weights: _Weights = None, **options: Any) -> CNN:
+    """A keyword spotter behind a `LogMel`, for one second at 16 kHz and 12 classes."""
+    return _build("ds_cnn", weights, options)
 
 
 def resnet18(weights: _Weights = None, **options: Any) -> CNN:

@@ -7,9 +7,10 @@ Loops that step by a C constant are spelled `for i from a <= i < b by LANES`, as
 """
 
 from cpython.pycapsule cimport PyCapsule_New
-from libc.math cimport INFINITY, M_2_SQRTPI, M_PI, M_SQRT1_2, M_SQRT2, NAN, cos, fabs, fmod, isfinite, log, pow, sqrt
+from libc.math cimport INFINITY, M_2_SQRTPI, M_PI, M_SQRT1_2, M_SQRT2, NAN
+from libc.math cimport cos, exp, fabs, fmod, isfinite, log, pow, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy, memmove, memset
 
 from simd cimport *
 from simd_maps cimport *
@@ -46,6 +47,8 @@ include "layers/pointwise.pxi"
 include "layers/arithmetic.pxi"
 include "layers/reduce.pxi"
 include "layers/product.pxi"
+include "layers/nearest.pxi"
+include "layers/spectrum.pxi"
 include "layers/standardize.pxi"
 include "layers/dropout.pxi"
 include "layers/resample.pxi"
@@ -57,10 +60,12 @@ include "conv/im2col.pxi"
 
 include "training/loss.pxi"
 include "training/extended_losses.pxi"
+include "training/centre_loss.pxi"
 include "training/optimizer.pxi"
 include "training/copies.pxi"
 
 include "standalone/augmenting.pxi"
+include "standalone/boxes.pxi"
 include "standalone/drawing.pxi"
 include "standalone/planes.pxi"
 include "standalone/peak.pxi"
@@ -74,4 +79,5 @@ PANEL_WIDTH = PANEL
 DENSE_BLOCK = DENSE_PITCH
 DENSE_ROWS = DENSE_ROUNDING
 FLAT_CHUNK_SIZE = FLAT_CHUNK
+SPECTRUM_FRAMES = FRAMES_AT_ONCE
 MULTIPLIES_PAIRS = <bint>HAS_PAIRS

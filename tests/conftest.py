@@ -1,7 +1,9 @@
 import os
+from typing import NamedTuple
 
 import pytest
 
+from pytiml._cli import main
 from pytiml._machine import builds
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime would report its use
@@ -14,3 +16,16 @@ def dtype(request, monkeypatch):
         return "float64"
     monkeypatch.setattr(builds, "isa", request.param)
     return "float32"
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def pytiml(tmp_path, monkeypatch, capsys):
+    """Runs a command line in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return lambda line: Result(main(line.split()), *capsys.readouterr())

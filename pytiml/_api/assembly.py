@@ -1,10 +1,10 @@
 """Networks whose layers or parameters come from elsewhere: a file, ONNX or the model zoo."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
-from pytiml._base import checks
+from pytiml._base import checks, records
 from pytiml._layers.base import Layer
 from pytiml._model.graph import Graph
 from pytiml._model.options import InputShape, Options
@@ -46,8 +46,9 @@ def assemble(
     defaults: Mapping[str, Any],
     given: Mapping[str, Any],
     fill: Callable[[ParamBlock, str], None] | None = None,
+    new_layers: Collection[str] = (),
 ) -> CNN:
-    """`fill` writes the graph's parameter of that key to the block. Without it, all are newly initialised.
+    """`fill` writes the graph's parameter of that key to the block. Those of `new_layers` are newly initialised.
 
     `given` holds the caller's build options, and perhaps `input_shape`, `replace` and `normalize`:
     a layer to put in front. `defaults` may hold one of those too.
@@ -63,6 +64,7 @@ def assemble(
 
         layer = checks.checked("normalize", normalize, checks.instance(Normalize, "a Normalize layer"))
         varied = normalized(varied, layer)
+        own = records.replace(own, preprocess=own.preprocess and records.replace(own.preprocess, white=255))
 
     def convert(block: ParamBlock, key: str) -> None:
         assert fill
@@ -70,4 +72,5 @@ def assemble(
             fill(block, key)
 
     inherited = own.inherited(options, graph, varied, bool(replace))
-    return CNN._filled(varied, inherited, kept if fill else (), convert)
+    kept = {key for key in kept if fill and key.rpartition(".")[0] not in new_layers}
+    return CNN._filled(varied, inherited, kept, convert)

@@ -30,8 +30,10 @@ if TYPE_CHECKING:
     from pytiml._base.tensors import TensorSource
     from pytiml._files.framing import Framing
     from pytiml._machine.builds import Build
+    from pytiml._model.optimizers import Optimizer
     from pytiml._model.preprocess import Preprocess
     from pytiml._model.schedules import Schedule
+    from pytiml._model.tasks import Task
     from pytiml._runtime.fitting.trainer import Trainer
     from pytiml._runtime.param_block import ParamBlock
     from pytiml._runtime.snapshots import Snapshot
@@ -223,6 +225,11 @@ class CNN:
     def preprocess(self) -> Preprocess | None:
         return self._options.preprocess
 
+    @property
+    def task(self) -> Task | None:
+        """How its outputs are read, if it is a model for anomalies, boxes or values."""
+        return self._options.task
+
     def prepare(self, image: Any, bgr: bool = False) -> Array:
         """A path, encoded bytes or an (H, W, C) frame, resized and cropped as in training, as a batch of one.
 
@@ -394,13 +401,18 @@ class CNN:
     def _learn_from_data(self, names: Sequence[str] | None, preprocess: Preprocess | None) -> None:
         """Takes the preprocessing that a data set has settled, and its names if the network has none and they fit."""
         learned: dict[str, Any] = {"preprocess": preprocess}
-        if names and not self.classes and len(names) == self._output_shapes[0][0]:
+        if names and not self.classes and len(names) == self._options.class_count(self._scores.shape):
             learned["classes"] = names
         self._remember(**learned)
 
     def _remember(self, **options: Any) -> None:
         """Changes options that no program depends on."""
         self._options = self._engine.options = Options.parse(self._options.as_dict() | options)
+
+    def _set_optimizer(self, optimizer: Optimizer) -> None:
+        """One that differs from its own in nothing but the rate."""
+        self._remember(optimizer=optimizer)
+        self._engine.progress.lr = optimizer.lr
 
     def _labelled_batch(self, x: Inputs, y: Inputs) -> tuple[Images, Images]:
         images = self._batch(x)

@@ -45,7 +45,7 @@ def import_extra(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError:
-        package = module.partition(".")[0].replace("PIL", "pillow")
+        package = module.partition(".")[0].replace("PIL", "pillow").replace("yaml", "pyyaml")
         raise ImportError(f"this needs {package}, the `{extra}` extra: pip install {package}") from None
 
 

@@ -13,7 +13,9 @@ from pytiml._base.shape import Array, ceil_div
 from pytiml._data import folders, npz
 from pytiml._data.account import describe, spell
 from pytiml._data.dataset import Arrays, Dataset, Pictures
-from pytiml._data.sources import NO_CHOICES, read_split, splits
+from pytiml._data.signals.dataset import Recordings
+from pytiml._data.sources import NO_CHOICES, read_split
+from pytiml._jobs.tasks import splits_for
 from pytiml._model.losses import ClassLoss
 
 from .shared import data_choices, print_notes
@@ -26,7 +28,7 @@ class Part(NamedTuple):
     split: str = ""  # if DATA has several
 
     def __str__(self) -> str:
-        return " ".join(filter(None, (f"{len(self.data):,}", self.split, "images")))
+        return " ".join(filter(None, (f"{len(self.data):,}", self.split, f"{getattr(self.data, '_unit', 'image')}s")))
 
 
 def read(args: argparse.Namespace, net: CNN, wanted: Sequence[Sequence[str]], say: Callable[[str], Any]) -> list[Part]:
@@ -36,7 +38,7 @@ def read(args: argparse.Namespace, net: CNN, wanted: Sequence[Sequence[str]], sa
         with npz.reading(path, "an array from numpy.save") as file:
             return [Part(np.lib.format.read_array(file))] * len(wanted)
     try:
-        present = splits(path, data_choices(args))
+        present = splits_for(net, path, data_choices(args))
     except FormatError as error:
         if data_choices(args) != NO_CHOICES or not path.is_dir() or not (pictures := folders.pictures_in(path)):
             raise
@@ -59,6 +61,8 @@ def _for_model(data: Dataset, net: CNN) -> Dataset | Array:
     except FormatError:
         raise
     except ValueError as error:
+        if isinstance(data, Recordings):
+            raise
         if isinstance(data, Arrays):
             data = Arrays(data.x, np.zeros(len(data), int))._fitted_to(net)
         images = data.x if isinstance(data, Arrays) else _prepared(net, _sources_of(data))
@@ -67,7 +71,7 @@ def _for_model(data: Dataset, net: CNN) -> Dataset | Array:
 
 
 def _check_classes(data: Dataset, net: CNN) -> None:
-    if not data._has_labels:
+    if not data._has_labels or net.task:
         return
     scores, classes = net._scores.shape, len(data.classes) if data.classes else int(data._y.max(initial=0)) + 1
     is_named = data.classes and net.classes

@@ -58,7 +58,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--layout", choices=LAYOUTS, help="what the folders in DATA are; groups each hold class folders")
     add("--labels", type=Path, metavar="FILE.csv", help="the table that labels DATA's pictures")
-    add("--label-column", metavar="TITLE", help="the table's column of classes")
+    add("--label-column", metavar="TITLE", help="the table's column of classes, or its columns of values")
     add("--skip-conflicts", action="store_true", help="leave out pictures that are in two classes")
 
 

@@ -4,7 +4,9 @@ import argparse
 from typing import Any
 
 from pytiml._api.network import CNN
-from pytiml._jobs import sources
+from pytiml._data.sources import TASKS
+from pytiml._jobs import sources, tasks
+from pytiml._jobs.predicting import with_limits
 from pytiml._jobs.sources import ModelSpec, Source
 from pytiml._model.options import FOR_INFERENCE
 from pytiml._zoo.architectures import ARCHITECTURES
@@ -20,10 +22,19 @@ def add_arguments(parser: argparse.ArgumentParser, untrained_too: bool = False) 
     wording = "import an ONNX file only as far as these tensors, which become its outputs"
     parser.add_argument("--up-to", type=lambda names: names.split(","), metavar="NAME,...", help=wording)
     group = parser.add_argument_group("the model's input")
-    group.add_argument("--size", type=_size, metavar="N|HxW", help="another image size than the model's own")
+    group.add_argument(
+        "--size", type=_size, metavar="N|HxW", help="another image size than the model's own, or a signal's length"
+    )
     for name, example in (("mean", "0.485,0.456,0.406"), ("std", "0.229,0.224,0.225")):
         wording = f"for ONNX that expects (pixels / 255 - mean) / std, such as {example}"
         group.add_argument(f"--{name}", type=_numbers, metavar="R,G,B", help=wording)
+
+
+def add_task_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--task", choices=TASKS, help="what MODEL is for, if its file does not say")
+    add("--threshold", type=float, metavar="SCORE", help="above which a part is anomalous, or a box counts")
+    add("--overlap", type=float, metavar="IOU", help="above which the worse of two boxes goes")
 
 
 def spec_of(args: argparse.Namespace) -> ModelSpec:
@@ -42,6 +53,12 @@ def for_inference(source: Source, args: argparse.Namespace, batch: int = 1, **op
     if not source.trained:
         raise ValueError(f"{args.model} has no trained parameters; `pytiml train` makes a model from it")
     return source.build(**FOR_INFERENCE | options | {"max_batch": batch} | from_flags(args))
+
+
+def for_task(source: Source, args: argparse.Namespace, batch: int = 1, **options: Any) -> CNN:
+    net = for_inference(source, args, batch, **options | tasks.options_for(args.task, source))
+    net._remember(task=with_limits(net, args.threshold, args.overlap))
+    return net
 
 
 def _size(text: str) -> tuple[int, int]:

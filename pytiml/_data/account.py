@@ -9,7 +9,6 @@ import numpy as np
 from pytiml._base.records import field, record
 
 from .dataset import Dataset
-from .labels import class_numbers
 
 D = TypeVar("D", bound=Dataset)
 MOST_CLASSES, MOST_EXAMPLES = 20, 3  # that are spelled out
@@ -22,6 +21,8 @@ class Account:
     counts: dict[str | int, int]  # of images, by class or else by label; empty for masks and other targets
     passed_over: dict[str, str] = field(default_factory=dict)  # each file, folder or array, and why
     notes: Sequence[str] = ()
+    unit: str = "image"
+    has_values: bool = False  # to learn, which `classes` then names
 
     def __str__(self) -> str:
         return spell({"": self})
@@ -36,7 +37,7 @@ def spell(accounts: Mapping[str, Account]) -> str:
 
 
 def _spell_contents(account: Account, split: str) -> str:
-    images = f"read {account.images:,} {f'{split} ' if split else ''}image{'s' * (account.images != 1)}"
+    images = f"read {account.images:,} {f'{split} ' if split else ''}{account.unit}{'s' * (account.images != 1)}"
     spelled = [f"{name} ({count:,})" for name, count in account.counts.items()] or [*(account.classes or ())]
     if not (total := len(spelled)):
         return images
@@ -44,6 +45,8 @@ def _spell_contents(account: Account, split: str) -> str:
         rest = list(account.counts.values())[MOST_CLASSES:]
         sizes = f" ({min(rest):,} to {max(rest):,} each)" if rest else ""
         spelled[MOST_CLASSES:] = [f"and {total - MOST_CLASSES:,} more{sizes}"]
+    if not account.counts and account.has_values:
+        return f"{images} with the values {' | '.join(spelled)}"
     kinds = f"of {total:,} class{'es' * (total > 1)}" if account.classes else f"with {total:,} label{'s' * (total > 1)}"
     return f"{images} {kinds}: {' | '.join(spelled)}"
 
@@ -77,10 +80,11 @@ def remarked(data: D, passed_over: Mapping[str, str], notes: Sequence[str] = ())
 def describe(data: Dataset) -> Account:
     """What was read: `images`, `classes`, their `counts`, what was `passed_over`, and `notes`. It prints as text."""
     counts: dict[str | int, int] = {}
-    if (labels := class_numbers(data._y)) is not None:
+    if (labels := data._class_numbers) is not None:
         names = dict(enumerate(data.classes or ()))
         counts = dict.fromkeys(names.values(), 0)
         for label, count in zip(*(each.tolist() for each in np.unique(labels, return_counts=True)), strict=True):
             name = names.get(label, label)
             counts[name] = counts.get(name, 0) + count
-    return Account(len(data), data.classes, counts, *vars(data).get("_remarks", ()))
+    passed_over, notes = vars(data).get("_remarks", ({}, ()))
+    return Account(len(data), data.classes, counts, passed_over, notes, data._unit, data._task == "regress")

@@ -1,6 +1,7 @@
 """Random changes to training batches."""
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,11 +11,17 @@ from pytiml._base.description import Description
 from pytiml._base.shape import Array
 from pytiml._machine.builds import build_for, default_threads
 
+from .boxes.targets import as_targets, corners_of
+from .signals.changes import changed_signals
+
 if TYPE_CHECKING:
     from numpy.random import Generator
 
 COLOUR_CAST = 0.25  # of `colour`, by which each channel's gain varies
 ERASED_AREA, ERASED_PROPORTIONS = (0.02, 0.15), 3  # the share of an image, and the longer side over the shorter
+FOR_SIGNALS = ("gain", "mask_time", "mask_band")
+FOR_BOTH = ("flip", "shift", "noise")
+LEAST_VISIBLE = 0.3  # of a box that stays
 
 
 class Augment(Description):
@@ -26,6 +33,10 @@ class Augment(Description):
 
     `brightness`, `contrast` and `colour` vary by up to that share. `noise` is the largest deviation, as a share of the
     range of values. `erase` is the share of the images in which a random box is filled with their mean.
+
+    Boxes move with their images too, and what comes into view is then plain. Signals are never mirrored. They take
+    `shift` in samples, `noise`, and `gain`, by up to which share they get louder or softer. `mask_time` and
+    `mask_band` are the largest shares of a signal's length and of its frequencies that are blanked out.
     """
 
     flip: bool = True
@@ -39,6 +50,9 @@ class Augment(Description):
     colour: float = 0
     noise: float = 0
     erase: float = 0
+    gain: float = 0
+    mask_time: float = 0
+    mask_band: float = 0
 
     _checks = {
         "flip": checks.flag,
@@ -47,17 +61,32 @@ class Augment(Description):
         "rotate": checks.number("from 0 to 180 degrees", lambda degrees: 0 <= degrees <= 180),
         "scale": checks.number("from 0 to 0.9", lambda share: 0 <= share <= 0.9),
         "crop": checks.number("above 0 and at most 1", lambda share: 0 < share <= 1),
-        **dict.fromkeys(("brightness", "contrast", "colour", "noise", "erase"), checks.fraction),
+        **dict.fromkeys(("brightness", "contrast", "colour", "noise", "erase", *FOR_SIGNALS), checks.fraction),
     }
 
-    def __call__(self, x: Array, y: Array, random: "Generator") -> tuple[Array, Array]:
-        """Flips and shifts alone keep the images' dtype. All else gives float32, and bytes stay from 0 to 255."""
-        x, (y,) = self._apply(x, [y], random, default_threads())
+    def __call__(self, x: Array, y: Array, random: "Generator", boxes: bool = False) -> tuple[Array, Array]:
+        """Flips and shifts alone keep the images' dtype. All else gives float32, and bytes stay from 0 to 255.
+
+        With `boxes`, y is as `CentreLoss` takes it.
+        """
+        x, (y,) = self._apply(x, [y], random, default_threads(), boxes)
         return x, y
 
-    def _apply(self, x: Array, targets: list[Array], random: "Generator", threads: int) -> tuple[Array, list[Array]]:
+    def _refuse(self, names: Iterable[str], kind: str) -> None:
+        for name in names:
+            if getattr(self, name) != self._fields[name]["default"]:
+                raise ValueError(f"Augment's {name} is not for {kind}")
+
+    def _apply(
+        self, x: Array, targets: list[Array], random: "Generator", threads: int, boxes: bool = False
+    ) -> tuple[Array, list[Array]]:
+        if x.ndim == 3:
+            self._refuse((name for name in self._fields if name not in FOR_SIGNALS + FOR_BOTH), "signals")
+            return changed_signals(self, x, targets, random)
         if x.ndim != 4:
-            raise ValueError(f"Augment takes images, as (N, C, H, W); got the shape {x.shape}")
+            raise ValueError(f"Augment takes images as (N, C, H, W), or signals as (N, C, L); got the shape {x.shape}")
+        self._refuse(FOR_SIGNALS, "images")
+        found, targets = (targets[:1], targets[1:]) if boxes else ([], targets)
         if self.shift >= min(x.shape[2:]):
             raise ValueError(f"a shift of {self.shift} is too large for images of {x.shape[2]}×{x.shape[3]}")
         for y in filter(_are_masks, targets):
@@ -66,9 +95,10 @@ class Augment(Description):
         dtype = x.dtype
         flips = (random.random((len(x), 2)) < 0.5) & (self.flip_vertical, self.flip)
         shifts = random.integers(-self.shift, self.shift, (len(x), 2), endpoint=True)
-        if self.rotate or self.scale or self.crop < 1:
+        if self.rotate or self.scale or self.crop < 1 or boxes:
             places = self._places(x.shape[2:], flips, shifts, random)
-            x = _warped(x, places, threads)
+            x = _warped(x, places, threads, fill=float(x[..., ::8, ::8].mean()) if boxes else None)
+            found = [np.stack(list(map(_moved_boxes, each, places))) for each in found]
             targets = [_warped(y, places, threads, True).astype(y.dtype) if _are_masks(y) else y for y in targets]
         else:
             x, targets = _moved(x, flips, shifts), [_moved(y, flips, shifts) if _are_masks(y) else y for y in targets]
@@ -76,7 +106,7 @@ class Augment(Description):
             x = np.ascontiguousarray(x, np.float32)
             self._recolour(x, dtype, random, threads)
             self._erase(x, random)
-        return x, targets
+        return x, [*found, *targets]
 
     def _places(self, size: tuple[int, ...], flips: Array, shifts: Array, random: "Generator") -> Array:
         """For each image, the affine map from a pixel to its source, with rows and columns running from -1 to 1."""
@@ -123,7 +153,7 @@ def _are_masks(y: Array) -> bool:
     return y.ndim >= 3 and y.shape[-2:] != (1, 1)
 
 
-def _warped(batch: Array, places: Array, threads: int, nearest: bool = False) -> Array:
+def _warped(batch: Array, places: Array, threads: int, nearest: bool = False, fill: float | None = None) -> Array:
     """Labels that float32 would round are warped in float64."""
     build = build_for("float64" if nearest and batch.size and np.abs(batch).max() > 1 << 24 else "float32")
     source, (rows, cols) = np.ascontiguousarray(batch, build.dtype), batch.shape[-2:]
@@ -132,8 +162,25 @@ def _warped(batch: Array, places: Array, threads: int, nearest: bool = False) ->
     starts = (places[..., 2] + 1) * halves - 0.5 - linear @ (halves - 0.5)
     in_pixels = np.concatenate([linear, starts[..., None]], axis=2)
     sizes = {"images": len(batch), "channels": math.prod(batch.shape[1:-2]), "rows": rows, "cols": cols}
-    build.run("Warp", threads, x=source, y=warped, places=np.ascontiguousarray(in_pixels), nearest=nearest, **sizes)
+    settings = {
+        "places": np.ascontiguousarray(in_pixels),
+        "nearest": nearest,
+        "fills": fill is not None,
+        "fill": fill or 0,
+    }
+    build.run("Warp", threads, x=source, y=warped, **settings, **sizes)
     return warped
+
+
+def _moved_boxes(targets: Array, place: Array) -> Array:
+    """Each becomes the box around its four corners."""
+    labels, corners = corners_of(targets)
+    sources = 2 * corners[:, [[1, 0], [1, 2], [3, 0], [3, 2]]] - 1
+    points = ((sources - place[:, 2]) @ np.linalg.inv(place[:, :2]).T)[..., ::-1] / 2 + 0.5
+    moved = np.hstack([points.min(axis=1), points.max(axis=1)])
+    whole, seen = (np.prod(each[:, 2:] - each[:, :2], axis=1) for each in (moved, moved.clip(0, 1)))
+    stays = seen >= LEAST_VISIBLE * whole
+    return as_targets(labels[stays], moved[stays], len(targets))
 
 
 def _moved(batch: Array, flips: Array, shifts: Array) -> Array:

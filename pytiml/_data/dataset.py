@@ -17,13 +17,14 @@ from numpy.typing import ArrayLike
 from pytiml._api.network import CNN
 from pytiml._base import checks
 from pytiml._base.checks import real_array
-from pytiml._base.errors import FormatError, unknown
+from pytiml._base.errors import unknown
 from pytiml._base.shape import Array, Shape
 from pytiml._files import framing, pictures
 from pytiml._model.graph import Graph
 from pytiml._model.losses import ClassLoss, CrossEntropy, Loss
 from pytiml._model.picture_input import TO_LAST, gives_channels_last, require_one_input, takes_channels_last
 from pytiml._model.preprocess import MaskMeaning, Preprocess
+from pytiml._model.tasks import Values
 
 from . import masks, scale
 from .labels import class_numbers, has_rows, held_out
@@ -63,10 +64,17 @@ def image_shape(graph: Graph) -> tuple[int, ...]:
     return (channels, *extents) if takes_channels_last(graph) else graph.input.public
 
 
+def objects(items: Sequence[Any]) -> Array:
+    """NumPy would look into those that are tuples."""
+    return np.fromiter(items, object, len(items))
+
+
 class Dataset(ABC):
     """Pairs of an image, as (C, H, W), and its label or mask. `classes` names the labels, if the data does."""
 
     __module__ = "pytiml.datasets"
+    _noun = "image"
+    _task: str | None = None  # if its kind settles that
 
     def __init__(self, x: Array, y: Array, classes: Sequence[str] | None = None) -> None:
         """`x` holds images or their paths, and `y` labels, masks or the paths of masks."""
@@ -81,7 +89,7 @@ class Dataset(ABC):
     def __getitem__(self, index: int) -> tuple[Array, Any]: ...
 
     def __repr__(self) -> str:
-        return f"<{len(self):,} images" + (f" of {len(self.classes)} classes>" if self.classes else ">")
+        return f"<{len(self):,} {self._unit}s" + (f" of {len(self.classes)} classes>" if self.classes else ">")
 
     @abstractmethod
     def prepared_for(self, net: CNN) -> "Dataset":
@@ -91,7 +99,7 @@ class Dataset(ABC):
         """Holds out that share of each class at random, but never all. Returns the rest, and what was held out."""
         checks.checked("share", share, checks.share)
         labels = self._y if self._has_labels else None
-        rest, held = held_out(len(self), labels, share, checks.checked("seed", seed, checks.seed))
+        rest, held = held_out(len(self), labels, share, checks.checked("seed", seed, checks.seed), self._groups)
         return self._subset(rest), self._subset(held)
 
     @property
@@ -115,6 +123,25 @@ class Dataset(ABC):
     def _has_labels(self) -> bool:
         return self._y.ndim == 1 and self._y.dtype.kind in "iu"
 
+    @property
+    def _has_masks(self) -> bool:
+        return self._y.dtype == object or (self._y.ndim >= 3 and self._y.shape[-2:] != (1, 1))
+
+    @property
+    def _class_numbers(self) -> Array | None:
+        """What its classes are counted by."""
+        return None if self._task == "regress" else class_numbers(self._y)
+
+    @property
+    def _groups(self) -> Array | None:
+        """A number for each item, if those with the same one must stay on one side of a split."""
+        return None
+
+    @property
+    def _unit(self) -> str:
+        is_signal = self._noun == "image" and self._x.ndim == 3 and self._x.shape[1] == 1
+        return "example" if is_signal else self._noun
+
     def _numbering(self, net: CNN) -> Array | None:
         """The network's number for each of the data's classes, if the targets are those and the two differ."""
         ours, theirs = self.classes, net.classes
@@ -131,6 +158,20 @@ class Dataset(ABC):
                 raise ValueError(f"the model has several classes named {name!r}, so labels cannot be matched by name")
             numbers[number] = places[name]
         return numbers
+
+    def _in_order_of_values(self, net: CNN) -> Self:
+        """A model of values finds its own by their titles."""
+        if not (
+            isinstance(net.task, Values) and self.classes and net.classes and self._y.shape[1:] == (len(self.classes),)
+        ):
+            return self
+        if missing := [
+            name for name in net.classes if name not in self.classes and len(self.classes) + len(net.classes) > 2
+        ]:
+            raise ValueError(f"it lacks a value that the model gives: {unknown('value', missing[0], self.classes)}")
+        ordered, places = copy(self), {name: place for place, name in enumerate(self.classes)}
+        ordered._y, ordered.classes = self._y[:, [places.get(name, 0) for name in net.classes]], net.classes
+        return ordered
 
     def _settled(self, preprocess: Preprocess | None, model: Model) -> Preprocess | None:
         """A model's `preprocess`, with what training on this data decides: the camera's bits, and what masks mean."""
@@ -177,6 +218,7 @@ class Arrays(Dataset):
         if not isinstance(loss := net._options.loss._lead, ClassLoss):
             if self._y.ndim == 1 and scores.public == (1,) and not loss._is_custom:
                 meant._y = self._y[:, None]
+            meant = meant._in_order_of_values(net)
         elif scores.pixels == 1:
             meant = self._with_class_numbers()
             if has_rows(meant._y):
@@ -227,6 +269,10 @@ class Arrays(Dataset):
             x = x.reshape(len(self), *taken)
         elif self._has_shape(shape):
             x = x.reshape(len(self), *shape).transpose(TO_LAST)
+        elif len(taken) == 3 and x.shape[1:] == (1, *taken[1:]) and net.preprocess:  # greys, as for pictures
+            x = np.broadcast_to(x, (len(self), *taken))
+        elif len(taken) == 2 and self._has_shape(taken[::-1]):  # signals with their channels last
+            x = x.reshape(len(self), *taken[::-1]).transpose(0, 2, 1)
         elif not net.max_input_shape:  # or else `fit` and `evaluate` check their size
             raise ValueError(f"its images have the shape {x.shape[1:]}, but the model takes {taken}")
         numbering = self._numbering(net)
@@ -237,7 +283,7 @@ class Arrays(Dataset):
 
     def _needs_framing(self, preprocess: Preprocess | None, shape: tuple[int, ...]) -> bool:
         """Images of the right shape are taken as they are, unless the model has a camera's bits to scale them by."""
-        if not (preprocess and self._x.ndim == 4 and self._has_labels):
+        if not (preprocess and self._x.ndim == 4 and len(shape) == 3) or self._has_masks:
             return False
         return not self._has_shape(shape) or bool(preprocess.bits and self._x.dtype.str[1:] == "u2")
 
@@ -257,6 +303,7 @@ class Pictures(Dataset):
     _framing: framing.Framing | None = None
     _meaning: MaskMeaning | None = None  # of the masks
     _numbers: Array | None = None  # the network's, for the classes in masks
+    _colours: tuple[str, ...] | None = None  # of its classes, if a file lists them
     _scores: Shape
     _loss: Loss
 
@@ -268,8 +315,10 @@ class Pictures(Dataset):
         """A slice or a list of indices gives arrays with a row for each, as it does for `Arrays`."""
         if not isinstance(index, int | np.integer):
             return self._stacked(np.arange(len(self))[index])
-        target = self._y[index]
-        return self._image(index), self._mask(self._x[index], target) if isinstance(target, Path) else target
+        return self._image(index), self._target(index)
+
+    def _target(self, index: Any) -> Any:
+        return self._mask(self._x[index], self._y[index]) if self._has_masks else self._y[index]
 
     def _image(self, index: Any) -> Array:
         if self._framing:
@@ -289,10 +338,11 @@ class Pictures(Dataset):
         return np.stack(x)[: len(indices)], np.stack(y)[: len(indices)]
 
     def _mask(self, picture: Path, path: Path) -> Array:
-        mask, (width, height) = masks.read(path), pictures.upright_size(picture)
-        if (found := mask.values.shape) != (height, width):
-            raise FormatError(f"{path} has {found[1]}×{found[0]} pixels, but its picture has {width}×{height}")
+        mask = masks.of_picture(picture, path)
+        height, width = mask.values.shape
         if not self._framing:
+            if mask.is_coloured and self._colours:
+                return masks.labels(path, mask, self._colours)
             self._survey.add(path, mask)
             masks.refuse_clash(self._survey.clash)
             return masks.labels(path, mask, None)
@@ -310,7 +360,7 @@ class Pictures(Dataset):
             yield net._framing().batch(sources, False, net.plan.threads)
 
     def prepared_for(self, net: CNN) -> Dataset:
-        prepared = copy(self)
+        prepared = copy(self)._in_order_of_values(net)
         if (numbering := self._numbering(net)) is not None:
             prepared.classes = net.classes
             if self._has_labels:
@@ -318,24 +368,26 @@ class Pictures(Dataset):
             else:
                 prepared._numbers = numbering if self._numbers is None else numbering[self._numbers]
         prepared._framing, prepared._scores, prepared._loss = net._framing(), net._scores.shape, Model.of(net).loss
-        if not self._has_labels and prepared._scores.axes != 2:
+        if self._has_masks and prepared._scores.axes != 2:
             raise ValueError(f"it has masks, but the model gives {prepared._scores}, which has no pixels")
-        if self._has_labels and prepared._scores.pixels > 1:
+        if not self._has_masks and prepared._scores.pixels > 1:
             raise ValueError(f"it has a label per picture, but the model gives {prepared._scores}, and so needs masks")
-        if not self._has_labels and gives_channels_last(net._graph, net._scores.name):
+        if self._has_masks and gives_channels_last(net._graph, net._scores.name):
             raise ValueError("it has masks, but the model gives its classes last; end it with Transpose((0, 3, 1, 2))")
-        if not self._has_labels:
+        if self._has_masks:
             prepared._meaning = self._mask_meaning(net.preprocess, Model.of(net))
         return prepared
 
     def _mask_meaning(self, preprocess: Preprocess | None, model: Model) -> MaskMeaning | None:
+        if self._colours and not (preprocess and isinstance(preprocess.masks, tuple)):
+            return self._colours
         return self._meaning_of(self._survey.of(self._y), preprocess, model)
 
     def _settled(self, preprocess: Preprocess | None, model: Model) -> Preprocess | None:
         given, found = preprocess or Preprocess(), dict[str, Any]()
         if not given.bits and not model.legacy_pixels:
             found["bits"] = scale.camera_bits(self._deep_sample())
-        if not given.masks and not self._has_labels:
+        if not given.masks and self._has_masks:
             unless_binary = "numbers" if isinstance(model.loss, ClassLoss) else None
             found["masks"] = self._mask_meaning(preprocess, model) or unless_binary
         return replace(given, **found) if any(found.values()) else preprocess
@@ -350,7 +402,7 @@ class Pictures(Dataset):
 
     def _note_on_scale(self, net: CNN) -> str | None:
         note = scale.other_depth(self._deep_sample(), net.preprocess.bits if net.preprocess else None)
-        if not self._has_labels:
+        if self._has_masks:
             note = self._survey.of(self._y).note(self._meaning, self._loss, self._scores.channels) or note
         return note or scale.far_off(self._levels_sample(), net.layers[0])
 
@@ -360,10 +412,11 @@ class Pictures(Dataset):
         for index in scale.sample(len(self)):
             with suppress(ValueError):
                 is_bytes = isinstance(source := self._x[index], Path) and not pictures.may_be_deep(source)
-                yield np.tile([0, 255], (self._framing.input.channels, 1)) if is_bytes else self._image(index)
+                white = self._framing.preprocess.white
+                yield np.tile([0, white], (self._framing.input.channels, 1)) if is_bytes else self._image(index)
 
     def _label_values(self, preprocess: Preprocess | None) -> set[float]:
-        if self._has_labels:
+        if not self._has_masks:
             return super()._label_values(preprocess)
         return masks.class_values(preprocess.masks if preprocess else None) or set(self._survey.of(self._y).numbers)
 

@@ -27,6 +27,8 @@ SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Informati
 IMAGE_FOLDERS = ("images", "image", "imgs", "img")
 MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "label", "annotation", "gt")
 NAMES_FILE = "classes.txt"
+LEGENDS = ("labelmap.txt", "class_dict.csv", NAMES_FILE)  # the first two as CVAT and CamVid have them
+COLOURED_NAME = r"(.+?)[\s:,;]+(?:#([0-9a-f]{6})|(\d{1,3})[\s,;]+(\d{1,3})[\s,;]+(\d{1,3})(?::.*)?)"
 SPLIT_WORDS = {word: split for split, words in SPLITS.items() for word in words}
 ClassFolders = Sequence[tuple[str, Path]]  # each with the name of its class
 
@@ -167,11 +169,13 @@ def read_masked(images: Path, masks: Path, classes: list[str] | None) -> Picture
         raise FormatError(f"{masks}: it has no masks; if a table labels the pictures, name it with labels= (--labels)")
     by_stem: dict[str, Path] = {}
     for mask in found_masks.pictures:
-        if by_stem.setdefault(_stem(mask, masks), mask) != mask:
-            raise FormatError(f"{mask} and {by_stem[_stem(mask, masks)].name} could both be the mask of one picture")
+        if by_stem.setdefault(stem_within(mask, masks), mask) != mask:
+            raise FormatError(
+                f"{mask} and {by_stem[stem_within(mask, masks)].name} could both be the mask of one picture"
+            )
     targets = []
     for path in found.pictures:
-        mask_path = by_stem.get(_stem(path, images)) or by_stem.get(_stem(path, images) + "_mask")
+        mask_path = by_stem.get(stem_within(path, images)) or by_stem.get(stem_within(path, images) + "_mask")
         if mask_path is None:
             raise FormatError(f"{path}: there is no mask of that name in {masks}")
         targets.append(mask_path)
@@ -186,6 +190,16 @@ def names_in(folder: Path) -> list[str] | None:
     return read_names(folder / NAMES_FILE) if (folder / NAMES_FILE).exists() else None
 
 
+def colours_in(folder: Path) -> dict[str, str]:
+    """By the name of its class, if a file lists both."""
+    for path in (folder / name for name in LEGENDS if (folder / name).is_file()):
+        lines = [line for line in read_names(path) if not re.match(r"#|name[,;]", line, re.IGNORECASE)]
+        found = list(filter(None, (re.fullmatch(COLOURED_NAME, line, re.IGNORECASE) for line in lines)))
+        if len(found) == len(lines) > 1 and all(each[2] or max(map(int, each.groups()[2:])) < 256 for each in found):
+            return {each[1]: f"#{(each[2] or bytes(map(int, each.groups()[2:])).hex()).lower()}" for each in found}
+    return {}
+
+
 def read_names(path: Path) -> list[str]:
     """Class names, one on each line."""
     try:
@@ -194,7 +208,7 @@ def read_names(path: Path) -> list[str]:
         raise FormatError(f"{path}: class names must be saved as UTF-8 text") from None
 
 
-def _stem(path: Path, folder: Path) -> str:
+def stem_within(path: Path, folder: Path) -> str:
     return as_text(str(path.relative_to(folder).with_suffix("")))
 
 

@@ -32,8 +32,14 @@ def has_rows(y: Array) -> bool:
     return y.ndim == 2 and y.shape[1] != 1
 
 
-def held_out(count: int, labels: Array | None, share: float, seed: int) -> tuple[Array, Array]:
-    """The indices of the rest, and of that share of each class, which is never all of it."""
+def held_out(
+    count: int, labels: Array | None, share: float, seed: int, groups: Array | None = None
+) -> tuple[Array, Array]:
+    """The indices of the rest, and of that share of each class, which is never all of it. Groups stay whole."""
+    if groups is not None:
+        _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
+        is_held = np.isin(places, held_out(len(firsts), labels if labels is None else labels[firsts], share, seed)[1])
+        return np.flatnonzero(~is_held), np.flatnonzero(is_held)
     order = np.random.default_rng(seed).permutation(count)
     held = np.diff(np.floor(np.arange(count + 1) * share + 0.5)) > 0  # evenly along the sorted classes
     if labels is not None:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from pytiml._base.errors import FormatError
@@ -26,7 +27,8 @@ EXPECTED = "expected a folder of pictures per class, pictures with a .csv table 
 def splits(top: Path, layout: str | None, skip_conflicts: bool) -> Readers:
     present = subfolders(top)
     if not present:
-        raise FormatError(f"{top}: found no data set; {EXPECTED}, or else IDX or CIFAR files")
+        hint = '. To learn from good parts alone, give task="anomaly" (--task anomaly)' * _has_pictures(top)
+        raise FormatError(f"{top}: found no data set; {EXPECTED}, or else IDX or CIFAR files{hint}")
     if layout is None and (pair := _images_and_masks(top)):
         return _masked(top, _split_pair(*pair) or {"train": pair})
     if layout == "classes":
@@ -205,6 +207,24 @@ def _images_and_masks(folder: Path) -> tuple[Path, Path] | None:
     return (images, masks) if images and masks else None
 
 
+def has_masks(top: Path) -> bool:
+    """Beside its images, at the top or within its splits."""
+    return any(map(_has_masks, (top, *(folder for name, folder in subfolders(top).items() if split_named(name)))))
+
+
+def has_classes(top: Path) -> bool:
+    """Whether two or more folders with pictures have other names than those of splits and of holders of pictures."""
+    holders = (top, *(folder for name, folder in subfolders(top).items() if split_named(name)))
+    plain = (*folders.IMAGE_FOLDERS, *folders.MASK_FOLDERS)
+    named = (
+        folder
+        for each in holders
+        for name, folder in subfolders(each).items()
+        if not (name.lower() in plain or split_named(name))
+    )
+    return len(list(islice(filter(_has_pictures, named), 2))) == 2
+
+
 def _has_masks(folder: Path) -> bool:
     pair = _images_and_masks(folder)
     return bool(pair and _has_pictures(pair[1]))
@@ -224,10 +244,15 @@ def _split_pair(images: Path, masks: Path) -> dict[str, tuple[Path, Path]]:
 
 
 def _masked(top: Path, pairs: Mapping[str, tuple[Path, Path]]) -> Readers:
-    unused = _beside(top, [top / folders.NAMES_FILE, *(folder for pair in pairs.values() for folder in pair)])
+    unused = _beside(
+        top, [*(top / name for name in folders.LEGENDS), *(folder for pair in pairs.values() for folder in pair)]
+    )
 
     def read(split: str) -> Dataset:
-        return remarked(folders.read_masked(*pairs[split], folders.names_in(top)), unused)
+        colours = folders.colours_in(top)
+        data = folders.read_masked(*pairs[split], list(colours) or folders.names_in(top))
+        data._colours = tuple(colours.values()) or None
+        return remarked(data, unused)
 
     return {split: partial(read, split) for split in pairs}
 

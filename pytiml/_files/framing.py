@@ -1,10 +1,8 @@
 """Fits a picture to a network's input. Training and prediction both come through here."""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -73,16 +71,18 @@ class Framing:
     def pixels(self, source: Any, bgr: bool = False) -> Array:
         """The input for a path, encoded bytes, a Pillow image or a frame, as (C, H, W) or (H, W, C), with white at 255.
 
-        It is bytes, or for a picture of more than 8 bits, float32.
+        It is bytes, or for a picture of more than 8 bits or another white, float32.
         """
         image = self._planes(source, bgr)
+        if self.preprocess.white != 255:
+            image = image / np.float32(255 / self.preprocess.white)
         return image.transpose(1, 2, 0).copy() if self.channels_last else image
 
     def _planes(self, source: Any, bgr: bool) -> Array:
         legacy = self.legacy_pixels and not self.preprocess.bits
-        if isinstance(source, str | os.PathLike | bytes | bytearray):
-            file = pictures.Encoded(source) if isinstance(source, bytes | bytearray) else Path(source)
-            picture = pictures.read(file, math.ceil(DRAFT_MARGIN * max(self.size) / self.preprocess.crop), legacy)
+        if file := pictures.file_of(source):
+            least_side = math.ceil(DRAFT_MARGIN * max(self.size) / self.preprocess.crop)
+            picture = pictures.read(file, None if self.preprocess.interpolation == "opencv" else least_side, legacy)
         else:
             picture = pictures.picture_of(source, bgr, legacy)
         if picture.is_deep and not legacy:
@@ -97,10 +97,22 @@ class Framing:
     def _resized(self, image: Any, picture: Picture) -> Array:
         left, top, right, bottom = picture.extent or (0, 0, *picture.size)
         box = np.add(self.preprocess._box((right - left, bottom - top), self.size), (left, top, left, top))
-        resampling = pillow().Resampling[self.preprocess.interpolation.upper()]
-        place = self.place((right - left, bottom - top))
-        seen = image.resize(_size_of(place), resampling, tuple(np.minimum(box, 2 * picture.size).tolist()))
-        return _between_bars(np.asarray(seen), place, self.size, BARS)
+        box, place = np.minimum(box, 2 * picture.size), self.place((right - left, bottom - top))
+        if self.preprocess.interpolation == "opencv":
+            seen = _resized_as_by_opencv(np.asarray(image), box, _size_of(place))
+        else:
+            resampling = pillow().Resampling[self.preprocess.interpolation.upper()]
+            seen = np.asarray(image.resize(_size_of(place), resampling, tuple(box.tolist())))
+        return _between_bars(seen, place, self.size, BARS)
+
+    def boxes_in_input(self, corners: Array, picture: tuple[int, int]) -> Array:
+        """Rows of left, top, right and bottom, from a picture's pixels to the input's."""
+        box, place = np.reshape(self.box(picture), (2, 2)), np.reshape(self.place(picture), (2, 2))
+        return _carried(corners, box, place)
+
+    def boxes_in_picture(self, corners: Array, picture: tuple[int, int]) -> Array:
+        box, place = np.reshape(self.box(picture), (2, 2)), np.reshape(self.place(picture), (2, 2))
+        return _carried(corners, place, box)
 
     def labels(self, mask: Array, scores: Shape) -> Array:
         """The part of a mask that `pixels` takes of its picture, at its size in the network's output."""
@@ -116,17 +128,45 @@ class Framing:
         return _between_bars(labels, self.place(picture, scores), (scores.cols, scores.rows), bars)
 
     def on_picture(self, values: Array, picture: tuple[int, int], unseen: int, smooth: bool = False) -> Any:
-        """A map of bytes that covers the input, as a Pillow image of the picture's size."""
+        """A map of bytes or of float32 that covers the input, as a Pillow image of the picture's size."""
         module, (left, top, right, bottom) = pillow(), map(round, self.box(picture))
         seen = module.fromarray(values).crop(self.place(picture, Shape.of((1, *values.shape))))
         resampling = module.Resampling.BILINEAR if smooth else module.Resampling.NEAREST
-        whole = module.new("L", picture, unseen)
+        whole = module.new(seen.mode, picture, unseen)
         whole.paste(seen.resize((max(right - left, 1), max(bottom - top, 1)), resampling), (left, top))
         return whole
 
 
 def _size_of(place: tuple[int, int, int, int]) -> tuple[int, int]:
     return place[2] - place[0], place[3] - place[1]
+
+
+def _carried(corners: Array, source: Array, target: Array) -> Array:
+    """From one rectangle to another, each as two corners. What would lie outside of it is cut off."""
+    points = (corners.reshape(-1, 2, 2) - source[0]) * (target[1] - target[0]) / (source[1] - source[0]) + target[0]
+    return np.asarray(points.clip(target[0], target[1]).reshape(-1, 4))
+
+
+def _resized_as_by_opencv(values: Array, box: Array, size: tuple[int, int]) -> Array:
+    """Its INTER_LINEAR reads two cells along each axis, however much it shrinks, and weighs bytes in 11 bits."""
+
+    def taps(start: float, end: float, count: int, cells: int, axis: int) -> tuple[Array, Array, Array]:
+        places = (start + (np.arange(count) + 0.5) * ((end - start) / count) - 0.5).astype(np.float32)
+        first = np.floor(places.clip(0, cells - 1) if axis else places).astype(int)
+        shares = (places - first.astype(np.float32)).clip(0, 1).reshape(-1, *(1,) * (values.ndim - 1 - axis))
+        return first.clip(0), np.minimum(first + 1, cells - 1), np.rint(shares * 2048).astype(np.int32)
+
+    if size == values.shape[1::-1] and not box[:2].any():
+        return values
+    above, below, down = taps(box[1], box[3], size[1], values.shape[0], axis=0)
+    left, right, across = taps(box[0], box[2], size[0], values.shape[1], axis=1)
+    upper, lower = (
+        rows.take(left, axis=1) * (2048 - across) + rows.take(right, axis=1) * across
+        for rows in (values[above], values[below])
+    )
+    if values.dtype != np.uint8:
+        return np.asarray((upper * (2048 - down) + lower * down) / 2048**2, values.dtype)
+    return np.asarray((((upper >> 4) * (2048 - down) >> 16) + ((lower >> 4) * down >> 16) + 2) >> 2, np.uint8)
 
 
 def _between_bars(values: Array, place: tuple[int, int, int, int], size: tuple[int, int], bars: int) -> Array:

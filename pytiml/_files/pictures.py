@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -59,6 +60,13 @@ class Encoded:
 File = Path | Encoded
 
 
+def file_of(source: Any) -> File | None:
+    """None for a frame or a Pillow image."""
+    if isinstance(source, bytes | bytearray):
+        return Encoded(source)
+    return Path(source) if isinstance(source, str | os.PathLike) else None
+
+
 def pillow(module: str = "Image") -> Any:
     return import_extra(f"PIL.{module}", "images")
 
@@ -111,7 +119,7 @@ def may_be_deep(path: Path) -> bool:
         return bool(image.mode.startswith("I") or _has_more(image))
 
 
-def upright_size(path: Path) -> tuple[int, int]:
+def upright_size(path: File) -> tuple[int, int]:
     """The width and height of what `read` gives at full size."""
     with opened(path) as image:
         width, height = image.size

@@ -83,11 +83,13 @@ def options_table(options: Options, of_checkpoint: bool) -> dict[str, Any]:
     values = options.as_dict()
     later = [name for name in LATER_CHECKPOINT_OPTIONS if values[name] is not None]
     names = (*CHECKPOINT_OPTIONS, *later) if of_checkpoint else MODEL_OPTIONS
-    return {name: to_table(values[name]) for name in (*names, *["precision"] * options.is_narrow)}
+    where_set = ["precision"] * options.is_narrow + ["task"] * bool(options.task)
+    return {name: to_table(values[name]) for name in (*names, *where_set)}
 
 
 def options_from(table: Any) -> Options:
-    return Options.parse(table | {name: described(table.get(name)) for name in ("loss", "optimizer", "preprocess")})
+    descriptions = ("loss", "optimizer", "preprocess", "task")
+    return Options.parse(table | {name: described(table.get(name)) for name in descriptions})
 
 
 def to_table(value: Any) -> Any:

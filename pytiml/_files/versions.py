@@ -18,16 +18,19 @@ OPERATIONS = {
     *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Not", "And", "Or", "Where", "Pow", "Min", "Max"),
     *("Mod", "FMod", *np.sctypeDict),
 }
+LAYERS_OF_3 = ("Identity", "Spectrogram", "LogMel", "NearestDistance")
 
 
 def version_for(graph: Graph, options: Mapping[str, Any], run: Mapping[str, Any] | None = None) -> int:
     """`options` and `run` are the tables that the file holds."""
-    optimizer = options.get("optimizer") or {}
+    optimizer, preprocess = options.get("optimizer") or {}, options.get("preprocess") or {}
     if (
         "precision" in options
-        or any(layer.int8 or type(layer).__name__ == "Identity" for layer in graph.layers)
+        or "task" in options
+        or any(layer.int8 or type(layer).__name__ in LAYERS_OF_3 for layer in graph.layers)
         or not all(map(_is_old_description, (options.get("loss"), optimizer, optimizer.get("lr"))))
-        or "letterbox" in (options.get("preprocess") or {})
+        or not preprocess.keys() <= {"type", "bits", "masks", *FORMAT_1["Preprocess"].split()}
+        or preprocess.get("interpolation") == "opencv"
         or "policy" in (run or {})
     ):
         return 3
@@ -37,7 +40,7 @@ def version_for(graph: Graph, options: Mapping[str, Any], run: Mapping[str, Any]
         and all(map(_is_old_node, graph.nodes.values()))
         and _is_old_sizing(graph.sizing or {})
         and "max_input_shape" not in options
-        and (options.get("preprocess") or {}).keys() <= {"type", *FORMAT_1["Preprocess"].split()}
+        and preprocess.keys() <= {"type", *FORMAT_1["Preprocess"].split()}
     )
     return 1 if is_old else 2
 

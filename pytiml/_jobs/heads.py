@@ -11,7 +11,8 @@ from pytiml._data.masks import VOID
 from pytiml._layers.base import Layer, Node
 from pytiml._layers.conv import Conv, ConvTranspose
 from pytiml._layers.int8.weights import float_weights
-from pytiml._layers.linear import Linear
+from pytiml._layers.linear import Flatten, Linear
+from pytiml._layers.pool import GlobalAvgPool
 from pytiml._model.freezing import Freezing
 from pytiml._model.losses import IGNORED, ClassLoss, CrossEntropy, Loss
 from pytiml._model.options import FOR_INFERENCE, Options, loss_for
@@ -23,7 +24,7 @@ from .sources import Source
 
 def find(source: Source) -> Node:
     """The last layer with weights on the way to the first output."""
-    needed = {_first_output(source)}
+    needed = {source.scores.name}
     for name, node in reversed(source.graph.nodes.items()):
         if name in needed and isinstance(node.layer, Linear | Conv | ConvTranspose):
             return node
@@ -93,7 +94,7 @@ def options_for(
     """The build options that give the model the data's classes, and the meaning of its pixels and masks."""
     loss, names, own_names = source.options.get("loss", CrossEntropy()), data.classes, source.options.get("classes")
     options, may_change_loss = dict[str, Any](), source.trained and not keeps_loss
-    fixed = None if source.general else source.graph.shapes[_first_output(source)].channels
+    fixed = None if source.general else source.scores.shape.channels
     if may_change_loss and names and data._has_labels and not isinstance(reading_loss(loss, None), ClassLoss):
         options["loss"] = loss = CrossEntropy()  # for class numbers
     lead = reading_loss(loss, fixed)
@@ -146,5 +147,7 @@ def note_on_adding(source: Source, data: Dataset) -> str | None:
     return None
 
 
-def _first_output(source: Source) -> str:
-    return Options(outputs=source.options.get("outputs")).outputs_of(source.graph)[0]
+def to_row(head: Node) -> list[Layer]:
+    """What makes one row of the head's map, as a classifier that ends in a convolution needs."""
+    pooling = [GlobalAvgPool(name=f"{head.name}_mean")] * (head.shape.pixels > 1)
+    return [*pooling, Flatten(name=f"{head.name}_row")] if head.shape.axes else []

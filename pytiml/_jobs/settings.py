@@ -1,5 +1,6 @@
 """What `train` chooses where nobody has said anything. `info` plans with the same build options."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,13 +11,14 @@ from pytiml._base.checks import given
 from pytiml._base.errors import about
 from pytiml._base.shape import ceil_div
 from pytiml._data import scale
-from pytiml._data.dataset import Dataset
+from pytiml._data.dataset import Dataset, Pictures
 from pytiml._data.labels import class_numbers
 from pytiml._files.pictures import upright_size
 from pytiml._model.optimizers import AdamW, Optimizer
 from pytiml._model.options import Level
 from pytiml._model.preprocess import Preprocess
 from pytiml._model.schedules import OneCycle, Schedule, StepLR, Warmup
+from pytiml._zoo.decoders import DECODER
 
 from . import heads
 from .sources import Source
@@ -24,6 +26,7 @@ from .sources import Source
 DEFAULT_BATCH = 32
 DEFAULT_EPOCHS = 3  # for a model that brings its own optimizer, and so its own schedule
 FITS = ("crop", "stretch", "letterbox")
+LEAST_SIDE = 64  # of an input that is chosen for the pictures, so that the coarsest map has some cells
 SAME_PROPORTIONS = 1.05
 UNEVEN = 1.5  # the largest class over the smallest, from which on they are balanced
 
@@ -40,6 +43,7 @@ class Pace:
     longest: int
     average: float | None = None
     monitor: str | None = None
+    batch: int = DEFAULT_BATCH
 
     @property
     def optimizer(self) -> Optimizer:
@@ -51,6 +55,28 @@ class Pace:
         epochs, patience = max(ceil_div(self.longest, per_epoch), 20), max(ceil_div(self.patience, per_epoch), 3)
         ending = given(epochs=epochs, patience=patience, keep_best=True, monitor=self.monitor)
         return AdamW(schedule), ending | given(average=self.average)
+
+    def without_length(self, per_epoch: int, is_validated: bool) -> tuple[Optimizer, dict[str, Any]]:
+        """For a run whose epochs nobody has given."""
+        if is_validated:
+            return self.open_ended(per_epoch)
+        return self.optimizer, {"epochs": max(ceil_div(2 * self.halving, per_epoch), DEFAULT_EPOCHS)}
+
+
+@dataclass(frozen=True)
+class SetPace(Pace):
+    """One cycle of about `longest` updates. A new part that starts slowly would look as if it had stopped improving."""
+
+    most_epochs: int = 200
+
+    @classmethod
+    def of(cls, peak: float, updates: int, batch: int, monitor: str | None = None, most_epochs: int = 200) -> "SetPace":
+        return cls(peak, peak, 0, 0, 0, updates, monitor=monitor, batch=batch, most_epochs=most_epochs)
+
+    def without_length(self, per_epoch: int, is_validated: bool) -> tuple[Optimizer, dict[str, Any]]:
+        epochs = min(max(round(self.longest / per_epoch), DEFAULT_EPOCHS), self.most_epochs)
+        best = {"keep_best": True, "monitor": self.monitor} if is_validated and self.monitor else {}
+        return self.optimizer, {"epochs": epochs} | best
 
 
 FROM_SCRATCH = Pace(3e-3, 3e-3, warmup=30, halving=250, patience=200, longest=2000, average=0.98)
@@ -75,16 +101,25 @@ def pace_of(source: Source, freeze: bool, unfreeze: Sequence[str]) -> Pace:
     return HEAD_ALONE if is_all_frozen or (freeze and not unfreeze) else FINE_TUNING
 
 
-def for_training(source: Source, name: object, freeze: bool, unfreeze: Sequence[str]) -> dict[str, Any]:
+def for_training(
+    source: Source, name: object, freeze: bool, unfreeze: Sequence[str], pace: Pace | None = None
+) -> dict[str, Any]:
     """The build options. What the model says comes before the defaults."""
-    options = {"max_batch": DEFAULT_BATCH, "optimizer": pace_of(source, freeze, unfreeze).optimizer}
+    pace = pace or pace_of(source, freeze, unfreeze)
+    options = {"max_batch": pace.batch, "optimizer": pace.optimizer}
     if freeze or unfreeze:
         if not source.trained:
             raise ValueError(f"{name} is untrained, so freezing it would keep random layers")
-        options |= {"level": Level.INFER, "levels": dict.fromkeys((heads.find(source).name, *unfreeze), Level.TRAIN)}
+        decoder = [f"{DECODER}*"] * has_decoder(source)
+        learners = (heads.find(source).name, *decoder, *unfreeze)
+        options |= {"level": Level.INFER, "levels": dict.fromkeys(learners, Level.TRAIN)}
     return options | {
         option: source.options[option] for option in ("max_batch", "optimizer") if option in source.options
     }
+
+
+def has_decoder(source: Source) -> bool:
+    return any(re.match(rf"{DECODER}\d+(_\d)?_conv$", name) for name in source.graph.nodes)
 
 
 def adjusted(
@@ -124,7 +159,7 @@ def default_fit(source: Source, data: Dataset) -> str | None:
     is_same_job = own_classes and sorted(own_classes) == sorted(data.classes or ())
     is_other_job = source.general or (source.trained and own_classes and data.classes)
     is_new = (is_other_job and not is_same_job) or not (source.trained or own)
-    if not (is_new and data.paths) or (own and (own.stretch or own.letterbox)):
+    if not (is_new and isinstance(data, Pictures) and data.paths) or (own and (own.stretch or own.letterbox)):
         return None
     proportions = [np.divide(*upright_size(data._x[index])) for index in scale.sample(len(data))]
     return "stretch" if max(proportions) <= SAME_PROPORTIONS * min(proportions) else "letterbox"
@@ -142,3 +177,15 @@ def is_uneven(data: Dataset) -> bool:
         return False
     counts = np.unique(labels[labels >= 0], return_counts=True)[1]
     return bool(counts.size and counts.max() >= UNEVEN * counts.min())
+
+
+def size_for(data: Dataset, most_side: int, most_zoom: float = 1) -> tuple[int, int]:
+    """The height and width of typical pictures, shrunk to the area of a square of that side if they are larger."""
+    if not (isinstance(data, Pictures) and data.paths):
+        return data._x.shape[-2], data._x.shape[-1]
+    size = np.median([upright_size(data._x[index]) for index in scale.sample(len(data))], axis=0)[::-1]
+    zoom = max(
+        min(most_side / np.sqrt(size.prod()), most_zoom), min(LEAST_SIDE / size.min(), LEAST_SIDE * 4 / size.max())
+    )
+    rows, cols = np.rint(size) if zoom == 1 else np.maximum(np.rint(size * zoom / 16), 1) * 16
+    return int(rows), int(cols)

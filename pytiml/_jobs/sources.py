@@ -14,9 +14,10 @@ from pytiml._base.errors import about, import_extra, unknown
 from pytiml._files import safetensors
 from pytiml._files.models import SavedNetwork, is_onnx
 from pytiml._files.recipe import read_recipe
+from pytiml._layers.base import Layer, Node
 from pytiml._layers.norm import Normalize
 from pytiml._model.graph import Graph
-from pytiml._model.losses import BinaryLoss, SoftmaxLoss
+from pytiml._model.losses import MSE, BinaryLoss, SoftmaxLoss
 from pytiml._model.options import FOR_INFERENCE, Options
 from pytiml._model.picture_input import (
     gives_channels_last,
@@ -26,6 +27,7 @@ from pytiml._model.picture_input import (
     with_channels_first,
 )
 from pytiml._model.preprocess import Preprocess
+from pytiml._model.sizing import without
 from pytiml._runtime.progress import Run
 from pytiml._zoo.architectures import ARCHITECTURES, IMAGENET_CLASSES
 from pytiml._zoo.repository import is_hub_name
@@ -46,6 +48,38 @@ class Source:
     step: int | None = None  # of a checkpoint
     run: Run | None = None  # of one that `fit` wrote
     note: str | None = None  # on a likely mistake
+    architecture: str | None = None  # the name of an untrained one, which may yet follow the data
+    new_part: str | None = None  # says what it has gained for a task
+
+    @property
+    def scores(self) -> Node:
+        """The first output."""
+        return self.graph.nodes[Options(outputs=self.options.get("outputs")).outputs_of(self.graph)[0]]
+
+    @property
+    def takes_signals(self) -> bool:
+        return len(self.graph.inputs) == 1 and self.graph.input.axes == 1
+
+    def grafted(
+        self, last: str | None, layers: Sequence[Layer], shape: tuple[int, ...], new_part: str, **options: Any
+    ) -> "Source":
+        """The model up to that layer and on that input, with new layers behind it. `options` are theirs."""
+        old, defaults = (
+            self.graph,
+            self.options | dict.fromkeys(("outputs", "classes", "loss", "provenance", "max_input_shape")) | options,
+        )
+        kept, defaults = old.layers[: old.nodes[last].number + 1] if last else [], given(**defaults)
+        sizing = old.sizing and without(old.sizing, list(old.nodes)[len(kept) :])
+        kept = Graph(kept, old.input_shape, sizing).varied(shape, None)[0].layers if kept else kept
+        graph = Graph([*kept, *layers], {next(iter(old.inputs)): shape}, sizing)
+
+        def build(**options: Any) -> CNN:
+            if not self.trained:
+                return _initialised(graph, defaults, **options)
+            original = self.build(**FOR_INFERENCE, max_batch=1, threads=1)
+            return assemble(graph, defaults, options, original._fill, list(graph.nodes)[len(kept) :])
+
+        return replace(self, graph=graph, options=defaults, build=build, general=True, new_part=new_part)
 
 
 @dataclass(frozen=True)
@@ -100,7 +134,9 @@ def open_for_data(spec: ModelSpec) -> Source:
     source = open_source(spec)
     options = Options.parse({"max_batch": 1} | source.options)
     scores, *others = options.outputs_of(source.graph)
-    if not (isinstance(options.loss._lead, SoftmaxLoss | BinaryLoss) and gives_channels_last(source.graph, scores)):
+    if options.task or not (
+        isinstance(options.loss._lead, SoftmaxLoss | BinaryLoss) and gives_channels_last(source.graph, scores)
+    ):
         return source
     graph = with_channels_first(source.graph, scores)
     turned = next(reversed(graph.nodes))
@@ -150,9 +186,16 @@ def _described(path: Path, size: tuple[int, int] | None) -> Source:
 
 def _untrained(name: str, size: tuple[int, int] | None) -> Source:
     layers, input_shape, classes, *_ = ARCHITECTURES[name]
+    if len(input_shape) == 2:
+        return from_scratch(name, Graph(layers(classes), input_shape), {})
     graph = Graph([Normalize(0.5, 0.25, 1 / 255), *layers(classes)], (input_shape[0], *(size or input_shape[1:])))
-    options = {"preprocess": Preprocess(stretch=name == "segnet")}
-    return Source(graph, options, partial(_initialised, graph, options), trained=False, general=True)
+    options: dict[str, Any] = {"preprocess": Preprocess(stretch=name == "segnet")}
+    return from_scratch(name, graph, options | ({"loss": MSE()} if name == "autoencoder" else {}))
+
+
+def from_scratch(architecture: str, graph: Graph, options: dict[str, Any]) -> Source:
+    build = partial(_initialised, graph, options)
+    return Source(graph, options, build, trained=False, general=True, architecture=architecture)
 
 
 def _initialised(graph: Graph, defaults: dict[str, Any], **options: Any) -> CNN:
@@ -195,6 +238,9 @@ def _imported(
         return assemble(imported.graph, defaults, options | {"normalize": normalize}, imported.hand_over)
 
     options = given(**Options.parse(defaults).as_dict())
+    if normalize and "preprocess" in options:
+        options["preprocess"] = replace(options["preprocess"], white=255)
+    is_scaled = is_scaled or options.get("preprocess", Preprocess()).white != 255
     is_raw = len(graph.inputs) == 1 and graph.input.axes == 2 and not (normalize or is_scaled)
     graph = normalized(graph, normalize) if normalize else graph
     note = f"{path} gets pixels from 0 to 255; if it expects them scaled, give --mean and --std" if is_raw else None
@@ -219,6 +265,8 @@ def _onnx_shape(path: Path, size: tuple[int, int]) -> tuple[int, ...]:
 
 def _resized(graph: Graph, size: tuple[int, int]) -> tuple[int, ...]:
     require_one_input(graph, "--size is")
+    if graph.input.axes == 1 and size[0] == size[1]:
+        return graph.input.channels, size[0]
     if graph.input.axes != 2:
         raise ValueError(f"--size is for images, but the model takes {graph.input}")
     return (*size, graph.input.public[-1]) if takes_channels_last(graph) else (graph.input.channels, *size)

@@ -10,13 +10,14 @@ from pytiml._data.account import spell_classes, spell_some
 from pytiml._data.dataset import Pictures
 from pytiml._data.labels import class_numbers
 from pytiml._judging.tables import FORMATS, spell_figures
+from pytiml._model.tasks import Values
 from pytiml._training.policy import note_on_unvalidated
 
 from .parts import Parts
 from .settings import fit_of
 
 FEW_UPDATES = 30  # too few for a schedule to warm up and settle
-EPOCH_FORMATS = FORMATS | {"balanced_accuracy": ".2%"}
+EPOCH_FORMATS = FORMATS | {"balanced_accuracy": ".2%", "mae": ".4g", "r2": ".4f"}
 LINE_SECONDS = 1  # between the lines of a run that may have thousands of short epochs
 FITS = {
     "crop": "only the centre of each picture is seen; --fit letterbox sees all of it",
@@ -25,15 +26,18 @@ FITS = {
 }
 
 
+def resources(net: CNN) -> str:
+    return f"with {net.plan.threads} thread{'s' * (net.plan.threads > 1)} in {net.plan.total_bytes:,} bytes"
+
+
 def outline(net: CNN, parts: Parts) -> Iterator[str]:
     training, validation = parts.training, parts.validation
-    if training.classes:
+    if training.classes and training._task not in ("anomaly", "regress") and not isinstance(net.task, Values):
         yield f"classes: {spell_classes(training.classes)}"
     held_out = f" and validating on {len(validation):,}" if validation else ""
-    yield (
-        f"training on {len(training):,} images{held_out}, "
-        f"with {net.plan.threads} thread{'s' * (net.plan.threads > 1)} in {net.plan.total_bytes:,} bytes"
-    )
+    rate = f" at {net.preprocess.rate:,} Hz" if net.preprocess and net.preprocess.rate else ""
+    length = f" of {net._graph.input.cols:,} samples{rate}" * (training._unit == "window")
+    yield f"training on {len(training):,} {training._unit}s{length}{held_out}, {resources(net)}"
     if net._options.is_narrow:
         yield "its maps are in bfloat16"
     if net._graph.has_int8:
@@ -66,7 +70,9 @@ def notes(parts: Parts, updates: int) -> Iterator[str]:
         yield f"so few updates ({updates}) may teach it little; give more --epochs, or a smaller --batch-size"
     if not parts.validation and isinstance(parts.training, Pictures):
         yield "no picture is held out, so the model cannot be validated"
-    if parts.validation and parts.training.classes:
+    if not parts.validation and parts.training._unit == "window":
+        yield "no recording is held out, so the model cannot be validated; that takes several of each class"
+    if parts.validation and parts.training.classes and not parts.training._task:
         labels = (class_numbers(each._y) for each in (parts.training, parts.validation))
         yield from filter(None, [note_on_unvalidated(next(labels), next(labels), parts.training.classes)])
 

@@ -12,6 +12,7 @@ WIDTH, HEIGHT = 340, 230
 LEFT, TOP, RIGHT, BOTTOM = 44, 10, 328, 194
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5195", "#777777")
 MOST_POINTS = 400
+TRACE_HEIGHT = 110
 
 Lines = Sequence[tuple[str, Sequence[float] | Array, Sequence[float] | Array]]  # a name, and the points' x and y
 
@@ -68,3 +69,15 @@ def history_lines(history: Sequence[Mapping[str, float]], names: Mapping[str, st
         for name, title in names.items()
         if history and name in history[-1]
     ]
+
+
+def trace(signal: Array) -> str:
+    """Each channel of a (C, L) signal on a scale of its own. Where samples share a place, it spans their range."""
+    starts, lines = np.unique(np.linspace(0, signal.shape[1] - 1, WIDTH).astype(int)), []
+    for values, colour in zip(np.nan_to_num(signal.astype(float)), COLOURS, strict=False):
+        heights = TRACE_HEIGHT - 4 - (values - values.min()) / (np.ptp(values) or 1) * (TRACE_HEIGHT - 8)
+        ends = np.column_stack([np.minimum.reduceat(heights, starts), np.maximum.reduceat(heights, starts)])
+        places = np.linspace(0, WIDTH, len(starts)).repeat(2)
+        path = " ".join(f"{x:.0f},{y:.0f}" for x, y in zip(places, ends.flat, strict=True))
+        lines.append(_tag("polyline", "", points=path, stroke=colour, fill="none"))
+    return f'<svg width="{WIDTH}" height="{TRACE_HEIGHT}" role="img" aria-label="the signal">{"".join(lines)}</svg>'

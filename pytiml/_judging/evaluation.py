@@ -9,18 +9,27 @@ import numpy as np
 
 from pytiml._api.network import CNN
 from pytiml._base import checks
+from pytiml._base.errors import about
 from pytiml._base.shape import Array
 from pytiml._data.account import spell_some
+from pytiml._data.boxes.dataset import Scenes
+from pytiml._data.dataset import Arrays, Dataset
+from pytiml._data.inspected import Inspected
 from pytiml._data.tables import is_table_of_results
 from pytiml._files.atomic import check_writable, real_path
 from pytiml._model.provenance import digests_in
+from pytiml._model.tasks import Anomalies
+from pytiml._model.tasks.boxes import Boxes
 from pytiml._training.batches import Batches
-from pytiml._training.measuring import measure
 from pytiml._training.metrics import Figures
 from pytiml._training.remembering import digest
 
-from .tables import class_names
-from .verdicts import Verdicts, write_csv
+from .examinations import Examination
+from .examinations.anomalies import OfAnomalies
+from .examinations.boxes import OfBoxes
+from .examinations.by_loss import ByLoss
+from .tables import class_names, unit_of
+from .verdicts import write_csv
 
 File = str | os.PathLike[str]
 
@@ -33,7 +42,8 @@ def evaluate(
     For classes, those are `accuracy`, `balanced_accuracy`, `roc_auc` and the `confusion` matrix [truth, guess], and
     lists in class order of `precision`, `recall`, `f1`, `iou` and `support`. Where there is a class per pixel, they
     count pixels, and `mean_iou` averages over the classes that occur in the labels or the guesses. Ignored labels
-    count nowhere. For regression, they are `mae` and `r2`.
+    count nowhere. For regression, they are `mae` and `r2`. A detector gets `map50` and `map`, and a model of
+    anomalies `auroc` and `pixel_auroc`.
 
     On pictures that the network was trained on, `held_out` has the same figures for those that it was not.
     With `warn`, that gives a warning, and so does a class that is never predicted. `report` names an HTML page to
@@ -50,28 +60,35 @@ def evaluate(
 def judge(net: CNN, data: Any, report: File | None, csv: File | None) -> tuple[Figures, list[str]]:
     """The figures, and what makes them misleading."""
     files = _checked_files(report=report, csv=csv)
-    batches, verdicts = Batches("data", data, net), Verdicts(net)
-    figures = measure(net, batches, in_full=True, observe=verdicts.add if files else None)
-    if files and not verdicts.metrics:
-        raise ValueError("a report or a table needs a loss that says what the targets are, which a function does not")
-    shown, warnings, is_held_out = (batches, figures, verdicts), [], _held_out(batches)
+    whole = shown = examination_of(net, data, bool(files))
+    batches, examine = whole.batches, type(whole)
+    figures, warnings, is_held_out = dict(whole.figures), [], _held_out(batches)
+    files_hold = "pictures" if unit_of(net) == "images" else "recordings"
+    seen = f"these figures include {files_hold} that the model was trained on"
     if is_held_out is not None and is_held_out.any():
-        part, of_part = batches.part(np.flatnonzero(is_held_out)), Verdicts(net)
-        held = figures["held_out"] = {"images": len(part)} | measure(net, part, True, of_part.add if files else None)
-        shown = (part, held, of_part)
-        warnings.append(
-            f"these figures include pictures that the model was trained on; go by the {len(part):,} that it held out"
-        )
+        shown = examine(batches.part(np.flatnonzero(is_held_out)), bool(files))
+        figures["held_out"] = {"images": len(shown.batches)} | shown.figures
+        warnings.append(f"{seen}; go by the {len(shown.batches):,} that it held out")
     elif is_held_out is not None:
-        warnings.append("these figures include pictures that the model was trained on, and none that it held out")
-    warnings += _never_predicted(net, figures, shown[1])
+        warnings.append(f"{seen}, and none that it held out")
+    warnings += whole.warnings() + _never_predicted(net, figures, shown.figures)
     if "csv" in files:
-        write_csv(files["csv"], batches, verdicts, is_held_out)
+        write_csv(files["csv"], batches, whole.verdicts, is_held_out)
     if "report" in files:
         from .report import write_report  # here, as few calls need it
 
-        write_report(files["report"], *shown, warnings, is_held_out=shown[0] is not batches)
+        write_report(files["report"], shown, warnings, is_held_out=shown is not whole)
     return figures, warnings
+
+
+def examination_of(net: CNN, data: Any, with_verdicts: bool) -> Examination:
+    if isinstance(net.task, Anomalies):
+        with about("data"):
+            parts = Inspected.of(data)
+        return OfAnomalies(Batches("data", parts, net), with_verdicts)
+    if isinstance(net.task, Boxes) and isinstance(data, Dataset) and not isinstance(data, Scenes | Arrays):
+        raise ValueError("data: it has no boxes, but the model is a detector")
+    return (OfBoxes if isinstance(data, Scenes) else ByLoss)(Batches("data", data, net), with_verdicts)
 
 
 def _checked_files(**given: File | None) -> dict[str, Path]:
@@ -93,8 +110,9 @@ def _held_out(batches: Batches) -> Array | None:
     """Whether each picture was, if the network was trained on some of the others."""
     if not ((provenance := batches.net._options.provenance) and provenance.trained_on and (paths := batches.paths)):
         return None
+    by_path = {path: digest(path) for path in set(paths)}
     digests, held, trained = (
-        list(map(digest, paths)),
+        [by_path[path] for path in paths],
         digests_in(provenance.held_out),
         digests_in(provenance.trained_on),
     )

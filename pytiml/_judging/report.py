@@ -3,7 +3,6 @@
 import base64
 import io
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from html import escape
 from importlib.resources import files
 from pathlib import Path
@@ -14,18 +13,18 @@ import numpy as np
 from pytiml._api.network import CNN
 from pytiml._base.shape import Array
 from pytiml._base.tables import Row
-from pytiml._files import pictures
 from pytiml._files.atomic import replacing
-from pytiml._model.picture_input import takes_channels_last
-from pytiml._runtime.bundle import arrays_of
-from pytiml._training.batches import Batches
-from pytiml._training.metrics import Figures, OneOfSeveral, YesOrNo, area_under
+from pytiml._training.metrics import Figures
 
-from . import charts, painting, tables
-from .explaining import Explainer
-from .verdicts import Verdict, Verdicts, decisions, names_of
+from . import charts, tables
+from .examinations import Examination
+from .verdicts import Verdict, names_of
 
 TITLES = {
+    "auroc": "AUROC",
+    "pixel_auroc": "AUROC of pixels",
+    "map50": "mAP at 0.5",
+    "map": "mAP",
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
     "mean_iou": "Mean IoU",
@@ -35,16 +34,21 @@ TITLES = {
     "loss": "Loss",
 }
 LOSSES = {"loss": "training", "val_loss": "validation"}
-SHARES = {"val_accuracy": "accuracy", "val_balanced_accuracy": "balanced accuracy", "val_mean_iou": "mean IoU"}
+SHARES = {
+    "val_accuracy": "accuracy",
+    "val_balanced_accuracy": "balanced accuracy",
+    "val_mean_iou": "mean IoU",
+    "val_map50": "mAP at 0.5",
+    "val_map": "mAP",
+}
 MOST_MISTAKES, CLOSE_CALLS = 24, 6
-THUMBNAIL = 320  # pixels
 
 
-def write_report(
-    path: Path, batches: Batches, figures: Figures, verdicts: Verdicts, warnings: Sequence[str], is_held_out: bool
-) -> None:
-    net, formats = batches.net, tables.FORMATS | tables.FURTHER_FORMATS
-    subject = f"{len(batches):,} {'pictures that the model held out in training' if is_held_out else 'images'}"
+def write_report(path: Path, examined: Examination, warnings: Sequence[str], is_held_out: bool) -> None:
+    net, figures, formats = examined.net, examined.figures, tables.FORMATS | tables.FURTHER_FORMATS
+    unit = tables.unit_of(net)
+    held_out = f"{'pictures' if unit == 'images' else unit} that the model held out in training"
+    subject = f"{len(examined.batches):,} {held_out if is_held_out else unit}"
     cards = (
         f"<div><dt>{title}</dt><dd>{figures[name]:{formats[name]}}</dd></div>"
         for name, title in TITLES.items()
@@ -58,8 +62,8 @@ def write_report(
         *(f'<p class="warning">Warning: {escape(each)}.</p>' for each in warnings[is_held_out:]),
         f'<dl class="row">{"".join(cards)}</dl>',
         f'<div class="row">{"".join(_tables(net, figures))}</div>',
-        _section("Curves", "", list(_curves(net, figures, verdicts))),
-        _mistakes(batches, verdicts),
+        _section("Curves", "", [*_learning_curves(net), *examined.curves()]),
+        _mistakes(examined),
         "</html>\n",
     ]
     with replacing(path) as file:
@@ -75,6 +79,8 @@ def _tables(net: CNN, figures: Figures) -> Iterator[str]:
     if "support" in figures:
         header, rows, remark = tables.rows_by_class(net, figures)
         yield _table(f"By class{f': {remark}' * bool(remark)}", header, rows)
+    if "flagged" in figures:
+        yield _table("By kind", *tables.rows_by_kind(figures))
     if "confusion" in figures:
         names, confusion = tables.confusion_names(net, figures), figures["confusion"]
         if len(names) <= tables.WIDEST_MATRIX:
@@ -104,37 +110,30 @@ def _table(title: str, header: Row, rows: Sequence[Row], shades: Array | None = 
     return f"<section><h2>{title}</h2><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></section>"
 
 
-def _curves(net: CNN, figures: Figures, verdicts: Verdicts) -> Iterator[str]:
+def _learning_curves(net: CNN) -> Iterator[str]:
     history = net._options.provenance.history if net._options.provenance else []
     if lines := charts.history_lines(history, LOSSES):
         yield charts.chart("Loss while training", "epoch", lines)
     if lines := charts.history_lines(history, SHARES):
         yield charts.chart("Validation while training", "epoch", lines, top=1)
-    if isinstance(verdicts.metrics, OneOfSeveral | YesOrNo) and "roc_auc" in figures:
-        names = tables.class_names(net, figures)
-        curves = {number: each for number, each in enumerate(verdicts.metrics.ranking.curves()) if each}
-        shown = sorted(sorted(curves, key=lambda number: area_under(curves[number]))[: len(charts.COLOURS)])
-        title = "ROC: the share found" + f", for the worst {len(shown)} classes" * (len(shown) < len(curves))
-        if shown:
-            yield charts.chart(title, "share of false alarms", [(names[each], *curves[each]) for each in shown], top=1)
 
 
-def _mistakes(batches: Batches, verdicts: Verdicts) -> str:
+def _mistakes(examined: Examination) -> str:
     """If there is none, the images that came closest."""
-    errors = np.nan_to_num([each.error for each in verdicts.all], nan=np.inf)
+    verdicts, names = examined.verdicts, names_of(examined.batches)
+    errors = np.nan_to_num([each.error for each in verdicts], nan=np.inf)
     order = np.argsort(-errors, kind="stable")[: min(np.count_nonzero(errors), MOST_MISTAKES)]
     title, remark = "The worst mistakes", f"{len(order)} of {np.count_nonzero(errors):,}."
     if not len(order):
-        chances = [each.cells.get("probability of truth", np.inf) for each in verdicts.all]
-        order = np.argsort(chances, kind="stable")[: min(np.isfinite(chances).sum(), CLOSE_CALLS)]
+        doubts = np.array([each.doubt for each in verdicts])
+        order = np.argsort(-doubts, kind="stable")[: min(np.isfinite(doubts).sum(), CLOSE_CALLS)]
         title, remark = "The closest calls", "There is no mistake. The model was least sure of these."
-    painter, names = _Painter(batches, verdicts), names_of(batches)
     figures = [
-        f"<figure>{''.join(map(_embedded, painter.pictures(index)))}<figcaption>{_caption(verdicts.all[index])}"
-        f"<br>{'' if batches.paths else 'image '}{escape(names[index])}</figcaption></figure>"
+        f"<figure>{''.join(map(_embedded, examined.illustrations(index)))}<figcaption>{_caption(verdicts[index])}"
+        f"<br>{'' if examined.paths else 'image '}{escape(names[index])}</figcaption></figure>"
         for index in order.tolist()
     ]
-    return _section(title, f"{remark} {painter.legend}", figures)
+    return _section(title, f"{remark} {examined.legend}", figures)
 
 
 def _caption(verdict: Verdict) -> str:
@@ -149,47 +148,8 @@ def _caption(verdict: Verdict) -> str:
     )
 
 
-class _Painter:
-    """An image, and beside it what spoke for the guess, or which of its pixels are wrong."""
-
-    def __init__(self, batches: Batches, verdicts: Verdicts) -> None:
-        self.batches, self.verdicts, self.net, self.paths = batches, verdicts, batches.net, batches.paths
-        self.explainer, self.legend, self.has_pictures = None, "", False
-        with suppress(ValueError):  # it takes no pictures, or has no map to explain
-            self.has_pictures = bool(self.net._framing())
-            if getattr(verdicts.metrics, "per_pixel", False):
-                self.legend = "Wrong pixels are bright."
-            elif isinstance(verdicts.metrics, OneOfSeveral | YesOrNo):
-                self.explainer, self.legend = Explainer(self.net), "What spoke for the model's answer is bright."
-
-    def pictures(self, index: int) -> list[Any]:
-        if not self.has_pictures:
-            return []
-        ((x, y),) = self.batches.stream([np.array([index])])
-        x, metrics, heat = arrays_of(x)[0], self.verdicts.metrics, None
-        if self.explainer:
-            heat = self.explainer.heat(x[0], self.verdicts.all[index].guess)
-        elif isinstance(metrics, OneOfSeveral | YesOrNo) and metrics.per_pixel and self.net._scores.shape.axes == 2:
-            outputs = self.net.predict(x)
-            truth, guess = decisions(metrics, outputs[0] if self.net._as_tuple else outputs, arrays_of(y)[0])
-            heat = ((truth != guess) & (truth >= 0)).reshape(-1, *truth.shape[-2:]).any(axis=0)
-        if self.paths:
-            image = painting.shown(self.net, self.paths[index], THUMBNAIL)
-            return [image] if heat is None else [image, painting.heat_on_picture(self.net, image, heat)]
-        image = self._as_picture(x[0])
-        if heat is None:
-            return [image]
-        return [image, painting.heated(image, pictures.pillow().fromarray(painting.as_bytes(heat)).resize(image.size))]
-
-    def _as_picture(self, x: Array) -> Any:
-        values = x if takes_channels_last(self.net._graph) else x.transpose(1, 2, 0)
-        if values.dtype != np.uint8:
-            values = np.nan_to_num(values.astype(np.float32))
-            values = painting.as_bytes((values - values.min()) / (np.ptp(values) or 1))
-        image = pictures.as_image(np.ascontiguousarray(values[..., :3])).convert("RGB")
-        return pictures.pillow("ImageOps").contain(image, (THUMBNAIL, THUMBNAIL), pictures.pillow().Resampling.NEAREST)
-
-
 def _embedded(image: Any) -> str:
+    if isinstance(image, np.ndarray):
+        return charts.trace(image)
     image.save(encoded := io.BytesIO(), "JPEG", quality=85)
     return f'<img alt="" src="data:image/jpeg;base64,{base64.b64encode(encoded.getvalue()).decode()}">'

@@ -10,9 +10,12 @@ from pytiml._api.network import CNN
 from pytiml._base.tables import Row, table
 from pytiml._training.metrics import Figures
 
-FORMATS = {"loss": ".4f", "accuracy": ".2%", "mean_iou": ".2%"}
-FURTHER_FORMATS = {"balanced_accuracy": ".2%", "roc_auc": ".4f", "mae": ".4g", "r2": ".4f"}
+FORMATS = {"loss": ".4f", "accuracy": ".2%", "mean_iou": ".2%"} | dict.fromkeys(
+    ("auroc", "pixel_auroc", "map50", "map"), ".4f"
+)
+FURTHER_FORMATS = {"balanced_accuracy": ".2%", "roc_auc": ".4f", "mae": ".4g", "r2": ".4f", "threshold": ".4g"}
 COLUMNS = {"precision": "precision", "recall": "recall", "f1": "F1", "iou": "IoU", "roc_auc_by_class": "ROC AUC"}
+COLUMNS |= {"ap50": "AP at 0.5", "ap": "AP"}
 MOST_ROWS, MOST_CONFUSIONS = 40, 10
 WIDEST_MATRIX = 20  # classes; of more, only the commonest confusions are listed
 
@@ -25,8 +28,14 @@ def spell_figures(figures: Mapping[str, Any], formats: Mapping[str, str] = FORMA
     )
 
 
+def unit_of(net: CNN) -> str:
+    return "examples" if net._graph.input.axes == 1 else "images"
+
+
 def class_names(net: CNN, figures: Figures) -> list[str]:
     count, names = len(figures["support"]), net.classes
+    if "flagged" in figures:
+        return ["good", "anomalous"]
     if net._scores.shape.channels == 1 and count == 2:
         return [f"not {names[0]}", names[0]] if names else ["no", "yes"]
     return names or [f"class {number}" for number in range(count)]
@@ -45,13 +54,20 @@ def rows_by_class(net: CNN, figures: Figures) -> tuple[Row, list[Row], str]:
         (names[number], figures["support"][number], *(_cell(key, figures, number) for key in columns))
         for number in shown
     ]
-    return ("class", "pixels" if per_pixel else "images", *columns.values()), rows, remark
+    counted = "pixels" if per_pixel else "boxes" if "ap" in figures else unit_of(net)
+    return ("class", counted, *columns.values()), rows, remark
+
+
+def rows_by_kind(figures: Figures) -> tuple[Row, list[Row]]:
+    return ("kind", "flagged"), [(name, f"{share:.1%}".rjust(7)) for name, share in figures["flagged"].items()]
 
 
 def _cell(key: str, figures: Figures, number: int) -> str:
     value, truths, guesses = (figures[name][number] for name in (key, "support", "predicted"))
-    is_undefined = math.isnan(value) or not {"precision": guesses, "recall": truths}.get(key, truths + guesses)
-    return "–" if is_undefined else f"{value:.3f}" if key == "roc_auc_by_class" else f"{value:.1%}"
+    is_undefined = math.isnan(value) or not {"precision": guesses, "f1": truths + guesses, "iou": truths + guesses}.get(
+        key, truths
+    )
+    return "–" if is_undefined else f"{value:.3f}" if key in ("roc_auc_by_class", "ap50", "ap") else f"{value:.1%}"
 
 
 def confusion_names(net: CNN, figures: Figures) -> list[str]:
@@ -79,7 +95,9 @@ def spell_details(net: CNN, figures: Figures) -> str:
             for row in rows
         ]
         parts.append(f"{table(titles, aligned)}\n{remark}".rstrip())
-    if "confusion" in figures:
+    if "flagged" in figures:
+        parts.append(table(*rows_by_kind(figures)))
+    elif "confusion" in figures:
         names, confusion = confusion_names(net, figures), figures["confusion"]
         if len(names) <= WIDEST_MATRIX:
             is_narrow = sum(map(len, names)) + 2 * len(names) <= 90

@@ -9,9 +9,10 @@ import numpy as np
 
 from pytiml._api.network import CNN
 from pytiml._base.shape import Array
+from pytiml._data.signals.dataset import Windows
 from pytiml._files.atomic import replacing
 from pytiml._training.batches import Batches
-from pytiml._training.metrics import Metrics, OneOfSeveral, YesOrNo
+from pytiml._training.metrics import Metrics, OneOfSeveral, Regression, YesOrNo
 
 MOST_VALUES = 16  # of a regression that the table lists
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -21,6 +22,7 @@ class Verdict(NamedTuple):
     cells: dict[str, str | float]  # for the table
     error: float  # by which mistakes are ranked; 0 for an image that is right
     guess: int | None = None  # the class to explain
+    doubt: float = -np.inf  # by which close calls are ranked
 
 
 class Verdicts:
@@ -40,8 +42,10 @@ class Verdicts:
             elif isinstance(metrics, YesOrNo):
                 chances = metrics.meaning.probabilities(outputs.reshape(len(outputs), -1).astype(float), True)
                 self.all += map(self._of_answers, chances, targets.reshape(len(outputs), -1) >= 0.5)
+            elif isinstance(metrics, Regression):
+                self.all += map(self._of_values, outputs, targets)
             else:
-                self.all += map(_of_values, outputs, targets)
+                raise ValueError("a report or a table of boxes needs pictures from datasets.load, and not arrays")
 
     def _of_class(self, chances: Array, label: int) -> Verdict:
         guess = int(chances.argmax())
@@ -49,7 +53,7 @@ class Verdicts:
         if label < 0:
             return Verdict(cells, 0, guess)
         cells |= {"truth": self.names[label], "probability of truth": chances[label], "correct": int(guess == label)}
-        return Verdict(cells, 0 if guess == label else 1 + chances[guess] - chances[label], guess)
+        return Verdict(cells, 0 if guess == label else 1 + chances[guess] - chances[label], guess, -chances[label])
 
     def _of_answers(self, chances: Array, truths: Array) -> Verdict:
         def spelled(answers: Array) -> str:
@@ -62,6 +66,15 @@ class Verdicts:
         cells: dict[str, str | float] = {"truth": spelled(truths), "predicted": spelled(guesses)}
         cells |= {"probability": chances[0]} if len(chances) == 1 else {}
         return Verdict(cells | {"correct": int(is_right)}, 0 if is_right else misses[worst], worst)
+
+    def _of_values(self, output: Array, target: Array) -> Verdict:
+        error = float(np.abs(output.astype(float) - target).mean())
+        names = self.names if len(self.names) == output.size else range(output.size)
+        cells: dict[str, str | float] = {}
+        for name, *pair in zip(names, target.flat, output.flat, strict=True) if output.size <= MOST_VALUES else ():
+            suffix = f" {name}" * (output.size > 1)
+            cells |= {f"truth{suffix}": float(pair[0]), f"predicted{suffix}": float(pair[1])}
+        return Verdict(cells | {"absolute error": error}, error)
 
 
 def decisions(metrics: OneOfSeveral | YesOrNo, outputs: Array, targets: Array) -> tuple[Array, Array]:
@@ -82,22 +95,19 @@ def _of_mask(truth: Array, guess: Array) -> Verdict:
     return Verdict({"accuracy": hits.sum() / truth.size, "mean IoU": iou}, 1 - iou)
 
 
-def _of_values(output: Array, target: Array) -> Verdict:
-    error = float(np.abs(output.astype(float) - target).mean())
-    cells: dict[str, str | float] = {}
-    for number, pair in enumerate(zip(target.flat, output.flat, strict=True) if output.size <= MOST_VALUES else ()):
-        suffix = f" {number}" * (output.size > 1)
-        cells |= {f"truth{suffix}": float(pair[0]), f"predicted{suffix}": float(pair[1])}
-    return Verdict(cells | {"absolute error": error}, error)
-
-
 def names_of(batches: Batches) -> list[str]:
     return list(map(str, batches.paths or range(len(batches))))
 
 
-def write_csv(path: Path, batches: Batches, verdicts: Verdicts, is_held_out: Array | None) -> None:
-    first = "file" if batches.paths else "image"
-    rows = [{first: name, **each.cells} for name, each in zip(names_of(batches), verdicts.all, strict=True)]
+def write_csv(path: Path, batches: Batches, verdicts: list[Verdict], is_held_out: Array | None) -> None:
+    first, data = "file" if batches.paths else "image", batches.dataset
+    starts = (
+        [{"start": str(max(each, 0))} for each in data._starts] if isinstance(data, Windows) else [{}] * len(verdicts)
+    )
+    rows: list[dict[str, str | float]] = [
+        {first: name, **start, **each.cells}
+        for name, start, each in zip(names_of(batches), starts, verdicts, strict=True)
+    ]
     for row, is_held in zip(rows, () if is_held_out is None else is_held_out, strict=False):
         row["held out"] = int(is_held)
     text = io.StringIO()

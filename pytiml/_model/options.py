@@ -11,6 +11,7 @@ import numpy as np
 from pytiml._base import checks
 from pytiml._base.errors import about, unknown
 from pytiml._base.records import field, record, replace
+from pytiml._base.shape import Shape
 from pytiml._layers.base import Node
 from pytiml._machine.builds import MAX_THREADS
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from .optimizers import Optimizer
     from .preprocess import Preprocess
     from .provenance import Provenance
+    from .tasks import Task
 
 InputShape = Sequence[int] | Mapping[str, Sequence[int]] | Sequence[Sequence[int]]
 
@@ -151,6 +153,12 @@ def _provenance(value: Any) -> "Provenance":
     return checks.instance(Provenance, "None, which forgets it")(value)
 
 
+def _task(value: Any) -> "Task":
+    from .tasks import Task  # here, to keep start-up short
+
+    return checks.instance(Task, "an Anomalies, a Boxes or a Values")(value)
+
+
 def loss_for(loss: Loss, old_classes: int, new_classes: int) -> Loss:
     """The loss without what it says of each class, for an output with other classes."""
     return loss._changed(lambda each: each._for_classes(old_classes, new_classes))
@@ -190,6 +198,7 @@ _CHECKS: dict[str, checks.Check] = {
     "seed": checks.seed,
     "max_input_shape": _shapes,
     "provenance": _provenance,
+    "task": _task,
 }
 
 
@@ -216,6 +225,7 @@ class Options:
     max_input_shape: InputShape | None = None
     precision: str | None = None
     provenance: "Provenance | None" = None
+    task: "Task | None" = None
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Options":
@@ -236,7 +246,8 @@ class Options:
             raise ValueError(f"precision={options.precision!r} goes with dtype='float32', not {options.dtype!r}")
         if options.optimizer and options.optimizer._is_narrow and options.dtype != "float32":
             raise ValueError(f"an optimizer with precision='bfloat16' goes with dtype='float32', not {options.dtype!r}")
-        return options
+        implied = options.loss._lead._task
+        return replace(options, task=implied) if implied and not options.task else options
 
     def inherited(self, given: Mapping[str, Any], old: Graph, new: Graph, has_new_layers: bool) -> "Options":
         """These options with the `given` ones on top, for a copy or a loaded network on the graph `new`."""
@@ -251,7 +262,10 @@ class Options:
             options["provenance"] = None
         names = Options.parse({"classes": given.get("classes")}).classes if has_new_layers else None
         has_other_names = names and self.classes and sorted(names) != sorted(self.classes)
-        if old_scores.channels != new_scores.channels or has_other_names:
+        if self.task and new_outputs != self.outputs_of(old):  # it says nothing of other outputs
+            options |= {"task": None, "classes": None} | ({"loss": None} if loss._lead._task else {})
+            options |= {"loss": None} if old_scores.channels != new_scores.channels else {}
+        elif self.class_count(old_scores) != self.class_count(new_scores) or has_other_names:
             options |= {"classes": None, "loss": loss_for(loss, old_scores.channels, new_scores.channels)}
             if self.preprocess and has_new_layers:
                 options["preprocess"] = replace(self.preprocess, masks=None)
@@ -345,6 +359,9 @@ class Options:
             if name in freezing.reasons
         }
 
+    def class_count(self, scores: Shape) -> int:
+        return self.task._classes(scores) if self.task else scores.channels
+
     def outputs_of(self, graph: Graph) -> tuple[str, ...]:
         names = self.outputs or next(reversed(graph.nodes))
         names = (names,) if isinstance(names, str) else names
@@ -352,8 +369,10 @@ class Options:
             if name not in graph.nodes:
                 raise ValueError(f"outputs: {unknown('layer', name, graph.nodes)}")
         first = graph.shapes[names[0]]
-        if self.classes and len(self.classes) != first.channels:
-            raise ValueError(f"classes has {len(self.classes)} names, but {names[0]} gives {first.channels} scores")
+        if self.task:
+            self.task._check_outputs([graph.shapes[name] for name in names])
+        if self.classes and len(self.classes) != (count := self.class_count(first)):
+            raise ValueError(f"classes has {len(self.classes)} names, but {names[0]} gives {count} scores")
         for loss, _, output in self.loss._terms:
             if output and output not in names:
                 raise ValueError(f"loss: {unknown('output', output, names)}")

@@ -1,4 +1,4 @@
-"""How a picture of any size and depth becomes a network's input, and a mask its labels."""
+"""How a picture of any size and depth becomes a network's input, a mask its labels, and a recording its signal."""
 
 import re
 from collections.abc import Sequence
@@ -31,22 +31,32 @@ class Preprocess(Description):
 
     `bits` is how many of the 16 in a deep picture the camera fills, and so says which value is white. `masks` says
     what the values in masks mean. `fit` sets these two from its data if they are None. See docs/pictures.md.
+    `white` is the value that a white pixel gets, for a network that does not scale its input itself.
+
+    For signals, `rate` is the samples per second that sound is converted to, and `columns` has the titles of the
+    channels in a table. `fit` sets these from its data too.
     """
 
     crop: float = 1.0
     stretch: bool = False
-    interpolation: Literal["bilinear", "bicubic", "nearest"] = "bilinear"
+    interpolation: Literal["bilinear", "bicubic", "nearest", "opencv"] = "bilinear"
     bits: int | None = None
     masks: MaskMeaning | None = None
     letterbox: bool = False
+    white: float = 255
+    rate: int | None = None
+    columns: Sequence[str] | None = None
 
     _checks = {
         "crop": checks.number("above 0 and at most 1", lambda crop: 0 < crop <= 1),
         "stretch": checks.flag,
-        "interpolation": checks.one_of("bilinear", "bicubic", "nearest"),
+        "interpolation": checks.one_of("bilinear", "bicubic", "nearest", "opencv"),
         "bits": checks.optional(checks.integer(8, 16)),
         "masks": checks.optional(_mask_meaning),
         "letterbox": checks.flag,
+        "white": checks.number("from 1e-6 to 1e6", lambda white: 1e-6 <= white <= 1e6),
+        "rate": checks.optional(checks.size),
+        "columns": checks.optional(checks.several(checks.text)),
     }
 
     def _validate(self) -> None:

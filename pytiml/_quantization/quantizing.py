@@ -10,8 +10,9 @@ from pytiml._base.errors import unknown
 from pytiml._base.records import replace
 from pytiml._layers.int8.description import Int8
 from pytiml._model.options import FOR_INFERENCE, Options
+from pytiml._model.tasks import Anomalies
 
-from . import folding
+from . import anomalies, folding
 from .draft import Draft
 from .equalizing import Equalizer
 from .placement import Placement, products_of
@@ -42,8 +43,10 @@ def quantize(
     if built_with.max_input_shape not in (None, net._options.max_input_shape):  # so that it takes samples of any size
         net = CNN._filled(net._graph, replace(built_with, memory_budget=None), net._graph.params, net._fill)
     data = Samples(samples, net)
-    statistics = Statistics(net, data.calibration(), data.batch_size, built_with.threads)
-    data.warn_of_scale(statistics.batches)
+    batches = data.calibration()
+    data.warn_of_scale(batches)
+    calibration = anomalies.with_blots(net, batches) if isinstance(net.task, Anomalies) else batches
+    statistics = Statistics(net, calibration, data.batch_size, built_with.threads)
 
     def drafted(kept: Collection[str]) -> Draft:
         draft = Draft(net, built_with.outputs_of(net._graph), kept)
@@ -52,10 +55,14 @@ def quantize(
         return draft
 
     if max_drop is None:
-        return drafted(kept).built(built_with)
-    from .judging.tolerance import within
+        small = drafted(kept).built(built_with)
+    else:
+        from .judging.tolerance import within
 
-    return within(max_drop, net, data, statistics.batches, drafted, kept, built_with).built(built_with)
+        small = within(max_drop, net, data, statistics.batches, drafted, kept, built_with).built(built_with)
+    if isinstance(task := small.task, Anomalies) and task == net.task:
+        small._remember(task=anomalies.with_rounding(task, net, small, batches))
+    return small
 
 
 def _convert(draft: Draft, statistics: Statistics) -> None:

@@ -88,7 +88,8 @@ class Batches:
 
     def split(self, share: float, seed: int) -> tuple[Self, Self]:
         """As a data set's. One of the caller's own is not looked into, so its classes are not held out evenly."""
-        rest, held = held_out(len(self), self.labels, share, seed)
+        groups = data._groups if (data := self.dataset) else None
+        rest, held = held_out(len(self), self.labels, share, seed, groups)
         return self.part(rest), self.part(held)
 
     @property
@@ -116,8 +117,14 @@ class Batches:
 
     @property
     def paths(self) -> list[Path] | None:
-        paths = self.items.paths if isinstance(self.items, Pictures) else None
-        return paths and [paths[index] for index in self._in_data(np.arange(len(self)))]
+        return data.paths if (data := self.dataset) else None
+
+    @property
+    def dataset(self) -> Dataset | None:
+        """Its own rows of one of pytiml's data sets, prepared for the network."""
+        if not isinstance(self.items, Arrays | Pictures):
+            return None
+        return self.items if self.rows is None else self.items._subset(self.rows)
 
     def stream(self, selections: Iterable[Array], by_size: bool = False) -> Generator[Batch, None, None]:
         """A batch for each array of indices, in the data's own dtype. The caller may change its arrays.

@@ -105,10 +105,10 @@ class Loop:
             given = (each.arrays if isinstance(each, Bundle) else each for each in (x, y))
             return self.net._labelled_batch(*self.augment(next(given), next(given), random))
         graph, threads, (first, *others) = self.net._graph, self.net.plan.threads, arrays_of(y)
-        is_turned = takes_channels_last(graph)
+        is_turned, has_boxes = takes_channels_last(graph), bool(self.net._options.loss._lead._task)
         has_channels = is_turned and first.ndim == 4 and gives_channels_last(graph, self.net._scores.name)
         x, first = x.transpose(TO_FIRST) if is_turned else x, first.transpose(TO_FIRST) if has_channels else first
-        x, (first, *others) = self.augment._apply(x, [first, *others], random, threads)
+        x, (first, *others) = self.augment._apply(x, [first, *others], random, threads, has_boxes)
         x, first = x.transpose(TO_LAST) if is_turned else x, first.transpose(TO_LAST) if has_channels else first
         return x, bundled([first, *others])
 

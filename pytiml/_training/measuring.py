@@ -9,10 +9,13 @@ from pytiml._api.network import CNN
 from pytiml._base.shape import Array
 from pytiml._model.losses import BinaryLoss, ClassLoss, SoftmaxLoss
 from pytiml._model.meaning import meaning_of
+from pytiml._model.tasks import Values
+from pytiml._model.tasks.boxes import Boxes
 from pytiml._runtime.bundle import arrays_of
 
 from .batches import Stream, in_order
 from .metrics import Figures, Metrics, OneOfSeveral, Regression, YesOrNo
+from .precision import Matches
 
 Observer = Callable[[Metrics, Array, Array], object]  # gets the first output of each batch, and its targets
 COUNTS = ("confusion", "support", "predicted")  # the figures that stand when a score is NaN
@@ -48,6 +51,10 @@ def _metrics_for(net: CNN, targets: Array, in_full: bool) -> Metrics | None:
     """A function does not say what its targets are, but whole numbers in the place of labels do."""
     loss, scores = net._options.loss._lead, net._scores.shape
     meaning, per_pixel = meaning_of(net._graph, net._scores.name), scores.pixels > 1
+    if loss._task and isinstance(net.task, Boxes):
+        return Matches(net.task, net.task._classes(scores), in_full)
+    if isinstance(net.task, Values):
+        return Regression(scores.channels)
     if isinstance(loss, SoftmaxLoss):
         ignored = loss.ignore_index if isinstance(loss, ClassLoss) else None
         return OneOfSeveral(scores.channels, per_pixel, meaning, ignored, in_full)

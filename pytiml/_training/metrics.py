@@ -75,7 +75,7 @@ class Ranking:
             return []
         scores, truths = (np.concatenate(each) for each in zip(*self.parts, strict=True))
         has_both = np.asarray(truths.any(axis=0) & ~truths.all(axis=0))
-        return [_roc(scores[:, each], truths[:, each]) if has_both[each] else None for each in range(len(has_both))]
+        return [roc(scores[:, each], truths[:, each]) if has_both[each] else None for each in range(len(has_both))]
 
     def figures(self) -> Figures:
         """Only those that are defined."""
@@ -89,7 +89,7 @@ def area_under(curve: tuple[Array, Array]) -> float:
     return float(np.diff(curve[0]) @ (curve[1][1:] + curve[1][:-1]) / 2)
 
 
-def _roc(scores: Array, truths: Array) -> tuple[Array, Array]:
+def roc(scores: Array, truths: Array) -> tuple[Array, Array]:
     order = np.argsort(-scores)
     ends = np.append(np.flatnonzero(scores[order[1:]] != scores[order[:-1]]), len(order) - 1)  # of equal scores
     found = np.append(0, np.cumsum(truths[order])[ends])

@@ -16,7 +16,7 @@ from pytiml._runtime.progress import Policy
 
 from .batches import Batches
 
-MONITORS = ("loss", "val_loss", "val_accuracy", "val_balanced_accuracy", "val_mean_iou")
+MONITORS = ("loss", "val_loss", "val_accuracy", "val_balanced_accuracy", "val_mean_iou", "val_map50", "val_map")
 CHECKS = {
     "patience": checks.count,
     "keep_best": checks.flag,
@@ -40,8 +40,9 @@ def policy_of(net: CNN, validation: Any, **given: Any) -> Policy:
         policy = replace(policy, monitor="val_loss" if is_validated else "loss")
     if (monitor := policy.monitor) and monitor.startswith("val_") and not is_validated:
         raise ValueError(f"the run goes by {monitor}, so it needs validation=")
-    has_classes = isinstance(net._options.loss._lead, SoftmaxLoss | BinaryLoss)
-    if monitor in MONITORS[2:] and not (has_classes and (monitor != "val_mean_iou" or net._scores.shape.pixels > 1)):
+    loss, figures = net._options.loss._lead, list(MONITORS[:2])
+    figures += MONITORS[2 : 4 + (net._scores.shape.pixels > 1)] if isinstance(loss, SoftmaxLoss | BinaryLoss) else ()
+    if monitor and monitor not in (*figures, *(MONITORS[5:] if loss._task else ())):
         raise ValueError(f"monitor: this network and its loss, {net._options.loss!r}, give no {monitor}")
     return policy
 

@@ -9,6 +9,7 @@ from pytiml._api.network import CNN
 from pytiml._base.records import replace
 from pytiml._base.shape import ceil_div
 from pytiml._data import scale
+from pytiml._data.dataset import Dataset
 from pytiml._model.provenance import DIGEST_LENGTH, Provenance, digests_in
 
 from .batches import Batches
@@ -24,11 +25,11 @@ def digest(path: Path) -> str:
     return ""
 
 
-def remember_data(net: CNN, training: Batches, held_out: Batches | None) -> None:
+def remember_data(net: CNN, training: Batches | Dataset, held_out: Batches | Dataset | None) -> None:
     """A picture is not unseen if a copy of it is trained on, or if an earlier run on its folder did not hold it out."""
-    if not (paths := training.paths):
+    if not (paths := list(dict.fromkeys(training.paths or ()))):  # a recording has many windows
         return
-    before, held_paths = net._options.provenance or Provenance(), (held_out and held_out.paths) or []
+    before, held_paths = net._options.provenance or Provenance(), set((held_out and held_out.paths) or ())
     sample, sizes = {digest(paths[index]) for index in scale.sample(len(paths))}, set(map(_size, held_paths))
     held = set(map(digest, held_paths)) - {digest(path) for path in paths if sizes and _size(path) in sizes}
     earlier = digests_in(before.trained_on)

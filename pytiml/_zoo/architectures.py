@@ -12,6 +12,7 @@ from pytiml._layers.pool import GlobalAvgPool, MaxPool, MaxUnpool
 
 HEAD = "head"
 IMAGENET_CLASSES = 1000
+SPEECH_RATE = 16_000
 
 
 def lenet(classes: int) -> list[Layer]:
@@ -65,6 +66,25 @@ def mobilenet_v2(classes: int) -> list[Layer]:
     return [*layers, *_unit("last_{}", 1280, 1), ReLU6(name="last"), GlobalAvgPool(), Linear(classes, name=HEAD)]
 
 
+def autoencoder(channels: int) -> list[Layer]:
+    from pytiml._layers.resize import Upsample  # here, to keep start-up short
+
+    layers: list[Layer] = []
+    for number, width in enumerate((16, 32, 64, 64), 1):
+        layers += [*_unit(f"down{number}_{{}}", width, 3, 2), ReLU(name=f"down{number}")]
+    layers.append(Conv(16, 1, name="code"))
+    for number, width in ((3, 64), (2, 32), (1, 16)):
+        layers += [Upsample(like=f"down{number}"), *_unit(f"up{number}_{{}}", width, 3), ReLU()]
+    return [*layers, Upsample(like="input", mode="bilinear"), Conv(channels, 3, padding=1, name=HEAD)]
+
+
+def _for_signals(name: str, classes: int, *length_and_rate: int) -> list[Layer]:
+    from . import signals  # here, to keep start-up short
+
+    layers: list[Layer] = getattr(signals, name)(classes, *length_and_rate)
+    return layers
+
+
 def _from_timm(name: str, classes: int) -> list[Layer]:
     from .families import design_of, layers_of  # here, to keep start-up short
 
@@ -72,8 +92,8 @@ def _from_timm(name: str, classes: int) -> list[Layer]:
 
 
 class Architecture(NamedTuple):
-    layers: Callable[[int], list[Layer]]  # for a number of classes
-    input_shape: tuple[int, int, int]
+    layers: Callable[..., list[Layer]]  # for a number of classes, and for signals, a length and a rate
+    input_shape: tuple[int, ...]
     classes: int
     timm_name: str | None = None
     hub_weights: str | None = None  # the usual ones
@@ -87,6 +107,9 @@ def from_timm(name: str, tag: str | None = None) -> Architecture:
 ARCHITECTURES = {
     "lenet": Architecture(lenet, (1, 28, 28), 10),
     "segnet": Architecture(segnet, (3, 128, 128), 11),
+    "autoencoder": Architecture(autoencoder, (3, 128, 128), 3),
+    "fcn": Architecture(partial(_for_signals, "fcn"), (1, 128), 2),
+    "ds_cnn": Architecture(partial(_for_signals, "ds_cnn"), (1, SPEECH_RATE), 12),
     "resnet18": from_timm("resnet18", "a1_in1k"),
     "resnet34": from_timm("resnet34", "a1_in1k"),
     "resnet50": from_timm("resnet50", "a1_in1k"),

@@ -6,12 +6,14 @@ cdef enum:
 
 cdef public struct Warp:
     # An image's pixel (row, column) is taken from its source at `places` times (row, column, 1). Beyond its edges, the
-    # source is mirrored. A task takes one image.
+    # source is mirrored, unless it `fills`. A task takes one image.
     const real* x
     real* y
     const double* places  # 2×3 for each image
     Py_ssize_t images, channels, rows, cols
     bint nearest  # for masks, whose values must not be mixed
+    bint fills  # for boxes, since an object's mirror image would have none
+    real fill
 
 
 cdef public Py_ssize_t Warp_tasks(const Warp* k, const Pass* now) noexcept nogil:
@@ -29,6 +31,7 @@ cdef public void Warp_run(const Warp* k, const Task* task) noexcept nogil:
     cdef Py_ssize_t corners[RUN_LENGTH]
     cdef real downs[RUN_LENGTH]
     cdef real rights[RUN_LENGTH]
+    cdef bint is_outside[RUN_LENGTH]
     cdef Py_ssize_t row, first, count, i, c, top, left, rows = k.rows, cols = k.cols
     cdef Py_ssize_t below = cols if rows > 1 else 0, beside = cols > 1
     cdef double down, right
@@ -40,8 +43,10 @@ cdef public void Warp_run(const Warp* k, const Task* task) noexcept nogil:
         for first from 0 <= first < cols by RUN_LENGTH:
             count = min(<Py_ssize_t>RUN_LENGTH, cols - first)
             for i in range(count):
-                down = mirrored(places[0] * row + places[1] * (first + i) + places[2], rows - 1)
-                right = mirrored(places[3] * row + places[4] * (first + i) + places[5], cols - 1)
+                down = places[0] * row + places[1] * (first + i) + places[2]
+                right = places[3] * row + places[4] * (first + i) + places[5]
+                is_outside[i] = k.fills and not (-0.5 <= down <= rows - 0.5 and -0.5 <= right <= cols - 0.5)
+                down, right = mirrored(down, rows - 1), mirrored(right, cols - 1)
                 if k.nearest:
                     top, left = <Py_ssize_t>(down + 0.5), <Py_ssize_t>(right + 0.5)
                 else:
@@ -58,7 +63,7 @@ cdef public void Warp_run(const Warp* k, const Task* task) noexcept nogil:
                     cell = plane + corners[i]
                     upper = cell[0] + (cell[beside] - cell[0]) * rights[i]
                     lower = cell[below] + (cell[below + beside] - cell[below]) * rights[i]
-                    y[i] = upper + (lower - upper) * downs[i]
+                    y[i] = k.fill if is_outside[i] else upper + (lower - upper) * downs[i]
 
 
 cdef public struct Recolour:

@@ -99,6 +99,7 @@ cdef inline vec load_labels(const double* labels, Py_ssize_t count, double ignor
 cdef public struct SquaredError:
     Loss base
     const stored* targets
+    const real* factors  # optional: for each channel, repeated for one vector more
 
 
 cdef public Py_ssize_t SquaredError_tasks(const SquaredError* k, const Pass* now) noexcept nogil:
@@ -109,12 +110,13 @@ cdef public void SquaredError_run(const SquaredError* k, const Task* task) noexc
     cdef Chunk chunk = find_chunk(k.base.rows, task)
     cdef Py_ssize_t i, stop = chunk.end * k.base.rows.width
     cdef real scale = 2 * gradient_scale(&k.base, task.now)
-    cdef vec error, loss = vzero()
+    cdef vec error, weighted, loss = vzero()
     for i from chunk.first * k.base.rows.width <= i < stop by LANES:
         error = mload(k.base.x + i, stop - i) - mload(k.targets + i, stop - i)
-        loss += error * error
+        weighted = error * vload(k.factors + i % k.base.rows.width) if k.factors else error
+        loss += weighted * error
         if k.base.y:
-            mstore(k.base.y + i, error * scale, stop - i)
+            mstore(k.base.y + i, weighted * scale, stop - i)
     k.base.sums[task.number] = vsum(loss)
 
 

@@ -13,7 +13,11 @@ import pytiml as tm
 from pytiml._base.description import Description
 from pytiml._files.schema import from_table, to_table
 
+# No network of the samples has these: they take signals, or pass no gradient.
+APART = [tm.Spectrogram(16, 4), tm.LogMel(8000, 8, 64, scale="htk"), tm.NearestDistance(3)]
 DESCRIPTIONS = [
+    *APART,
+    *(tm.Anomalies(1.5), tm.Boxes("yolov8", 0.5), tm.Values(), tm.CentreLoss(7), tm.MSE([1, 2])),
     *every_layer(),
     *extended_layers(),
     tm.Constant([[1, -2]], (3, 2)),
@@ -36,7 +40,7 @@ PUBLIC = {name: getattr(tm, name) for name in tm.__all__}
 def test_the_samples_cover_every_public_kind():
     public = {kind for kind in PUBLIC.values() if isinstance(kind, type) and issubclass(kind, Description)}
     assert {type(each) for each in DESCRIPTIONS} == public - {tm.Layer}
-    layers = every_layer() + extended_layers()
+    layers = every_layer() + extended_layers() + APART
     assert {type(each) for each in layers} == {kind for kind in public if tm.Layer in kind.__mro__[1:]}
 
 

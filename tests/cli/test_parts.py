@@ -89,10 +89,10 @@ def test_explicit_flags_keep_their_meaning_and_a_missed_class_is_warned_of(pytim
 
 
 def test_python_gives_the_same_file(pytiml):
-    pytiml(
-        f"{TRAIN} --patience 3 --average 0.9 --loss focal+2*cross-entropy --weight-decay *.bias=0 --augment rotate=5"
-    )
+    flags = "--epochs 6 --patience 3 --average 0.9 --loss focal+2*cross-entropy --weight-decay *.bias=0"
+    pytiml(f"{TRAIN} {flags} --augment rotate=5")
     choices = {
+        "epochs": 6,
         "patience": 3,
         "average": 0.9,
         "loss": tm.Focal() + 2 * tm.CrossEntropy(),
@@ -262,7 +262,7 @@ def test_ones_own_model_sees_the_whole_frame_in_a_new_job(pytiml):
 
 @pytest.mark.parametrize("choice", [{"flip": True}, {"loss": tm.CrossEntropy(class_weights=[1, 50, 50])}], ids=str)
 def test_a_head_is_not_solved_where_that_would_ignore_a_choice(choice):
-    tm.train("base", "parts", freeze=True, patience=1, log=(said := []).append, **choice)
+    tm.train("base", "parts", freeze=True, on_epoch=lambda figures: True, log=(said := []).append, **choice)
     assert "kept epoch" in said[-1] and not any("leaving out" in line for line in said)
 
 

@@ -109,17 +109,17 @@ def test_the_values_in_the_masks_decide_the_head(pytiml, greys, classes, ignored
         save(path, np.resize(np.array(greys, "u1"), (24, 36)))
     assert pytiml("train segnet scenes -o net --size 16 --epochs 1").status == 0
     net = tm.load("net")
-    assert (net["head"].shape[0], net._options.loss.ignore_index) == (classes, ignored)
+    assert (net["head"].shape[0], net._options.loss._lead.ignore_index) == (classes, ignored)
     assert "mean_iou" in pytiml("eval net scenes").out
 
 
-def test_each_mask_is_read_once_to_choose_the_head_and_once_per_epoch(pytiml, monkeypatch):
+def test_each_mask_is_read_to_choose_the_head_and_to_start_it_and_then_once_per_epoch(pytiml, monkeypatch):
     paths, reads, read_mask = list(write_masked(Path("scenes")).glob("masks/*")), [], masks.read
     monkeypatch.setattr(masks, "read", lambda path: reads.append(path) or read_mask(path))
     for path in paths:
         save(path, np.resize(np.array((0, 1, 2), "u1"), (24, 36)))
-    assert pytiml("train segnet scenes -o net --size 16 --epochs 1 --validation 0").status == 0
-    assert sorted(reads) == sorted(2 * paths)
+    assert pytiml("train segnet scenes -o net --size 16 --epochs 2 --validation 0").status == 0
+    assert sorted(reads) == sorted(4 * paths)
 
 
 def test_an_onnx_model_is_built_once(pytiml, base, monkeypatch):

@@ -142,7 +142,7 @@ def test_masks_train_a_network(tmp_path, options):
     [
         (np.zeros((24, 35), "u1"), "masks/3.png has 35×24 pixels, but its picture has 36×24"),
         (np.full((24, 36), 255, "u1"), "masks/3.png: .*the label 255"),
-        (noisy("red", 0, (24, 36)), "masks/3.png: a mask must hold class numbers"),
+        (noisy("red", 0, (24, 36)), "masks/3.png: the masks have colours"),
         (None, "images/3.png: there is no mask"),
     ],
 )

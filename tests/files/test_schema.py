@@ -56,4 +56,5 @@ def test_no_build_option_is_forgotten():
         "threads",
         "legacy_pixels",
         "provenance",
+        "task",
     } == Options().as_dict().keys()

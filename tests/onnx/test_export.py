@@ -100,6 +100,8 @@ CASES = [
     *((layer, STACK) for layer in ON_ANY_INPUT if not layer._is_elementwise),
     *itertools.product(ON_MAPS, (IMAGE, SIGNAL)),
     *itertools.product(ON_IMAGES, [IMAGE]),
+    *itertools.product([tm.NearestDistance(5)], (IMAGE, SIGNAL, FLAT)),
+    *itertools.product([tm.Spectrogram(6, 2, 5), tm.Spectrogram(4, centre=False), tm.LogMel(100, 3, 8)], [SIGNAL]),
 ]
 POSITIVE = [tm.Abs(), tm.Normalize(-0.5, name="positive")]
 PAIR = {"left": IMAGE, "right side": (7, 1)}

@@ -16,6 +16,7 @@ import foreign_steps
 import jobs
 import predictors
 import races
+import tasks
 from cells import MEAN, Rows, milliseconds
 from estimates.arm import arm
 from estimates.scaling import scaling
@@ -221,6 +222,7 @@ TABLES = {
         segmentation,
         fine_tuning,
         *footprint.TABLES,
+        *tasks.TABLES,
     )
 }
 

@@ -16,7 +16,7 @@ C_FLAGS = (
 TESTS = [
     *KERNEL_TESTS,
     *("tests/runtime/test_poisoning.py", "tests/runtime/test_state.py", "tests/api/test_arguments.py", "tests/int8"),
-    *("tests/model/test_more_losses.py", "tests/data/test_augment.py"),
+    *("tests/model/test_more_losses.py", "tests/model/test_centre_loss.py", "tests/data/test_augment.py"),
 ]
 SLOW_TESTS = [
     *("tests/runtime/test_copies.py", "tests/api/test_network.py", "tests/model/test_options.py"),

@@ -39,6 +39,11 @@ ROWS = {  # the title and the format of each figure
     "loss": ("loss", ".4f"),
     "accuracy": ("accuracy", ".2%"),
     "mean_iou": ("mean IoU", ".2%"),
+    "auroc": ("AUROC", ".2%"),
+    "pixel_auroc": ("AUROC of pixels", ".2%"),
+    "map50": ("mAP at 0.5", ".2%"),
+    "map": ("mAP", ".2%"),
+    "mae": ("mean absolute error", ".4g"),
 }
 
 

@@ -9,7 +9,9 @@ from pytiml._base.errors import import_extra
 from pytiml._cli import curves, pixels, sources, values
 from pytiml._cli.shared import add_data_arguments, add_freezing_arguments, add_resource_arguments, count, file_path
 from pytiml._data.augment import Augment
+from pytiml._data.sources import TASKS
 from pytiml._files.figures import check_plot
+from pytiml._jobs.choices import Choices
 from pytiml._jobs.files import check_outputs
 from pytiml._jobs.settings import DEFAULT_BATCH
 from pytiml._jobs.training import Job
@@ -23,11 +25,19 @@ OWN_FLAGS = ("run", "model", "data", "output", "plot", "mpi")  # all others are 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     sources.add_arguments(parser, untrained_too=True)
     add, switch = parser.add_argument, argparse.BooleanOptionalAction
-    add("data", type=Path, metavar="DATA", help="pictures by class, with a table or with masks; IDX, CIFAR or .npz")
+    add(
+        "data",
+        type=Path,
+        metavar="DATA",
+        help="pictures with classes, values, masks or boxes; recordings; a table or .npz",
+    )
+    add("--task", choices=TASKS, help="the job, where DATA does not settle it")
     add_data_arguments(parser)
     add("-o", "--output", type=file_path, metavar="OUT", required=True, help="the model file to write")
     add_freezing_arguments(parser)
     pixels.add_arguments(parser)
+    add("--rate", type=count, metavar="HZ", help="that sound is converted to (default: MODEL's or DATA's)")
+    add("--coreset", type=float, metavar="N|SHARE", help="of the good parts' patches to keep, for anomalies")
     add("--plot", type=file_path, metavar="OUT.png", help="draw the learning curves")
     add("--seed", type=int, metavar="N", help="of new weights, the order of images and all else that is random")
     add_resource_arguments(parser, f"MODEL's, or {DEFAULT_BATCH}")
@@ -64,12 +74,14 @@ def run(args: argparse.Namespace) -> int:
     with ranks.together():
         choices = {name: value for name, value in vars(args).items() if name not in OWN_FLAGS}
         choices |= {"augment": Augment(**{"flip": False} | args.augment) if args.augment else None}
-        job = Job.of(args.model, args.data, args.output, choices | {"comm": comm, "log": partial(print, flush=True)})
+        chosen = Choices.of(
+            args.model, args.data, args.output, choices | {"comm": comm, "log": partial(print, flush=True)}
+        )
         if args.plot and ranks.rank == 0:
-            check_outputs((args.output, job.checkpoint, args.plot), [args.data, args.labels])
+            check_outputs((args.output, chosen.checkpoint, args.plot), [args.data, args.labels])
             check_plot(args.plot)
-    _, history = job.run()
-    if args.plot and ranks.rank == 0:
+    _, history = Job(chosen).run()
+    if args.plot and ranks.rank == 0 and history:
         curves.plot(history, args.plot)
     return 0
 

@@ -3,9 +3,10 @@
 The usual three are here with their bases. The others, and sums of them, are imported on first use.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -21,6 +22,9 @@ from pytiml._ir.views import as_map, receive
 from pytiml._machine.builds import Build
 
 from ..meaning import Meaning
+
+if TYPE_CHECKING:
+    from ..tasks import Task
 
 # Checks staged targets, given the number of their first image, and says how much they add to the divisor.
 Weigher = Callable[[Array, int], float]
@@ -40,6 +44,7 @@ class Loss(Description, abstract=True):
     """What training minimises. Losses can be added, and multiplied by a number."""
 
     _is_sum, _is_custom = False, False
+    _task: ClassVar["Task | None"] = None  # that it implies
 
     def __add__(self, other: "Loss") -> "Loss":
         return _sum_of([*self._terms, *other._terms]) if isinstance(other, Loss) else NotImplemented
@@ -121,7 +126,7 @@ class Loss(Description, abstract=True):
         rows = op.rows = op.rows or rows_of(x.shape)
         sums, gradient = builder.buffer(rows.parts.count(builder.batch), "f8"), builder.map(x.shape)
         op.x, op.y, op.writes = scores.buffer, gradient.buffer, {"sums": sums}
-        op.may_skip_y, op.overwrites = True, ("x",)
+        op.may_skip_y, op.overwrites = True, () if self._task else ("x",)  # that of boxes reads x twice
         total, op.reads["factor"] = Op("Total", rows=rows, reads={"sums": sums}), None
         if term is not None:  # each layer copy has a factor and a total for it
             pair = builder.storage.tables.setdefault((TERMS, term), Buffer(Kind.OWNED, sums.dtype, 2, builder.name))
@@ -218,12 +223,16 @@ class ClassLoss(SoftmaxLoss, abstract=True):
         return weigh
 
     def _receive_targets(self, builder: OpBuilder, scores: Shape) -> Buffer:
-        # Doubles hold any wrong label well enough to refuse it. In training they have memory of their
-        # own, so that a refusal spoils no earlier forward.
-        kind = Kind.OWNED if builder.trace.training else Kind.POOLED
-        labels = Buffer(kind, np.dtype("f8"), builder.batch * scores.pixels, builder.name)
-        builder.trace.program.inputs.append(Port(labels, scores.extents))
-        return labels
+        return receive_labels(builder, scores.extents)
+
+
+def receive_labels(builder: OpBuilder, shape: tuple[int, ...]) -> Buffer:
+    # Doubles hold any wrong label well enough to refuse it. In training they have memory of their
+    # own, so that a refusal spoils no earlier forward.
+    kind = Kind.OWNED if builder.trace.training else Kind.POOLED
+    labels = Buffer(kind, np.dtype("f8"), builder.batch * math.prod(shape), builder.name)
+    builder.trace.program.inputs.append(Port(labels, shape))
+    return labels
 
 
 CLASS_WEIGHTS = {"class_weights": checks.optional(checks.several(checks.non_negative))}
@@ -254,10 +263,24 @@ class CrossEntropy(ClassLoss):
 
 
 class MSE(Loss):
-    """The mean squared difference from targets of the output's shape."""
+    """The mean squared difference from targets of the output's shape. `weights` has a factor for each channel."""
+
+    weights: Sequence[float] | None = None
+
+    _checks = {"weights": checks.optional(checks.several(checks.number("from 0 to 1e30", lambda x: 0 <= x <= 1e30)))}
+
+    def _for_classes(self, old: int, new: int) -> Self:
+        return replace(self, weights=None)
+
+    def _check_scores(self, scores: Shape) -> None:
+        if self.weights and len(self.weights) != scores.channels:
+            raise ValueError(f"weights has {len(self.weights)} values, but the output has {scores.channels} channels")
+
+    def _weights(self, scores: Shape, build: Build) -> Array | None:
+        return np.resize(self.weights, scores.channels + build.lanes) if self.weights else None
 
     def _op(self, builder: OpBuilder, scores: Shape, targets: Buffer, weights: Buffer | None, taken: Meaning) -> Op:
-        return Op("SquaredError", reads={"targets": targets})
+        return Op("SquaredError", reads={"targets": targets, "factors": weights})
 
 
 def check_chances(loss: Loss, targets: Array) -> None:

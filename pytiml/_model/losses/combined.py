@@ -74,7 +74,7 @@ class LossSum(Loss):
 def _kind_of_targets(loss: Loss) -> str:
     if isinstance(loss, ClassLoss):
         return f"class numbers with ignore_index={loss.ignore_index}"
-    return "values shaped like the output"
+    return "boxes" if loss._task else "values shaped like the output"
 
 
 def per_output(losses: Any, outputs: Any) -> tuple[LossSum, Any]:

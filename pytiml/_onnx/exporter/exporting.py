@@ -16,7 +16,7 @@ from pytiml._model.limits import limits_of
 from pytiml._onnx.metadata import PRODUCER, metadata_of
 from pytiml._onnx.recorded import record_of
 
-from . import arithmetic, convolutions, normalization, pools, quantized, rearranging, resizing, stored
+from . import arithmetic, convolutions, normalization, pools, quantized, rearranging, resizing, spelled_out, stored
 from .varying import Axes, open_axes
 from .writer import OneSizeError, Writer, element_type
 
@@ -24,7 +24,7 @@ OPSET, IR_VERSION = 19, 9  # the first with Pad's mode "wrap"
 MAX_BYTES = (1 << 31) - (1 << 24)  # of parameters: protobuf's limit, less room for the graph
 WRITERS = {
     kind: write
-    for family in (arithmetic, convolutions, normalization, pools, rearranging, resizing, stored)
+    for family in (arithmetic, convolutions, normalization, pools, rearranging, resizing, spelled_out, stored)
     for kind, write in family.WRITERS.items()
 }
 

@@ -7,6 +7,7 @@ from pytiml._layers.conv import Conv, ConvSum, ConvTranspose
 from pytiml._layers.extended.rearranging import Reshape, Transpose
 from pytiml._layers.extended.resampling import AdaptiveAvgPool, AdaptiveMaxPool, GlobalMaxPool, Resize
 from pytiml._layers.extended.slicing import Crop
+from pytiml._layers.extended.spectra import LogMel, Spectrogram
 from pytiml._layers.linear import Linear
 from pytiml._layers.pool import GlobalAvgPool, MaxUnpool
 from pytiml._layers.resize import Upsample
@@ -73,6 +74,8 @@ def _of_node(node: Node, varying: Mapping[str, Axes], follows: bool) -> Axes:
             return {axis for axis, old in enumerate(layer._axes(node.x)) if old in inherited}
         case Reshape():
             return {axis for axis, size in enumerate(layer.shape) if size < 1 and inherited}
+        case Spectrogram() | LogMel():
+            return {2} if inherited else set()
         case MaxUnpool():
             return varying[node.earlier[layer.pool].sources[0]]
         case Upsample() | Crop() if layer.like:

@@ -10,6 +10,7 @@ from pytiml._api.network import CNN
 from pytiml._base import checks
 from pytiml._base.errors import FormatError, about, unknown
 from pytiml._model.options import Options
+from pytiml._onnx.yolo import yolo_options
 
 from .draft import Imported
 from .flows import Dims
@@ -54,6 +55,11 @@ def _defaults(model: Model, imported: Imported, dtype: str, keeps_classes: bool)
     defaults = model.options | {"dtype": dtype}
     if not keeps_classes:
         defaults.pop("classes", None)
+    if "task" in defaults and not (keeps_classes and len(imported.outputs) == len(model.all_outputs)):
+        defaults |= dict.fromkeys(("task", "loss", "classes"))
+    if not model.is_ours and len(imported.graph.inputs) == 1:
+        shapes = [imported.graph.shapes[name] for name in imported.outputs]
+        defaults = yolo_options(imported.graph.input, shapes, model.metadata) | defaults
     if imported.outputs != (imported.graph.layers[-1].name,):
         defaults["outputs"] = imported.outputs
     try:

@@ -128,7 +128,7 @@ def _scores_classes(net: CNN) -> bool:
     """Only names tell that a map has a class at each pixel: a detector's has the same shape."""
     scores = net._scores.shape
     is_one_choice = scores.pixels == 1 and not isinstance(net._options.outputs, tuple)
-    return (
+    return not net.task and (
         isinstance(net._options.loss._lead, ClassLoss) and scores.channels > 1 and (is_one_choice or bool(net.classes))
     )
 

@@ -7,8 +7,11 @@ from typing import Any
 
 from pytiml._api.network import CNN
 from pytiml._data.dataset import Dataset
+from pytiml._judging.evaluation import examination_of
 from pytiml._layers.int8.roles import Role
 from pytiml._model.options import FOR_INFERENCE, Options
+from pytiml._model.tasks import Anomalies
+from pytiml._model.tasks.boxes import Boxes
 from pytiml._quantization.draft import Draft
 from pytiml._quantization.samples import Batch, Samples, spread
 from pytiml._quantization.statistics import with_outputs
@@ -19,6 +22,7 @@ from .report import closeness, ranked
 from .twin import twin_of
 
 MOST_JUDGED = 10_000  # samples
+HEADLINES = ("auroc", "map50", "mean_iou", "accuracy")  # the first of these that there is may drop by so much
 
 
 def within(
@@ -61,12 +65,21 @@ def within(
 def _judge(net: CNN, data: Samples) -> Callable[[CNN], float]:
     """How much worse than `net` a network is."""
     if data.labelled is not None:
-        with warnings.catch_warnings(action="ignore"):  # the samples have had their note
-            labelled = Batches("samples", _bounded(data.labelled, len(data)), net)
-        if "accuracy" in (figures := measure(net, labelled, in_full=False)):
-            if math.isnan(before := figures["accuracy"]):
+        labelled = _bounded(data.labelled, len(data))
+
+        def figures_of(net: CNN) -> dict[str, Any]:
+            with warnings.catch_warnings(action="ignore"):  # the samples have had their note
+                if isinstance(net.task, Anomalies | Boxes):
+                    return examination_of(net, labelled, with_verdicts=False).figures
+                return measure(net, Batches("samples", labelled, net), in_full=False)
+
+        figures = figures_of(net)
+        if name := next(
+            (each for each in HEADLINES if each in figures and not (net.task and each == "accuracy")), None
+        ):
+            if math.isnan(before := figures[name]):
                 raise ValueError("max_drop: the float network has no accuracy on these samples, since no label counts")
-            return lambda small: float(before - measure(small, labelled, in_full=False)["accuracy"])
+            return lambda small: float(before - figures_of(small)[name])
     reference = with_outputs(net, net._options.outputs_of(net._graph), data.batch_size, net._options.threads)
 
     def drop(small: CNN) -> float:

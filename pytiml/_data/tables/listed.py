@@ -5,19 +5,21 @@ import unicodedata
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pytiml._base import checks
 from pytiml._base.errors import FormatError, unknown
 
-from . import folders, tables
-from .account import remarked, spell_some
-from .dataset import SPLITS, Dataset, Pictures
-from .folders import NAMES_FILE, split_named, subfolders
-from .labels import in_order
-from .layouts import Readers
-from .tables import Entry, Row, Table
+from .. import folders, tables
+from ..account import remarked, spell_some
+from ..dataset import SPLITS, Dataset, Pictures
+from ..folders import NAMES_FILE, split_named, subfolders
+from ..labels import in_order
+from ..layouts import Readers
+from . import Entry, Row, Table
+from .numbers import numbers_in
 
 NO_VALUE = r"nan|n/a|na|null|-?inf(inity)?|#[a-z/0]+[!?]|#n/a"  # as programs write a cell that they could not fill
 FRACTION = r"-?\d*[.,]\d+(e[-+]?\d+)?"
@@ -59,23 +61,30 @@ def check_tables_agree(top: Path) -> None:
             )
 
 
-def splits(top: Path, table: Path | None, label_column: str | None, skip_conflicts: bool) -> Readers:
+def splits(top: Path, table: Path | None, label_column: str | None, skip_conflicts: bool, has_values: bool) -> Readers:
     found = folders.search(top)
-    by_table, unread = _read_tables(top, table, found.pictures, label_column)
-    entries = [entry for each in by_table.values() for entry in each.entries]
-    classes, numbers = _classes(entries, folders.names_in(top))
-    conflicts = _conflicts(entries, numbers, skip_conflicts)
+    by_table, unread = _read_tables(top, table, found.pictures, label_column, has_values)
+    entries = [entry for each in by_table.values() for entry in each.entries if any(entry.labels)]
+    if has_values:
+        classes, targets = _values(list(by_table.values()), entries)
+    else:
+        names, numbers = classes_of(
+            [(label, each.row) for each in entries for label in each.labels], folders.names_in(top)
+        )
+        classes, targets = names, [numbers[entry.labels[0]] for entry in entries]
+    conflicts = set() if has_values else _conflicts(entries, numbers, skip_conflicts)
 
     by_folder = all(split_named(path.parts[len(top.parts)]) for path in found.pictures)
-    parts: dict[str, dict[Path, int]] = defaultdict(dict)
-    for entry in entries:
-        if entry.labels and entry.picture not in conflicts:
+    parts: dict[str, dict[Path, Any]] = defaultdict(dict)
+    for entry, target in zip(entries, targets, strict=True):
+        if entry.picture not in conflicts:
             split = (
                 entry.split
                 or (table is None and _split_of(entry.row.table, top))
                 or (by_folder and split_named(entry.picture.parts[len(top.parts)]))
             )
-            parts[split or "train"][entry.picture] = numbers[entry.labels[0]]
+            if parts[split or "train"].setdefault(entry.picture, target) != target:
+                raise FormatError(f"{entry.row}: an earlier row gives {entry.picture} other values")
     if not parts:
         raise FormatError(f"{next(iter(by_table))}: it gives no picture exactly one label")
 
@@ -126,12 +135,12 @@ def _is_held_out(table: Path, top: Path) -> bool:
 
 
 def _read_tables(
-    top: Path, table: Path | None, paths: list[Path], column: str | None
+    top: Path, table: Path | None, paths: list[Path], column: str | None, has_values: bool
 ) -> tuple[dict[Path, Table], dict[str, str]]:
     """The table that was asked for, or else one for all pictures or for each split. Also, why others were left."""
     index = tables.Index(top, paths)
     if table:
-        return {table: tables.read(table, index, column)}, {}
+        return {table: tables.read(table, index, column, has_values)}, {}
     candidates = _tables_in(top, [folder for name, folder in subfolders(top).items() if _is_holder(name)])
     by_table: dict[Path, Table] = {}
     unread: dict[str, str] = {}
@@ -140,7 +149,7 @@ def _read_tables(
         # The only other column of a test table need not be its labels.
         title = next(iter(by_table.values())).label_title if by_table and _is_held_out(each, top) else None
         try:
-            by_table[each] = tables.read(each, own, column or title)
+            by_table[each] = tables.read(each, own, column or title, has_values)
         except tables.NoLabelsError as error:
             unread[str(each)] = str(error).removeprefix(f"{each}: ")
     if not by_table:
@@ -154,12 +163,25 @@ def _read_tables(
     return by_table, unread
 
 
-def _classes(entries: list[Entry], names: list[str] | None) -> tuple[list[str], dict[str, int]]:
+def _values(found: list[Table], entries: list[Entry]) -> tuple[list[str] | None, list[Any]]:
+    """Their titles, and a row of them for each entry."""
+    titles = list(found[0].titles)
+    for each in found[1:]:
+        if list(each.titles) != titles:
+            raise FormatError(
+                f"{each.entries[0].row.table}: its values are {each.titles}, but another table has {titles}"
+            )
+    values = (
+        numbers_in([entry.row for entry in entries], [entry.labels for entry in entries]).tolist() if entries else []
+    )
+    return titles if all(titles) else None, values
+
+
+def classes_of(labels: list[tuple[str, Row]], names: list[str] | None) -> tuple[list[str], dict[str, int]]:
     """The classes, and the number of each label as it is spelled. `names` are those of classes.txt."""
     rows: dict[str, Row] = {}  # the first with each label
-    for entry in entries:
-        for label in entry.labels:
-            rows.setdefault(label, entry.row)
+    for label, row in labels:
+        rows.setdefault(label, row)
     meant = {label: tables.whole_number(label) or label for label in rows}
     if not names:
         _check_spelling(meant, rows)
@@ -177,13 +199,18 @@ def _classes(entries: list[Entry], names: list[str] | None) -> tuple[list[str], 
 def _check_spelling(meant: dict[str, str], rows: dict[str, Row]) -> None:
     """A slip in one cell must not become a class of its own."""
     alike: dict[str, str] = {}
-    words = [name for name in meant.values() if not name.isdecimal()]
+    words = [name for name in meant.values() if not name.removeprefix("-").isdecimal()]
     spoiled_number = words[0] if len(words) == 1 < len(meant) - 1 and re.search(r"\d", words[0]) else None
     for label, name in meant.items():
         if re.search(checks.NOT_IN_A_LINE, name):
             raise FormatError(f"{rows[label]}: the label {label!r} holds a line break or a control code")
-        if name == spoiled_number or re.fullmatch(f"{NO_VALUE}|{FRACTION}", name, re.IGNORECASE):
-            raise FormatError(f"{rows[label]}: the label {label!r} does not look like a class; {IF_MEANT}")
+        if (
+            (is_value := re.fullmatch(FRACTION, name, re.IGNORECASE))
+            or name == spoiled_number
+            or re.fullmatch(NO_VALUE, name, re.IGNORECASE)
+        ):
+            hint = '. To learn numbers, give task="regress" (--task regress)' if is_value else ""
+            raise FormatError(f"{rows[label]}: the label {label!r} does not look like a class; {IF_MEANT}{hint}")
         several, spaced = re.split(r"\s*[,;|]\s*", name), name.split()
         if (several[1:] and any(each in rows for each in several)) or (spaced[1:] and set(spaced) <= rows.keys()):
             raise FormatError(f"{rows[label]}: {label!r} looks like several labels, and one is needed; {IF_MEANT}")

@@ -12,10 +12,14 @@ from pytiml._files import pictures
 from pytiml._model.losses import ClassLoss, Loss
 from pytiml._model.preprocess import MaskMeaning
 
+from .outlines import Outlines
+
 VOID = 255  # by convention, the number of pixels that are of no class
 GREY = 0x010101  # times a level, that grey as a colour
 MOST_UNNAMED = 200  # classes; above that, levels of grey are far more likely
 FEW_CLASSES = 32  # up to here, a data set may lack most of its class numbers
+MOST_COLOURS = 40  # that are taken for classes without being listed
+LEAST_CONTRAST = 12  # between those, in some channel
 IN_MEMORY = Path("masks")  # what errors call an array of them
 HOW_TO_SAY = "Preprocess(masks=...) or --mask-values"
 
@@ -37,7 +41,16 @@ class Mask(NamedTuple):
         return np.asarray(np.clip(values, 0, self.white).astype(np.int32) * 255 // self.white * GREY)
 
 
-def read(path: Path) -> Mask:
+def of_picture(picture: Path, path: Path) -> Mask:
+    mask, (width, height) = read(path), pictures.upright_size(picture)
+    if (found := mask.values.shape) != (height, width):
+        raise FormatError(f"{path} has {found[1]}×{found[0]} pixels, but its picture has {width}×{height}")
+    return mask
+
+
+def read(path: Path | Outlines) -> Mask:
+    if isinstance(path, Outlines):
+        return of_greys(path.drawn())
     with pictures.opened(path) as image:
         is_lossy, mask = image.format in ("JPEG", "MPO"), pictures.upright(image)
         values = np.array(mask)
@@ -94,12 +107,10 @@ class Survey:
     def add(self, path: Path, mask: Mask) -> None:
         if path in self._colours:
             return
-        numbers, colours = None, []
-        if not mask.is_coloured:
-            values = np.unique(mask.values)
-            numbers, colours = values.tolist(), mask.colours(values).tolist()
-            if values[-1] <= 255:
-                self._compare(path, list(zip(numbers, colours, strict=True)), mask.palette is not None)
+        values = np.unique(mask.values)[: MOST_COLOURS + 1 if mask.is_coloured else None]
+        numbers, colours = None if mask.is_coloured else values.tolist(), mask.colours(values).tolist()
+        if numbers and values[-1] <= 255:
+            self._compare(path, list(zip(numbers, colours, strict=True)), mask.palette is not None)
         self._numbers[path], self._colours[path] = numbers, colours
 
     def _compare(self, path: Path, pairs: list[tuple[int, int]], has_palette: bool) -> None:
@@ -144,10 +155,7 @@ class Findings(NamedTuple):
         if declared not in (None, "numbers", "indices", "binary"):
             return declared
         if self.coloured:
-            raise FormatError(
-                f"{self.coloured}: a mask must hold class numbers, as greys or a palette, but this has colours; "
-                f"list the colour of each class with {HOW_TO_SAY}"
-            )
+            return self._by_colour(declared, classes)
         if declared == "indices":
             return declared
         if declared == "binary":
@@ -159,6 +167,18 @@ class Findings(NamedTuple):
         if isinstance(loss, ClassLoss) and not declared:
             self._refuse_greys(classes, loss.ignore_index)
         return declared
+
+    def _by_colour(self, declared: MaskMeaning | None, classes: int | None) -> MaskMeaning:
+        """A class for each colour, from black on. Only of two is it clear which name goes with which."""
+        listed = tuple(f"#{colour:06x}" for colour in sorted(self.colours))
+        is_clear = classes is None or (classes <= 2 == len(listed) and min(self.colours) == 0)
+        if not declared and is_clear and 1 < len(listed) <= MOST_COLOURS and not _has_blends(self.colours):
+            return listed
+        found = f"more than {MOST_COLOURS}" if len(listed) > MOST_COLOURS else ", ".join(listed)
+        raise FormatError(
+            f"{self.coloured}: the masks have colours ({found}), and it is not clear which class each stands for; "
+            f"list the colour of each class with {HOW_TO_SAY}"
+        )
 
     def note(self, meaning: MaskMeaning | None, loss: Loss, classes: int) -> str | None:
         """A model's saved meaning can leave black and white masks with nothing but background, and a perfect score."""
@@ -202,6 +222,12 @@ class Findings(NamedTuple):
                 f"but {problem}; say what they mean with {HOW_TO_SAY}: 'binary' for black and white with soft "
                 "edges, 'numbers', or the colour of each class"
             )
+
+
+def _has_blends(colours: set[int]) -> bool:
+    """Soft edges leave colours that are hardly different, which nobody would choose for classes."""
+    rgb = np.array(sorted(colours))[:, None] >> np.array([16, 8, 0]) & 255
+    return bool((np.abs(rgb[:, None] - rgb).max(axis=2) < LEAST_CONTRAST).sum() > len(rgb))
 
 
 def findings_in(mask: Mask) -> Findings:

@@ -1,0 +1,1 @@
+"""Pictures with boxes, from YOLO's text files and COCO's JSON. COCO's outlines can also be read as masks."""

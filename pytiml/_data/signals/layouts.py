@@ -1,0 +1,86 @@
+"""Finds recordings in folders by class, and tables of examples by split."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from pytiml._base.errors import FormatError, unknown
+
+from .. import folders
+from ..account import remarked
+from ..dataset import SPLITS, Dataset
+from ..folders import split_named, subfolders
+from ..labels import in_order
+from ..layouts import Readers
+from ..tables import is_table, is_table_of_results, text_of
+from . import recording, rows
+from .dataset import Recordings
+
+FEWEST_SAMPLES = 6
+
+
+def splits(top: Path, layout: str | None, label_column: str | None, has_values: bool) -> Readers:
+    if not top.is_dir():
+        return {"train": partial(rows.read, top, label_column, has_values)}
+    present = {name: folder for name, folder in subfolders(top).items() if recordings_in(folder)[0]}
+    if not present:
+        return {split: partial(rows.read, path, label_column, has_values) for split, path in _tables(top).items()}
+    if has_values or label_column:
+        raise FormatError(
+            f"{top}: folders give classes; values or a column of labels need a table with a row per example"
+        )
+    named = {split_named(name): folder for name, folder in present.items() if subfolders(folder)}
+    if layout == "groups":
+        parts = {"train": [each for folder in present.values() for each in subfolders(folder).items()]}
+    elif layout == "splits" or (not layout and named.keys() - {None}):
+        if None in named and not layout:
+            raise FormatError(f"{top}: {named[None].name!r} lies beside splits; say what it is with layout= (--layout)")
+        parts = {split: list(subfolders(named[split]).items()) for split in SPLITS if split in named}
+    else:
+        parts = {"train": list(present.items())}
+    if not any(parts.values()):
+        raise FormatError(f"{top}: its folders hold no folders of classes")
+    return {split: partial(_read, parts, split) for split in parts}
+
+
+def has_examples(table: Path) -> bool:
+    """Whether its last row has many numbers, as one with the names of pictures has not."""
+    last = text_of(table).rstrip(',;|" \t\n').rpartition("\n")[2]
+    return len(re.findall(r"(?:^|[,;\t|])[ \"]*-?[\d.]", last)) >= FEWEST_SAMPLES
+
+
+def recordings_in(folder: Path) -> tuple[list[Path], dict[str, str]]:
+    """At any depth. Also, why the other files are passed over."""
+    found = folders.search(folder)
+    paths = sorted(filter(recording.is_recording, map(Path, found.passed_over)))
+    others = {*map(str, found.pictures), *found.passed_over} - set(map(str, paths))
+    return paths, dict.fromkeys(sorted(others), "no recording's extension")
+
+
+def _tables(top: Path) -> dict[str, Path]:
+    """Such as NAME_TRAIN.tsv and NAME_TEST.tsv."""
+    found = [path for path in folders.entries(top) if is_table(path) and not is_table_of_results(path)]
+    by_split = {split_named(path.stem) or "train": path for path in found}
+    if not found or len(by_split) < len(found):
+        raise FormatError(
+            f"{top}: expected a folder of recordings for each class, or one table for each split with a row per example"
+        )
+    return {split: by_split[split] for split in SPLITS if split in by_split}
+
+
+def _read(parts: Mapping[str, folders.ClassFolders], split: str) -> Dataset:
+    classes = in_order(name for name, _ in parts.get("train", parts[split]))
+    recordings, labels, passed_over = list[recording.Recording](), list[int](), dict[str, str]()
+    for name, folder in parts[split]:
+        own, others = recordings_in(folder)
+        passed_over |= others
+        if own and name not in classes:
+            raise FormatError(f"{folder}: the training split has no such class: {unknown('class', name, classes)}")
+        if not own and split == "train":
+            raise FormatError(f"{folder}: this class has no recordings")
+        recordings += map(recording.read, own)
+        labels += [classes.index(name)] * len(own) if own else []
+    return remarked(Recordings(recordings, np.array(labels), classes), passed_over)

@@ -1,0 +1,160 @@
+"""The recordings are synthetic: tones of two pitches in noise."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+
+import pytiml as tm
+from pytiml._data.signals.recording import resampled
+
+PITCHES = {"high": 1500, "low": 300}
+pytestmark = pytest.mark.usefixtures("pytiml")
+
+
+def tone(name, seconds, rate=8000, seed=0):
+    rng, times = np.random.default_rng(seed), np.arange(round(seconds * rate)) / rate
+    return 0.3 * np.sin(2 * np.pi * PITCHES[name] * rng.uniform(0.9, 1.1) * times + seed) + rng.normal(
+        0, 0.02, len(times)
+    )
+
+
+def write_sounds(seconds=0.25, count=10):
+    for name in PITCHES:
+        Path("sounds", name).mkdir(parents=True)
+        for number in range(count):
+            soundfile.write(
+                f"sounds/{name}/{number}.{('wav', 'FLAC')[number % 2]}", tone(name, seconds, seed=number), 8000
+            )
+
+
+def rows(seed=0):
+    return [
+        [label, *tone(name, 0.003, seed=seed + number).round(4)]
+        for number in range(12)
+        for label, name in ((-1, "low"), (1, "high"))
+    ]
+
+
+def lines(table, separator=","):
+    return "".join(separator.join(map(str, row)) + "\n" for row in table)
+
+
+def test_keywords_from_training_to_int8_at_any_rate_and_along_a_recording(pytiml, as_json, whole_path):
+    write_sounds()
+    assert "2,000 samples at 8,000 Hz" in pytiml("train ds_cnn sounds -o net --epochs 15 --batch-size 4").out
+    figures, in_int8 = whole_path("sounds", "sounds/low/0.wav")
+    assert (
+        figures["held_out"]["accuracy"] == in_int8["accuracy"] == 1 and "the signal" in Path("report.html").read_text()
+    )
+
+    soundfile.write("long.wav", np.column_stack([np.append(tone("low", 1, 44100), tone("high", 1, 44100))] * 2), 44100)
+    ((*_, windows),) = (each.values() for each in as_json("predict net long.wav"))
+    assert (windows[0]["start"], windows[-1]["end"]) == (0, 2)
+    assert {each["top"][0]["class"] for each in windows if each["end"] <= 1} == {"low"}
+    assert {each["top"][0]["class"] for each in windows if each["start"] >= 1} == {"high"}
+    assert pytiml("predict net long.wav").out.splitlines()[-1].endswith("high")
+    np.save("short.npy", (tone("low", 0.2, 40_000) * 32767).astype("i2"))
+    assert as_json("predict net short.npy --rate 40000")[0]["top"][0]["class"] == "low"
+    assert tm.predict(tm.load("net"), tone("high", 0.25))[0]["top"][0]["class"] == "high"
+
+
+def test_the_ucr_archives_tables(pytiml, as_json):
+    Path("ucr").mkdir()
+    for split, seed in (("TRAIN", 0), ("TEST", 50)):
+        Path(f"ucr/Tones_{split}.tsv").write_text(lines(rows(seed), "\t"))
+    assert pytiml("train fcn ucr/Tones_TRAIN.tsv -o net --epochs 20").status == 0
+    assert as_json("eval net ucr/Tones_TEST.tsv")["accuracy"] == as_json("eval net ucr")["accuracy"] == 1
+    assert [each["top"][0]["class"] for each in as_json("predict net ucr/Tones_TEST.tsv")] == ["-1", "1"] * 12
+
+
+TITLES = ["label", *(f"s{number}" for number in range(24))]
+SPELLINGS = {
+    "Excel's UTF-8": lambda table: "\ufeff" + lines([TITLES, *table]).replace("\n", "\r\n") + ",,,\r\n",
+    "German": lambda table: "sep=;\nVersuch 7;;\n\n" + lines([TITLES, *table], ";").replace(".", ","),
+    "quoted": lambda table: lines([[f'"{cell}"'.replace(".", ",") for cell in row] for row in table]),
+    "label last": lambda table: lines([[*row[1:], f"{row[0]:.7e}"] for row in table], ", "),
+    "pandas": lambda table: lines([["", *range(25)], *([number, *row] for number, row in enumerate(table))]),
+    "old Mac": lambda table: lines(table).replace("\n", ",\r").replace(",-", ",−"),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_table_reads_the_same_however_it_was_saved(spelling):
+    Path("table.csv").write_bytes(SPELLINGS[spelling](rows()).encode())
+    data = tm.datasets.load("table.csv")
+    np.testing.assert_array_equal(data.x[:, 0], np.float32(rows())[:, 1:])
+    assert (data.classes, data.y.tolist()) == (["-1", "1"], [0, 1] * 12)
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("#DIV/0!", "'#DIV/0!' in column 4"),
+        ("", "an empty cell"),
+        ("1e99", "finite"),
+        ("NaN", "is NaN"),
+        ("1,2", "26 cells"),
+        ('"1,234"', "comma"),
+    ],
+)
+def test_a_bad_cell_is_refused_with_its_row(cell, message):
+    table = rows()
+    table[5][3] = cell
+    Path("table.csv").write_text(lines(table))
+    with pytest.raises(tm.FormatError, match=f"table.csv, line 6: .*{message}"):
+        tm.datasets.load("table.csv")
+
+
+def test_no_recording_reaches_both_sides_of_a_split(pytiml):
+    write_sounds(seconds=2.2, count=3)
+    net = tm.CNN([tm.Conv(2, 3), tm.GlobalAvgPool(), tm.Linear(2)], (1, 4000), max_batch=8, optimizer=tm.Adam())
+    data = tm.datasets.load("sounds")
+    rest, held = data.prepared_for(net).split(0.3)
+    assert (len(rest), len(held)) == (32, 16) and set(rest.paths).isdisjoint(held.paths)
+    tm.fit(net, data, 1, validation=0.3)
+    assert tm.evaluate(net, data)["held_out"]["support"] == [8, 8] and net.preprocess.rate == 8000
+
+
+def test_the_columns_of_sensors_are_matched_by_title_and_times_are_left_out(pytiml, as_json):
+    for name in PITCHES:
+        Path("motors", name).mkdir(parents=True)
+        for number in range(4):
+            x = tone(name, 0.003, seed=number) + 9.8
+            table = [("Time (s)", "x", "y"), *((f"12:00:{second:02}", each, 0) for second, each in enumerate(x))]
+            Path(f"motors/{name}/{number}.csv").write_text(lines(row[:: 1 if number < 3 else -1] for row in table))
+    assert pytiml("train fcn motors -o net --epochs 25 --validation 0").status == 0
+    assert as_json("eval net motors")["accuracy"] == 1 and tm.load("net").preprocess.columns == ("x", "y")
+    Path("other.csv").write_text("x,z\n1,2\n3,4\n")
+    Path("empty.wav").touch()
+    errors = pytiml("predict net other.csv empty.wav motors/low/0.csv")
+    assert "unknown column 'y'" in errors.err and "empty.wav: damaged" in errors.err and "low" in errors.out
+
+
+@pytest.mark.parametrize(("rate", "wanted"), [(44100, 16000), (8000, 16000), (22050, 22051), (48000, 16000)])
+def test_rates_are_converted_without_aliases(rate, wanted):
+    def wave(hertz, rate):
+        return np.sin(2 * np.pi * hertz * np.arange(rate // 10) / rate)[None].astype("f4")
+
+    beyond = wave(0.55 * wanted, rate) if 0.55 * wanted < rate / 2 else 0
+    found = resampled(wave(3000, rate) + beyond, rate, wanted)[:, : wanted // 10]
+    np.testing.assert_allclose(found[:, 200:-200], wave(3000, wanted)[:, 200:-200], atol=1e-3)
+
+
+def test_each_change_to_a_signal():
+    x = np.tile(np.random.default_rng(0).normal(size=400).astype("f4"), (50, 1, 1))
+    x += 5 - x.mean()
+
+    def changed(**changes):
+        return tm.Augment(**changes)(x, np.zeros(50), np.random.default_rng(0))[0] - 5
+
+    np.testing.assert_allclose(changed() + 5, x, atol=1e-5)
+    assert set(changed(shift=3).argmax(axis=2).ravel() - x[0].argmax()) == set(range(-3, 4))
+    gains = changed(gain=0.5).std(axis=2) / x.std()
+    assert 0.5 <= gains.min() < 0.6 and 1.4 < gains.max() <= 1.5
+    assert 60 < (np.abs(changed(mask_time=0.2)) < 1e-5).sum(axis=2).max() <= 81
+    assert 20 < (np.abs(np.fft.rfft(changed(mask_band=0.2))) < 1e-3).sum(axis=2).max() <= 75
+    assert 0.08 < (changed(noise=0.1) + 5 - x).std(axis=2).max() / np.ptp(x) < 0.12
+    with pytest.raises(ValueError, match="rotate is not for signals"):
+        changed(rotate=5)
