@@ -34,7 +34,7 @@ def parts_of(data: Readers | Dataset, name: Any, validation: float | Dataset | N
     found |= {"validation": validation} if isinstance(validation, Dataset) else {}
     account, (_, training), *others = spell({split: describe(each) for split, each in found.items()}), *found.items()
     if isinstance(training, Inspected):  # which holds out its own
-        return Parts(training, others[0][1] if others else None, account, None)
+        return Parts(training, found.get("validation"), account, "validation" if others else None)
     if others:
         return Parts(training, others[0][1], account, others[0][0])
     if validation is None and isinstance(training, Pictures | Recordings) and len(training) * HELD_OUT_SHARE >= 1:

@@ -55,7 +55,8 @@ class Job:
             descent = Descent(choices, self.steps, self.ranks, self.say, is_resumed)
             is_finished, net = bool(net), net or descent.prepare(source, self.steps.for_fit(parts), fitting)
         history = [] if is_finished else descent.run()
-        self.steps.finish(net, parts, self.say)
+        if not is_finished:
+            self.steps.finish(net, parts, self.say)
         if choices.output:
             if self.ranks.rank == 0:
                 net.save(choices.output)

@@ -1,4 +1,4 @@
-"""What a model of anomalies needs besides. It is calibrated on good parts, but must go on seeing what is unlike them."""
+"""What a model of anomalies needs besides. It is calibrated on good parts, but must still see defects."""
 
 import math
 
@@ -28,7 +28,7 @@ def with_blots(net: CNN, batches: list[Batch]) -> list[Batch]:
 
 
 def with_rounding(task: Anomalies, net: CNN, small: CNN, batches: list[Batch]) -> Anomalies:
-    """Rounding is noise, whose square adds to that of each distance. The threshold rises as the good parts' scores do."""
+    """Rounding is noise, whose square adds to that of each distance. So the threshold rises with the scores."""
 
     def scores(net: CNN) -> Array:
         return np.concatenate([net.predict(batch.maps)[1].ravel() for batch in batches]).astype(float)

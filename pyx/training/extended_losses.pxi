@@ -143,12 +143,13 @@ cdef public void SoftCrossEntropy_run(const SoftCrossEntropy* k, const Task* tas
 
 cdef public struct Dice:
     # 1 - (2 * overlap + smooth) / (sizes + smooth), averaged over an image's classes. A task takes one image.
-    # Its scratch has four sets of columns.
+    # Its scratch has five sets of columns.
     Loss base
     const double* labels  # optional: with these, the chances are a softmax
     const stored* targets  # optional: with these, a sigmoid
     double ignored
     real smooth
+    bint present_only  # a class that an image lacks adds nothing
 
 
 cdef public Py_ssize_t Dice_tasks(const Dice* k, const Pass* now) noexcept nogil:
@@ -179,18 +180,23 @@ cdef public void Dice_run(const Dice* k, const Task* task) noexcept nogil:
     cdef real* truths = chances + span
     cdef real* overlaps = truths + span
     cdef real* sizes = overlaps + span
+    cdef real* areas = sizes + span
     cdef real size, score, scale = gradient_scale(&k.base, task.now) / width
     cdef double loss = 0
     cdef vec p, slope, common
-    clear(overlaps, 2 * span)
+    clear(overlaps, 3 * span)
     for row from chunk.first <= row < chunk.end by LANES:
         load_chances(k, row, min(<Py_ssize_t>LANES, chunk.end - row), chances, truths)
         for c from 0 <= c < span by LANES:
             vstore(overlaps + c, vload(overlaps + c) + vload(chances + c) * vload(truths + c))
             vstore(sizes + c, vload(sizes + c) + vload(chances + c) + vload(truths + c))
+            vstore(areas + c, vload(areas + c) + vload(truths + c))
     for c from 0 <= c < span by LANES:
         size = vsum(vload(sizes + c)) + k.smooth
         score = (2 * vsum(vload(overlaps + c)) + k.smooth) / size
+        if k.present_only and not vsum(vload(areas + c)):
+            overlaps[c] = sizes[c] = 0
+            continue
         loss += 1 - score
         overlaps[c], sizes[c] = 2 * scale / size, score * scale / size  # a chance's slope is sizes - overlaps * truth
     k.base.sums[task.number] = loss / width

@@ -26,9 +26,10 @@ def one_hot(labels, x):
     return labels[:, None] == along_channels(np.arange(x.shape[1]), x)
 
 
-def dice(chances, truths, smooth):
+def dice(chances, truths, loss):
     overlap, areas = (each.reshape(*chances.shape[:2], -1).sum(2) for each in (chances * truths, chances + truths))
-    return np.mean(1 - (2 * overlap + smooth) / (areas + smooth))
+    misses = 1 - (2 * overlap + loss.smooth) / (areas + loss.smooth)
+    return np.mean(misses * (overlap > 0) if loss.present_only else misses)
 
 
 def by_definition(loss, x, y):
@@ -48,9 +49,9 @@ def by_definition(loss, x, y):
         case tm.SoftCrossEntropy():
             return -np.sum(y * along_channels(loss.class_weights, x) * np.log(softmax(x)), axis=1).mean()
         case tm.Dice():
-            return dice(softmax(x) * (y != loss.ignore_index)[:, None], one_hot(y, x), loss.smooth)
+            return dice(softmax(x) * (y != loss.ignore_index)[:, None], one_hot(y, x), loss)
         case tm.BinaryDice():
-            return dice(sigmoid(x), y, loss.smooth)
+            return dice(sigmoid(x), y, loss)
     return sum(weight * by_definition(each, x, y) for each, weight in zip(loss.losses, loss.weights, strict=True))
 
 
@@ -78,6 +79,7 @@ CASES = {
     "BinaryFocal": (lambda classes: tm.BinaryFocal(2, pos_weight=3), chances),
     "Soft": (lambda classes: tm.SoftCrossEntropy(np.arange(1, classes + 1)), chances),
     "Dice": (lambda classes: tm.Dice(0.5), labels),
+    "Dice of those present": (lambda classes: tm.Dice(present_only=True), labels),
     "BinaryDice": (lambda classes: tm.BinaryDice(), chances),
     "sum by class": (lambda classes: tm.CrossEntropy(class_weights=range(1, classes + 1)) + 0.5 * tm.Dice(), labels),
     "sum by value": (lambda classes: (tm.MSE() + tm.L1() * 3) * 0.25, values),

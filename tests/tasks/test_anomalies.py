@@ -52,11 +52,11 @@ def test_predict_gives_a_score_a_verdict_and_a_heat_map(pytiml, as_json):
     assert "anomalous  score" in pytiml("predict net parts/test/good/0.png --threshold 0").out
 
 
-def test_a_flat_folder_needs_its_task_and_is_judged_on_what_was_held_out(pytiml, as_json):
+def test_a_flat_folder_needs_its_task_and_is_known_again(pytiml, as_json):
     assert "--task anomaly" in pytiml("train base parts/train/good -o net").err
     assert "--epochs has no effect" in pytiml("train base parts/train/good -o net --task anomaly --epochs 2").out
     figures = as_json("eval net parts/train/good")
-    assert figures["held_out"]["support"] == [5, 0] and "auroc" not in figures and figures["accuracy"] == 1
+    assert "trained on" in figures["warnings"][0] and "auroc" not in figures and figures["accuracy"] == 1
     assert tm.load("net").input_shape == (3, 64, 96)
 
 
@@ -64,7 +64,7 @@ def test_defects_among_the_classes_are_never_learned(pytiml, as_json):
     shutil.copytree("parts/train/good", "sorted/OK")
     shutil.copytree("parts/test/spot", "sorted/Dent")
     assert "flags 6 of the 6" in pytiml("train base sorted -o net --task anomaly --size 32").out
-    assert as_json("eval net sorted")["held_out"]["auroc"] == 1
+    assert as_json("eval net sorted")["flagged"] == {"OK": 0, "Dent": 1}
     Path("sorted/OK").rename("sorted/Monday")
     assert "named for the good parts" in pytiml("train base sorted -o net --task anomaly").err
 
@@ -75,9 +75,9 @@ def test_the_coreset_shrinks_to_the_budget_and_a_model_can_learn_anew(pytiml):
     net = tm.train("base", "parts", size=64, coreset=1, threads=1, memory_budget=budget, log=None)
     assert (
         net.plan.total_bytes <= budget
-        and 1000 < len(net["distances"].params["points"]) < 20 * 256 == whole.layers[-3].count
+        and 1000 < len(net["distances"].params["points"]) < 25 * 256 == whole.layers[-4].count
     )
-    assert tm.train("net", "parts", coreset=100, log=None).layers[-3].count == 100
+    assert tm.train("net", "parts", coreset=100, log=None).layers[-4].count == 100
     with pytest.raises(tm.BudgetError):
         tm.train("base", "parts", memory_budget=1000, log=None)
 

@@ -46,7 +46,7 @@ if TYPE_CHECKING:
 
 HEAT, SCORE = "heat", "score"
 SIDE, MOST_ZOOM = 256, 2  # the input has the area of such a square, unless a size is given or the pictures are tiny
-CORESET_SHARE, FEWEST_POINTS, MOST_POINTS = 0.02, 1024, 8192
+CORESET_SHARE, FEWEST_POINTS, MOST_POINTS = 0.06, 1024, 8192
 LEAST_POINTS = 64  # however small the budget
 MOST_HELD_OUT = 50
 DEVIATIONS = 3  # of the good parts' scores, by which the threshold lies above their mean
@@ -84,9 +84,8 @@ class Inspecting(Steps):
         learned = np.sort(
             np.random.default_rng(seed).permutation(good)[min(max(round(share * len(good)), 1), len(good) - 1) :]
         )
-        return parts._replace(
-            training=data._subset(learned), validation=data._subset(np.setdiff1d(np.arange(len(data)), learned))
-        )
+        others = data._subset(np.setdiff1d(np.arange(len(data)), learned))
+        return Parts(data._subset(learned), others, parts.account, None)
 
     def shaped(self, source: Source, parts: Parts, choices: "Choices") -> Source:
         if "loss" in choices.options:
@@ -104,7 +103,9 @@ class Inspecting(Steps):
         stages, shape = backbone(source, self.task, size)
         fine, coarse = (stages[stride] for stride in sorted(stages, key=lambda stride: (stride > 16, -stride))[1::-1])
         layers = decoders.patch_search(fine, coarse, 1)
-        layers += [decoders.to_input_size(source.graph, size, HEAT, "bilinear"), _highest(DISTANCES)]
+        # A lone patch is far from the coreset more often by chance than by a defect.
+        blocks = AvgPool(2, 1, ceil_mode=True, count_include_pad=False, inputs=DISTANCES, name=f"{SCORE}_blocks")
+        layers += [decoders.to_input_size(source.graph, size, HEAT, "bilinear"), blocks, _highest(str(blocks.name))]
         new_part = f"a search among the patches of {fine} and {coarse}, for {size[0]}×{size[1]} pixels"
         return source.grafted(coarse, layers, shape, new_part, **OPTIONS)
 
@@ -121,27 +122,22 @@ class Inspecting(Steps):
     def without_descent(
         self, source: Source, parts: Parts, options: dict[str, Any], choices: "Choices", say: Say
     ) -> CNN | None:
+        """Good parts that were only held out for the threshold join the others afterwards."""
         if DISTANCES not in source.graph.nodes:
             return None
-        data, patches = parts.training, source.graph.shapes[PATCHES]
+        later = None if parts.own_split else self.for_fit(parts).validation
+        images, patches = len(parts.training) + len(later or ()), source.graph.shapes[PATCHES]
         options = FOR_INFERENCE | options | {"max_batch": 1, "optimizer": None, "copies": 1, "micro_batch": None}
-        count = _within_budget(source, options, _wanted(total := len(data) * patches.pixels, choices.coreset))
+        count = _within_budget(source, options, _wanted(images * patches.pixels, choices.coreset))
         net = source.build(**options, replace={DISTANCES: NearestDistance(count)})
-        say(f"keeping {count:,} of the {total:,} patches of {len(data):,} good parts, {resources(net)}")
+        say(f"keeping {count:,} of the {images * patches.pixels:,} patches of {images:,} good parts, {resources(net)}")
         if unused := choices.of_descent():
             say(f"note: nothing is trained here, so {', '.join(unused)} {'have' if unused[1:] else 'has'} no effect")
-        probe = net.copy(share_params=True, outputs=(PATCHES, DISTANCES), memory_budget=None)
-        coreset, order = (
-            Coreset(count, patches.channels, patches.pixels),
-            np.random.default_rng(net._options.seed).permutation(len(data)),
-        )
-        for x in data._subset(order)._inputs_for(net, 2 * net.plan.threads):
-            for image in x:
-                features, distances = probe.predict(image[None])
-                require_finite(features)
-                if coreset.add(features.reshape(patches.channels, -1).T, distances.ravel()):
-                    net.set_params({f"{DISTANCES}.points": coreset.thinned()}, strict=False)
-        net.set_params({f"{DISTANCES}.points": coreset.thinned()}, strict=False)
+        _collect(net, parts.training, coreset := Coreset(count, patches.channels, patches.pixels))
+        self.finish(net, parts, say)
+        if later:
+            _collect(net, later, coreset)
+            remember_data(net, parts.training, None)  # which forgets that any was held out
         return net
 
     def finish(self, net: CNN, parts: Parts, say: Say) -> None:
@@ -198,6 +194,19 @@ def _errors(source: Source) -> list[Layer]:
         AvgPool(5, 1, 2, count_include_pad=False, name=HEAT),
         _highest(HEAT),
     ]
+
+
+def _collect(net: CNN, data: Dataset, coreset: Coreset) -> None:
+    """The network's own search tells which patches are new."""
+    probe = net.copy(share_params=True, outputs=(PATCHES, DISTANCES), memory_budget=None)
+    order = np.random.default_rng(net._options.seed).permutation(len(data))
+    for x in data._subset(order)._inputs_for(net, 2 * net.plan.threads):
+        for image in x:
+            patches, distances = probe.predict(image[None])
+            require_finite(patches)
+            if coreset.add(patches.reshape(patches.shape[1], -1).T, distances.ravel()):
+                net.set_params({f"{DISTANCES}.points": coreset.thinned()}, strict=False)
+    net.set_params({f"{DISTANCES}.points": coreset.thinned()}, strict=False)
 
 
 def _wanted(patches: int, asked: float | None) -> int:

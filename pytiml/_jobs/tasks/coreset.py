@@ -25,7 +25,7 @@ class Coreset:
         if self._filled > self.count:
             chosen, self.radius = farthest_first(self._points[: self._filled], self.count)
             self._points[: self.count], self._filled = self._points[chosen], self.count
-        return self._points[: self.count]
+        return self._points[np.arange(self.count) % self._filled]  # repeated, while there are too few
 
 
 def farthest_first(points: Array, count: int) -> tuple[Array, float]:

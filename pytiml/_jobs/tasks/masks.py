@@ -9,7 +9,7 @@ from pytiml._api.network import CNN
 from pytiml._base.shape import Array
 from pytiml._data import scale
 from pytiml._data.dataset import Dataset
-from pytiml._model.losses import ClassLoss, CrossEntropy, Loss
+from pytiml._model.losses import ClassLoss, CrossEntropy
 from pytiml._model.losses.extended import Dice
 from pytiml._model.preprocess import Preprocess
 from pytiml._zoo import decoders
@@ -49,7 +49,7 @@ class Segmenting(Steps):
             options["classes"] = settled.masks
         if data._has_masks and not keeps_loss and (own is None or (source.general and own == CrossEntropy())):
             lead: ClassLoss = options.get("loss", CrossEntropy())
-            options["loss"] = for_small_objects(lead)
+            options["loss"] = lead + Dice(ignore_index=lead.ignore_index, present_only=True)
         return options
 
     def pace(self, source: Source, data: Dataset, freeze: bool, unfreeze: Sequence[str]) -> settings.Pace:
@@ -87,10 +87,6 @@ class Segmenting(Steps):
                 mask.putpalette(_palette(net))
                 result["mask"] = seen.write(mask, "masks")
         return result
-
-
-def for_small_objects(lead: ClassLoss) -> Loss:
-    return lead + Dice(ignore_index=lead.ignore_index)
 
 
 def _labels(net: CNN, scores: Array) -> Array:

@@ -65,7 +65,7 @@ class Steps:
         """Gives a new head its first parameters."""
 
     def finish(self, net: CNN, parts: Parts, say: Say) -> None:
-        """What the model must know besides its parameters."""
+        """What the model must know besides the parameters that `fit` gave it."""
 
     # Predicting
 

@@ -26,7 +26,7 @@ class CentreLoss(Loss):
 
     max_boxes: int = 100
 
-    _task = Boxes(overlap=0.5)
+    _task = Boxes(threshold=0.4, overlap=0.5)
     _checks = {"max_boxes": checks.integer(1, 1 << 16)}
 
     def _target_shapes(self, scores: Shape) -> list[tuple[int, ...]]:

@@ -100,13 +100,15 @@ class SoftCrossEntropy(SoftmaxLoss):
 class Dice(ClassLoss):
     """How little the probabilities overlap a mask of class numbers. A small class counts as much as a large one.
 
-    It is 1 − (2 × overlap + smooth) / (both areas + smooth), averaged over the classes and the images.
+    It is 1 − (2 × overlap + smooth) / (both areas + smooth), averaged over the classes and the images. With
+    `present_only`, a class adds nothing for an image that lacks it, so that a rare one does not learn to hide.
     """
 
     ignore_index: int = field(default=IGNORED, kw_only=True)
     smooth: float = 1.0
+    present_only: bool = False
 
-    _checks = {"smooth": _small_or_large}
+    _checks = {"smooth": _small_or_large, "present_only": checks.flag}
 
     def _weigher(self, scores: Shape, build: Build) -> Weigher:
         check = super()._weigher(scores, build)
@@ -118,28 +120,29 @@ class Dice(ClassLoss):
         return weigh
 
     def _op(self, builder: OpBuilder, scores: Shape, targets: Buffer, weights: Buffer | None, taken: Meaning) -> Op:
-        return _dice(builder, scores, {"labels": targets, "targets": None}, self.smooth, self.ignore_index)
+        return _dice(builder, scores, {"labels": targets, "targets": None}, self, self.ignore_index)
 
 
 class BinaryDice(BinaryLoss):
     """`Dice` for channels that each say yes or no, against targets from 0 to 1."""
 
     smooth: float = 1.0
+    present_only: bool = False
 
-    _checks = {"smooth": _small_or_large}
+    _checks = {"smooth": _small_or_large, "present_only": checks.flag}
 
     def _weigher(self, scores: Shape, build: Build) -> Weigher:
         return lambda staged, first_image: len(staged)
 
     def _op(self, builder: OpBuilder, scores: Shape, targets: Buffer, weights: Buffer | None, taken: Meaning) -> Op:
-        return _dice(builder, scores, {"labels": None, "targets": targets}, self.smooth, IGNORED)
+        return _dice(builder, scores, {"labels": None, "targets": targets}, self, IGNORED)
 
 
-def _dice(builder: OpBuilder, scores: Shape, reads: dict[str, Buffer | None], smooth: float, ignored: int) -> Op:
+def _dice(builder: OpBuilder, scores: Shape, reads: dict[str, Buffer | None], loss: Dice | BinaryDice, ignored: int) -> Op:
     return Op(
         "Dice",
         rows=Rows(scores.pixels, scores.channels, chunk=scores.pixels),
         reads=reads,
-        settings={"smooth": smooth, "ignored": ignored},
-        scratch_bytes=4 * builder.column_bytes(scores),
+        settings={"smooth": loss.smooth, "present_only": loss.present_only, "ignored": ignored},
+        scratch_bytes=5 * builder.column_bytes(scores),
     )

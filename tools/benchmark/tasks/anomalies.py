@@ -14,7 +14,7 @@ from turns import new_process
 import pytiml as tm
 
 # A photograph, and the size and opacity of the defects in it. Faint ones keep the AUROC from being 1 for everyone.
-SETS = (("brick", 0.6, 0.5), ("gravel", 0.6, 0.7), ("coffee", 0.6, 0.6))
+SETS = (("gravel", 0.6, 0.7), ("coffee", 0.6, 0.6))
 EACH = 30  # test pictures of each kind; twice as many good ones are learned from
 SIDE, PEER_BATCH = 256, 8
 

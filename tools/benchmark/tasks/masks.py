@@ -13,7 +13,7 @@ import pytiml as tm
 from pytiml._jobs.tasks.masks import U_NET
 from pytiml._zoo.decoders import UNET_WIDTHS
 
-EACH, SIZE, EPOCHS, CLASSES = 32, (192, 256), 16, 3
+EACH, SIZE, EPOCHS, CLASSES = 32, (192, 256), 8, 3
 Outcome = tuple[list[float], float]  # the IoU of each class, and the seconds that training took
 
 
@@ -56,7 +56,7 @@ def in_pytorch(folder: Path, threads: int) -> Outcome:
             chances = scores.softmax(1)
             dice = (2 * (chances * truths).sum((2, 3)) + 1) / (chances.sum((2, 3)) + truths.sum((2, 3)) + 1)
             optimizer.zero_grad()
-            (functional.cross_entropy(scores, y[rows]) + 1 - dice.mean()).backward()
+            (functional.cross_entropy(scores, y[rows]) + ((1 - dice) * truths.amax((2, 3))).mean()).backward()
             optimizer.step()
             schedule.step()
     seconds = time.perf_counter() - start
