@@ -17,6 +17,7 @@ PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses=logical --dist=wo
 
 .PHONY: demo test test-torch test-mpi test-sanitize test-emulated test-packages fuzz lint examples benchmark clean
 .PHONY: same-bits same-speed test-zoo test-hub test-timm test-int8 test-defaults benchmark-onnx benchmark-tasks
+.PHONY: test-c benchmark-c
 .PRECIOUS: .venv/with-% $(APART)/with-%
 .NOTPARALLEL:
 
@@ -54,6 +55,9 @@ test-sanitize: .venv/installed .venv/with-test
 test-emulated: .venv/installed .venv/with-test
 	$(BIN)/python tools/checks/emulate.py
 
+test-c: .venv/installed .venv/with-test
+	$(BIN)/python tools/checks/c_exports_everywhere.py
+
 test-packages: .venv/with-test .venv/with-packaging
 	$(BIN)/python tools/checks/check_packages.py
 
@@ -83,6 +87,9 @@ benchmark: .venv/installed .venv/with-benchmark
 
 benchmark-onnx: .venv/installed $(APART)/with-benchmark-onnx
 	$(APART)/bin/python tools/benchmark/benchmark.py $(or $(TABLES),onnx_inference onnx_training)
+
+benchmark-c: .venv/installed .venv/with-benchmark-c
+	$(BIN)/python tools/benchmark/benchmark.py c_library
 
 benchmark-tasks: .venv/installed $(APART)/with-benchmark-tasks
 	$(APART)/bin/python tools/benchmark/benchmark.py $(or $(TABLES),anomalies masks boxes yolo signals)

@@ -61,11 +61,10 @@ modules = {
   'kernels': {'builds': float_builds, 'flags': ['-ffp-contract=fast']},
   'int8': {'builds': int8_builds, 'flags': ['-ffp-contract=off', own_registers]},
 }
-foreach stem, module : modules
-  # One C file serves every build. Python finds a module by the name of its entry point, which is all that differs.
-  source = 'pyx' / stem + '.pyx'
+translations = {}
+foreach stem : ['kernels', 'int8', 'runtime']
   translated = custom_target(
-    input: source,
+    input: 'pyx' / stem + '.pyx',
     output: [stem + '.c', stem + '.h'],
     depfile: stem + '.c.dep',
     command: [
@@ -73,9 +72,24 @@ foreach stem, module : modules
       '-I', meson.current_source_dir() / 'pyx/core', '@INPUT@', '-o', '@OUTPUT0@',
     ],
   )
-  # It includes that C, so it is the one file to compile.
+  translations += {stem: translated[0]}
+  # An exported library compiles the same C as the modules do.
+  custom_target(
+    input: ['pyx/write_plain_c.py', translated[0]],
+    output: stem + '.inc',
+    command: [py, '@INPUT@', '@OUTPUT@'],
+    install: true,
+    install_dir: py.get_install_dir() / 'pytiml/_compiled',
+  )
+endforeach
+headers = ['pyx/core/cpu.h', 'pyx/core/simd.h', 'pyx/core/simd_int8.h', 'pyx/core/simd_maps.h']
+py.install_sources(headers, subdir: 'pytiml/_compiled')
+
+foreach stem, module : modules
+  # One C file serves every build. Python finds a module by the name of its entry point, which is all that differs.
+  # The catalogue includes that C, so it is the one file to compile.
   catalogue = custom_target(
-    input: ['pyx/write_catalogue.py', source, translated[0]],
+    input: ['pyx/write_catalogue.py', 'pyx' / stem + '.pyx', translations[stem]],
     output: stem + '_catalogue.c',
     command: [py, '@INPUT0@', '@INPUT1@', '@OUTPUT@'],
   )
@@ -105,6 +119,7 @@ foreach name, folder : {'executor': 'pyx', 'cpu': 'pyx/standalone', 'locks': 'py
     folder / name + '.pyx',
     cython_args: [directives, '--module-name', 'pytiml._compiled.' + name, '-I', meson.current_source_dir() / 'pyx/core'],
     c_args: [
+      '-ffp-contract=off',
       '-DPYTIML_VERSION="@0@"'.format(meson.project_version()),
       '-DPYTIML_BUILDS="@0@"'.format(' '.join((int8_builds + narrow_builds).keys())),
     ],

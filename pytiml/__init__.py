@@ -42,6 +42,8 @@ _LAZY_MODULES = ("datasets", "models", "ops")
 _NAMES_BY_MODULE = {
     "_api.built_layer": "BuiltLayer",
     "_data.augment": "Augment",
+    "_export.learned": "from_c",
+    "_export.library": "to_c",
     "_jobs.adding": "add_classes",
     "_jobs.predicting": "predict",
     "_jobs.training": "train",
@@ -84,6 +86,8 @@ if TYPE_CHECKING:
     from . import datasets, models, ops
     from ._api.built_layer import BuiltLayer
     from ._data.augment import Augment
+    from ._export.learned import from_c
+    from ._export.library import to_c
     from ._jobs.adding import add_classes
     from ._jobs.predicting import predict
     from ._jobs.training import train
@@ -259,6 +263,7 @@ __all__ = [
     "evaluate",
     "explain",
     "fit",
+    "from_c",
     "from_onnx",
     "load",
     "models",
@@ -267,6 +272,7 @@ __all__ = [
     "predict",
     "quantization_report",
     "quantize",
+    "to_c",
     "to_onnx",
     "train",
 ]

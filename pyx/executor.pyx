@@ -10,28 +10,17 @@ from cpython.pycapsule cimport PyCapsule_GetPointer
 from cython.parallel cimport prange
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset, strcmp
-from posix.unistd cimport usleep
 
 from time import perf_counter
 
 import numpy as np
 
-from simd cimport FLUSH_DENORMALS, float_mode, relax, set_float_mode
-
 include "core/kernel.pxi"
 include "core/random.pxi"
 include "core/binding.pxi"
+include "running/team.pxi"
+include "running/step.pxi"
 include "standalone/helpers.pxi"
-
-
-cdef extern from * nogil:
-    Py_ssize_t fetch_and_add "__sync_fetch_and_add"(Py_ssize_t* counter, Py_ssize_t amount)
-    Py_ssize_t load_count "__atomic_load_n"(Py_ssize_t* counter, int order)
-    int ACQUIRE "__ATOMIC_ACQUIRE"
-
-
-cdef extern from "<sched.h>" nogil:
-    int sched_yield()
 
 
 @cython.final
@@ -60,83 +49,51 @@ cdef class CNNStruct:
             raise ValueError(f"{nbytes} bytes at {offset} are outside a block of {block.shape[0]}")
         return <size_t>&block[0] + offset
 
-    def set_shares(self, Py_ssize_t first_sample, list sizes):
-        """Gives each copy so many images of a batch."""
-        cdef Py_ssize_t copy
-        for copy in range(self.copies):
-            self.passes[copy].first_sample, self.passes[copy].batch = first_sample, sizes[copy]
-            first_sample += self.passes[copy].batch
+    def share_batch(self, Py_ssize_t batch, Py_ssize_t first_sample):
+        share_batch(self.passes, batch, first_sample)
 
-    def set_random_key(self, uint64_t key):
-        cdef Py_ssize_t copy
-        for copy in range(self.copies):
-            self.passes[copy].random_key = key
+    def draw_masks(self, uint64_t stream, uint64_t step, uint64_t earlier_passes):
+        draw_masks(self.passes, stream, step, earlier_passes)
 
-    def set_loss_scale(self, double scale):
-        cdef Py_ssize_t copy
-        for copy in range(self.copies):
-            self.passes[copy].loss_scale = scale
+    def scale_loss(self, double scale, double divisor):
+        scale_loss(self.passes, scale, divisor)
 
-    def set_update(self, double rate, double grad_scale, double optimizer_steps):
-        self.passes.rate, self.passes.grad_scale, self.passes.optimizer_steps = rate, grad_scale, optimizer_steps
-
-
-cdef enum:
-    SPINS = 2000  # of a waiting worker, before it offers its core to others
-    YIELDS = 2000  # before it sleeps
-    APART = 16  # counts between those of two workers, which keeps them off each other's cache lines
-
-
-cdef void wait_until(Py_ssize_t* counter, Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t tries = 0
-    while load_count(counter, ACQUIRE) < count:
-        tries += 1
-        if tries < SPINS:
-            relax()
-        elif tries < SPINS + YIELDS:
-            sched_yield()
-        else:
-            usleep(50)
-
-
-cdef struct Operation:
-    const CType* kernel
-    const char* structs  # one for each layer copy
-    Py_ssize_t first_image, images  # of each copy's share; no images stand for all
-
-
-cdef inline Pass* pass_of(const Operation* operation, Pass* whole, Pass* sliced) noexcept nogil:
-    if not operation.images:
-        return whole
-    sliced[0] = whole[0]
-    sliced.batch = min(max(whole.batch - operation.first_image, 0), operation.images)
-    sliced.first_sample += operation.first_image
-    return sliced
+    def judge_update(self, tuple limits, double rate, double optimizer_steps):
+        """Gets ready for the update, or else says why it must not happen."""
+        cdef UpdateLimits given = UpdateLimits(limits[0], limits[1], limits[2], limits[3], limits[4], limits[5])
+        cdef Verdict verdict = judge_update(&given, self.passes, rate, optimizer_steps)
+        if verdict == OVERFLOWS:
+            norm = sqrt(self.passes.total) * self.passes.grad_scale
+            dtype = "float32" if given.largest < 1e39 else "float64"
+            return f"a rate of {rate:.3g} and gradients of {norm:.3g} would overflow {dtype}"
+        return "a gradient or batch statistic is not finite" if verdict == NOT_FINITE else None
 
 
 @cython.final
 cdef class Executor:
     """Runs a list of operations. Each is a kernel's name, its structs for the first `copies` layer copies, and
     the range of images that it runs on, which is empty for all.
-
-    A worker goes on to the next operation once all tasks of this one are done. Unlike a barrier,
-    that waits for no worker that is late or has lost its core, and makes no system call.
     """
 
-    cdef public bint keeps_denormals
     cdef CNNStruct cnn
     cdef list owners  # of the structs
     cdef Operation* operations
-    cdef Py_ssize_t length, copies
-    cdef Py_ssize_t* counts  # per operation: a row of tasks done, and for each worker one of its tasks taken
+    cdef Team team
 
-    def __cinit__(self, CNNStruct cnn not None, Catalogue catalogue not None, list operations, Py_ssize_t copies):
-        cdef Py_ssize_t op
+    def __cinit__(
+        self, CNNStruct cnn not None, Catalogue catalogue not None, list operations, Py_ssize_t copies,
+        bint keeps_denormals=False,
+    ):
+        cdef Py_ssize_t op, length = len(operations), workers = cnn.scratch.shape[0]
         cdef bytes structs
-        self.cnn, self.owners, self.length, self.copies = cnn, operations[:], len(operations), copies
-        self.operations = <Operation*>allocate(self.length, sizeof(Operation))
-        self.counts = <Py_ssize_t*>allocate((cnn.scratch.shape[0] + 1) * (self.length + APART), sizeof(Py_ssize_t))
-        for op in range(self.length):
+        self.cnn, self.owners = cnn, operations[:]
+        self.operations = <Operation*>allocate(length, sizeof(Operation))
+        cdef Py_ssize_t* counts = <Py_ssize_t*>allocate((workers + 1) * (length + APART), sizeof(Py_ssize_t))
+        self.team = Team(
+            self.operations, cnn.passes, length, copies, counts, NULL, cnn.scratch.strides[0], keeps_denormals
+        )
+        self.team.scratch = &cnn.scratch[0, 0]
+        for op in range(length):
             kernel, structs, images = self.owners[op]
             self.operations[op] = Operation(catalogue.find(kernel, True), structs, images.start, len(images))
             if copies > cnn.copies or len(structs) != copies * self.operations[op].kernel.size:
@@ -144,102 +101,37 @@ cdef class Executor:
 
     def __dealloc__(self):
         PyMem_Free(self.operations)
-        PyMem_Free(self.counts)
+        PyMem_Free(self.team.counts)
 
     @property
-    def totals(self):
-        """What the last run left for each copy."""
-        cdef Py_ssize_t copy
-        return [self.cnn.passes[copy].total for copy in range(self.copies)]
+    def total(self):
+        return total_of(self.team.passes, self.team.copies)
 
     def run(self, int threads):
-        self.run_range(0, self.length, threads)
+        self.run_range(0, self.team.length, threads)
 
     cpdef run_range(self, Py_ssize_t first, Py_ssize_t end, int threads):
         """Runs the operations from `first` up to `end`, in one parallel region and without the GIL."""
         cdef Py_ssize_t worker
         with nogil:
-            threads = min(threads, self.cnn.scratch.shape[0]) if self.worth_threads(first, end) else 1
-            for worker in range(-1, threads):
-                memset(self.count(first, worker), 0, (end - first) * sizeof(Py_ssize_t))
+            threads = muster(&self.team, first, end, min(threads, self.cnn.scratch.shape[0]))
             if threads == 1:
-                self.work(first, end, 0, 1)
+                work(&self.team, first, end, 0, 1)
             else:
                 for worker in prange(threads, num_threads=threads, schedule="static"):
-                    self.work(first, end, worker, threads)
+                    work(&self.team, first, end, worker, threads)
 
     def time_tasks(self, Py_ssize_t op):
         """Runs an operation on this thread, and returns the seconds of each task."""
         cdef Py_ssize_t task
         cdef uint64_t mode = float_mode()
         times = [perf_counter()]
-        for task in range(self.count_tasks(op)):
+        for task in range(count_tasks(&self.team, op)):
             set_float_mode(mode | FLUSH_DENORMALS)
-            self.run_task(op, task, &self.cnn.scratch[0, 0], False)
+            run_task(&self.team, op, task, self.team.scratch, False)
             set_float_mode(mode)
             times.append(perf_counter())
         return np.diff(times)
-
-    cdef void work(self, Py_ssize_t first, Py_ssize_t end, Py_ssize_t worker, Py_ssize_t workers) noexcept nogil:
-        cdef Py_ssize_t op, tasks
-        cdef uint64_t mode = float_mode()
-        set_float_mode(mode if self.keeps_denormals else mode | FLUSH_DENORMALS)
-        for op in range(first, end):
-            tasks = self.count_tasks(op)
-            self.run_shares(op, tasks, worker, workers)
-            wait_until(self.count(op, -1), tasks)
-        set_float_mode(mode)
-
-    cdef void run_shares(self, Py_ssize_t op, Py_ssize_t tasks, Py_ssize_t worker, Py_ssize_t workers) noexcept nogil:
-        """Runs the worker's own share of the tasks, and then helps the others with theirs.
-
-        A share is the same images, or the same layer copy, from one operation to the next, so a worker mostly reads
-        what is in its own cache. A count is read before it is raised, since all may read a cache line at once.
-        """
-        cdef Py_ssize_t turn, owner, first, size, taken, done, last = -1
-        for turn in range(workers):
-            owner = (worker + turn) % workers
-            first = ceil_div(owner * tasks, workers)
-            size, done = ceil_div((owner + 1) * tasks, workers) - first, 0
-            while size and load_count(self.count(op, owner), ACQUIRE) < size:
-                taken = fetch_and_add(self.count(op, owner), 1)
-                if taken < size:
-                    self.run_task(op, first + taken, &self.cnn.scratch[worker, 0], first + taken == last + 1)
-                    last, done = first + taken, done + 1
-            if done and fetch_and_add(self.count(op, -1), done) + done == tasks:
-                return
-
-    cdef inline Py_ssize_t* count(self, Py_ssize_t op, Py_ssize_t owner) noexcept nogil:
-        """Of the tasks that were taken from a worker's share, or for -1, of all that are done."""
-        return self.counts + (owner + 1) * (self.length + APART) + op
-
-    cdef bint worth_threads(self, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
-        cdef Py_ssize_t op
-        for op in range(first, end):
-            if self.count_tasks(op) > 1:
-                return True
-        return False
-
-    cdef inline Py_ssize_t tasks_of_copy(self, const Operation* operation, Py_ssize_t copy) noexcept nogil:
-        cdef Pass sliced
-        cdef const Pass* now = pass_of(operation, &self.cnn.passes[copy], &sliced)
-        return operation.kernel.tasks(operation.structs + copy * operation.kernel.size, now)
-
-    cdef Py_ssize_t count_tasks(self, Py_ssize_t op) noexcept nogil:
-        cdef Py_ssize_t copy, tasks = 0
-        for copy in range(self.copies):
-            tasks += self.tasks_of_copy(&self.operations[op], copy)
-        return tasks
-
-    cdef void run_task(self, Py_ssize_t op, Py_ssize_t number, void* scratch, bint follows) noexcept nogil:
-        """An operation's tasks are those of its first copy, then those of the second, and so on."""
-        cdef const Operation* operation = &self.operations[op]
-        cdef Py_ssize_t copy = 0
-        cdef Pass sliced
-        while copy < self.copies - 1 and number >= self.tasks_of_copy(operation, copy):
-            number, copy = number - self.tasks_of_copy(operation, copy), copy + 1
-        cdef Task task = Task(number, pass_of(operation, &self.cnn.passes[copy], &sliced), scratch, follows and number)
-        operation.kernel.run(operation.structs + copy * operation.kernel.size, &task)
 
 
 def start_workers(int threads):

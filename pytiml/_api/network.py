@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from pytiml._model.schedules import Schedule
     from pytiml._model.tasks import Task
     from pytiml._runtime.fitting.trainer import Trainer
+    from pytiml._runtime.handover import Handover
     from pytiml._runtime.param_block import ParamBlock
     from pytiml._runtime.snapshots import Snapshot
     from pytiml._runtime.state import StateImage
@@ -391,6 +393,13 @@ class CNN:
         from pytiml._runtime.fitting.trainer import Trainer
 
         return Trainer(self._engine)
+
+    @contextmanager
+    def _handing_over(self) -> Iterator[Handover]:
+        from pytiml._runtime.handover import Handover
+
+        with self._lock.writing(), self._engine.block.lock.reading():
+            yield Handover(self._engine)
 
     def _framing(self) -> Framing:
         from pytiml._files.framing import Framing

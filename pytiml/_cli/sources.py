@@ -57,6 +57,10 @@ def for_inference(source: Source, args: argparse.Namespace, batch: int = 1, **op
 
 def for_task(source: Source, args: argparse.Namespace, batch: int = 1, **options: Any) -> CNN:
     net = for_inference(source, args, batch, **options | tasks.options_for(args.task, source))
+    return with_task_limits(net, args)
+
+
+def with_task_limits(net: CNN, args: argparse.Namespace) -> CNN:
     net._remember(task=with_limits(net, args.threshold, args.overlap))
     return net
 

@@ -71,10 +71,9 @@ class Build:
         """Runs one kernel that needs no scratch on NumPy arrays, outside of any program."""
         struct, nothing = self.catalogue.bind(kernel, arguments, _address_of), np.empty((threads, 1), np.uint8)
         cnn = _compiled.executor.CNNStruct(nothing[0], nothing[0], nothing, 1)
-        cnn.set_shares(0, [1])
-        executor = _compiled.executor.Executor(cnn, self.catalogue, [(kernel, struct, range(0))], 1)
-        executor.keeps_denormals = True  # as NumPy does
-        executor.run(threads)
+        cnn.share_batch(1, 0)
+        operations = [(kernel, struct, range(0))]
+        _compiled.executor.Executor(cnn, self.catalogue, operations, 1, keeps_denormals=True).run(threads)  # as NumPy
 
 
 def _address_of(array: Array, is_written: bool) -> int:

@@ -65,17 +65,15 @@ class Optimizer(Description, abstract=True):
     def _settings(self) -> dict[str, Any]:
         raise NotImplementedError
 
-    def _largest_value(self, rate: float, norm: float) -> float:
-        """About the largest that an update computes from its settings and gradients of that norm."""
+    def _gains(self) -> tuple[float, float]:
+        """`gain` and `square_share` of its limits."""
         raise NotImplementedError
 
-    def _highest(self, rate: float) -> tuple[float, float]:
-        """The rate and the weight decay, over all parameters."""
-        decay: float = vars(self)["weight_decay"]
-        if not (self.lr_scales or self.weight_decays):
-            return rate, decay
+    def _limits(self, dtype: np.dtype[Any]) -> tuple[float, ...]:
+        """The fields of `UpdateLimits` in step.pxi."""
         scales, decays = (dict(each or {}).values() for each in (self.lr_scales, self.weight_decays))
-        return rate * max([1, *scales]), max([decay, *decays])
+        highest = max([1, *scales]), max([vars(self)["weight_decay"], *decays])
+        return self.clip_norm or 0, *highest, *self._gains(), float(np.finfo(dtype).max)
 
     def _groups(self, keys: Collection[str]) -> dict[str, dict[str, float]]:
         """The kernel's settings that patterns change, by parameter."""
@@ -138,10 +136,8 @@ class SGD(Optimizer):
     def _settings(self) -> dict[str, Any]:
         return {"momentum": self.momentum, "weight_decay": self.weight_decay, "nesterov": self.nesterov}
 
-    def _largest_value(self, rate: float, norm: float) -> float:
-        rate, decay = self._highest(rate)
-        summed = norm * (1 + self.nesterov) / max(1 - self.momentum, 1e-3)
-        return max(rate, 1) * max(summed, decay, 1)
+    def _gains(self) -> tuple[float, float]:
+        return (1 + self.nesterov) / max(1 - self.momentum, 1e-3), 0
 
 
 class Adam(Optimizer):
@@ -172,10 +168,8 @@ class Adam(Optimizer):
             "decoupled": self._decoupled,
         }
 
-    def _largest_value(self, rate: float, norm: float) -> float:
-        rate, decay = self._highest(rate)
-        gradient = max(norm, decay, 1)
-        return gradient * max(gradient * (1 - self.betas[1]), rate / (1 - self.betas[0]))
+    def _gains(self) -> tuple[float, float]:
+        return 1 / (1 - self.betas[0]), 1 - self.betas[1]
 
 
 class AdamW(Adam):

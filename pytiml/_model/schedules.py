@@ -1,10 +1,10 @@
-"""Learning rates that change with the number of updates."""
-
-import math
+"""Learning rates that change with the number of updates. step.pxi has their formulas."""
 
 from pytiml._base import checks
 from pytiml._base.description import Description
 from pytiml._base.records import replace
+
+Stage = tuple[str, float, float, float]  # its kind, rate, steps and gamma
 
 
 class Schedule(Description, abstract=True):
@@ -15,7 +15,7 @@ class Schedule(Description, abstract=True):
         """Whether its length is that of a call of `fit`."""
         return getattr(self, "steps", 0) is None
 
-    def _rate(self, step: int, fit_steps: int) -> float:
+    def _stages(self, fit_steps: int) -> list[Stage]:
         raise NotImplementedError
 
     def _at(self, rate: float) -> "Schedule":
@@ -34,8 +34,8 @@ class StepLR(Schedule):
 
     _checks = {"lr": checks.non_negative, "every": checks.count, "gamma": checks.fraction}
 
-    def _rate(self, step: int, fit_steps: int) -> float:
-        return self.lr * self.gamma ** (step // self.every)
+    def _stages(self, fit_steps: int) -> list[Stage]:
+        return [("STEPS", self.lr, self.every, self.gamma)]
 
 
 class Cosine(Schedule):
@@ -46,8 +46,8 @@ class Cosine(Schedule):
 
     _checks = {"lr": checks.non_negative, "steps": checks.optional(checks.count)}
 
-    def _rate(self, step: int, fit_steps: int) -> float:
-        return _ease(self.lr, 0, step / (self.steps or fit_steps))
+    def _stages(self, fit_steps: int) -> list[Stage]:
+        return [("COSINE", self.lr, self.steps or fit_steps, 0)]
 
 
 class OneCycle(Schedule):
@@ -58,16 +58,8 @@ class OneCycle(Schedule):
 
     _checks = {"peak": checks.non_negative, "steps": checks.optional(checks.count)}
 
-    def _rate(self, step: int, fit_steps: int) -> float:
-        steps = self.steps or fit_steps
-        top, first = 0.3 * steps - 1, self.peak / 25
-        if step < top:
-            return _ease(first, self.peak, step / top)
-        return _ease(self.peak, first / 1e4, (step - top) / (steps - 1 - top))
-
-
-def _ease(start: float, end: float, progress: float) -> float:
-    return end + (start - end) * (1 + math.cos(math.pi * min(progress, 1))) / 2
+    def _stages(self, fit_steps: int) -> list[Stage]:
+        return [("ONE_CYCLE", self.peak, self.steps or fit_steps, 0)]
 
 
 def rate_or_schedule(value: object) -> float | Schedule:
@@ -91,6 +83,6 @@ class Warmup(Schedule):
     def _spans_fit(self) -> bool:
         return isinstance(self.lr, Schedule) and self.lr._spans_fit
 
-    def _rate(self, step: int, fit_steps: int) -> float:
-        rate = self.lr._rate(step, fit_steps) if isinstance(self.lr, Schedule) else self.lr
-        return rate * min((step + 1) / self.steps, 1)
+    def _stages(self, fit_steps: int) -> list[Stage]:
+        inner = self.lr._stages(fit_steps) if isinstance(self.lr, Schedule) else [("CONSTANT", self.lr, 0, 0)]
+        return [*inner, ("WARMUP", 0, self.steps, 0)]

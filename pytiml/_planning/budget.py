@@ -33,19 +33,19 @@ def plan(layers: Sequence[Layer], input_shape: InputShape | None = None, **optio
     return lay_out(parsed.graph_of(layers, input_shape), parsed).plan
 
 
-def lay_out(graph: Graph, options: Options, shared: Build | None = None) -> ArenaLayout:
-    """`shared` is the build that packed the parameters, if they are another network's."""
+def lay_out(graph: Graph, options: Options, build: Build | None = None, shares_params: bool = False) -> ArenaLayout:
+    """`build` is for one that is not this machine's usual, such as that which packed another network's parameters."""
     threads = usable_threads(options.threads) if options.threads else default_threads()
-    build = shared or build_for(options.dtype)
+    build = build or build_for(options.dtype)
     if options.max_input_shape:
         from pytiml._model.limits import largest_of  # here, to keep start-up short
 
         from .sizes import lay_out_largest
 
         return lay_out_largest(
-            Search(largest_of(graph, options.max_input_shape), options, build, bool(shared), threads)
+            Search(largest_of(graph, options.max_input_shape), options, build, shares_params, threads)
         )
-    search = Search(graph, options, build, bool(shared), threads)
+    search = Search(graph, options, build, shares_params, threads)
     if options.memory_budget is None:
         return search.layout(search.lowered(search.batch, frugal=False)).on_threads(threads)
     if layout := search.within(options.memory_budget):

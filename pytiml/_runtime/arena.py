@@ -91,16 +91,15 @@ class CopyGroup:
         self._inspects = any(level.inspects for level in arena.layout.levels.values())
 
     def split(self, batch: int) -> list[slice]:
-        """Each copy's share of a batch. They differ by one image at most, and may be empty."""
+        """Each copy's share of a batch, as `share_batch` in step.pxi gives it to the kernels."""
         bounds = [ceil_div(batch * i, len(self.copies)) for i in range(len(self.copies) + 1)]
         return [slice(first, end) for first, end in pairwise(bounds)]
 
     def set_batch(self, batch: int, first_sample: int = 0) -> None:
         if self._batch != (batch, first_sample):
             self._batch, self.shares = (-1, 0), self.split(batch)
-            sizes = [share.stop - share.start for share in self.shares]
-            self.cnn.set_shares(first_sample, sizes)
-            self._sizes = np.array(sizes)[:, None]
+            self.cnn.share_batch(batch, first_sample)
+            self._sizes = np.array([share.stop - share.start for share in self.shares])[:, None]
             self._batch = (batch, first_sample)
 
     def note_pass(self, which: str) -> None:
@@ -187,7 +186,7 @@ class BoundProgram:
     @property
     def total(self) -> float:
         """The loss or norm that the last run left, added up in copy order."""
-        return sum(self.executor.totals)
+        return self.executor.total
 
 
 @record(frozen=True, eq=False)

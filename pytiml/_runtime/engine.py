@@ -44,7 +44,7 @@ class Engine:
         self.fit_call: FitCall | None = None  # until it has returned from the end of its run
         self.reweighed: Loss | None = None  # the loss with the class weights that `fit` gives it meanwhile
         self.loss = 0.0  # the mean of the latest batch
-        self._dtype_limit = float(np.finfo(arena.build.dtype).max)
+        self._update_limits = options.optimizer._limits(arena.build.dtype) if options.optimizer else ()
         storage = self.layout.storage
         self.micro_batch = min(self.layout.micro_batch, storage.batch * len(copies))  # the images of one pass
         self._trained_layers = {key.rpartition(".")[0] for key in storage.gradient_of}
@@ -158,7 +158,7 @@ class Engine:
             sum(objective.stage(program, y[start : start + most], start, self.reweighed) for start in starts),
             over_ranks,
         )
-        self.group.cnn.set_loss_scale(scale / divisor if divisor else 0)
+        self.group.cnn.scale_loss(scale, divisor)
         self._draw_masks()
         if len(starts) > 1:
             with uninterrupted():  # like a single pass
@@ -274,18 +274,12 @@ class Engine:
 
     def update(self) -> None:
         self.require_rate()
-        optimizer, rate, progress, check = self.options.optimizer, self.rate(), self.progress, self.programs["check"]
-        assert optimizer
+        progress = self.progress
         self.close_forward()
         self.collect()
-        check.run()
-        norm = math.sqrt(check.total)
-        if not math.isfinite(norm):
-            self._refuse_step("a gradient or batch statistic is not finite")
-        clipping = min(1, optimizer.clip_norm / (norm + 1e-6)) if optimizer.clip_norm else 1
-        if optimizer._largest_value(rate, norm * clipping) > self._dtype_limit:
-            self._refuse_step(f"a rate of {rate:.3g} and gradients of {norm:.3g} would overflow {self.options.dtype}")
-        self.group.cnn.set_update(rate, clipping, progress.optimizer_steps + 1)
+        self.programs["check"].run()
+        if cause := self.group.cnn.judge_update(self._update_limits, self.rate(), progress.optimizer_steps + 1):
+            self._refuse_step(cause)
         run, threads = self.programs["update"].executor.run, usable_threads(self.layout.threads)
         with self.block.lock.writing():
             changed = dict.fromkeys(self._trained_layers, self.block.version + 1)
@@ -315,11 +309,11 @@ class Engine:
             raise ValueError("no parameter trains: put a layer that has some at Level.TRAIN")
 
     def rate(self) -> float:
-        lr, step = self.progress.lr, self.progress.step
+        lr = self.progress.lr
         if not isinstance(lr, Description):
             return lr or 0.0
-        first, length = self.progress.fit_span or (step, 1 << 30)
-        return lr._rate(max(step - first, 0) if lr._spans_fit else step, length)
+        first, stages = self.progress.schedule()
+        return _compiled.executor.rate_at(stages, max(self.progress.step - first, 0))
 
     def collect(self) -> None:
         """Moves what layer copies have accumulated on their own into the first one. A joint pass does so itself."""
@@ -362,10 +356,7 @@ class Engine:
         return self.programs[name]
 
     def _draw_masks(self) -> None:
-        progress = self.progress
-        self.group.cnn.set_random_key(
-            _compiled.executor.next_key(_compiled.executor.next_key(progress.stream, progress.step), progress.passes)
-        )
+        self.group.cnn.draw_masks(self.progress.stream, self.progress.step, self.progress.passes)
 
     def _refresh(self) -> None:
         """Derives tables again for the layers whose parameters have changed, be those their own or shared."""
@@ -406,7 +397,7 @@ def uninterrupted() -> AbstractContextManager[object]:
 
 def new_engine(graph: Graph, options: Options, shared: ParamBlock | None = None, unset: Collection[str] = ()) -> Engine:
     """Plans, allocates and binds. The caller fills in the parameters whose keys are in `unset`."""
-    layout = lay_out(graph, options, shared.layout.build if shared else None)
+    layout = lay_out(graph, options, shared.layout.build if shared else None, bool(shared))
     make_room(layout)
     block = shared or ParamBlock(layout.storage.params)
     for key in () if shared else graph.params:

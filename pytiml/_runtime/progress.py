@@ -3,10 +3,11 @@
 import math
 from typing import TYPE_CHECKING
 
+from pytiml._base.description import Description
 from pytiml._base.records import field, record
 
 if TYPE_CHECKING:
-    from pytiml._model.schedules import Schedule
+    from pytiml._model.schedules import Schedule, Stage
 
     from .fitting.kept_params import KeptParams
 
@@ -23,6 +24,13 @@ class Progress:
     optimizer_steps: int = 0  # since the momenta were dropped
     passes: int = 0  # training forwards since the last update
     fit_span: tuple[int, int] | None = None  # the first step and the length of the latest `fit`
+
+    def schedule(self) -> "tuple[int, list[Stage]]":
+        """The step that the rate counts from, and its stages."""
+        if not isinstance(self.lr, Description):
+            return 0, [("CONSTANT", self.lr or 0.0, 0, 0)]
+        first, length = self.fit_span or (self.step, 1 << 30)
+        return first if self.lr._spans_fit else 0, self.lr._stages(length)
 
 
 @record(frozen=True)

@@ -13,16 +13,30 @@ def copy_bytes(uint8_t[::1] target, const uint8_t[::1] source):
             memcpy(&target[0], &source[0], source.shape[0])
 
 
-def weigh_labels(const double[::1] labels, double ignored, const double[::1] class_weights):
-    """The total weight of the labels that count, and the place of the first that is no class, or -1."""
-    cdef Py_ssize_t i, wrong = -1
-    cdef double total = 0
-    with nogil:
-        for i in range(labels.shape[0]):
-            if labels[i] == ignored:
-                continue
-            if not 0 <= labels[i] < class_weights.shape[0] or labels[i] != <Py_ssize_t>labels[i]:
-                wrong = i
-                break
-            total += class_weights[<Py_ssize_t>labels[i]]
-    return total, wrong
+def weigh_labels(weighing, const double[::1] labels):
+    """What they add to the divisor, and the place of the first that is wrong, or -1. See `Weighing`."""
+    cdef const double[::1] weights = weighing.class_weights
+    cdef Weighing given = Weighing(
+        BOXES if weighing.kind == "BOXES" else CLASSES, weighing.size, weighing.classes, weighing.per_image,
+        weighing.ignored, NULL,
+    )
+    if weights is not None:
+        given.class_weights = &weights[0]
+    cdef double divisor = 0
+    cdef Py_ssize_t wrong = -1
+    if labels.shape[0]:
+        with nogil:
+            wrong = weigh(&given, &labels[0], labels.shape[0] // given.size, &divisor)
+    return divisor, wrong
+
+
+STAGE_KINDS = {"CONSTANT": CONSTANT, "STEPS": STEPS, "COSINE": COSINE, "ONE_CYCLE": ONE_CYCLE, "WARMUP": WARMUP}
+
+
+def rate_at(stages, double step):
+    cdef double rate = 0
+    cdef Stage stage
+    for kind, highest, steps, gamma in stages:
+        stage = Stage(STAGE_KINDS[kind], highest, steps, gamma)
+        rate = rate_after(&stage, rate, step)
+    return rate

@@ -35,8 +35,8 @@ class PoisoningExecutor:
         self.allowed = {}
 
     @property
-    def totals(self):
-        return self.executor.totals
+    def total(self):
+        return self.executor.total
 
     def time_tasks(self, op):
         return self.executor.time_tasks(op)

@@ -17,6 +17,7 @@ import jobs
 import predictors
 import races
 import tasks
+from c_library import c_library
 from cells import MEAN, Rows, milliseconds
 from estimates.arm import arm
 from estimates.scaling import scaling
@@ -221,6 +222,7 @@ TABLES = {
         fashion,
         segmentation,
         fine_tuning,
+        c_library,
         *footprint.TABLES,
         *tasks.TABLES,
     )

@@ -107,13 +107,18 @@ def arm_python(system: Path, processor: str) -> Path:
     )
 
 
-def check_arm(tests: list[str]) -> None:
+def build_for_arm() -> tuple[Path, Path]:
+    """Returns the folders of the modules and of the system."""
     system = ARM / "system"
     if not system.exists():
         unpack_arm_system(system)
+    (ARM / "cross.ini").write_text(CROSS_FILE.format(python=arm_python(system, "cortex-a72"), system=system))
+    return build("aarch64", f"--cross-file={ARM / 'cross.ini'}"), system
+
+
+def check_arm(tests: list[str]) -> None:
+    modules, system = build_for_arm()
     python, with_dot_product = arm_python(system, "cortex-a72"), arm_python(system, "cortex-a76")
-    (ARM / "cross.ini").write_text(CROSS_FILE.format(python=python, system=system))
-    modules = build("aarch64", f"--cross-file={ARM / 'cross.ini'}")
     for module, product in (("kernels_baseline", "fmla"), ("int8_baseline", "smlal"), ("int8_dotprod", "sdot")):
         if not tile_loops.is_clean(next(modules.glob(f"{module}*.so")), product):
             sys.exit(f"the tile of {module} is not {product} in registers")

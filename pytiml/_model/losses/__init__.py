@@ -28,6 +28,19 @@ if TYPE_CHECKING:
 
 # Checks staged targets, given the number of their first image, and says how much they add to the divisor.
 Weigher = Callable[[Array, int], float]
+
+
+class Weighing(NamedTuple):
+    """As the struct in step.pxi."""
+
+    kind: str
+    size: int
+    classes: int = 0
+    per_image: float = 0
+    ignored: float = -1
+    class_weights: Array | None = None
+
+
 WEIGHTS, TERMS = "weights of the loss", "terms of the loss"  # among a storage's tables
 IGNORED = -100
 
@@ -44,6 +57,7 @@ class Loss(Description, abstract=True):
     """What training minimises. Losses can be added, and multiplied by a number."""
 
     _is_sum, _is_custom = False, False
+    _takes_chances = False  # as its targets
     _task: ClassVar["Task | None"] = None  # that it implies
 
     def __add__(self, other: "Loss") -> "Loss":
@@ -89,13 +103,35 @@ class Loss(Description, abstract=True):
 
     def _check_targets(self, targets: Array) -> None:
         """Looks at the caller's array."""
+        if self._takes_chances:
+            low, high = targets.min(), targets.max()
+            if low < 0 or high > 1:
+                raise ValueError(f"{type(self).__name__} takes targets from 0 to 1, got {low if low < 0 else high}")
 
     def _weights(self, scores: Shape, build: Build) -> Array | None:
         """The table that its kernel weighs the classes by, if it does."""
         return None
 
+    def _weighing(self, scores: Shape, build: Build) -> Weighing:
+        return Weighing("VALUES", scores.size, per_image=scores.size)
+
+    def _refusal(self, labels: Array, scores: Shape) -> str:
+        """What is wrong with the first of them."""
+        raise NotImplementedError
+
     def _weigher(self, scores: Shape, build: Build) -> Weigher:
-        return lambda staged, first_image: staged.size
+        def weigh(staged: Array, first_image: int) -> float:
+            if weighing.kind == "VALUES":
+                return len(staged) * weighing.per_image
+            divisor, wrong = _compiled.executor.weigh_labels(weighing, labels := staged.reshape(-1))
+            if wrong >= 0:
+                raise ValueError(
+                    f"image {first_image + wrong // weighing.size} {self._refusal(labels[wrong:], scores)}"
+                )
+            return divisor
+
+        weighing = self._weighing(scores, build)
+        return weigh
 
     def _takes(self, output: str, meaning: Meaning) -> Meaning:
         """The map that it is best taken of, given what the output is."""
@@ -206,21 +242,17 @@ class ClassLoss(SoftmaxLoss, abstract=True):
     def _target_shapes(self, scores: Shape) -> list[tuple[int, ...]]:
         return [(), scores.extents] if scores.pixels == 1 else [scores.extents]
 
-    def _weigher(self, scores: Shape, build: Build) -> Weigher:
+    def _weighing(self, scores: Shape, build: Build) -> Weighing:
         given = self._weights(scores, build)
         weights = np.ones(scores.channels) if given is None else given.astype(build.dtype).astype("f8")
+        return Weighing("CLASSES", scores.pixels, scores.channels, ignored=self.ignore_index, class_weights=weights)
 
-        def weigh(staged: Array, first_image: int) -> float:
-            total, wrong = _compiled.executor.weigh_labels(staged.reshape(-1), self.ignore_index, weights)
-            if wrong >= 0:
-                raise ValueError(
-                    f"image {first_image + wrong // scores.pixels} has the label {staged.flat[wrong]:.15g}, but labels "
-                    f"are whole numbers from 0 to {scores.channels - 1}, or ignore_index ({self.ignore_index})"
-                    + (f"; for an output of one channel, use Binary{type(self).__name__}" * (scores.channels == 1))
-                )
-            return float(total)
-
-        return weigh
+    def _refusal(self, labels: Array, scores: Shape) -> str:
+        return (
+            f"has the label {labels[0]:.15g}, but labels are whole numbers from 0 to {scores.channels - 1}, "
+            f"or ignore_index ({self.ignore_index})"
+            + (f"; for an output of one channel, use Binary{type(self).__name__}" * (scores.channels == 1))
+        )
 
     def _receive_targets(self, builder: OpBuilder, scores: Shape) -> Buffer:
         return receive_labels(builder, scores.extents)
@@ -283,17 +315,10 @@ class MSE(Loss):
         return Op("SquaredError", reads={"targets": targets, "factors": weights})
 
 
-def check_chances(loss: Loss, targets: Array) -> None:
-    low, high = targets.min(), targets.max()
-    if low < 0 or high > 1:
-        raise ValueError(f"{type(loss).__name__} takes targets from 0 to 1, got {low if low < 0 else high}")
-
-
 class BinaryLoss(Loss, abstract=True):
     """A loss of values that each say yes or no, against targets from 0 to 1."""
 
-    def _check_targets(self, targets: Array) -> None:
-        check_chances(self, targets)
+    _takes_chances = True
 
     def _count_classes(self, targets: Array, classes: int) -> Array:
         yes = targets.reshape(len(targets), classes, -1).sum(axis=(0, 2), dtype=float)

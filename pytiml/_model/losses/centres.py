@@ -1,7 +1,5 @@
 """The loss of a detector that marks the centres of boxes (Zhou et al., 2019)."""
 
-import numpy as np
-
 from pytiml._base import checks
 from pytiml._base.shape import Array, Shape
 from pytiml._ir.buffers import Buffer
@@ -11,7 +9,7 @@ from pytiml._machine.builds import Build
 
 from ..meaning import Meaning
 from ..tasks.boxes import BOX_CHANNELS, Boxes
-from . import Loss, Weigher, receive_labels
+from . import Loss, Weighing, receive_labels
 
 SPREAD = 0.09  # of the bell around a centre, in shares of its box
 LABEL_SIZE = 5
@@ -36,20 +34,14 @@ class CentreLoss(Loss):
         if scores.axes != 2 or scores.channels <= BOX_CHANNELS:
             raise ValueError(f"CentreLoss needs an output of the shape (4 + classes, H, W), but gets {scores}")
 
-    def _weigher(self, scores: Shape, build: Build) -> Weigher:
-        classes = scores.channels - BOX_CHANNELS
+    def _weighing(self, scores: Shape, build: Build) -> Weighing:
+        return Weighing("BOXES", self.max_boxes * LABEL_SIZE, scores.channels - BOX_CHANNELS)
 
-        def weigh(staged: Array, first_image: int) -> float:
-            labels, places, sides = staged[..., 0], staged[..., 1:3], staged[..., 3:]
-            fits = ((places >= 0) & (places <= 1) & (sides > 0) & (sides <= 1)).all(axis=-1)
-            if (wrong := np.argwhere((labels != -1) & ~(np.isin(labels, np.arange(classes)) & fits))).size:
-                raise ValueError(
-                    f"image {first_image + wrong[0, 0]} has the box {staged[tuple(wrong[0])].tolist()}, but a box is a "
-                    f"class from 0 to {classes - 1}, and a centre and a size as shares from 0 to 1"
-                )
-            return float(np.maximum((labels >= 0).sum(axis=1), 1).sum())
-
-        return weigh
+    def _refusal(self, labels: Array, scores: Shape) -> str:
+        return (
+            f"has the box {labels[:LABEL_SIZE].tolist()}, but a box is a class from 0 to "
+            f"{scores.channels - BOX_CHANNELS - 1}, and a centre and a size as shares from 0 to 1"
+        )
 
     def _receive_targets(self, builder: OpBuilder, scores: Shape) -> Buffer:
         return receive_labels(builder, (self.max_boxes, LABEL_SIZE))

@@ -19,8 +19,7 @@ from . import (
     ClassLoss,
     Loss,
     SoftmaxLoss,
-    Weigher,
-    check_chances,
+    Weighing,
 )
 
 _gamma = checks.number("from 0 to 100", lambda gamma: 0 <= gamma <= 100)
@@ -82,15 +81,14 @@ class SoftCrossEntropy(SoftmaxLoss):
 
     _checks = CLASS_WEIGHTS
 
-    def _check_targets(self, targets: Array) -> None:
-        check_chances(self, targets)
+    _takes_chances = True
 
     def _count_classes(self, targets: Array, classes: int) -> Array:
         counts: Array = targets.reshape(len(targets), classes, -1).sum(axis=(0, 2), dtype=float)
         return counts
 
-    def _weigher(self, scores: Shape, build: Build) -> Weigher:
-        return lambda staged, first_image: len(staged) * scores.pixels
+    def _weighing(self, scores: Shape, build: Build) -> Weighing:
+        return super()._weighing(scores, build)._replace(per_image=scores.pixels)
 
     def _op(self, builder: OpBuilder, scores: Shape, targets: Buffer, weights: Buffer | None, taken: Meaning) -> Op:
         reads = {"targets": targets, "class_weights": weights}
@@ -110,14 +108,8 @@ class Dice(ClassLoss):
 
     _checks = {"smooth": _small_or_large, "present_only": checks.flag}
 
-    def _weigher(self, scores: Shape, build: Build) -> Weigher:
-        check = super()._weigher(scores, build)
-
-        def weigh(staged: Array, first_image: int) -> float:
-            check(staged, first_image)
-            return len(staged)
-
-        return weigh
+    def _weighing(self, scores: Shape, build: Build) -> Weighing:
+        return super()._weighing(scores, build)._replace(per_image=1)
 
     def _op(self, builder: OpBuilder, scores: Shape, targets: Buffer, weights: Buffer | None, taken: Meaning) -> Op:
         return _dice(builder, scores, {"labels": targets, "targets": None}, self, self.ignore_index)
@@ -131,14 +123,16 @@ class BinaryDice(BinaryLoss):
 
     _checks = {"smooth": _small_or_large, "present_only": checks.flag}
 
-    def _weigher(self, scores: Shape, build: Build) -> Weigher:
-        return lambda staged, first_image: len(staged)
+    def _weighing(self, scores: Shape, build: Build) -> Weighing:
+        return super()._weighing(scores, build)._replace(per_image=1)
 
     def _op(self, builder: OpBuilder, scores: Shape, targets: Buffer, weights: Buffer | None, taken: Meaning) -> Op:
         return _dice(builder, scores, {"labels": None, "targets": targets}, self, IGNORED)
 
 
-def _dice(builder: OpBuilder, scores: Shape, reads: dict[str, Buffer | None], loss: Dice | BinaryDice, ignored: int) -> Op:
+def _dice(
+    builder: OpBuilder, scores: Shape, reads: dict[str, Buffer | None], loss: Dice | BinaryDice, ignored: int
+) -> Op:
     return Op(
         "Dice",
         rows=Rows(scores.pixels, scores.channels, chunk=scores.pixels),

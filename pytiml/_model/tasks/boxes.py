@@ -43,18 +43,21 @@ class Boxes(Task):
         if outputs[0].axes != 1 + (self.form == "centres") or self._classes(outputs[0]) < 1:
             raise ValueError(f"task: the form {self.form!r} is {SHAPES[self.form]}, but the output is {outputs[0]}")
 
-    def _found(self, output: Array, size: tuple[float, float]) -> Array:
-        """For one image of that width and height: rows of left, top, right, bottom, score and class, the best first."""
-        build, scores = build_for("float32"), Shape.of(output.shape)
+    def _finding(self, scores: Shape, size: tuple[float, float]) -> tuple[int, dict[str, Any]]:
+        """How many boxes `FindBoxes` needs room for, and its settings, for an input of that width and height."""
         rows, cols = scores.rows, scores.channels if self.form == "yolov5" else scores.cols
         classes, has_cells = self._classes(scores), self.form == "centres"
         room = classes * ceil_div(rows, 2) * ceil_div(cols, 2) if has_cells else cols
+        layout = {"form": FORMS[self.form], "classes": classes, "rows": rows, "cols": cols}
+        limits = {"most": self.most, "threshold": self.threshold, "overlap": self.overlap}
+        return room, layout | limits | {"cell_width": size[0] / cols, "cell_height": size[1] / rows}
+
+    def _found(self, output: Array, size: tuple[float, float]) -> Array:
+        """For one image of that width and height: rows of left, top, right, bottom, score and class, the best first."""
+        build, (room, settings) = build_for("float32"), self._finding(Shape.of(output.shape), size)
         boxes, count = np.empty(room, build.catalogue.dtype("FoundBox")), np.zeros(1, np.intp)
         if not np.isfinite(output).all():  # which would also give more peaks than there is room for
             raise ValueError("the model's outputs are not finite")
-        layout = {"form": FORMS[self.form], "classes": classes, "rows": rows, "cols": cols}
-        limits = {"most": self.most, "threshold": self.threshold, "overlap": self.overlap}
-        settings: dict[str, Any] = layout | limits | {"cell_width": size[0] / cols, "cell_height": size[1] / rows}
         build.run("FindBoxes", x=np.ascontiguousarray(output, np.float32), boxes=boxes, count=count, **settings)
         return boxes[: count[0]].view(np.float32).reshape(-1, 6).astype(float)
 
