@@ -56,7 +56,7 @@ test-emulated: .venv/installed .venv/with-test
 	$(BIN)/python tools/checks/emulate.py
 
 test-c: .venv/installed .venv/with-test
-	$(BIN)/python tools/checks/c_exports_everywhere.py
+	$(BIN)/python tools/checks/c_library/everywhere.py
 
 test-packages: .venv/with-test .venv/with-packaging
 	$(BIN)/python tools/checks/check_packages.py

@@ -17,7 +17,7 @@ import numpy as np
 
 include "core/kernel.pxi"
 include "core/random.pxi"
-include "core/binding.pxi"
+include "running/binding.pxi"
 include "running/team.pxi"
 include "running/step.pxi"
 include "standalone/helpers.pxi"

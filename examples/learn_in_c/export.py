@@ -29,13 +29,11 @@ def export(folder: Path) -> None:
     layers.append(tm.Linear(len(CLASSES), name="head"))
     net = tm.CNN(layers, (1, 28, 28), max_batch=20, optimizer=tm.AdamW(tm.OneCycle(3e-3)), classes=CLASSES)
     tm.fit(net, (train.x[train.y != NEW], train.y[train.y != NEW]), epochs=3)
-    head = {key: values for key, values in net.get_params().items() if key.startswith("head.")}
-    for values in head.values():
-        values[NEW] = 0  # training has pushed the class that never came far down
-    net.set_params(head, strict=False)
 
     only_the_head = {"level": tm.Level.INFER, "levels": {"head": tm.Level.TRAIN}}
-    tm.to_c(net.copy(share_params=False, optimizer=tm.SGD(2e-3, momentum=0.9), **only_the_head), folder)
+    # The known classes have had many more pictures, so the new one's count more.
+    loss = tm.CrossEntropy(class_weights=[5 if label == NEW else 1 for label in range(len(CLASSES))])
+    tm.to_c(net.copy(share_params=False, optimizer=tm.SGD(2e-4, momentum=0.9), loss=loss, **only_the_head), folder)
     shutil.copyfile(HERE / "learn.c", folder / "main.c")
     write_pictures(folder / "lessons", train, LESSONS)
     write_pictures(folder / "exam", test, 40)

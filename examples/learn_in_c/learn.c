@@ -12,7 +12,8 @@
 #include "model.h"
 
 #define LEARNED "learned.bin"
-enum { PASSES = 10, MOST_PICTURES = 1000, MOST_PIXELS = 1 << 20 };
+enum { PASSES = 30, MOST_PICTURES = 1000, MOST_PIXELS = 1 << 20 };
+enum { LEAP = 1009 }; /* a prime, so that each pass takes every picture, and each batch mixes the classes */
 
 static _Alignas(64) unsigned char memory[MODEL_MEMORY_BYTES];
 static unsigned char saved[MODEL_SAVED_BYTES];
@@ -62,9 +63,9 @@ static void teach(model *net, int pictures) {
     float loss = 0;
     for (int seen = 0; seen < PASSES * pictures; seen += MODEL_MAX_BATCH) {
         for (int i = 0; i < MODEL_MAX_BATCH; i++) {
-            int drawn = rand() % pictures;
-            memcpy(x[i], inputs[drawn], sizeof x[i]);
-            y[i] = labels[drawn];
+            int next = (long)(seen + i) * LEAP % pictures;
+            memcpy(x[i], inputs[next], sizeof x[i]);
+            y[i] = labels[next];
         }
         check("training", model_train_step(net, x[0], y, MODEL_MAX_BATCH, &loss));
     }

@@ -52,7 +52,10 @@ class Description:
         vars(self).update({name: each["default"] for name, each in self._fields.items() if "default" in each} | pickled)
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and vars(other) == vars(self)
+        """An old pickle of one that had no fields gets no `__setstate__`, and finds the defaults in its class."""
+        if type(other) is not type(self):
+            return False
+        return vars(other) == vars(self) or all(getattr(other, name) == getattr(self, name) for name in self._fields)
 
     def __hash__(self) -> int:
         return hash((type(self), *(getattr(self, name) for name in self._fields)))

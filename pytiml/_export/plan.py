@@ -94,7 +94,9 @@ class PlanWriter:
         room, settings = task._finding(self.layout.graph.shapes[self.layout.outputs[0]], self.framing.size)
         boxes = Buffer(Kind.OWNED, self.layout.storage.build.catalogue.dtype("FoundBox"), room)
         writes: dict[str, Buffer | None] = {"boxes": boxes, "count": Buffer(Kind.OWNED, np.dtype(np.intp), 1)}
-        return _PlainOp("FindBoxes", x=self.layout.programs["predict"].outputs[0].buffer, writes=writes, settings=settings)
+        return _PlainOp(
+            "FindBoxes", x=self.layout.programs["predict"].outputs[0].buffer, writes=writes, settings=settings
+        )
 
     def _publish(self, name: str, value: object, comment: str = "") -> None:
         self.constants.append(defines({f"{self.name.upper()}_{name}": value}) + f" /* {comment} */" * bool(comment))
@@ -137,8 +139,9 @@ class PlanWriter:
             for bound in (self.linker.bind(op, copies) for op in program.ops):
                 op = bound.op
                 if name == "find_boxes":  # it reads the caller's array
-                    offset = self.linker.catalogue.dtype(op.kernel).fields or {}
-                    self.private["BOXES_READ_WORD"] = word + offset["x"][1] // 8
+                    fields = self.linker.catalogue.dtype(op.kernel).fields
+                    assert fields
+                    self.private["BOXES_READ_WORD"] = word + fields["x"][1] // 8
                 words.append(f"    /* {name}: {op.kernel} of {literal(op.layer)} */\n{numbers(bound.words)}")
                 operations.append((Name(f"&{self.name}_kernel_{op.kernel}"), word, op.images.start, len(op.images)))
                 relocations += [4 * (word + place) + flags for place, flags in bound.pointers]

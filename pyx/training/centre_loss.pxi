@@ -28,7 +28,9 @@ cdef inline double bounded(double value, double low, double high) noexcept nogil
     return (value if value < high else high) if value > low else low
 
 
-cdef void draw_bell(const CentreLoss* k, const double* label, Py_ssize_t box, real* wanted, Claim* claims) noexcept nogil:
+cdef void draw_bell(
+    const CentreLoss* k, const double* label, Py_ssize_t box, real* wanted, Claim* claims
+) noexcept nogil:
     """The centre's cell gets 2, to tell it from the cells that are only let off."""
     cdef Py_ssize_t cols = k.cols, rows = k.base.rows.per_image // cols, row, col, cell
     cdef Py_ssize_t x = <Py_ssize_t>bounded(label[1] * cols, 0, cols - 1)

@@ -22,7 +22,7 @@ from pytiml._jobs.predicting import Predictor
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     sources.add_arguments(parser)
     add = parser.add_argument
-    add("files", type=Path, nargs="+", metavar="FILE", help="pictures or recordings, or folders of them")
+    add("files", type=Path, nargs="+", metavar="PICTURE", help="pictures or recordings, or folders of them")
     add("--top", type=count, metavar="N", default=3, help="classes to show (default: %(default)s)")
     sources.add_task_arguments(parser)
     add("--masks", type=Path, metavar="FOLDER", help="for a class per pixel: where to write a PNG of each")

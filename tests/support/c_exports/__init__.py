@@ -12,7 +12,7 @@ from samples import assert_same, state_of
 
 import pytiml as tm
 
-PROGRAMS = Path(__file__).with_name("c_programs")
+PROGRAMS = Path(__file__).parent
 STRICT = "-Wall -Wextra -Werror"
 
 

@@ -9,11 +9,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from building import ROOT, importing, run
+sys.path.extend(str(Path(__file__).parents[3] / each) for each in ("tools/checks", "tools/benchmark", "tests/support"))
 
-sys.path[1:1] = [str(ROOT / "tests/support"), str(ROOT / "tools/benchmark")]
-
+import emulate
 import numpy as np
+from building import importing, run
 from c_exports import Toolchain, assert_same_in_c, side_by_side, train_like_drive
 from networks import NETWORKS
 from samples import SHAPE, assert_same, batch, every_layer, trainer
@@ -67,8 +67,6 @@ def record(folder: Path) -> None:
 
 
 def check_aarch64() -> None:
-    import emulate
-
     modules, system = emulate.build_for_arm()
     small = tm.quantize(tm.CNN(every_layer(), SHAPE), batch()[0], max_batch=6)
     cases = {

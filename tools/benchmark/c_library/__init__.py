@@ -23,20 +23,6 @@ import pytiml as tm
 NATIVE = ["-O3", "-march=native"]
 PEER_FLAGS = (NATIVE, [*NATIVE, "-ffast-math", "-funroll-loops"])
 PEER_SECONDS = 300  # to compile, after which it sits out
-# Runs a program, and prints the kB that it held at most. A child of Python would count Python's too.
-MEASURE = """
-#include <stdio.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
-#include <unistd.h>
-int main(int count, char **arguments) {
-    struct rusage usage;
-    int status;
-    if (!fork()) return freopen("/dev/null", "w", stdout), execv(arguments[1], arguments + 1);
-    wait3(&status, 0, &usage);
-    return printf("%ld", usage.ru_maxrss), status != 0;
-}
-"""
 
 
 def run(*command: str | Path, cwd: Path, **options: float) -> str:
@@ -117,8 +103,7 @@ def memory_bytes(folder: Path) -> int:
 def footprint(folder: Path) -> tuple[str, str, str]:
     """Of the example, which starts, predicts once, and ends."""
     run("strip", "example", cwd=folder)
-    (folder / "measure.c").write_text(MEASURE)
-    run("cc", "measure.c", "-o", "measure", cwd=folder)
+    run("cc", Path(__file__).with_name("measure.c"), "-o", "measure", cwd=folder)
     weights, seconds = (folder / "weights.bin").stat().st_size, []
     held = 1024 * int(run("./measure", "./example", cwd=folder)) - weights - memory_bytes(folder)
     for _ in range(9):
