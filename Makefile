@@ -17,7 +17,7 @@ PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses=logical --dist=wo
 
 .PHONY: demo test test-torch test-mpi test-sanitize test-emulated test-packages fuzz lint examples benchmark clean
 .PHONY: same-bits same-speed test-zoo test-hub test-timm test-int8 test-defaults benchmark-onnx benchmark-tasks
-.PHONY: test-c benchmark-c
+.PHONY: test-slow test-c benchmark-c
 .PRECIOUS: .venv/with-% $(APART)/with-%
 .NOTPARALLEL:
 
@@ -27,6 +27,9 @@ demo: .venv/installed
 
 test: .venv/installed .venv/with-test
 	$(PYTEST)
+
+test-slow: .venv/installed .venv/with-test
+	$(PYTEST) -m slow
 
 test-torch: .venv/installed .venv/with-test .venv/with-torch
 	$(PYTEST) -m torch

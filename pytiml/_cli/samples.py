@@ -13,7 +13,9 @@ from pytiml._base.shape import Array, ceil_div
 from pytiml._data import folders, npz
 from pytiml._data.account import describe, spell
 from pytiml._data.dataset import Arrays, Dataset, Pictures
+from pytiml._data.signals import recording
 from pytiml._data.signals.dataset import Recordings
+from pytiml._data.signals.layouts import recordings_in
 from pytiml._data.sources import NO_CHOICES, read_split
 from pytiml._jobs.tasks import splits_for
 from pytiml._model.losses import ClassLoss
@@ -40,6 +42,14 @@ def read(args: argparse.Namespace, net: CNN, wanted: Sequence[Sequence[str]], sa
     try:
         present = splits_for(net, path, data_choices(args))
     except FormatError as error:
+        if (
+            len(net._graph.inputs) == 1 == net._graph.input.axes
+            and path.is_dir()
+            and (files := recordings_in(path)[0][:MOST_PICTURES])
+        ):
+            print_notes("the recordings are taken without labels")
+            unlabelled = Recordings(list(map(recording.read, files)), np.zeros(len(files), int), None)
+            return [Part(unlabelled._windows_for(net)._x)] * len(wanted)
         if data_choices(args) != NO_CHOICES or not path.is_dir() or not (pictures := folders.pictures_in(path)):
             raise
         if folders.subfolders(path):

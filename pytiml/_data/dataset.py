@@ -274,7 +274,8 @@ class Arrays(Dataset):
         elif len(taken) == 2 and self._has_shape(taken[::-1]):  # signals with their channels last
             x = x.reshape(len(self), *taken[::-1]).transpose(0, 2, 1)
         elif not net.max_input_shape:  # or else `fit` and `evaluate` check their size
-            raise ValueError(f"its images have the shape {x.shape[1:]}, but the model takes {taken}")
+            noun = "images" if len(taken) > 2 else "examples"
+            raise ValueError(f"its {noun} have the shape {x.shape[1:]}, but the model takes {taken}")
         numbering = self._numbering(net)
         return Arrays(x, _renumbered(self._y, numbering), self.classes if numbering is None else net.classes)
 

@@ -42,7 +42,10 @@ class Inspected(Pictures):
         if isinstance(data, tuple) and len(data) == 2:
             data = Arrays(*data)
         if isinstance(data, Pictures) and data._has_masks:
-            y = np.array([_marked(masks.read(each)).any() for each in data._y], int)
+            shares = np.array([_marked(masks.read(each)).mean() for each in data._y])
+            if shares.min() > 0.5:
+                raise ValueError("every mask marks most of its picture as a defect; the background must be black")
+            y = (shares > 0).astype(int)
             return cls(data._x, y, ["good", "defective"], dict(zip(data._x, data._y, strict=True)))
         if not (isinstance(data, Pictures | Arrays) and data._has_labels and (data.paths or data._x.ndim in (3, 4))):
             raise ValueError("anomalies are found in pictures, with a label for each or with none")

@@ -26,6 +26,7 @@ from .linking import Linker
 FORMAT = {"format": "pytiml-learned", "version": "1"}
 CHECKPOINT = "checkpoint.safetensors"
 COUNTS, CHECKSUM, STATE = "(counts)", "(checksum)", "state/"
+OTHERS = {"layers": "other layers", "frozen": "other frozen weights", "classes": "other classes"}
 Piece = tuple[int, int, tuple[int, ...], tuple[int, ...]]  # as in plan.h
 
 
@@ -65,8 +66,8 @@ class SavedBuffer:
         for each in self._params + self._averages:
             code = "BF16" if each.dtype == BFLOAT16 else "F32"
             tensors.append((each.name, code, each.param.shape, each.param.size * each.dtype.itemsize))
-        frozen = _digest_of_others(self._given, [each.name for each in self._params])
-        entries: dict[str, Any] = {"__metadata__": FORMAT | {"frozen": frozen}}
+        identity = _identity(self._given, [each.name for each in self._params])
+        entries: dict[str, Any] = {"__metadata__": FORMAT | identity}
         end = 0
         for name, code, shape, nbytes in [*tensors, (CHECKSUM, "U8", (4,), 4)]:
             entries[name], end = {"dtype": code, "shape": shape, "data_offsets": [end, end + nbytes]}, end + nbytes
@@ -95,12 +96,14 @@ class SavedBuffer:
                 yield entry.offset + view.ctypes.data - stored.ctypes.data, view.itemsize, view.shape, view.strides
 
 
-def _digest_of_others(given: Handover, learned: Collection[str]) -> str:
-    """Of the frozen parameters, without which the learned ones mean nothing."""
-    digest = hashlib.sha256()
+def _identity(given: Handover, learned: Collection[str]) -> dict[str, str]:
+    """All without which the learned values would mean something else."""
+    frozen = hashlib.sha256()
     for key in sorted(given.graph.params.keys() - learned):
-        digest.update(key.encode(errors="surrogatepass") + b"\0" + given.values(key).tobytes())
-    return digest.hexdigest()
+        frozen.update(key.encode() + b"\0" + given.values(key).tobytes())
+    texts = {"layers": list(map(repr, given.graph.layers)), "classes": given.options.classes}
+    digests = {name: hashlib.sha256(json.dumps(text).encode()).hexdigest() for name, text in texts.items()}
+    return digests | {"frozen": frozen.hexdigest(), "optimizer": type(given.options.optimizer).__name__}
 
 
 def from_c(folder: str | os.PathLike[str], learned: str | os.PathLike[str], **options: Any) -> CNN:
@@ -115,14 +118,15 @@ def from_c(folder: str | os.PathLike[str], learned: str | os.PathLike[str], **op
     with Path(learned).open("rb") as file, about(os.fspath(learned)):
         reader = Reader(file)
         with net._handing_over() as given:
-            _verify(reader, given)
+            _verify(reader)
+            same = _compare(reader, given, ("layers", "frozen") if "classes" in options else tuple(OTHERS))
             step, optimizer_steps = map(int, reader.read(COUNTS))
-            given.resume(step, optimizer_steps, reader, STATE)
+            given.resume(step, optimizer_steps, reader if "optimizer" in same else None, STATE)
         net.set_params({key: reader.read(key) for key in given.graph.params if key in reader}, strict=False)
     return net
 
 
-def _verify(reader: Reader, given: Handover) -> None:
+def _verify(reader: Reader) -> None:
     if reader.metadata.get("format") != FORMAT["format"]:
         raise FormatError("this is not what model_save writes")
     if reader.metadata.get("version") != FORMAT["version"]:
@@ -135,6 +139,13 @@ def _verify(reader: Reader, given: Handover) -> None:
     has_counts = COUNTS in reader and reader.shape(COUNTS) == (2,) and reader.holds_whole_numbers(COUNTS)
     if not has_counts or not all(0 <= count < 1 << 53 for count in reader.read(COUNTS)):
         raise FormatError("its counts of steps are damaged")
-    params = {name for name in reader.entries if name in given.graph.params or not name.startswith((STATE, "("))}
-    if params - given.graph.params.keys() or reader.metadata.get("frozen") != _digest_of_others(given, params):
-        raise FormatError("it was learned by another network, or on top of other frozen weights")
+
+
+def _compare(reader: Reader, given: Handover, required: Collection[str]) -> set[str]:
+    """The parts of the identity that are the same."""
+    own = _identity(given, [key for key in given.graph.params if key in reader])
+    same = {name for name, digest in own.items() if reader.metadata.get(name) == digest}
+    for name in required:
+        if name not in same:
+            raise FormatError(f"it was learned by a network with {OTHERS[name]}")
+    return same

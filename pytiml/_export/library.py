@@ -1,5 +1,6 @@
 """`to_c`: what can be exported, and which files make up its folder."""
 
+import ctypes
 import os
 import re
 import warnings
@@ -29,7 +30,7 @@ TAKEN = """
     default delete do double else enum explicit export extern false float for friend goto if inline int linux long
     mutable namespace new noexcept not nullptr operator or private protected public register requires restrict return
     short signed sizeof static std struct switch template this throw true try typedef typeid typename typeof union unix
-    unsigned using virtual void volatile while xor c m gcc pthread main defined stdin stdout stderr remove rename printf
+    unsigned using virtual void volatile while xor c m gcc pthread main defined stddef stdint stdio stdlib string math features
     EOF FILE NULL bytes height width channels stride bgr left top right bottom score label context
 """
 
@@ -61,7 +62,7 @@ def to_c(net: CNN, folder: str | os.PathLike[str], name: str = "model", isa: str
 def _check_name(name: str) -> None:
     if not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,62}", name):
         raise ValueError(f"name must be a C name of up to 63 letters, digits and _, with a letter first, got {name!r}")
-    if name in TAKEN.split() or name.endswith("_t"):
+    if name in TAKEN.split() or name.endswith("_t") or hasattr(ctypes.CDLL(None), name):  # the C library's
         raise ValueError(f"name: {name!r} means something else in C, C++ or the header; choose another")
 
 
@@ -89,7 +90,7 @@ def _texts(plan: PlanWriter) -> dict[str, str]:
         "version": _compiled.VERSION,
         "isa": target.name,
         "constants": "\n".join(plan.constants),
-        "compiler": target.compiler,
+        "machine": target.machine,
         "objects": " ".join(["plan.o", *(f"runtime/{module}.o" for module in modules)]),
         "gcc_flags": target.gcc_flags,
         "kernels_flags": f"{target.flags} {target.pairs_flag * build.is_narrow}".strip(),

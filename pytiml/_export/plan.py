@@ -191,6 +191,8 @@ class PlanWriter:
         self.private |= {
             "IS_SUM": layout.options.loss._is_sum,
             "STREAM": progress.stream,
+            "FIRST_STEP": progress.step,
+            "EARLIER_PASSES": progress.passes,  # of that step, which its dropout masks depend on
             "SCHEDULE_START": start,
             "SUMS": self.linker.arena + sums,  # gradients and batch statistics
             "SUMS_BYTES": layout.tables_offset - sums,
@@ -243,6 +245,8 @@ class PlanWriter:
 
 def _framing_of(net: CNN) -> Framing | None:
     try:
-        return net._framing()
+        framing = net._framing()
     except ValueError:  # it does not take pictures
         return None
+    # Old models resize four channels in a way that frames.pxi does not have.
+    return None if framing.legacy_pixels and framing.input.channels == 4 else framing

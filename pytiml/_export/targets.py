@@ -34,10 +34,6 @@ class Target:
         return "baseline" if self.name == self.machine else self.name
 
     @property
-    def compiler(self) -> str:
-        return "cc" if self.machine == platform.machine() else f"{self.machine}-linux-gnu-gcc"
-
-    @property
     def gcc_flags(self) -> str:
         return UNROLLED + " -fno-schedule-insns -frename-registers" * (self.machine == "aarch64")
 

@@ -111,7 +111,9 @@ class Predictor:
         for number, source in enumerate([sources] if is_one and not are_frames else sources):
             if not isinstance(source, str | os.PathLike):
                 found[number] = source, Path(f"{number}.png")
-            elif not (path := Path(source)).is_dir():
+            elif (path := Path(source)).suffix.lower() == ".npz":
+                raise ValueError(f"{path}: that is a data set, which `eval` judges; in Python, give net.predict its x")
+            elif not path.is_dir():
                 found[path] = path, Path(path.stem + ".png")
             else:
                 found |= {each: (each, each.relative_to(path).with_suffix(".png")) for each in self._within(path, note)}

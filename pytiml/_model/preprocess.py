@@ -34,7 +34,7 @@ class Preprocess(Description):
     `white` is the value that a white pixel gets, for a network that does not scale its input itself.
 
     For signals, `rate` is the samples per second that sound is converted to, and `columns` has the titles of the
-    channels in a table. `fit` sets these from its data too.
+    channels in a table. `fit` sets these from its data too. `label_column` is the one that `train` was given.
     """
 
     crop: float = 1.0
@@ -46,6 +46,7 @@ class Preprocess(Description):
     white: float = 255
     rate: int | None = None
     columns: Sequence[str] | None = None
+    label_column: str | None = None
 
     _checks = {
         "crop": checks.number("above 0 and at most 1", lambda crop: 0 < crop <= 1),
@@ -57,6 +58,7 @@ class Preprocess(Description):
         "white": checks.number("from 1e-6 to 1e6", lambda white: 1e-6 <= white <= 1e6),
         "rate": checks.optional(checks.size),
         "columns": checks.optional(checks.several(checks.text)),
+        "label_column": checks.optional(checks.text),
     }
 
     def _validate(self) -> None:

@@ -51,11 +51,13 @@ class Handover:
         kept = {name: each for name, each in tensors.items() if name in self.graph.params or name.startswith("state/")}
         return replace(snapshot, run=None), kept
 
-    def resume(self, step: int, optimizer_steps: int, tensors: TensorSource, prefix: str) -> None:
+    def resume(self, step: int, optimizer_steps: int, tensors: TensorSource | None, prefix: str) -> None:
         """Takes the optimizer's averages if all are there."""
         engine = self._engine
+        if step != engine.progress.step:
+            engine.progress.passes = 0
         engine.progress.step, engine.progress.optimizer_steps = step, optimizer_steps
-        if not all(prefix + name in tensors for name in self._averages()):
+        if tensors is None or not all(prefix + name in tensors for name in self._averages()):
             engine.reset_optimizer()
             return
         for name in self._averages():

@@ -47,7 +47,7 @@ cdef inline Span span_of(
     return Span(start, cells - start, cells, (side - count) // 2, count)
 
 
-cdef public bint place_frame(const Framing* framing, const Frame* frame, Span* across, Span* down) noexcept nogil:
+cdef public bint find_spans(const Framing* framing, const Frame* frame, Span* across, Span* down) noexcept nogil:
     """Returns false if the frame would shrink too much."""
     cdef double fits = min(<double>framing.cols / frame.width, <double>framing.rows / frame.height)
     cdef double fills = min(<double>frame.width / framing.cols, <double>frame.height / framing.rows)
@@ -175,7 +175,9 @@ cdef void fill_strip(
                 x[row * steps.row + i * steps.column + c * steps.channel] = byte / framing.divisor
 
 
-cdef public void fit_frame(const Framing* framing, Frame frame, Span across, Span down, float* x) noexcept nogil:
+cdef public void resize_into_input(
+    const Framing* framing, Frame frame, Span across, Span down, float* x
+) noexcept nogil:
     cdef Py_ssize_t pixels = framing.rows * framing.cols, done = 0, used, i
     cdef Py_ssize_t width = framing.channels if framing.channels_last else 1
     cdef Steps steps = Steps(framing.cols * width, width, 1 if framing.channels_last else pixels)
@@ -201,6 +203,6 @@ cdef public void fit_frame(const Framing* framing, Frame frame, Span across, Spa
         done += strip.columns
 
 
-cdef public double in_frame(const Span* span, double place) noexcept nogil:
+cdef public double unframed(const Span* span, double place) noexcept nogil:
     """From the input's pixels. What would lie outside of the part that is seen is cut off."""
     return min(max((place - span.first) * (span.end - span.start) / span.count + span.start, span.start), span.end)

@@ -230,7 +230,7 @@ class TestChannelsLast:
             for command in (
                 "predict net.safetensors data/images",
                 "eval net.safetensors data",
-                "train net.safetensors data -o new.safetensors --lr 0.1",
+                "train net.safetensors data -o new.safetensors --lr 0.1 --epochs 5",
                 "train net.safetensors data -o new.safetensors --resume",
                 "eval new.safetensors data",
             ):

@@ -166,6 +166,7 @@ def test_nor_is_one_that_was_changed_or_another_export(tmp_path):
     [
         (trainer, {"name": "my-model"}, "must be a C name"),
         (trainer, {"name": "class"}, "means something else"),
+        (trainer, {"name": "signal"}, "means something else"),
         (trainer, {"isa": "avx3"}, "avx2"),
         (trained, {}, "wait for an update"),
         (lambda: trainer(dtype="float64"), {}, "computes in float32"),
@@ -202,6 +203,32 @@ def test_from_c_refuses_damage_and_other_frozen_weights(toolchain, tmp_path):
     trainer(**frozen, seed=1).save(tmp_path / "other")
     with pytest.raises(tm.FormatError, match="other frozen weights"):
         tm.from_c(tmp_path / "other", tmp_path / "saved")
+
+
+def test_what_another_network_has_learned_is_refused(toolchain, tmp_path):
+    def net(activation=tm.ReLU, classes="abcd", **options):
+        return trainer(lambda: [tm.Linear(5), activation(name="curve"), tm.Linear(4)], classes=list(classes), **options)
+
+    toolchain.drive(toolchain.export(net(optimizer=tm.Adam()), tmp_path), *batch(), steps=2)
+    saved = (tmp_path / "saved").rename(tmp_path / "resume")
+    assert tm.from_c(tmp_path, saved, classes=list("wxyz")).classes == list("wxyz")
+    assert not tm.from_c(tmp_path, saved, optimizer=tm.SGD(0.1, 0.9))["linear1"].state["weight_inc"].any()
+    for other, cause in (({"activation": tm.Tanh}, "other layers"), ({"classes": "dcba"}, "other classes")):
+        toolchain.export(net(optimizer=tm.Adam(), **other), tmp_path)
+        with pytest.raises(tm.FormatError, match=cause):
+            tm.from_c(tmp_path, saved)
+    (tmp_path / "drive").unlink()
+    with pytest.raises(AssertionError, match="that of another network"):
+        toolchain.drive(tmp_path, *batch())
+
+
+def test_no_flags_of_the_user_hide_nan_or_lose_the_weights(tmp_path):
+    tm.to_c(trainer(lambda: [tm.GlobalAvgPool(), tm.Flatten(), tm.Scale(0.5)], max_batch=2), tmp_path, name="fit")
+    commands = output_of("make", "--dry-run", "CFLAGS=-Ofast -flto -std=c11", cwd=tmp_path)
+    assert commands.count("-Ofast -flto -std=c11 -std=gnu11 -fno-fast-math -fno-math-errno -fno-lto") == 2
+    output_of("cc", "-fsyntax-only", "plan.c", cwd=tmp_path)
+    with pytest.raises(AssertionError, match="would not be refused"):
+        output_of("cc", "-fsyntax-only", "-ffast-math", "plan.c", cwd=tmp_path)
 
 
 def test_the_command_line_goes_to_c_and_back(toolchain, pytiml, tmp_path):

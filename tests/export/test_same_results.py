@@ -43,7 +43,7 @@ def test_options(toolchain, tmp_path, options):
     assert_same_in_c(toolchain, tmp_path, trainer(**options), *batch(), 10, ("one 1", "pool 2"))
 
 
-@pytest.mark.slow_to_compile
+@pytest.mark.slow
 def test_bfloat16(toolchain, tmp_path):
     net = trainer(every_layer, precision="bfloat16", optimizer=tm.Adam(0.01, precision="bfloat16"), threads=2)
     assert_same_in_c(toolchain, tmp_path, net, *batch(), 100, ("one 1", "pool 2"))
@@ -93,6 +93,8 @@ def test_int8_and_a_head_that_trains_on_it(toolchain, tmp_path):
 def test_training_goes_from_python_to_c_over_a_restart_and_back(toolchain, tmp_path):
     net, (x, y) = trainer(optimizer=tm.Adam(tm.Cosine(0.01, 20))), batch()
     train_like_drive(net, x, y, 3)
+    net.accumulate(x, y)  # the next dropout masks depend on it
+    net.zero_grad()
     assert_same_in_c(toolchain, tmp_path, net, x, y, 3)
     (tmp_path / "saved").rename(tmp_path / "resume")
     toolchain.drive(tmp_path, x, y, 3)

@@ -76,8 +76,8 @@ def test_a_network_at_the_limit_of_layers_runs():
 
 def test_sizes_beyond_64_bits_do_not_wrap_around():
     arguments, options = ([tm.Tanh(), tm.Linear(1 << 24)], (1 << 7, 1 << 12, 1 << 12)), {"max_batch": 1 << 24}
-    plan = tm.plan(*arguments, **options, copies=1024, optimizer=tm.Adam())
-    assert plan.total_bytes > plan.bytes_by_kind["gradients"] >= 1024 * 4 << 55
+    plan = tm.plan(*arguments, **options, copies=256, optimizer=tm.Adam())
+    assert plan.total_bytes > plan.bytes_by_kind["gradients"] >= 256 * 4 << 55
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def dense_block(depth, is_nested):
     return layers
 
 
-@pytest.mark.parametrize(("is_nested", "share"), [(False, 0.2), (True, 0.4)])
+@pytest.mark.parametrize(("is_nested", "share"), [pytest.param(False, 0.2, marks=pytest.mark.slow), (True, 0.4)])
 def test_a_dense_block_recomputes_its_concatenations_to_the_bit(is_nested, share):
     layers, shape = dense_block(50, is_nested), (8, 16, 16)
     options = {"max_batch": 8, "micro_batch": 8, "loss": tm.MSE(), "outputs": ["all49"]}

@@ -62,6 +62,7 @@ def test_the_denoiser_removes_noise():
     assert matplotlib.image.imread("denoising.png")[..., :3].std() > 0.1
 
 
+@pytest.mark.slow
 def test_the_segmenter_finds_the_items():
     printed = run_example("segment.py", "--epochs", "1", "--scenes", "6000")
     assert float(re.search(r"val_mean_iou ([\d.]+)", printed)[1]) > 0.12  # all background would give 0.07

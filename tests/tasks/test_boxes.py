@@ -157,6 +157,18 @@ def test_other_layouts_and_other_ways_to_save_labels_give_the_same_boxes():
     assert tm.datasets.load("flat").classes == tm.datasets.load("roboflow", "validation").classes == ["red", "green"]
 
 
+def test_no_split_is_lost_to_the_name_of_its_folder():
+    expected = boxes_in("scenes")
+    Path("scenes/labels/val").rename("scenes/labels/Valid")
+    assert boxes_in("scenes") == expected
+    Path("scenes/labels/Valid").rename("scenes/labels/holdout")
+    with pytest.raises(tm.FormatError, match="images/val: its pictures have no labels"):
+        boxes_in("scenes")
+    Path("scenes/images/val").rename("scenes/images/holdout")
+    Path("scenes/data.yaml").write_text("train: images/train\nval: images/holdout\nnames: [red, green]\n")
+    assert boxes_in("scenes") == expected
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -182,6 +194,8 @@ def test_a_wrong_box_is_refused_with_its_file_and_line(pytiml, line, message):
         ({"category_id": 9}, "unknown class"),
         ({"bbox": [60, 0, 10, 10]}, "outside its picture"),
         ({"bbox": "wide"}, "not COCO's JSON"),
+        ({"bbox": [0.1, 0.2, 0.3, 0.3]}, "in shares of the picture"),
+        ({"bbox": [1, 2, 3]}, "four finite numbers"),
         ({"image_id": 99}, "no image has the id 99"),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 import pytiml as tm
-from pytiml._data.signals.recording import resampled
+from pytiml._data.signals.recording import read, resampled
 
 PITCHES = {"high": 1500, "low": 300}
 pytestmark = pytest.mark.usefixtures("pytiml")
@@ -158,3 +158,48 @@ def test_each_change_to_a_signal():
     assert 0.08 < (changed(noise=0.1) + 5 - x).std(axis=2).max() / np.ptp(x) < 0.12
     with pytest.raises(ValueError, match="rotate is not for signals"):
         changed(rotate=5)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Sample rate,100\nGain,2\nax,ay\n1,5\n3,4\n2,7\n",
+        "Run 1;;\nRate;100;\nZeitstempel;ax;ay\n0;1;5\n1;3;4\n2;2;7\n",
+        "Date,Time,Time (min),ax,ay\n2026-01-05,10:00:01,0,1,5\n2026-01-05,10:01:01,1,3,4\n2026-01-05,10:02:01,2,2,7\n",
+        "ax,ay,remark\n1,5,\n3,4,\n2,7,\n",
+    ],
+)
+def test_loggers_remarks_and_columns_of_time_do_no_harm(text):
+    Path("log.csv").write_text(text)
+    found = read(Path("log.csv"))
+    assert (found.samples.tolist(), found.columns) == ([[1, 3, 2], [5, 4, 7]], ["ax", "ay"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("label,a,b,c\n0,#N/A,#N/A,#N/A\n1,1,2,3\n0,3,2,1\n", "line 2: expected a number"),
+        ("time,ax,ay,label\n" + "".join(f"{i},1,2,{i // 20}\n" for i in range(40)), "a label for each moment"),
+        ("".join(f"{i},0.5,0.25,{i}.5\n" for i in range(40)), "every row has a label of its own"),
+    ],
+    ids=["a slip in the first row", "a log", "row numbers"],
+)
+def test_a_table_that_would_teach_nonsense_is_refused(text, message):
+    Path("table.csv").write_text(text)
+    with pytest.raises(tm.FormatError, match=message):
+        tm.train("fcn", "table.csv", epochs=1)
+
+
+def test_the_column_of_labels_is_remembered(as_json):
+    flips = np.random.default_rng(0).integers(2, size=40)
+    np.savetxt("bits.csv", np.column_stack([flips, *[np.arange(40) % 2] * 12]), "%d", ",")
+    tm.train("fcn", "bits.csv", "bits.safetensors", label_column="last", epochs=20, log=None)
+    assert as_json("eval bits.safetensors bits.csv")["accuracy"] == 1
+
+
+def test_quantize_takes_recordings_without_labels(pytiml):
+    write_sounds()
+    tm.train("ds_cnn", "sounds", "net.safetensors", epochs=1, log=None)
+    result = pytiml("quantize net.safetensors sounds/low -o small.safetensors")
+    assert "taken without labels" in result.err
+    assert tm.load("small.safetensors").classes == ["high", "low"]

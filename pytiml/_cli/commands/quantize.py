@@ -51,7 +51,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     sources.add_arguments(parser)
     add = parser.add_argument
     add(
-        "data", type=Path, metavar="DATA", help="a data set, as for train; or without labels, pictures or an .npy array"
+        "data",
+        type=Path,
+        metavar="DATA",
+        help="a data set, as for train; or without labels, pictures, recordings or an .npy array",
     )
     add("-o", "--output", type=file_path, metavar="OUT", required=True, help="the model to write; ONNX if NAME.onnx")
     add("--keep", action="append", default=[], metavar="GLOB", help="leave these layers in float; may be repeated")

@@ -132,7 +132,7 @@ def _picture(entry: Any, file: Path, index: Index, split: str | None) -> tuple[P
         problem = f"could be {found[0]} or {found[1]}" if found else "is not there"
         raise FormatError(f"{file}: the picture {entry['file_name']!r} {problem}")
     size = pictures.upright_size(found[0])
-    if (declared := (entry.get("width") or size[0], entry.get("height") or size[1])) != size:
+    if (declared := (int(entry.get("width") or size[0]), int(entry.get("height") or size[1]))) != size:
         raise FormatError(
             f"{file}: it gives {found[0]} {declared[0]}×{declared[1]} pixels, but that has {size[0]}×{size[1]}"
         )
@@ -141,11 +141,14 @@ def _picture(entry: Any, file: Path, index: Index, split: str | None) -> tuple[P
 
 def _box(label: int, annotation: Any, origin: str, size: tuple[int, int]) -> Box:
     with _parsing(origin):
-        left, top, width, height = numbers = list(map(float, annotation["bbox"]))
-        if not all(map(math.isfinite, numbers)):
-            raise ValueError("its bbox is not finite")
+        numbers = list(map(float, annotation["bbox"]))
+    if len(numbers) != 4 or not all(map(math.isfinite, numbers)):
+        raise FormatError(f"{origin}: a bbox is four finite numbers: left, top, width and height")
+    left, top, width, height = numbers
+    if 0 < max(numbers) <= 1 and width * height < 1:
+        raise FormatError(f"{origin}: its bbox is in shares of the picture, but COCO's are in pixels")
     box = checked_box(label, (left, top, left + width, top + height), size, origin)
-    return box._replace(is_crowd=bool(annotation.get("iscrowd")))
+    return box._replace(is_crowd=annotation.get("iscrowd") not in (None, 0, "", "0"))
 
 
 def _outline(annotation: Any, origin: str, size: tuple[int, int]) -> Any:

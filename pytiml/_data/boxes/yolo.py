@@ -42,6 +42,9 @@ def splits(path: Path) -> Readers:
         )
     if not path.is_dir() and not (pairs := _listed_pairs(path, _description(path)) or pairs):
         raise FormatError(f"{path}: found no folders of pictures and labels, neither where it says nor beside it")
+    for listed in (_listed_pairs(*each) for each in tables.items() if path.is_dir()):
+        if "train" in listed and all(images.resolve().is_relative_to(top.resolve()) for images, _ in listed.values()):
+            pairs |= listed
     names = _names(*next(iter(tables.items()))) if tables else _names_beside(top, pairs)
 
     def read(split: str) -> Dataset:
@@ -56,14 +59,22 @@ def _pairs(top: Path) -> Pairs:
     images, labels = subfolder(top, folders.IMAGE_FOLDERS), subfolder(top, ("labels", "label", "annotations"))
     if images and labels:
         inside, known = subfolders(images), subfolders(labels)
-        named = {split_named(name): (folder, known.get(name, labels / name)) for name, folder in inside.items()}
+        by_split = {split_named(name): folder for name, folder in known.items()}
+        named = {
+            split_named(name): (folder, known.get(name) or by_split.get(split_named(name), labels / name))
+            for name, folder in inside.items()
+        }
         is_split = named and None not in named and len(named) == len(inside)
         pairs = {str(split): pair for split, pair in named.items()} if is_split else {"train": (images, labels)}
     elif named_folders := {split: each for name, each in subfolders(top).items() if (split := split_named(name))}:
         pairs = {split: _pair_in(folder) for split, folder in named_folders.items()}
     else:
         pairs = {"train": _pair_in(top)}
-    return {split: pair for split, pair in pairs.items() if _has_labels(*pair)}
+    labelled = {split: pair for split, pair in pairs.items() if _has_labels(*pair)}
+    for split in sorted(pairs.keys() - labelled.keys() - {"test"}) if labelled else ():  # a test often has none
+        if folders.search(pairs[split][0]).pictures:
+            raise FormatError(f"{pairs[split][0]}: its pictures have no labels in {pairs[split][1]}")
+    return labelled
 
 
 def _pair_in(folder: Path) -> tuple[Path, Path]:

@@ -44,6 +44,8 @@ def checked_outline(given: Any, size: tuple[int, int]) -> Outline:
     for polygon in polygons:
         if polygon.size % 2 or not (np.abs(polygon) <= 2 * max(size)).all():
             raise ValueError("a polygon needs an x and a y for each point, near its picture")
+        if polygon.size and 0 < polygon.max() <= 1 and (polygon % 1).any():
+            raise ValueError("a polygon is in shares of the picture, and not in pixels")
     return [polygon.reshape(-1, 2) for polygon in polygons if polygon.size >= 6]
 
 

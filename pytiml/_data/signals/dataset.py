@@ -54,6 +54,9 @@ class Recordings(Dataset):
         return settled if settled != given else preprocess
 
     def prepared_for(self, net: CNN) -> Dataset:
+        return self._windows_for(net).prepared_for(net)
+
+    def _windows_for(self, net: CNN) -> "Windows":
         (channels, length), preprocess = signal_shape(net), self._settled(net.preprocess, Model.of(net))
         converted = []
         for each in self._x:
@@ -64,7 +67,7 @@ class Recordings(Dataset):
         require(8 * len(owners) * channels * length, f"{len(owners):,} windows")
         x = np.concatenate([each.windows(own, length) for each, own in zip(converted, starts, strict=True)])
         places = objects(self.paths)[owners], np.concatenate(starts)
-        return Windows(x, self._y[owners], self.classes, *places).prepared_for(net)
+        return Windows(x, self._y[owners], self.classes, *places)
 
     def _inputs_for(self, net: CNN, most: int) -> Iterator[Array]:
         raise ValueError("recordings have any number of windows: use tm.predict, or data.prepared_for(net)")

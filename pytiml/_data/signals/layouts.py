@@ -83,4 +83,20 @@ def _read(parts: Mapping[str, folders.ClassFolders], split: str) -> Dataset:
             raise FormatError(f"{folder}: this class has no recordings")
         recordings += map(recording.read, own)
         labels += [classes.index(name)] * len(own) if own else []
-    return remarked(Recordings(recordings, np.array(labels), classes), passed_over)
+    return remarked(Recordings(recordings, np.array(labels), classes), passed_over, _notes_on_channels(recordings))
+
+
+def _notes_on_channels(recordings: list[recording.Recording]) -> list[str]:
+    untitled = {
+        len(each.samples): each.path for each in recordings if not each.columns and is_table(Path(each.path or ""))
+    }
+    if len(untitled) > 1:
+        fewer, more = min(untitled), max(untitled)
+        raise FormatError(
+            f"{untitled[more]} has {more} channels, but {untitled[fewer]} has {fewer}; a first column that rises "
+            "evenly is taken for the time, unless the columns have titles"
+        )
+    titles = recordings[0].columns if recordings else None
+    return (
+        [f"the channels are {', '.join(map(repr, titles))}; columns of times and labels are left out"] if titles else []
+    )

@@ -128,7 +128,9 @@ def _sound(path: Path) -> Recording:
                 require(8 * sound.frames * sound.channels, str(path))
                 samples, rate = sound.read(sound.frames, "float32", always_2d=True), sound.samplerate
         except (soundfile.SoundFileError, TypeError) as error:
-            raise FormatError(f"{path}: damaged, or not sound: {getattr(error, 'error_string', error)}") from None
+            advice = "" if path.suffix.lower() in SOUND_SUFFIXES else " A table's name must end in .csv or .tsv."
+            cause = getattr(error, "error_string", error)
+            raise FormatError(f"{path}: damaged, or not sound: {cause}{advice}") from None
     if not len(samples):
         raise FormatError(f"{path}: it holds no sound")
     return of_array(samples.T, path, rate, samples.shape[1])

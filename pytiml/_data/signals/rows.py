@@ -11,10 +11,11 @@ from pytiml._base.shape import Array
 from .. import folders
 from ..account import remarked
 from ..dataset import Arrays
-from ..tables import COLUMN_OPTION, columns_titled, is_number, listed, whole_number
-from ..tables.numbers import Sheet, read_sheet
+from ..tables import COLUMN_OPTION, columns_titled, is_number, is_title, listed, whole_number
+from ..tables.numbers import TIME_TITLE, Sheet, read_sheet
 
 ENDS = {"first": 0, "last": -1}  # as the label's column, where there are no titles
+MOST_CHANNELS = 16  # that a logger is likely to have
 
 
 def read(path: Path, label_column: str | None, has_values: bool) -> Arrays:
@@ -29,8 +30,20 @@ def read(path: Path, label_column: str | None, has_values: bool) -> Arrays:
             raise FormatError(f"{row}: it has no label")
         classes, numbers = listed.classes_of(cells, folders.names_in(path.parent))
         data = Arrays(x, np.array([numbers[label] for label, _ in cells]), classes)
+        _check_rows_are_examples(sheet, data._y, x.shape[2])
     where = ", ".join(repr(title) if title else str(column + 1) for title, column in zip(titles, labels, strict=True))
     return remarked(data, {}, [f"labels are from column {where}, and each example has {x.shape[2]:,} samples"])
+
+
+def _check_rows_are_examples(sheet: Sheet, labels: Array, samples: int) -> None:
+    path, has_times = sheet.rows[0].table, any(is_title(cell, TIME_TITLE) for cell in sheet.header.cells)
+    if has_times and samples <= MOST_CHANNELS and 10 * np.count_nonzero(np.diff(labels)) < len(labels):
+        raise FormatError(
+            f"{path}: it looks like one recording with a label for each moment, and not like a row for each example; "
+            "save each stretch as a file in a folder for its class, or else take out the column of times"
+        )
+    if len(set(labels.tolist())) == len(labels) > MOST_CHANNELS:
+        raise FormatError(f"{path}: every row has a label of its own; name the column of classes as {COLUMN_OPTION}")
 
 
 def examples(sheet: Sheet, labels: Sequence[int]) -> Array:

@@ -1,6 +1,7 @@
 """Tables of numbers, as spreadsheets and loggers save them."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,16 +10,18 @@ import numpy as np
 
 from pytiml._base.checks import MAX_FLOAT32
 from pytiml._base.errors import FormatError
+from pytiml._base.records import replace
 from pytiml._base.shape import Array
 
 from . import LABEL_TITLE, Row, is_number, is_title, parse, text_of
 
 THOUSANDS = r"[-+−]?[1-9]\d{0,2}(,\d{3})+"
 # Titles of columns that only count the rows, perhaps with a unit.
-COUNTER_TITLE = (
-    r"(t|time|timestamp|elapsed|date|datetime|zeit)(in)?(s|sec|secs|seconds|ms|us|ns|utc)?"
-    r"|seconds(elapsed)?|ms|millis|index|idx|id|no|nr|row|sample|step|frame|unnamed0"
+TIME_TITLE = (
+    r"(t|time|timestamp|elapsed|elapsedtime|date|datetime|epoch|unixtime|zeit|zeitstempel|uhrzeit|datum)(in)?"
+    r"(s|sec|secs|seconds|ms|us|µs|ns|min|minutes|hours|utc)?|seconds(elapsed)?|ms|millis"
 )
+COUNTER_TITLE = rf"{TIME_TITLE}|index|idx|id|no|nr|row|sample|step|frame|unnamed0"
 SAMPLE_LINES = 50  # that tell the separator
 
 
@@ -47,7 +50,7 @@ def read_sheet(path: Path) -> Sheet:
     lines = [line for line in text[-1 << 20 :].splitlines() if line.strip()][-SAMPLE_LINES:]
     separator = next((each for each in "\t;|" if 2 * sum(each in line for line in lines) > len(lines)), ",")
     rows = parse(path, text, separator)
-    if (first := next((place for place, row in enumerate(rows) if _is_mostly_numbers(row)), None)) is None:
+    if (first := _first_of_body(rows)) is None:
         raise FormatError(f"{path}: it has no row of numbers, with commas, semicolons or tabs between them")
     if separator == "," and _is_one_column_with_commas(rows[:first], rows[first:]):
         rows, separator = parse(path, text, ";"), ";"
@@ -55,16 +58,37 @@ def read_sheet(path: Path) -> Sheet:
     body = rows[first:]
     width = int(np.bincount([len(row.cells) for row in body]).argmax())
     titled = [row for row in rows[:first] if len(row.cells) == width]
+    titled = [row for row in titled if not _places_of_numbers(row)] or titled
     if not titled and first and len(rows[first - 1].cells) > width:  # the last column is mostly empty
-        titled, width = [rows[first - 1]], len(rows[first - 1].cells)
+        header = rows[first - 1]
+        width = min(max(len(row.cells) for row in body), len(header.cells))
+        titled = [replace(header, cells=header.cells[:width])]
     for row in body:
         if len(row.cells) != width:
             raise FormatError(f"{row}: it has {len(row.cells):,} cells, but the table has {width:,} columns")
     return Sheet(titled[0] if titled else Row(path, 0, []), body)
 
 
-def _is_mostly_numbers(row: Row) -> bool:
-    return 2 * sum(map(is_number, row.cells)) >= len(row.cells) and not row.cells[0].startswith("#")
+def _first_of_body(rows: list[Row]) -> int | None:
+    """The last rows tell which columns hold numbers. A remark may have one too, and a row of data a few slips."""
+    found = [set() if row[0].startswith("#") else _places_of_numbers(row) for row in rows[-SAMPLE_LINES:]]
+    counts = Counter(place for each in found for place in each)
+    if not (columns := {place for place, count in counts.items() if 2 * count >= max(counts.values())}):
+        return None
+    header = None
+    for place, row in enumerate(rows):
+        numbers = set() if row[0].startswith("#") else _places_of_numbers(row)
+        if 2 * len(numbers & columns) > len(columns) or len(numbers) == len(row.cells):
+            return place
+        if not numbers and len(row.cells) > max(columns) and not row[0].startswith("#"):
+            header = place
+        elif numbers and header is not None and min(numbers) == min(columns):
+            return place
+    return None
+
+
+def _places_of_numbers(row: Row) -> set[int]:
+    return {place for place, cell in enumerate(row.cells) if is_number(cell)}
 
 
 def _is_one_column_with_commas(above: list[Row], rows: list[Row]) -> bool:

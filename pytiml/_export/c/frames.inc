@@ -1,7 +1,7 @@
 /* From a camera's frame to an input, and from a detector's output back to the frame. */
 
 static int place(struct Frame *frame, struct Span *across, struct Span *down) {
-    return frame->height > 0 && frame->width > 0 && place_frame(&framing, frame, across, down);
+    return frame->height > 0 && frame->width > 0 && find_spans(&framing, frame, across, down);
 }
 
 int model_prepare(const model_frame *given, float *x) {
@@ -12,7 +12,7 @@ int model_prepare(const model_frame *given, float *x) {
     if (!frame.stride) frame.stride = row_bytes;
     if ((channels != 1 && channels != 3 && channels != 4) || frame.stride < row_bytes || !place(&frame, &across, &down))
         return MODEL_BAD_FRAME;
-    fit_frame(&framing, frame, across, down, x);
+    resize_into_input(&framing, frame, across, down, x);
     return MODEL_NO_ERROR;
 }
 
@@ -33,8 +33,8 @@ int model_find_boxes(model *m, const float *y, const model_frame *given, model_b
     *count = *(ptrdiff_t *)(block + FOUND_COUNT);
     for (int i = 0; i < *count; i++) {
         const float *box = (const float *)(block + FOUND_BOXES) + 6 * i; /* a FoundBox of boxes.pxi */
-        boxes[i] = (model_box){in_frame(&across, box[0]), in_frame(&down, box[1]), in_frame(&across, box[2]),
-                               in_frame(&down, box[3]), box[4], box[5]};
+        boxes[i] = (model_box){unframed(&across, box[0]), unframed(&down, box[1]), unframed(&across, box[2]),
+                               unframed(&down, box[3]), box[4], box[5]};
     }
     return MODEL_NO_ERROR;
 }

@@ -41,7 +41,7 @@ const char *model_message(int code) {
     case MODEL_BAD_TARGET: return "a label or another target is out of range";
     case MODEL_NOT_FINITE: return "a loss, gradient, update or output is not finite";
     case MODEL_BAD_RATE: return "a learning rate must be finite and at least 0";
-    case MODEL_DAMAGED: return "the saved buffer is damaged or cut short";
+    case MODEL_DAMAGED: return "the saved buffer is damaged or cut short, or is the start of a larger network's";
     case MODEL_OTHER_NETWORK: return "the saved buffer is that of another network or optimizer";
     case MODEL_BAD_FRAME: return "a frame needs 1, 3 or 4 channels and a stride that holds a row, and shrinks 500 times at most";
     case MODEL_BAD_WORKERS: return "there must be a worker at least, and model_work takes the number that the runner got";

@@ -5,6 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#if __FINITE_MATH_ONLY__
+#error "with -ffast-math, a step that is not finite would not be refused"
+#endif
+
 #include "cpu.h"
 #include "simd.h"
 #include "runtime.inc"

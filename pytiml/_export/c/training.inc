@@ -68,7 +68,7 @@ int model_train_step(model *m, const float *x, const void *targets, int images, 
     }
     if (IS_SUM) divisor = 1; /* each term's own is in its factor */
     scale_loss(m->passes, 1, divisor);
-    draw_masks(m->passes, STREAM, m->step, 0);
+    draw_masks(m->passes, STREAM, m->step, m->step == FIRST_STEP ? EARLIER_PASSES : 0);
     for (int first = 0; first < images; first += MICRO_BATCH) {
         share_slice(m, images, first);
         for (const struct term *term = terms; term < terms + COUNT(terms); term++) write_targets(m, term, targets);

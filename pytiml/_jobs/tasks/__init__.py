@@ -13,6 +13,7 @@ from pytiml._base.records import replace
 from pytiml._base.shape import Shape
 from pytiml._data import layouts, sources
 from pytiml._data.dataset import Dataset
+from pytiml._data.folders import subfolders
 from pytiml._model.losses import MSE, BinaryLoss, CrossEntropy, Loss, SoftmaxLoss
 from pytiml._model.tasks import Anomalies, Values
 from pytiml._model.tasks.boxes import Boxes
@@ -87,6 +88,8 @@ def splits_for(net: CNN, path: Path, choices: sources.Choices) -> layouts.Reader
     """The data as a finished model needs it."""
     task = of_model(net.task, net._options.loss, net._scores.shape)
     is_signal = len(net._graph.inputs) == 1 and net._graph.input.axes == 1
+    if is_signal and net.preprocess and path.suffix != ".npz" and not (path.is_dir() and subfolders(path)):
+        choices = replace(choices, label_column=choices.label_column or net.preprocess.label_column)
     if is_signal and isinstance(net.task, Values) and net.classes and path.suffix != ".npz":
         choices = replace(choices, label_column=choices.label_column or ",".join(net.classes))
     return sources.splits(path, choices, task if net.task or task != "regress" else None, is_signal)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pytiml._api.network import CNN
-from pytiml._base.checks import real_array
+from pytiml._base.checks import given, real_array
 from pytiml._base.errors import FormatError, about
 from pytiml._base.shape import Array
 from pytiml._data import scale
@@ -17,6 +17,7 @@ from pytiml._data.augment import Augment
 from pytiml._data.dataset import Dataset, Pictures
 from pytiml._data.signals import recording, rows
 from pytiml._data.signals.dataset import Recordings, signal_shape
+from pytiml._data.signals.layouts import FEWEST_SAMPLES
 from pytiml._data.tables import is_table
 from pytiml._data.tables.numbers import read_sheet
 from pytiml._layers.norm import Normalize
@@ -45,9 +46,8 @@ def shaped(source: Source, data: Dataset, choices: "Choices") -> Source:
     if isinstance(data, Pictures):
         raise ValueError(f"it has pictures, but the model takes signals of the shape {source.graph.input}")
     if not (name := source.architecture):
-        if choices.rate:
-            return replace(source, options=source.options | {"preprocess": replace(own, rate=choices.rate)})
-        return source
+        changes = given(rate=choices.rate, label_column=choices.label_column)
+        return replace(source, options=source.options | {"preprocess": replace(own, **changes)}) if changes else source
     rate = choices.rate
     if isinstance(data, Recordings):
         rate = rate or (data._rate and min(data._rate, SPEECH_RATE if name == "ds_cnn" else data._rate))
@@ -69,7 +69,8 @@ def shaped(source: Source, data: Dataset, choices: "Choices") -> Source:
         raise ValueError("it has samples that are not finite")
     spreads = np.where(spreads > 0, spreads, 1) * (1 if name == "fcn" else 10)  # sound is about a tenth of full scale
     graph = Graph([Normalize(means.tolist(), spreads.tolist()), *layers], (channels, length))
-    return from_scratch(name, graph, {"preprocess": Preprocess(rate=rate)} if rate else {})
+    known = given(rate=rate, label_column=choices.label_column)
+    return from_scratch(name, graph, {"preprocess": Preprocess(**known)} if known else {})
 
 
 def _window(lengths: list[int], rate: int | None) -> int:
@@ -131,12 +132,16 @@ def _read(net: CNN, source: Any, rate: int | None) -> recording.Recording | Arra
         values = [place for place, title in enumerate(sheet.header.cells) if title in (net.classes or ()) and net.task]
         extra = sheet.width - len({*sheet.counters(), *values}) - length
         if not (channels == 1 < length and extra in (0, 1)):
+            are_rows = min(length + extra, 3 * len(sheet.rows)) >= FEWEST_SAMPLES
+            if channels == 1 and are_rows and not (net.preprocess and net.preprocess.columns):
+                raise FormatError(f"{path}: its rows have {length + extra:,} numbers, but the model takes {length:,}")
             return recording.of_sheet(sheet)
-        if extra and net.task and not sheet.labels():
+        wanted = net.preprocess.label_column if net.preprocess else None
+        if extra and net.task and net.classes and not sheet.labels():
             raise FormatError(
                 f"{path}: its rows have one number more than the model takes; leave out the value to predict"
             )
-        return rows.examples(sheet, [*values, *(rows.label_columns(sheet, None, False) if extra else ())])
+        return rows.examples(sheet, [*values, *(rows.label_columns(sheet, wanted, bool(net.task)) if extra else ())])
     if path and path.suffix.lower() != ".npy":
         return recording.read(path)
     array = recording.read_array(path) if path else real_array("a recording", source)

@@ -20,7 +20,7 @@ from samples import SHAPE, assert_same, batch, every_layer, trainer
 
 import pytiml as tm
 
-TESTS = ["-m", "pytest", "--numprocesses=logical", "-m", "slow_to_compile or not slow_to_compile", "tests/export"]
+TESTS = ["-m", "pytest", "--numprocesses=logical", "-m", "slow or not slow", "tests/export"]
 SANITIZED = "-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all"
 IMAGES, STEPS, EMULATED_STEPS = 2, 100, 3
 
