@@ -17,10 +17,12 @@ class BuiltLayer:
 
     @property
     def name(self) -> str:
+        """The layer's name, which also starts the keys of its parameters."""
         return self._state.node.name
 
     @property
     def level(self) -> Level:
+        """Its allocator level, which says whether it trains and which buffers it owns."""
         return self._state.level
 
     @property

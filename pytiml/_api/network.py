@@ -221,10 +221,12 @@ class CNN:
 
     @property
     def classes(self) -> list[str] | None:
+        """The names of the classes in the order of the scores, or None if it has none."""
         return list(self._options.classes) if self._options.classes else None
 
     @property
     def preprocess(self) -> Preprocess | None:
+        """How a picture or a recording becomes its input, if the model says."""
         return self._options.preprocess
 
     @property
@@ -243,6 +245,7 @@ class CNN:
 
     @property
     def plan(self) -> Plan:
+        """The memory that it has taken, to the byte."""
         return self._engine.arena.largest.plan
 
     def summary(self) -> str:

@@ -203,10 +203,12 @@ class Arrays(Dataset):
 
     @property
     def x(self) -> Array:
+        """The inputs, with one along the first axis for each example."""
         return self._x
 
     @property
     def y(self) -> Array:
+        """The targets, in the order of the inputs."""
         return self._y
 
     def __getitem__(self, index: Any) -> tuple[Array, Any]:

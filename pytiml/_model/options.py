@@ -46,10 +46,12 @@ class Level(IntEnum):
 
     @property
     def trains(self) -> bool:
+        """Whether a layer at this level gets gradients, and is updated."""
         return self in (Level.TRAIN_INSPECT, Level.TRAIN)
 
     @property
     def inspects(self) -> bool:
+        """Whether a layer at this level keeps its maps for you to read."""
         return self in (Level.TRAIN_INSPECT, Level.INFER_INSPECT)
 
 

@@ -37,6 +37,7 @@ class Plan:
 
     @property
     def total_bytes(self) -> int:
+        """All that the network allocates: its parameters and its arena."""
         return self.param_bytes + self.arena_bytes
 
     def __str__(self) -> str:

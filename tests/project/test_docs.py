@@ -1,5 +1,6 @@
 """The manual's `python` blocks and the examples run as written. `py` blocks need a download or your own files."""
 
+import inspect
 import re
 import subprocess
 import sys
@@ -8,10 +9,11 @@ from pathlib import Path
 import matplotlib.image
 import pytest
 
+import pytiml as tm
 from pytiml._files.recipe import read_recipe
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -67,3 +69,12 @@ def test_the_segmenter_finds_the_items():
     printed = run_example("segment.py", "--epochs", "1", "--scenes", "6000")
     assert float(re.search(r"val_mean_iou ([\d.]+)", printed)[1]) > 0.12  # all background would give 0.07
     assert matplotlib.image.imread("segmentation.png")[..., :3].std() > 0.1
+
+
+@pytest.mark.parametrize("module", [tm, tm.datasets, tm.models, tm.ops], ids=lambda module: module.__name__)
+def test_every_public_name_has_a_docstring(module):
+    public = {name: getattr(module, name) for name in module.__all__}
+    for name, owner in [item for item in public.items() if inspect.isclass(item[1])]:
+        members = {key: each for key, each in vars(owner).items() if inspect.isfunction(each) or type(each) is property}
+        public |= {f"{name}.{key}": each for key, each in members.items() if not key.startswith("_")}
+    assert [name for name, each in public.items() if not each.__doc__] == []
