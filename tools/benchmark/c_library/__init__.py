@@ -77,7 +77,7 @@ def peer_jobs(name: str, net: tm.CNN, folder: Path) -> list[Job]:
     tm.to_onnx(net, folder / "peer.onnx")
     generate = [Path(sys.executable).with_name("emx-onnx-cgen"), "compile", "peer.onnx", "--input-dim=batch=1"]
     try:
-        run(*generate, cwd=folder, timeout=PEER_SECONDS)
+        run(*generate, "--model-name=peer", cwd=folder, timeout=PEER_SECONDS)
         for number, flags in enumerate(PEER_FLAGS):
             run(
                 "cc",
