@@ -30,8 +30,8 @@ TAKEN = """
     default delete do double else enum explicit export extern false float for friend goto if inline int linux long
     mutable namespace new noexcept not nullptr operator or private protected public register requires restrict return
     short signed sizeof static std struct switch template this throw true try typedef typeid typename typeof union unix
-    unsigned using virtual void volatile while xor c m gcc pthread main defined stddef stdint stdio stdlib string math features
-    EOF FILE NULL bytes height width channels stride bgr left top right bottom score label context
+    unsigned using virtual void volatile while xor c m gcc pthread main defined stddef stdint stdio stdlib string math
+    features EOF FILE NULL bytes height width channels stride bgr left top right bottom score label context
 """
 
 

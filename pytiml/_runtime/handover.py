@@ -31,7 +31,7 @@ class Handover:
             raise ValueError("the network has gradients that wait for an update; call update or zero_grad first")
 
     def layout(self, build: Build | None) -> ArenaLayout:
-        """At the usual size. For its own build it is the one in use, since under a budget another may round otherwise."""
+        """At the usual size. For its own build it is the one in use, as under a budget another may round otherwise."""
         own = self._engine.usual
         if not build and len(self._engine.group.copies) == own.options.copies:
             return own
