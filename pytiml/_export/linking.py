@@ -98,12 +98,11 @@ class Linker:
 
     def tables(self) -> list[tuple[int, int, int]]:
         """Adds the first values of tables to the weights. Returns the structs of plan.h."""
-        found = []
-        for buffer in self.layout.owned:
-            if buffer.fill and (values := np.ascontiguousarray(buffer.fill(), buffer.dtype)).size:
-                offset = self.weights.add(values.nbytes, partial(list, [values]))
-                found.append((offset, self.locate(buffer)[1], values.nbytes))
-        return found
+        return [
+            (self.weights.add(values.nbytes, partial(list, [values])), self.arena + offset, values.nbytes)
+            for offset, values in self.layout.tables()
+            if values.size
+        ]
 
     def bind(self, op: Op, copies: int) -> Bound:
         """The words that follow a move of the memory are the pointers, and how far they move tells their kind."""

@@ -1,12 +1,14 @@
 """The memory plan: where every buffer goes, and how many bytes that takes."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Self
 
+import numpy as np
+
 from pytiml._base.records import record
-from pytiml._base.shape import aligned
+from pytiml._base.shape import Array, aligned
 from pytiml._compiler.lowering import Lowering
 from pytiml._ir.buffers import Buffer, Kind
 from pytiml._ir.program import Program, Timeline
@@ -16,6 +18,7 @@ from .pool import Pool
 GAP = 0  # unused bytes after each buffer of the arena and each worker's scratch, for a sanitizer to watch
 RESERVE = "reserve for other sizes"  # among a plan's bytes
 SHARED = (Kind.OPTIMIZER, Kind.TABLES)
+Table = tuple[int, Array]  # its offset and its bytes
 
 
 @record(frozen=True)
@@ -182,6 +185,14 @@ class ArenaLayout:
         if buffer.kind is Kind.GRADIENTS:
             return self.offsets[buffer] + copy * self._sums_bytes
         return self.copies_offset + copy * self.copy_bytes + self.offsets[buffer]
+
+    def tables(self) -> Iterator[Table]:
+        """What a new arena holds besides zeros."""
+        for buffer in self.owned:
+            if buffer.fill:
+                values = np.ascontiguousarray(buffer.fill(), buffer.dtype)
+                assert len(values) <= buffer.count
+                yield self.offset(buffer, 0), values.view(np.uint8)
 
     @cached_property
     def plan(self) -> Plan:

@@ -1,6 +1,6 @@
 """Binding: a layout gets its memory, and each operation becomes its kernel's struct, with pointers into that."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
 
 import numpy as np
@@ -12,12 +12,11 @@ from pytiml._compiled.locks import ReadWriteLock
 from pytiml._ir.buffers import Buffer, Kind
 from pytiml._ir.program import Op, Port, Program
 from pytiml._machine import builds, memory
-from pytiml._planning.layout import ArenaLayout
+from pytiml._planning.layout import ArenaLayout, Table
 
 from .param_block import ParamBlock
 
 PASSES = ("forward", "backward")
-Table = tuple[int, Array]  # its offset and its bytes
 
 
 @record(frozen=True, eq=False)
@@ -43,15 +42,7 @@ class Arena:
         self.refreshed_version = -1  # of the parameters that the tables were derived from
         self.open_forwards: dict[int, OpenForward] = {}  # by layer copy
         self.copies_lent = False  # whether the user can run the layer copies one by one
-        self._arrange(self.tables_of(layout))
-
-    @staticmethod
-    def tables_of(layout: ArenaLayout) -> Iterator[Table]:
-        for buffer in layout.owned:
-            if buffer.fill:
-                values = np.ascontiguousarray(buffer.fill(), buffer.dtype)
-                assert len(values) <= buffer.count
-                yield layout.offset(buffer, 0), values.view(np.uint8)
+        self._arrange(layout.tables())
 
     def _arrange(self, tables: Iterable[Table]) -> None:
         layout = self.layout

@@ -11,10 +11,10 @@ from pytiml._base.shape import Array
 from pytiml._model.graph import Graph
 from pytiml._model.limits import resized
 from pytiml._model.options import Options
-from pytiml._planning.layout import ArenaLayout
+from pytiml._planning.layout import ArenaLayout, Table
 from pytiml._planning.sizes import lay_out_smaller
 
-from .arena import Arena, Binding, Table
+from .arena import Arena, Binding
 from .bundle import Images, arrays_of
 from .engine import Engine
 from .param_block import ParamBlock
@@ -52,8 +52,8 @@ class Sizes:
 
     def arrange(self, arena: Arena, layout: ArenaLayout) -> None:
         if layout not in self._tables and sum(each.nbytes for each in layout.owned if each.fill) <= KEPT_TABLE_BYTES:
-            self._tables[layout] = list(arena.tables_of(layout))
-        arena.rearrange(layout, self._tables.get(layout) or arena.tables_of(layout))
+            self._tables[layout] = list(layout.tables())
+        arena.rearrange(layout, self._tables.get(layout) or layout.tables())
 
 
 def _size_of(graph: Graph) -> Size:

@@ -71,18 +71,18 @@ def read_sheet(path: Path) -> Sheet:
 
 def _first_of_body(rows: list[Row]) -> int | None:
     """The last rows tell which columns hold numbers. A remark may have one too, and a row of data a few slips."""
-    found = [set() if row[0].startswith("#") else _places_of_numbers(row) for row in rows[-SAMPLE_LINES:]]
-    counts = Counter(place for each in found for place in each)
-    if not (columns := {place for place, count in counts.items() if 2 * count >= max(counts.values())}):
+    uncommented = {place: row for place, row in enumerate(rows) if not row[0].startswith("#")}
+    last = (row for place, row in uncommented.items() if place >= len(rows) - SAMPLE_LINES)
+    counts = Counter(column for row in last for column in _places_of_numbers(row))
+    if not (columns := {column for column, count in counts.items() if 2 * count >= max(counts.values())}):
         return None
-    header = None
-    for place, row in enumerate(rows):
-        numbers = set() if row[0].startswith("#") else _places_of_numbers(row)
-        if 2 * len(numbers & columns) > len(columns) or len(numbers) == len(row.cells):
-            return place
-        if not numbers and len(row.cells) > max(columns) and not row[0].startswith("#"):
-            header = place
-        elif numbers and header is not None and min(numbers) == min(columns):
+    is_below_header = False
+    for place, row in uncommented.items():
+        if not (numbers := _places_of_numbers(row)):
+            is_below_header |= len(row.cells) > max(columns)
+            continue
+        is_data = 2 * len(numbers & columns) > len(columns) or len(numbers) == len(row.cells)
+        if is_data or (is_below_header and min(numbers) == min(columns)):
             return place
     return None
 
