@@ -28,6 +28,7 @@ from pytiml._model.tasks import Values
 
 from . import masks, scale
 from .labels import class_numbers, has_rows, held_out
+from .masks import survey
 
 # The words that the names of files, folders and arrays use for each split.
 SPLITS = {
@@ -182,7 +183,7 @@ class Dataset(ABC):
         values = set(np.unique(self._y).tolist())
         return values if all(value % 1 == 0 for value in values) else set()
 
-    def _meaning_of(self, findings: masks.Findings, preprocess: Preprocess | None, model: Model) -> MaskMeaning | None:
+    def _meaning_of(self, findings: survey.Findings, preprocess: Preprocess | None, model: Model) -> MaskMeaning | None:
         declared = preprocess.masks if preprocess else None
         return findings.meaning(declared, model.loss, len(self.classes or ()) or model.classes)
 
@@ -229,11 +230,11 @@ class Arrays(Dataset):
                     "for several, use BinaryCrossEntropy, and for probabilities, SoftCrossEntropy"
                 )
         elif mask := self._as_mask(net.preprocess, model := Model.of(net)):
-            findings = masks.findings_in(mask)
+            findings = survey.findings_in(mask)
             meaning = self._meaning_of(findings, net.preprocess, model)
             if note := findings.note(meaning, model.loss, scores.channels):
                 warnings.warn(note, stacklevel=2)
-            labels = masks.labels(masks.IN_MEMORY, mask, meaning)
+            labels = masks.labels(survey.IN_MEMORY, mask, meaning)
             meant._y = masks.voided(labels, meaning, loss, scores.channels)
             meant.classes = (net.classes or self.classes) if isinstance(meaning, tuple) else self.classes
         return meant._fitted_to(net)
@@ -295,7 +296,7 @@ class Arrays(Dataset):
         if meant._needs_framing(preprocess, model.input_shape):
             return Pictures(meant._x, meant._y, self.classes)._settled(preprocess, model)
         if not (preprocess and preprocess.masks) and (mask := self._as_mask(preprocess, model)):
-            meaning = self._meaning_of(masks.findings_in(mask), preprocess, model)
+            meaning = self._meaning_of(survey.findings_in(mask), preprocess, model)
             return replace(preprocess or Preprocess(), masks=meaning or "numbers")
         return preprocess
 
@@ -312,7 +313,7 @@ class Pictures(Dataset):
 
     def __init__(self, x: Array, y: Array, classes: Sequence[str] | None = None) -> None:
         super().__init__(x, y, classes)
-        self._survey = masks.Survey()
+        self._survey = survey.Survey()
 
     def __getitem__(self, index: Any) -> tuple[Array, Any]:
         """A slice or a list of indices gives arrays with a row for each, as it does for `Arrays`."""
@@ -347,7 +348,7 @@ class Pictures(Dataset):
             if mask.is_coloured and self._colours:
                 return masks.labels(path, mask, self._colours)
             self._survey.add(path, mask)
-            masks.refuse_clash(self._survey.clash)
+            survey.refuse_clash(self._survey.clash)
             return masks.labels(path, mask, None)
         labels = self._framing.labels(masks.labels(path, mask, self._meaning), self._scores)
         if not isinstance(self._loss, ClassLoss):

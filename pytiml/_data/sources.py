@@ -17,6 +17,7 @@ from .layouts import Readers
 from .signals import layouts as signals
 from .signals.recording import is_recording
 from .tables import listed
+from .tables.entries import NoPicturesError
 
 TASKS = ("anomaly", "classify", "segment", "detect", "regress")
 
@@ -57,7 +58,7 @@ def _of_file(path: Path, choices: Choices, task: str | None, are_signals: bool) 
     if not are_signals:
         try:
             return listed.splits(path.parent, path, choices.label_column, choices.skip_conflicts, task == "regress")
-        except tables.NoPicturesError:
+        except NoPicturesError:
             if not signals.has_examples(path):
                 raise
     return signals.splits(path, None, choices.label_column, task == "regress")

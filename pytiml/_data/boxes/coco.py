@@ -20,9 +20,9 @@ from .. import folders
 from ..account import remarked
 from ..dataset import SPLITS, Dataset, Pictures, objects
 from ..folders import split_named, subfolder, subfolders
+from ..index import Index
 from ..layouts import Readers
 from ..masks.outlines import Outlines, checked_outline
-from ..tables import Index
 from .dataset import Box, Scene, Scenes, checked_box
 
 BACKGROUND = "background"

@@ -11,7 +11,8 @@ from pytiml._base.shape import Array
 from .. import folders
 from ..account import remarked
 from ..dataset import Arrays
-from ..tables import COLUMN_OPTION, columns_titled, is_number, is_title, listed, whole_number
+from ..tables import COLUMN_OPTION, columns_titled, is_number, is_title, whole_number
+from ..tables.classes import classes_of
 from ..tables.numbers import TIME_TITLE, Sheet, read_sheet
 
 ENDS = {"first": 0, "last": -1}  # as the label's column, where there are no titles
@@ -28,7 +29,7 @@ def read(path: Path, label_column: str | None, has_values: bool) -> Arrays:
         cells = [(_label(row[labels[0]]), row) for row in sheet.rows]
         for _, row in (each for each in cells if not each[0]):
             raise FormatError(f"{row}: it has no label")
-        classes, numbers = listed.classes_of(cells, folders.names_in(path.parent))
+        classes, numbers = classes_of(cells, folders.names_in(path.parent))
         data = Arrays(x, np.array([numbers[label] for label, _ in cells]), classes)
         _check_rows_are_examples(sheet, data._y, x.shape[2])
     where = ", ".join(repr(title) if title else str(column + 1) for title, column in zip(titles, labels, strict=True))

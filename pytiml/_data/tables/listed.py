@@ -1,7 +1,6 @@
 """Data sets of pictures whose labels are listed in tables."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -9,21 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from pytiml._base import checks
-from pytiml._base.errors import FormatError, unknown
+from pytiml._base.errors import FormatError
 
 from .. import folders, tables
 from ..account import remarked, spell_some
 from ..dataset import SPLITS, Dataset, Pictures
 from ..folders import NAMES_FILE, split_named, subfolders
-from ..labels import in_order
+from ..index import Index
 from ..layouts import Readers
-from . import Entry, Row, Table
+from .classes import classes_of
+from .entries import Entry, Table, read_table
 from .numbers import numbers_in
-
-NO_VALUE = r"nan|n/a|na|null|-?inf(inity)?|#[a-z/0]+[!?]|#n/a"  # as programs write a cell that they could not fill
-FRACTION = r"-?\d*[.,]\d+(e[-+]?\d+)?"
-IF_MEANT = f"correct it, or if it is meant, list the classes in {NAMES_FILE}"
 
 
 def needs_table(top: Path) -> bool:
@@ -44,10 +39,10 @@ def check_tables_agree(top: Path) -> None:
     """Folders such as batch1/ and batch2/ look like classes, until a table sorts their pictures in another way."""
     if not (candidates := _tables_in(top, [])):
         return
-    index = tables.Index(top, folders.pictures_in(top))
+    index = Index(top, folders.pictures_in(top))
     for table in candidates:
         try:
-            read = tables.read(table, index, None)
+            read = read_table(table, index, None)
         except FormatError:
             continue  # it is reported as passed over
         if "label" not in table.stem.lower() and not tables.is_title(read.label_title or "", tables.LABEL_TITLE):
@@ -138,18 +133,18 @@ def _read_tables(
     top: Path, table: Path | None, paths: list[Path], column: str | None, has_values: bool
 ) -> tuple[dict[Path, Table], dict[str, str]]:
     """The table that was asked for, or else one for all pictures or for each split. Also, why others were left."""
-    index = tables.Index(top, paths)
+    index = Index(top, paths)
     if table:
-        return {table: tables.read(table, index, column, has_values)}, {}
+        return {table: read_table(table, index, column, has_values)}, {}
     candidates = _tables_in(top, [folder for name, folder in subfolders(top).items() if _is_holder(name)])
     by_table: dict[Path, Table] = {}
     unread: dict[str, str] = {}
     for each in sorted(candidates, key=lambda each: _is_held_out(each, top)):
-        own = index if each.parent == top else tables.Index(top, [p for p in paths if each.parent in p.parents])
+        own = index if each.parent == top else Index(top, [p for p in paths if each.parent in p.parents])
         # The only other column of a test table need not be its labels.
         title = next(iter(by_table.values())).label_title if by_table and _is_held_out(each, top) else None
         try:
-            by_table[each] = tables.read(each, own, column or title, has_values)
+            by_table[each] = read_table(each, own, column or title, has_values)
         except tables.NoLabelsError as error:
             unread[str(each)] = str(error).removeprefix(f"{each}: ")
     if not by_table:
@@ -175,49 +170,6 @@ def _values(found: list[Table], entries: list[Entry]) -> tuple[list[str] | None,
         numbers_in([entry.row for entry in entries], [entry.labels for entry in entries]).tolist() if entries else []
     )
     return titles if all(titles) else None, values
-
-
-def classes_of(labels: list[tuple[str, Row]], names: list[str] | None) -> tuple[list[str], dict[str, int]]:
-    """The classes, and the number of each label as it is spelled. `names` are those of classes.txt."""
-    rows: dict[str, Row] = {}  # the first with each label
-    for label, row in labels:
-        rows.setdefault(label, row)
-    meant = {label: tables.whole_number(label) or label for label in rows}
-    if not names:
-        _check_spelling(meant, rows)
-        names = in_order(meant.values())
-    numbers = {unicodedata.normalize("NFC", name): number for number, name in enumerate(names)}
-    meant |= {label: label for label in rows if label in numbers}
-    if all(map(str.isdecimal, meant.values())) and not set(meant.values()) <= numbers.keys():
-        numbers = {str(number): number for number in range(len(names))}  # the labels count the names
-    for label, name in meant.items():
-        if name not in numbers:
-            raise FormatError(f"{rows[label]}: {NAMES_FILE} lacks this label: {unknown('class', name, numbers)}")
-    return names, {label: numbers[name] for label, name in meant.items()}
-
-
-def _check_spelling(meant: dict[str, str], rows: dict[str, Row]) -> None:
-    """A slip in one cell must not become a class of its own."""
-    alike: dict[str, str] = {}
-    words = [name for name in meant.values() if not name.removeprefix("-").isdecimal()]
-    spoiled_number = words[0] if len(words) == 1 < len(meant) - 1 and re.search(r"\d", words[0]) else None
-    for label, name in meant.items():
-        if re.search(checks.NOT_IN_A_LINE, name):
-            raise FormatError(f"{rows[label]}: the label {label!r} holds a line break or a control code")
-        if (
-            (is_value := re.fullmatch(FRACTION, name, re.IGNORECASE))
-            or name == spoiled_number
-            or re.fullmatch(NO_VALUE, name, re.IGNORECASE)
-        ):
-            hint = '. To learn numbers, give task="regress" (--task regress)' if is_value else ""
-            raise FormatError(f"{rows[label]}: the label {label!r} does not look like a class; {IF_MEANT}{hint}")
-        several, spaced = re.split(r"\s*[,;|]\s*", name), name.split()
-        if (several[1:] and any(each in rows for each in several)) or (spaced[1:] and set(spaced) <= rows.keys()):
-            raise FormatError(f"{rows[label]}: {label!r} looks like several labels, and one is needed; {IF_MEANT}")
-        # Single letters are left alone, since "a" and "A" are two classes of characters.
-        plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".") if len(name) > 1 else name
-        if meant[other := alike.setdefault(" ".join(plain.split()), label)] != name:
-            raise FormatError(f"{rows[label]}: {label!r} is nearly {other!r}, of line {rows[other].line}; {IF_MEANT}")
 
 
 def _conflicts(entries: list[Entry], numbers: dict[str, int], skip_conflicts: bool) -> set[Path]:

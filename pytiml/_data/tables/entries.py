@@ -1,0 +1,171 @@
+"""Reads a table of pictures and their labels.
+
+The pictures that are there tell the separator, the first row and the column of files, so none of those is guessed.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytiml._base.errors import FormatError
+from pytiml._base.records import record
+
+from ..folders import as_text, is_picture, split_named
+from ..index import Index
+from . import (
+    COLUMN_OPTION,
+    LABEL_TITLE,
+    SEPARATORS,
+    NoLabelsError,
+    Row,
+    columns_titled,
+    is_number,
+    is_title,
+    parse,
+    text_of,
+    whole_number,
+)
+
+SAMPLE_ROWS = 200  # that the separator is tried on
+FILE_TITLE = r"(image|img|picture|photo|file)?(file)?(name|path|id)?"
+SPLIT_TITLE = r"(data)?(split|set)s?|subset|partition|usage"
+
+
+class NoPicturesError(NoLabelsError):
+    """It may hold the data itself."""
+
+
+@record(frozen=True)
+class Entry:
+    row: Row
+    picture: Path
+    labels: list[str]  # of which there should be one
+    split: str | None
+
+
+@record(frozen=True)
+class Table:
+    entries: list[Entry]
+    label_title: str | None  # unless it has no header, or a column for each class
+    titles: Sequence[str] = ()  # of the values, if its labels are those
+
+
+def read_table(table: Path, index: Index, label_column: str | None, has_values: bool = False) -> Table:
+    """If it `has_values`, an entry's labels are the cells that hold those."""
+    rows = _rows(table, index)
+    files = _file_column(table, rows, index)
+    header, rows = _header_and_body(rows, files, index, label_column)
+    splits = next((column for column in _titled(header, SPLIT_TITLE) if split_named(rows[0][column])), None)
+    labels = _label_columns(header, rows, {files, splits}, label_column, has_values)
+    entries = []
+    for row in rows:
+        split = None if splits is None else split_named(row[splits])
+        if splits is not None and not split:
+            raise FormatError(f"{row}: expected the split train, val or test, found {row[splits]!r}")
+        if has_values:
+            names = [row[column] for column in labels]
+        elif len(labels) == 1:
+            names = [row[labels[0]]] if row[labels[0]] else []
+        else:
+            names = [header[column] for column in labels if whole_number(row[column]) == "1"]
+        entries.append(Entry(row, _picture(row, row[files], index, split), names, split))
+    titles = [header[column] for column in labels]
+    return Table(entries, (titles[0] or None) if len(labels) == 1 else None, titles if has_values else ())
+
+
+def _rows(table: Path, index: Index) -> list[Row]:
+    def fit(separator: str) -> tuple[int, int]:
+        rows = [row for row in parse(table, sample, separator) if any(map(index.find, row.cells))]
+        return sum(len(row.cells) > 1 for row in rows), len(rows)
+
+    text = text_of(table)
+    sample = "\n".join(text.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS])
+    return parse(table, text, max(SEPARATORS, key=fit))
+
+
+def _titled(header: Row, pattern: str) -> list[int]:
+    return [column for column, cell in enumerate(header.cells) if is_title(cell, pattern)]
+
+
+def _file_column(table: Path, rows: list[Row], index: Index) -> int:
+    """Row numbers and labels can match pictures like 1.png too, so extensions count first, and then a title."""
+    ranks = {}
+    for column in range(max((len(row.cells) for row in rows[:SAMPLE_ROWS]), default=0)):
+        cells = [row[column] for row in rows]
+        if found := {cell for cell in set(cells) if cell and index.find(cell)}:
+            above = cells[: next(place for place, cell in enumerate(cells) if cell in found)]
+            is_titled = any(is_title(cell, FILE_TITLE) for cell in above)
+            ranks[column] = any(map(is_picture, found)), is_titled, len(found)
+    if not ranks:
+        raise NoPicturesError(f"{table}: no column names the pictures that are there")
+    highest = max(ranks.values())
+    best = [column for column, rank in ranks.items() if rank == highest]
+    if any(index.find(row[best[0]]) != index.find(row[other]) for other in best[1:] for row in rows):
+        raise FormatError(
+            f"{table}: the columns {best[0] + 1} and {best[1] + 1} could both name the pictures; "
+            'give only the right one the title "file"'
+        )
+    return best[0]
+
+
+def _header_and_body(rows: list[Row], files: int, index: Index, label_column: str | None) -> tuple[Row, list[Row]]:
+    """Titles and remarks may stand above the header. A table without one gets an empty one."""
+    first = next(place for place, row in enumerate(rows) if index.find(row[files]))
+    above = [place for place in range(first) if not (is_picture(rows[place][files]) or rows[place][files].isdecimal())]
+    known = [
+        place
+        for place in above
+        if is_title(rows[place][files], FILE_TITLE)
+        or _titled(rows[place], LABEL_TITLE)
+        or label_column in rows[place].cells
+    ]
+    if not above:
+        return Row(rows[0].table, 0, []), rows
+    place = (known or above)[-1]
+    return rows[place], rows[place + 1 :]
+
+
+def _label_columns(
+    header: Row, rows: list[Row], taken: set[int | None], wanted: str | None, has_values: bool
+) -> list[int]:
+    """The column of class names, a column of 0 and 1 for each class, or the columns of values."""
+    if len(header.cells) > 1 and (wide := next((row for row in rows if len(row.cells) > len(header.cells)), None)):
+        raise FormatError(f"{wide}: it has more cells than the header; a picture takes one label, quoted if need be")
+    if wanted:
+        if len(columns := columns_titled(header, wanted)) > 1 and not has_values:
+            raise FormatError(f"{header.table}: the classes are in one column, but {wanted!r} names several")
+        return columns
+    filled = sorted({column for row in rows for column, cell in enumerate(row.cells) if cell} - taken)
+    if len(header.cells) > 1:  # row numbers have no title, or one like "id"
+        filled = [column for column in filled if header[column] and not is_title(header[column], FILE_TITLE)]
+    if has_values:  # a column of words is a remark, but a single word among numbers is a slip
+        filled = [column for column in filled if 2 * sum(is_number(row[column]) for row in rows) >= len(rows)]
+    named = [each for each in _titled(header, LABEL_TITLE) if each not in taken and (each in filled or not has_values)]
+    columns = [column for column in named if column in filled] if named else filled
+    if not columns:
+        raise NoLabelsError(f"{header.table}: it has no labels beside the names of the pictures")
+    if (
+        has_values
+        or len(columns) == 1
+        or (
+            not named
+            and all(header[column] for column in columns)
+            and all(whole_number(row[column] or "0") in ("0", "1") for row in rows for column in columns)
+        )
+    ):
+        return columns
+    choices = ", ".join(repr(header[column]) if header[column] else f"column {column + 1}" for column in columns)
+    raise FormatError(f"{header.table}: the labels could be {choices}; give the right one's title as {COLUMN_OPTION}")
+
+
+def _picture(row: Row, cell: str, index: Index, split: str | None) -> Path:
+    found = index.find(cell)
+    if len(found) > 1:  # a table that is not named for a split labels the training pictures
+        split = split or split_named(row.table.stem) or "train"
+        found = [path for path in found if index.is_in_split(path, split)] or found
+    if len(found) > 1:
+        found = [path for path in found if Path(cell).name in (as_text(path.name), as_text(path.stem))] or found
+    if not found:
+        raise FormatError(f"{row}: found no picture named {cell!r}")
+    if len(found) > 1:
+        raise FormatError(f"{row}: {cell!r} could be {found[0]} or {found[1]}; write more of its path")
+    return found[0]
