@@ -16,7 +16,7 @@ from pytiml._api.network import CNN
 from pytiml._base.bfloat16 import narrowed
 from pytiml._base.errors import FormatError, about
 from pytiml._base.shape import Array
-from pytiml._files.safetensors import Reader
+from pytiml._files.safetensors import Reader, header, laid_out
 from pytiml._ir.params import Param
 from pytiml._machine.builds import BFLOAT16
 from pytiml._runtime.handover import Handover
@@ -62,18 +62,14 @@ class SavedBuffer:
         self.first_bytes = len(self.header) + 16 + sum(each.param.size * each.dtype.itemsize for each in self._first)
 
     def _header(self) -> tuple[bytes, int]:
-        tensors: list[tuple[str, str, tuple[int, ...], int]] = [(COUNTS, "I64", (2,), 16)]
-        for each in self._params + self._averages:
-            code = "BF16" if each.dtype == BFLOAT16 else "F32"
-            tensors.append((each.name, code, each.param.shape, each.param.size * each.dtype.itemsize))
+        values = [
+            (each.name, "BF16" if each.dtype == BFLOAT16 else "F32", each.param.shape)
+            for each in self._params + self._averages
+        ]
+        entries, nbytes = laid_out([(COUNTS, "I64", (2,)), *values, (CHECKSUM, "U8", (4,))])
         identity = _identity(self._given, [each.name for each in self._params])
-        entries: dict[str, Any] = {"__metadata__": FORMAT | identity}
-        end = 0
-        for name, code, shape, nbytes in [*tensors, (CHECKSUM, "U8", (4,), 4)]:
-            entries[name], end = {"dtype": code, "shape": shape, "data_offsets": [end, end + nbytes]}, end + nbytes
-        text = json.dumps(entries, separators=(",", ":")).encode()
-        text += b" " * (-len(text) % 8)
-        return len(text).to_bytes(8, "little") + text, 8 + len(text) + end
+        start = header(FORMAT | identity, entries, is_compact=True)
+        return start, len(start) + nbytes
 
     def _values(self, entry: Entry) -> Array:
         values = self._given.values(
@@ -109,8 +105,9 @@ def _identity(given: Handover, learned: Collection[str]) -> dict[str, str]:
 def from_c(folder: str | os.PathLike[str], learned: str | os.PathLike[str], **options: Any) -> CNN:
     """The network that `to_c` wrote to that folder, with what a C program has learned since.
 
-    `learned` is a file of the bytes from `model_save`. Unless `options` say otherwise, training goes on as it would
-    have in C. A model or checkpoint of the exported network can stand in for the folder.
+    `learned` is a file of the bytes from `model_save`, perhaps with padding behind them. Unless `options` say
+    otherwise, training goes on as it would have in C. A model or checkpoint of the exported network can stand in for
+    the folder.
     """
     if Path(folder).is_dir() and not Path(folder, CHECKPOINT).exists():
         raise ValueError(f"{folder} has no {CHECKPOINT}, so it is not an export that trains")
@@ -120,6 +117,7 @@ def from_c(folder: str | os.PathLike[str], learned: str | os.PathLike[str], **op
         with net._handing_over() as given:
             _verify(reader)
             same = _compare(reader, given, ("layers", "frozen") if "classes" in options else tuple(OTHERS))
+            _check_shapes(reader, given)
             step, optimizer_steps = map(int, reader.read(COUNTS))
             given.resume(step, optimizer_steps, reader if "optimizer" in same else None, STATE)
         net.set_params({key: reader.read(key) for key in given.graph.params if key in reader}, strict=False)
@@ -131,14 +129,24 @@ def _verify(reader: Reader) -> None:
         raise FormatError("this is not what model_save writes")
     if reader.metadata.get("version") != FORMAT["version"]:
         raise FormatError("it is damaged, or needs a later pytiml")
-    reader.check_layout()
+    end = reader.check_layout(may_be_padded=True)  # as when it is read back from flash
     reader.file.seek(0)
-    data = memoryview(reader.file.read())
+    data = memoryview(reader.file.read(end))
     if zlib.crc32(data[:-4]) != int.from_bytes(data[-4:], "little"):
         raise FormatError("the checksum does not match: the file was damaged or altered")
     has_counts = COUNTS in reader and reader.shape(COUNTS) == (2,) and reader.holds_whole_numbers(COUNTS)
     if not has_counts or not all(0 <= count < 1 << 53 for count in reader.read(COUNTS)):
         raise FormatError("its counts of steps are damaged")
+    for name in reader.entries:
+        if not np.isfinite(reader.read(name)).all():
+            raise FormatError(f"{name} has values that are not finite")
+
+
+def _check_shapes(reader: Reader, given: Handover) -> None:
+    for name in sorted(reader.entries.keys() - {COUNTS, CHECKSUM}):
+        owners = (param for key, param in given.graph.params.items() if name.removeprefix(STATE).startswith(key))
+        if reader.holds_whole_numbers(name) or all(reader.shape(name) != param.shape for param in owners):
+            raise FormatError(f"the tensor {name!r} fits no parameter of the network")
 
 
 def _compare(reader: Reader, given: Handover, required: Collection[str]) -> set[str]:

@@ -7,7 +7,7 @@ import json
 import math
 import os
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
@@ -32,21 +32,30 @@ MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 READ_BYTES = 1 << 16
 
 
+def laid_out(tensors: Iterable[tuple[str, str, Sequence[int]]]) -> tuple[dict[str, Any], int]:
+    """The header's entries for tensors with those names, types and shapes, and the bytes that they take."""
+    entries, end = dict[str, Any](), 0
+    for name, code, shape in tensors:
+        start, end = end, end + math.prod(shape) * BITS[code] // 8
+        entries[name] = {"dtype": code, "shape": list(shape), "data_offsets": [start, end]}
+    return entries, end
+
+
+def header(metadata: Mapping[str, str], entries: Mapping[str, Any], is_compact: bool = False) -> bytes:
+    text = json.dumps({"__metadata__": metadata, **entries}, separators=(",", ":") if is_compact else None).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
+
+
 def write(file: BinaryIO, metadata: Mapping[str, str], tensors: Mapping[str, "Tensor"]) -> None:
-    entries: dict[str, Any] = {}
-    end = 0
     codes = {
         name: next(code for code, dtype in DTYPES.items() if dtype == tensor.dtype) for name, tensor in tensors.items()
     }
-    for name in _in_order(codes):
-        start, end = end, end + math.prod(tensors[name].shape) * tensors[name].dtype.itemsize
-        entries[name] = {"dtype": codes[name], "shape": list(tensors[name].shape), "data_offsets": [start, end]}
+    entries, _ = laid_out((name, codes[name], tensors[name].shape) for name in _in_order(codes))
     checksum = _header_checksum(metadata, entries)
 
     def write_header() -> None:
-        header = json.dumps({"__metadata__": {**metadata, "checksum": f"{checksum:08x}"}, **entries}).encode()
-        header += b" " * (-len(header) % 8)
-        file.write(len(header).to_bytes(8, "little") + header)
+        file.write(header({**metadata, "checksum": f"{checksum:08x}"}, entries))
 
     write_header()
     for name in entries:
@@ -79,16 +88,18 @@ class Reader:
         if not isinstance(self.metadata, dict) or not all(isinstance(value, str) for value in self.metadata.values()):
             raise FormatError("the header is damaged: its metadata is not text")
 
-    def check_layout(self) -> None:
+    def check_layout(self, may_be_padded: bool = False) -> int:
+        """Returns where the last tensor ends in the file."""
         spans = sorted(self._span(name) for name in self.entries)
         ends = [0, *(end for _, end in spans)]
         if [start for start, _ in spans] != ends[:-1]:
             raise FormatError("the header is damaged: its tensors overlap or leave gaps")
-        if ends[-1] != self.data_bytes:
+        if ends[-1] > self.data_bytes or (ends[-1] < self.data_bytes and not may_be_padded):
             problem = "cut short" if ends[-1] > self.data_bytes else "too long"
             raise FormatError(
                 f"{problem}: the tensors take {ends[-1]:,} bytes, but the file has {self.data_bytes:,} for them"
             )
+        return self.data_start + ends[-1]
 
     def verify(self) -> None:
         self.check_layout()
