@@ -12,6 +12,7 @@ from pytiml._base.errors import FormatError, unknown
 from pytiml._base.records import field, record
 from pytiml._base.shape import Array
 from pytiml._files import pictures
+from pytiml._files.text import read_text
 
 from .account import remarked, spell_passed_over
 from .dataset import SPLITS, Pictures
@@ -27,8 +28,6 @@ SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Informati
 IMAGE_FOLDERS = ("images", "image", "imgs", "img")
 MASK_FOLDERS = ("masks", "mask", "labels", "annotations", "label", "annotation", "gt")
 NAMES_FILE = "classes.txt"
-LEGENDS = ("labelmap.txt", "class_dict.csv", NAMES_FILE)  # the first two as CVAT and CamVid have them
-COLOURED_NAME = r"(.+?)[\s:,;]+(?:#([0-9a-f]{6})|(\d{1,3})[\s,;]+(\d{1,3})[\s,;]+(\d{1,3})(?::.*)?)"
 SPLIT_WORDS = {word: split for split, words in SPLITS.items() for word in words}
 ClassFolders = Sequence[tuple[str, Path]]  # each with the name of its class
 
@@ -190,22 +189,9 @@ def names_in(folder: Path) -> list[str] | None:
     return read_names(folder / NAMES_FILE) if (folder / NAMES_FILE).exists() else None
 
 
-def colours_in(folder: Path) -> dict[str, str]:
-    """By the name of its class, if a file lists both."""
-    for path in (folder / name for name in LEGENDS if (folder / name).is_file()):
-        lines = [line for line in read_names(path) if not re.match(r"#|name[,;]", line, re.IGNORECASE)]
-        found = list(filter(None, (re.fullmatch(COLOURED_NAME, line, re.IGNORECASE) for line in lines)))
-        if len(found) == len(lines) > 1 and all(each[2] or max(map(int, each.groups()[2:])) < 256 for each in found):
-            return {each[1]: f"#{(each[2] or bytes(map(int, each.groups()[2:])).hex()).lower()}" for each in found}
-    return {}
-
-
 def read_names(path: Path) -> list[str]:
     """Class names, one on each line."""
-    try:
-        return [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
-    except UnicodeDecodeError:
-        raise FormatError(f"{path}: class names must be saved as UTF-8 text") from None
+    return [line.strip() for line in read_text(path, "class names").splitlines() if line.strip()]
 
 
 def stem_within(path: Path, folder: Path) -> str:

@@ -13,7 +13,7 @@ class Index:
     """Finds pictures by the end of their path, in any case, and with or without the extension."""
 
     def __init__(self, top: Path, paths: Sequence[Path]) -> None:
-        self._top = top
+        self._top, self._depth = top, max((len(path.parts) for path in paths), default=0)
         self._whole: dict[tuple[str, ...], list[Path]] = defaultdict(list)
         self._ends: dict[tuple[str, ...], list[Path]] = defaultdict(list)
         for path in paths:
@@ -24,11 +24,14 @@ class Index:
                 for start in range(len(parents) + 1):
                     self._ends[(*parents[start:], spelled)].append(path)
 
+    def __bool__(self) -> bool:
+        return bool(self._whole)
+
     def find(self, cell: str) -> list[Path]:
         *parents, name = re.split(r"[/\\]", cell.casefold())
         parts = (*(part for part in parents if part not in ("", ".", "..")), whole_number(name) or name)
         # A path may start further up than the data set does, as on the machine where the table was made.
-        longer = (self._whole.get(parts[start:]) for start in range(len(parts)))
+        longer = (self._whole.get(parts[start:]) for start in range(len(parts))[-self._depth :])
         return self._whole.get(parts) or self._ends.get(parts) or next(filter(None, longer), [])
 
     def is_in_split(self, path: Path, split: str) -> bool:

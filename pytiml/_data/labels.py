@@ -10,7 +10,7 @@ from pytiml._base.shape import Array
 def in_order(names: Iterable[str]) -> list[str]:
     """That of the alphabet, unless all are numbers: then "10" is class 10, and not class 2."""
     distinct = set(names)
-    numbered = all(name.isdecimal() for name in distinct)
+    numbered = all(name.isdecimal() and len(name) < 100 for name in distinct)
     return sorted(distinct, key=lambda name: (numbered and int(name), name))
 
 

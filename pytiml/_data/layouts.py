@@ -14,6 +14,7 @@ from .account import remarked, spell_some
 from .dataset import SPLITS, Dataset
 from .folders import ClassFolders, split_named, subfolders
 from .labels import in_order
+from .masks.legends import LEGENDS, colours_in
 
 Readers = dict[str, Callable[[], Dataset]]  # by split
 
@@ -244,12 +245,10 @@ def _split_pair(images: Path, masks: Path) -> dict[str, tuple[Path, Path]]:
 
 
 def _masked(top: Path, pairs: Mapping[str, tuple[Path, Path]]) -> Readers:
-    unused = _beside(
-        top, [*(top / name for name in folders.LEGENDS), *(folder for pair in pairs.values() for folder in pair)]
-    )
+    unused = _beside(top, [*(top / name for name in LEGENDS), *(folder for pair in pairs.values() for folder in pair)])
 
     def read(split: str) -> Dataset:
-        colours = folders.colours_in(top)
+        colours = colours_in(top)
         data = folders.read_masked(*pairs[split], list(colours) or folders.names_in(top))
         data._colours = tuple(colours.values()) or None
         return remarked(data, unused)

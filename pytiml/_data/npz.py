@@ -2,7 +2,7 @@
 
 import math
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -33,33 +33,52 @@ def reading(path: Path, what: str) -> Iterator[BinaryIO]:
             raise FormatError(f"{path}: damaged, or not {what} ({error})") from None
 
 
+class _Archive(Mapping[str, Array]):
+    """NumPy's own allocates what a header declares, and a checksum counts only once a member is read to its end."""
+
+    def __init__(self, file: BinaryIO, path: Path) -> None:
+        import zipfile  # here, to keep start-up short
+
+        self._zip, self._path = zipfile.ZipFile(file), path
+        self._members = {member.filename.removesuffix(".npy"): member for member in self._zip.infolist()}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._members
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __getitem__(self, key: str) -> Array:
+        member = self._members[key]
+        with self._zip.open(member) as file:
+            is_first_version = np.lib.format.read_magic(file) == (1, 0)
+            read_header = (
+                np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+            )
+            shape, _, dtype = read_header(file)
+            declared, present = math.prod(shape) * dtype.itemsize, member.file_size - file.tell()
+        if dtype.hasobject:
+            raise FormatError(
+                f"{self._path}: {key} holds Python objects, which only the unsafe allow_pickle could read; "
+                "save it with .astype(str), or as numbers"
+            )
+        if declared != present:
+            raise ValueError(f"{key} has {present:,} bytes, but its shape {shape} takes {declared:,}")
+        require(declared, f"{self._path}: {key}")
+        with self._zip.open(member) as file:
+            return np.lib.format.read_array(file)
+
+
 @contextmanager
-def opened(path: Path, what: str) -> Iterator[Any]:
+def opened(path: Path, what: str) -> Iterator[Mapping[str, Any]]:
     with reading(path, what) as file:
-        yield np.lib.npyio.NpzFile(file)
+        yield _Archive(file, path)
 
 
-def _array(archive: Any, key: str, path: Path) -> Array:
-    """NumPy allocates what a header declares, and a checksum counts only once a member is read to its end."""
-    member = archive.zip.getinfo(f"{key}.npy")
-    with archive.zip.open(member) as file:
-        is_first_version = np.lib.format.read_magic(file) == (1, 0)
-        read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-        shape, _, dtype = read_header(file)
-        declared, present = math.prod(shape) * dtype.itemsize, member.file_size - file.tell()
-    if dtype.hasobject:
-        raise FormatError(
-            f"{path}: {key} holds Python objects, which only the unsafe allow_pickle could read; "
-            "save it with .astype(str), or as numbers"
-        )
-    if declared != present:
-        raise ValueError(f"{key} has {present:,} bytes, but its shape {shape} takes {declared:,}")
-    require(declared, f"{path}: {key}")
-    values: Array = archive[key]
-    return values
-
-
-def _keys(names: list[str], split: str) -> tuple[str, str] | None:
+def _keys(names: Iterable[str], split: str) -> tuple[str, str] | None:
     present = {key.lower(): key for key in names}
     forms = [form for word in SPLITS[split] for form in ("{}_" + word, word + "_{}")] + ["{}"] * (split == "train")
     pairs = ((form.format(x), form.format(y)) for form in forms for x, y in PAIRS)
@@ -68,23 +87,23 @@ def _keys(names: list[str], split: str) -> tuple[str, str] | None:
 
 def has_split(path: Path, split: str) -> bool:
     with opened(path, "an .npz archive") as archive:
-        return _keys(archive.files, split) is not None
+        return _keys(archive, split) is not None
 
 
 def read_split(path: Path, split: str) -> Arrays:
     with opened(path, "an archive of images and labels") as archive:
-        pairs = {each: keys for each in SPLITS if (keys := _keys(archive.files, each))}
+        pairs = {each: keys for each in SPLITS if (keys := _keys(archive, each))}
         if split not in pairs:
             raise FormatError(
-                f"{path}: expected x_{split} and y_{split}, or images and labels; found {', '.join(archive.files)}"
+                f"{path}: expected x_{split} and y_{split}, or images and labels; found {', '.join(archive)}"
             )
-        x, y = (_array(archive, key, path) for key in pairs[split])
-        classes = _texts(_array(archive, "classes", path)) if "classes" in archive else None
+        x, y = (archive[key] for key in pairs[split])
+        classes = _texts(archive["classes"]) if "classes" in archive else None
         if y.dtype.kind in "US" and classes is None:  # those of all splits, so that they number them alike
-            stored = (_array(archive, key, path) for _, key in pairs.values())
+            stored = (archive[key] for _, key in pairs.values())
             classes = in_order(_composed(name) for labels in stored for name in _texts(np.unique(labels)))
         used = {"classes", *(key for keys in pairs.values() for key in keys)}
-        unused = {key: "an array of no split" for key in archive.files if key not in used}
+        unused = {key: "an array of no split" for key in archive if key not in used}
     try:
         if not x.size:
             raise ValueError(f"{pairs[split][0]} is empty")

@@ -58,9 +58,11 @@ def _of_file(path: Path, choices: Choices, task: str | None, are_signals: bool) 
     if not are_signals:
         try:
             return listed.splits(path.parent, path, choices.label_column, choices.skip_conflicts, task == "regress")
-        except NoPicturesError:
+        except NoPicturesError as error:
             if not signals.has_examples(path):
-                raise
+                raise NoPicturesError(
+                    f"{error}, and its last row is no example of {signals.FEWEST_SAMPLES} or more numbers"
+                ) from None
     return signals.splits(path, None, choices.label_column, task == "regress")
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from pytiml._base.checks import real_array
 from pytiml._base.errors import FormatError, import_extra
 from pytiml._base.shape import Array
+from pytiml._machine.memory import require
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 TURNS: dict[object, str] = dict(
@@ -22,6 +23,7 @@ TURNS: dict[object, str] = dict(
 )  # by EXIF orientation
 BITS_PER_SAMPLE, PHOTOMETRIC, PLANAR = 258, 262, 284  # tags of a TIFF
 FULL_WHITE = 65535
+FEW_PIXELS = 1 << 22  # which are decoded without asking for the memory
 NO_RANGE = "its pixels are signed or of 32 bits, so their range is unknown"
 
 
@@ -86,6 +88,12 @@ def opened(path: File) -> Iterator[Any]:
             raise FormatError(f"{path}: cannot read this picture: {error}") from None
 
 
+def require_room(image: Any, path: File, bytes_per_pixel: int) -> None:
+    """A small file may unpack to a vast picture. Pillow itself refuses those above 179 million pixels."""
+    if image.width * image.height > FEW_PIXELS:
+        require(bytes_per_pixel * image.width * image.height, f"{path}, with {image.width}×{image.height} pixels,")
+
+
 def picture_of(source: Any, bgr: bool = False, legacy: bool = False) -> Picture:
     """Of a Pillow image or a frame. `legacy` is the build option `legacy_pixels`."""
     if not isinstance(source, pillow().Image):
@@ -105,6 +113,7 @@ def read(path: File, least_side: int | None = None, legacy: bool = False) -> Pic
         _, extent = (least_side and image.draft(None, (least_side, least_side))) or (None, None)
         if image.format == "TIFF" and image.mode == "I":
             raise ValueError(NO_RANGE)
+        require_room(image, path, 16 * len(image.getbands()) if _is_deep(image) else 6)
         layout, turn = _layout(image), TURNS.get(_orientation(image) if extent else None)
         if not legacy and _has_more(image):
             return _from_netpbm(path, image) if image.format == "PPM" else _with_hidden_bytes(path, image, layout)
@@ -116,13 +125,19 @@ def read(path: File, least_side: int | None = None, legacy: bool = False) -> Pic
 def may_be_deep(path: Path) -> bool:
     """Tells from the header alone."""
     with opened(path) as image:
-        return bool(image.mode.startswith("I") or _has_more(image))
+        return _is_deep(image)
+
+
+def _is_deep(image: Any) -> bool:
+    return bool(image.mode.startswith("I") or _has_more(image))
 
 
 def upright_size(path: File) -> tuple[int, int]:
     """The width and height of what `read` gives at full size."""
     with opened(path) as image:
         width, height = image.size
+        if image.format == "PNG":  # Pillow decodes it to look for tags at its end
+            require_room(image, path, 4)
         return (height, width) if _orientation(image) in (5, 6, 7, 8) else (width, height)
 
 

@@ -70,8 +70,8 @@ class TransformersPictures:
 
     def normalize(self) -> Normalize:
         get = self.settings.get
-        mean, std = (get("image_mean", MEAN), get("image_std", STD)) if get("do_normalize", True) else (0, 1)
-        return Normalize(mean, std, get("rescale_factor", 1 / 255) if get("do_rescale", True) else 1)
+        mean, std = (get("image_mean", MEAN), get("image_std", STD)) if self._does("do_normalize") else (0, 1)
+        return Normalize(mean, std, get("rescale_factor", 1 / 255) if self._does("do_rescale") else 1)
 
     def preprocess(self) -> Preprocess:
         settings = self.settings
@@ -95,6 +95,9 @@ class TransformersPictures:
             raise _unfollowed("crop_size", settings.get("crop_size"))
         return Preprocess(down, stretch, interpolation)
 
+    def _does(self, step: str) -> bool:
+        return bool(_choice(self.settings, step, True, False))
+
     def _likely_family(self) -> str:
         """Of a file that does not name it."""
         if self.settings.get("do_center_crop") and "crop_pct" not in self.settings:
@@ -103,7 +106,7 @@ class TransformersPictures:
 
     @property
     def _crops(self) -> bool:
-        return self.family in self.PLAIN and self.PLAIN[self.family][1] and self.settings.get("do_center_crop", True)
+        return self.family in self.PLAIN and self.PLAIN[self.family][1] and self._does("do_center_crop")
 
     @property
     def _has_both_sides(self) -> bool:

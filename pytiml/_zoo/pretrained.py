@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from pytiml._base import checks
 from pytiml._base.errors import FormatError, about
 from pytiml._files.safetensors import Reader
 from pytiml._model.graph import Graph
@@ -163,7 +164,9 @@ class Pretrained:
         if self.repository.is_remote and self._class_count == IMAGENET_CLASSES and not names:
             with suppress(OSError, FormatError):  # a courtesy, from another repository
                 names = network_config.class_names(hub_config(IMAGENET_NAMES_FROM))
-        return names if len(names) == self._class_count else None
+        if len(names) != self._class_count:
+            return None
+        return list(checks.checked("its labels", names, checks.several(checks.text)))
 
 
 def _our_keys(names: Collection[str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import repeat
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 from pytiml._base import checks
 from pytiml._base.errors import FormatError
 from pytiml._files import pictures
+from pytiml._files.text import read_text
 from pytiml._machine.memory import require
 
 from .. import folders
@@ -26,7 +27,7 @@ from ..masks.outlines import Outlines, checked_outline
 from .dataset import Box, Scene, Scenes, checked_box
 
 BACKGROUND = "background"
-BYTES_PER_CHARACTER = 12  # of memory, once JSON is parsed
+MOST_BYTES = 1 << 31
 OTHER_KINDS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")  # of COCO's own files
 
 
@@ -57,7 +58,9 @@ def _files(top: Path) -> Iterator[Path]:
 
 
 def _is_coco(file: Path) -> bool:
-    require(file.stat().st_size, str(file))
+    if (size := file.stat().st_size) > MOST_BYTES:
+        return True  # and refused when it is read
+    require(2 * size, str(file))
     content = file.read_bytes().replace(b"\0", b"")  # UTF-16 is refused later, with the reason
     return b'"images"' in content and b'"annotations"' in content
 
@@ -70,22 +73,22 @@ def _parsing(where: object) -> Iterator[None]:
         raise
     except KeyError as error:
         raise FormatError(f"{where}: the key {error} is missing") from None
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
-        raise FormatError(f"{where}: not COCO's JSON in UTF-8: {error}") from None
+    except json.JSONDecodeError as error:
+        raise FormatError(f"{where}: not valid JSON in UTF-8: {error}") from None
+    except RecursionError:
+        raise FormatError(f"{where}: its lists and tables are nested too deeply") from None
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        raise FormatError(f"{where}: not COCO's JSON: {error}") from None
 
 
 def _read(top: Path, file: Path, task: str | None) -> Dataset:
-    require(BYTES_PER_CHARACTER * file.stat().st_size, str(file))
+    text = read_text(file, "COCO's JSON", MOST_BYTES)
     with _parsing(file):
-        text = file.read_text("utf-8-sig")
         document = json.loads(text)
-        categories = sorted((each["id"], each["name"]) for each in document["categories"])
-        names = list(dict.fromkeys(checks.checked("a class's name", name, checks.text) for _, name in categories))
-        places = {name: number for number, name in enumerate(names)}
-        labels = {key: places[name] for key, name in categories}
+        names, labels = _classes(document["categories"])
         found = folders.search(top).pictures
         index, split = Index(top, found), split_named(file.stem) or split_named(file.parent.name)
-        images = {each["id"]: _picture(each, file, index, split) for each in document["images"]}
+        images = {_id(each["id"]): _picture(each, file, index, split) for each in document["images"]}
         if not images or not names or len(images) < len(document["images"]):
             raise ValueError("it needs categories, and images with an id of their own")
         annotations = list(document["annotations"])
@@ -93,23 +96,41 @@ def _read(top: Path, file: Path, task: str | None) -> Dataset:
     by_image = defaultdict(list)
     for number, (each, line) in enumerate(zip(annotations, _lines(text), strict=False), 1):
         with _parsing(origin := f"{file}, line {line}, annotation {number:,}"):
-            if each["image_id"] not in images:
+            if (image := _id(each["image_id"])) not in images:
                 raise FormatError(f"{origin}: no image has the id {each['image_id']!r}")
-            if each["category_id"] not in labels:
+            if (category := _id(each["category_id"])) not in labels:
                 raise FormatError(f"{origin}: unknown class: no category has the id {each['category_id']!r}")
-            by_image[each["image_id"]].append((labels[each["category_id"]], each, origin))
+            by_image[image].append((labels[category], each, origin))
 
     paths, own = [path for path, _ in images.values()], [(size, by_image[key]) for key, (_, size) in images.items()]
     if task == "detect" or not (task or has_outlines):
         return Scenes(paths, [Scene(size, [_box(*each, size) for each in marks]) for size, marks in own], names, True)
     others = [name for name in names if name.strip("_").lower() != BACKGROUND]
-    numbers = [others.index(name) + 1 if name in others else 0 for name in names]
+    places = {name: number for number, name in enumerate(others, 1)}
+    numbers = [places.get(name, 0) for name in names]
     masks = [
         Outlines(f"{file}, {path.name}", size, [(numbers[each[0]], _outline(*each[1:], size)) for each in marks])
         for path, (size, marks) in zip(paths, own, strict=True)
     ]
     notes = [] if task else ['its outlines are read as masks; for boxes, give task="detect" (--task detect)']
     return remarked(Pictures(objects(paths), objects(masks), [BACKGROUND, *others]), {}, notes)
+
+
+def _id(given: Any) -> Any:
+    """Some programs write numbers as text, and "10" would then come before "2"."""
+    return int(given) if isinstance(given, str) and re.fullmatch("0|[1-9][0-9]{0,17}", given) else given
+
+
+def _classes(categories: Any) -> tuple[list[str], dict[Any, int]]:
+    """In the order of their ids, and the class of each id."""
+    named: dict[Any, str] = {}
+    for each in categories:
+        name = each["name"].strip() if isinstance(each["name"], str) else each["name"]
+        if named.setdefault(_id(each["id"]), checks.checked("a class's name", name, checks.text)) != name:
+            raise ValueError(f"two categories have the id {each['id']!r}")
+    in_order = sorted(named, key=lambda key: (isinstance(key, str), key))
+    places = {name: number for number, name in enumerate(dict.fromkeys(named[key] for key in in_order))}
+    return list(places), {key: places[name] for key, name in named.items()}
 
 
 def _lines(text: str) -> Iterator[int]:
@@ -141,14 +162,16 @@ def _picture(entry: Any, file: Path, index: Index, split: str | None) -> tuple[P
 
 def _box(label: int, annotation: Any, origin: str, size: tuple[int, int]) -> Box:
     with _parsing(origin):
-        numbers = list(map(float, annotation["bbox"]))
-    if len(numbers) != 4 or not all(map(math.isfinite, numbers)):
-        raise FormatError(f"{origin}: a bbox is four finite numbers: left, top, width and height")
+        given, numbers = annotation["bbox"], []
+        with suppress(ValueError, TypeError):
+            numbers = list(map(float, given)) if isinstance(given, list) else []
+        if len(numbers) != 4 or not all(map(math.isfinite, numbers)):
+            raise ValueError("a bbox is four finite numbers: left, top, width and height")
     left, top, width, height = numbers
     if 0 < max(numbers) <= 1 and width * height < 1:
         raise FormatError(f"{origin}: its bbox is in shares of the picture, but COCO's are in pixels")
     box = checked_box(label, (left, top, left + width, top + height), size, origin)
-    return box._replace(is_crowd=annotation.get("iscrowd") not in (None, 0, "", "0"))
+    return box._replace(is_crowd=annotation.get("iscrowd") not in (None, 0, "", "0", "false", "False"))
 
 
 def _outline(annotation: Any, origin: str, size: tuple[int, int]) -> Any:

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from pytiml._base import checks
-from pytiml._base.errors import FormatError, about, import_extra
+from pytiml._base.errors import FormatError, import_extra
 from pytiml._files import pictures
+from pytiml._files.text import read_text
 
 from .. import folders
 from ..account import remarked
@@ -22,7 +23,7 @@ from .dataset import Box, Scene, Scenes, checked_box, numbered
 Pairs = dict[str, tuple[Path, Path]]  # by split, the folder of pictures and that of their labels
 NAMES_FILES = (NAMES_FILE, "obj.names", "classes.names")
 MOST_NUMBERED = 10_000  # classes without names
-MOST_YAML_BYTES = 1 << 20
+MOST_YAML_BYTES, MOST_LINES = 1 << 20, 1 << 16  # the second of one picture's labels
 
 
 def is_description(path: Path) -> bool:
@@ -99,15 +100,21 @@ def _is_label_file(path: Path) -> bool:
 def _description(path: Path) -> dict[str, Any]:
     """All of its values are text, so that a class may be called "no"."""
     yaml = import_extra("yaml", "images")
-    if path.stat().st_size > MOST_YAML_BYTES:
-        raise FormatError(f"{path}: it has more than {MOST_YAML_BYTES:,} bytes")
+    text = read_text(path, "a data set's YAML", MOST_YAML_BYTES)
     try:
-        table = yaml.load(path.read_text("utf-8-sig"), yaml.BaseLoader)
-    except (yaml.YAMLError, UnicodeDecodeError, RecursionError) as error:
-        raise FormatError(f"{path}: not valid YAML in UTF-8: {error}") from None
+        table = yaml.load(text, yaml.BaseLoader)
+    except yaml.MarkedYAMLError as error:
+        raise FormatError(f"{path}, line {error.problem_mark.line + 1}: not valid YAML: {error.problem}") from None
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
+        raise FormatError(f"{path}: not valid YAML: {error}") from None
+    except RecursionError:
+        raise FormatError(f"{path}: its lists and tables are nested too deeply") from None
     names = table.get("names", ()) if isinstance(table, dict) else ()
-    if not all(isinstance(each, str) for each in (names.values() if isinstance(names, dict) else names)):
+    names = names.values() if isinstance(names, dict) else names
+    if not all(isinstance(each, str) for each in names):
         raise FormatError(f"{path}: names must be a list of names, or a table from numbers to names")
+    if sum(map(len, names)) > MOST_YAML_BYTES:  # by aliases
+        raise FormatError(f"{path}: its names have more than {MOST_YAML_BYTES:,} characters")
     return table if isinstance(table, dict) else {}
 
 
@@ -118,7 +125,8 @@ def _listed_pairs(path: Path, table: Mapping[str, Any]) -> Pairs:
     for key, value in table.items():
         if key not in ("train", "val", "test") or not (value and isinstance(value, str)):
             continue
-        if images := next((base / value for base in bases if (base / value).is_dir()), None):
+        # Path.is_dir raises for a name that is too long.
+        if images := next(filter(os.path.isdir, (base / value for base in bases)), None):
             before, found, after = f"{images.absolute()}/".rpartition("/images/")
             labels = Path(before, "labels", after) if found else images
             pairs |= {str(split_named(key)): (images, labels)} if _has_labels(images, labels) else {}
@@ -131,15 +139,24 @@ def _names(path: Path, table: Mapping[str, Any]) -> list[str]:
         if names.keys() != set(numbered(len(names))):
             raise FormatError(f"{path}: the numbers of its names must run from 0 to {len(names) - 1}")
         names = [names[number] for number in numbered(len(names))]
-    with about(path):
+    listed, declared = _checked_names(path, names), table.get("nc")
+    if declared and isinstance(declared, str) and whole_number(declared) != str(len(listed)):
+        raise FormatError(f"{path}: its nc is {declared[:20]}, but it has {len(listed):,} names")
+    return listed
+
+
+def _checked_names(path: Path, names: object) -> list[str]:
+    try:
         return list(checks.checked("names", names, checks.several(checks.text)))
+    except (ValueError, TypeError) as error:
+        raise FormatError(f"{path}: {error}") from None
 
 
 def _names_beside(top: Path, pairs: Pairs) -> list[str] | None:
     labels = [folder for _, folder in pairs.values()]
     places = [top, *labels, *(each.parent for each in labels if top in each.parents)]
     path = next((place / name for place in places for name in NAMES_FILES if (place / name).is_file()), None)
-    return folders.read_names(path) if path else None
+    return _checked_names(path, names) if path and (names := folders.read_names(path)) else None
 
 
 def _read(images: Path, labels: Path, classes: int | None) -> tuple[list[Path], list[Scene], dict[str, str]]:
@@ -159,10 +176,8 @@ def _read(images: Path, labels: Path, classes: int | None) -> tuple[list[Path], 
 
 def _lines(file: Path) -> Iterator[tuple[str, list[str]]]:
     """Where each is, and its words."""
-    try:
-        text = file.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise FormatError(f"{file}: labels must be saved as UTF-8 text") from None
+    if (text := read_text(file, "labels")).count("\n") > MOST_LINES:
+        raise FormatError(f"{file}: a picture's labels may have {MOST_LINES:,} lines at most")
     for number, line in enumerate(text.split("\n"), 1):
         if words := line.partition("#")[0].split():
             yield f"{file}, line {number}", words

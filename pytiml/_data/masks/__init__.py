@@ -45,6 +45,7 @@ def read(path: Path | Outlines) -> Mask:
     if isinstance(path, Outlines):
         return of_greys(path.drawn())
     with pictures.opened(path) as image:
+        pictures.require_room(image, path, 6 * len(image.getbands()))
         is_lossy, mask = image.format in ("JPEG", "MPO"), pictures.upright(image)
         values = np.array(mask)
         palette = mask.getpalette() if mask.mode in ("P", "PA") else None

@@ -73,16 +73,19 @@ def _tables(top: Path) -> dict[str, Path]:
 
 def _read(parts: Mapping[str, folders.ClassFolders], split: str) -> Dataset:
     classes = in_order(name for name, _ in parts.get("train", parts[split]))
+    numbers = {name: number for number, name in enumerate(classes)}
     recordings, labels, passed_over = list[recording.Recording](), list[int](), dict[str, str]()
     for name, folder in parts[split]:
         own, others = recordings_in(folder)
         passed_over |= others
-        if own and name not in classes:
+        if own and name not in numbers:
             raise FormatError(f"{folder}: the training split has no such class: {unknown('class', name, classes)}")
         if not own and split == "train":
             raise FormatError(f"{folder}: this class has no recordings")
         recordings += map(recording.read, own)
-        labels += [classes.index(name)] * len(own) if own else []
+        labels += [numbers[name]] * len(own) if own else []
+    titles = {title for each in recordings for title in each.columns or ()}
+    recordings = [each.with_columns(titles) if each.spare else each for each in recordings]
     return remarked(Recordings(recordings, np.array(labels), classes), passed_over, _notes_on_channels(recordings))
 
 

@@ -1,7 +1,9 @@
 """One recording, and how it gets the rate, the channels and the length that a network takes."""
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -15,11 +17,14 @@ from pytiml._machine.memory import require
 from pytiml._model.preprocess import Preprocess
 
 from .. import npz
-from ..tables import is_number, is_table
-from ..tables.numbers import Sheet, read_sheet
+from ..tables import is_number, is_table, titled
+from ..tables.numbers import AMBIGUOUS_TITLE, Sheet, read_sheet
 
 SOUND_SUFFIXES = (".wav", ".flac", ".ogg", ".aif", ".aiff", ".mp3")
+MOST_SAMPLES, MOST_RATE = 1 << 30, 1 << 20  # of all channels together, and per second
+MOST_RATIO, MOST_TERM = 256, 1 << 17  # of two rates, and of that fraction at its lowest, which sizes the filter
 SINC_ZEROS, KAISER_BETA, CUTOFF = 32, 10, 0.95  # of the filter that converts rates; the last is a share of Nyquist
+PERIODS = 1024  # of two rates' pattern, that are converted together and so stay in the cache
 
 
 class Recording(NamedTuple):
@@ -27,17 +32,27 @@ class Recording(NamedTuple):
     rate: int | None = None  # per second, if its file says
     columns: Sequence[str] | None = None
     path: Path | None = None
+    spare: Mapping[str, Array] = {}  # columns that seem to count the rows, but may be channels in other files
+
+    def with_columns(self, titles: Collection[str]) -> "Recording":
+        """With those of its spare columns that have one of the titles."""
+        wanted = {title.casefold() for title in titles}
+        if not (self.columns and (taken := [title for title in self.spare if title.casefold() in wanted])):
+            return self
+        samples = np.vstack([self.samples, *(self.spare[title] for title in taken)])
+        return self._replace(samples=samples, columns=[*self.columns, *taken], spare={})
 
     def converted(self, channels: int, preprocess: Preprocess | None) -> "Recording":
         """With a network's channels and rate. Sound is mixed down or repeated, and columns are matched by title."""
         samples, wanted, rate = self.samples, preprocess and preprocess.columns, preprocess and preprocess.rate
-        if wanted and self.columns:
-            places = {title.casefold(): place for place, title in enumerate(self.columns)}
+        if wanted and self.columns and len(wanted) == channels:  # or else they are those of a table of examples
+            whole = self.with_columns(wanted)
+            places = {title.casefold(): place for place, title in enumerate(whole.columns or ())}
             if missing := [title for title in wanted if title.casefold() not in places]:
                 raise FormatError(
                     f"the model needs a column that it lacks: {unknown('column', missing[0], self.columns)}"
                 )
-            samples = samples[[places[title.casefold()] for title in wanted]]
+            samples = whole.samples[[places[title.casefold()] for title in wanted]]
         if self.rate and len(samples) != channels and 1 in (channels, len(samples)):
             samples = samples.mean(axis=0, keepdims=True).repeat(channels, axis=0)
         if len(samples) != channels:
@@ -86,7 +101,8 @@ def of_array(array: Array, path: Path | None = None, rate: int | None = None, ch
     who = path or "the array"
     if array.ndim not in (1, 2) or not array.size or array.dtype.kind not in "iuf":
         raise FormatError(f"{who}: a recording has one or two axes of numbers, but this is {array.dtype} {array.shape}")
-    with np.errstate(over="ignore"):
+    _require_room(array.size, who)
+    with np.errstate(over="ignore", invalid="ignore"):
         samples = np.array(array, np.float32, ndmin=2)
     is_turned = samples.shape[1] == channels if channels in samples.shape else samples.shape[1] < len(samples)
     if not np.isfinite(samples).all():
@@ -94,10 +110,16 @@ def of_array(array: Array, path: Path | None = None, rate: int | None = None, ch
     return Recording(samples.T if is_turned and len(samples) != channels else samples, rate, None, path)
 
 
+def _require_room(samples: int, who: object) -> None:
+    if samples > MOST_SAMPLES:
+        raise FormatError(f"{who}: it declares {samples:,} samples, and a recording may have {MOST_SAMPLES:,} at most")
+    require(9 * samples, str(who))
+
+
 def of_sheet(sheet: Sheet) -> Recording:
     """A row for each moment, and a column for each channel. Columns of times and of labels are left out."""
     path, first = sheet.rows[0].table, sheet.rows[0]
-    left_out = {*sheet.counters(), *sheet.labels()}
+    left_out = {*sheet.counters(may_be_shuffled=False), *sheet.labels()}
     if not sheet.header.cells and sheet.width > 1 and _starts_with_times(sheet):
         left_out = {0}
     if not (columns := [column for column in range(sheet.width) if column not in left_out]):
@@ -105,11 +127,11 @@ def of_sheet(sheet: Sheet) -> Recording:
     samples = sheet.numbers(columns).astype(np.float32)
     if len(samples) == 1:
         return Recording(samples, path=path)
-    titles = [sheet.header[column] for column in columns]
-    are_titles = all(title.isprintable() for title in titles) and len(
-        {each.casefold() for each in titles} - {""}
-    ) == len(titles)
-    return Recording(samples.T, None, titles if are_titles else None, path)
+    spare = {}
+    for column in left_out.intersection(titled(sheet.header, AMBIGUOUS_TITLE)):
+        with suppress(FormatError):
+            spare[sheet.header[column]] = sheet.numbers([column])[:, 0].astype(np.float32)
+    return Recording(samples.T, None, sheet.titles(columns), path, spare)
 
 
 def _starts_with_times(sheet: Sheet) -> bool:
@@ -117,17 +139,21 @@ def _starts_with_times(sheet: Sheet) -> bool:
     if not any(is_number(row[0]) for row in sheet.rows):
         return True
     steps = np.diff(sheet.numbers([0])[:, 0])
-    return len(steps) > 2 and bool(steps.min() > 0 and np.median(np.abs(steps / np.median(steps) - 1)) < 0.1)
+    return len(steps) > 2 and bool(
+        steps.min() > 0 and np.median(np.abs(steps - (usual := np.median(steps)))) < usual / 10
+    )
 
 
 def _sound(path: Path) -> Recording:
     soundfile = import_extra("soundfile", "signals")
     with path.open("rb") as file:
         try:
-            with soundfile.SoundFile(file) as sound:
-                require(8 * sound.frames * sound.channels, str(path))
+            with soundfile.SoundFile(os.dup(file.fileno())) as sound:  # a Python file prints tracebacks of bad seeks
+                if sound.samplerate > MOST_RATE:
+                    raise FormatError(f"{path}: it declares {sound.samplerate:,} Hz, of {MOST_RATE:,} at most")
+                _require_room(sound.frames * sound.channels, path)
                 samples, rate = sound.read(sound.frames, "float32", always_2d=True), sound.samplerate
-        except (soundfile.SoundFileError, TypeError) as error:
+        except soundfile.SoundFileError as error:
             advice = "" if path.suffix.lower() in SOUND_SUFFIXES else " A table's name must end in .csv or .tsv."
             cause = getattr(error, "error_string", error)
             raise FormatError(f"{path}: damaged, or not sound: {cause}{advice}") from None
@@ -138,15 +164,23 @@ def _sound(path: Path) -> Recording:
 
 def resampled(samples: Array, rate: int, wanted: int) -> Array:
     """By a windowed sinc, which also takes out what the new rate cannot hold."""
+    if max(rate, wanted) > min(MOST_RATIO * min(rate, wanted), MOST_TERM * math.gcd(rate, wanted)):
+        raise FormatError(
+            f"cannot convert {rate:,} Hz to {wanted:,} Hz: their ratio may be {MOST_RATIO} at most, "
+            f"and must be a fraction of numbers up to {MOST_TERM:,}"
+        )
     band, count = CUTOFF * min(wanted / rate, 1), ceil_div(samples.shape[1] * wanted, rate)
     reach, phases = math.ceil(SINC_ZEROS / band), wanted // math.gcd(rate, wanted)
     require(len(samples) * 4 * (count + 2 * reach) + 96 * reach * phases, f"converting {rate:,} Hz to {wanted:,} Hz")
     filters = _sinc_filters(band, reach, phases)
     spans = sliding_window_view(np.pad(samples, ((0, 0), (reach, reach))), 2 * reach + 1, axis=1)
     result, step = np.empty((len(samples), count), np.float32), phases * rate // wanted
-    for first in range(min(phases, count)):  # every so many samples lie alike between the old ones
-        start, phase = divmod(first * step, phases)
-        result[:, first::phases] = np.einsum("cst,t->cs", spans[:, start::step], filters[phase])
+    for low in range(0, count, phases * PERIODS):
+        part = result[:, low : low + phases * PERIODS]
+        own = spans[:, low // phases * step :][:, : step * PERIODS]
+        for first in range(min(phases, part.shape[1])):  # every so many samples lie alike between the old ones
+            start, phase = divmod(first * step, phases)
+            part[:, first::phases] = np.einsum("cst,t->cs", own[:, start::step], filters[phase])
     return result
 
 

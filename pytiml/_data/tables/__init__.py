@@ -11,7 +11,8 @@ from pytiml._base.records import record
 from pytiml._machine.memory import require
 
 SEPARATORS = ",;\t|"
-BYTES_PER_CHARACTER = 24  # of memory, once a table is parsed
+MOST_COLUMNS, MOST_LINE = 1 << 18, 1 << 23  # the second in characters
+BYTES_PER_CHARACTER, BYTES_PER_CELL, BYTES_PER_ROW = 8, 80, 300  # of memory, once a table is parsed
 # Titles of columns, in lower case and with nothing but their letters.
 LABEL_TITLE = r"(class|label|category|target)(s|es|label|name|id|index|idx)?"
 RESULTS_HEADER = rb"(file|image),(start,)?(truth[^,]*,predicted|accuracy,mean IoU|absolute error|boxes,found)"
@@ -55,11 +56,26 @@ class Row:
 
 
 def text_of(table: Path) -> str:
-    require(BYTES_PER_CHARACTER * table.stat().st_size, str(table))
+    size, lines = table.stat().st_size, list[str]()
+    require(BYTES_PER_CHARACTER * size, str(table))
     try:
-        return unicodedata.normalize("NFC", table.read_text("utf-8-sig"))
+        with table.open(encoding="utf-8-sig") as file:
+            while line := file.readline(MOST_LINE + 1):
+                if len(line) > MOST_LINE or (len(line) >= MOST_COLUMNS and _separators_in(line) >= MOST_COLUMNS):
+                    raise FormatError(
+                        f"{table}, line {len(lines) + 1}: a line may have {MOST_COLUMNS:,} cells and {MOST_LINE:,} "
+                        "characters at most; save long recordings with a row for each moment, or as .npy"
+                    )
+                lines.append(line)
     except UnicodeDecodeError:
         raise FormatError(f'{table}: a table must be saved as UTF-8, which Excel calls "CSV UTF-8"') from None
+    text = "".join(lines)
+    require(BYTES_PER_CHARACTER * size + BYTES_PER_CELL * _separators_in(text) + BYTES_PER_ROW * len(lines), str(table))
+    return unicodedata.normalize("NFC", text)
+
+
+def _separators_in(text: str) -> int:
+    return max(map(text.count, SEPARATORS))
 
 
 def parse(table: Path, text: str, separator: str) -> list[Row]:
@@ -67,19 +83,28 @@ def parse(table: Path, text: str, separator: str) -> list[Row]:
     reader, rows = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), []
     try:
         for raw in reader:
-            cells = [cell.strip() for cell in raw]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
+            if cells := trimmed([cell.strip() for cell in raw]):
                 rows.append(Row(table, reader.line_num, cells, separator))
     except csv.Error as error:
-        raise FormatError(f"{table}: {error}; is a quotation mark left open?") from None
+        raise FormatError(
+            f"{table}, line {rows[-1].line + 1 if rows else 1}: {error}; is a quotation mark left open?"
+        ) from None
     return rows
+
+
+def trimmed(cells: list[str]) -> list[str]:
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
 
 
 def is_title(cell: str, pattern: str) -> bool:
     letters = re.sub(r"[\W_]", "", cell.lower())
     return bool(letters and re.fullmatch(pattern, letters))
+
+
+def titled(header: Row, pattern: str) -> list[int]:
+    return [column for column, cell in enumerate(header.cells) if is_title(cell, pattern)]
 
 
 def columns_titled(header: Row, wanted: str) -> list[int]:

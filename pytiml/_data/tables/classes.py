@@ -49,7 +49,7 @@ def _check_spelling(meant: dict[str, str], rows: dict[str, Row]) -> None:
         ):
             hint = '. To learn numbers, give task="regress" (--task regress)' if is_value else ""
             raise FormatError(f"{rows[label]}: the label {label!r} does not look like a class; {IF_MEANT}{hint}")
-        several, spaced = re.split(r"\s*[,;|]\s*", name), name.split()
+        several, spaced = [each.strip() for each in re.split("[,;|]", name)], name.split()
         if (several[1:] and any(each in rows for each in several)) or (spaced[1:] and set(spaced) <= rows.keys()):
             raise FormatError(f"{rows[label]}: {label!r} looks like several labels, and one is needed; {IF_MEANT}")
         # Single letters are left alone, since "a" and "A" are two classes of characters.

@@ -3,6 +3,7 @@
 The pictures that are there tell the separator, the first row and the column of files, so none of those is guessed.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from . import (
     is_title,
     parse,
     text_of,
+    titled,
     whole_number,
 )
 
@@ -51,10 +53,10 @@ class Table:
 
 def read_table(table: Path, index: Index, label_column: str | None, has_values: bool = False) -> Table:
     """If it `has_values`, an entry's labels are the cells that hold those."""
-    rows = _rows(table, index)
+    rows = _rows(table, index) if index else []
     files = _file_column(table, rows, index)
     header, rows = _header_and_body(rows, files, index, label_column)
-    splits = next((column for column in _titled(header, SPLIT_TITLE) if split_named(rows[0][column])), None)
+    splits = next((column for column in titled(header, SPLIT_TITLE) if split_named(rows[0][column])), None)
     labels = _label_columns(header, rows, {files, splits}, label_column, has_values)
     entries = []
     for row in rows:
@@ -74,7 +76,10 @@ def read_table(table: Path, index: Index, label_column: str | None, has_values: 
 
 def _rows(table: Path, index: Index) -> list[Row]:
     def fit(separator: str) -> tuple[int, int]:
-        rows = [row for row in parse(table, sample, separator) if any(map(index.find, row.cells))]
+        try:
+            rows = [row for row in parse(table, sample, separator) if any(map(index.find, row.cells))]
+        except FormatError:  # with a wrong separator, a long line is one vast cell
+            return -1, 0
         return sum(len(row.cells) > 1 for row in rows), len(rows)
 
     text = text_of(table)
@@ -82,15 +87,14 @@ def _rows(table: Path, index: Index) -> list[Row]:
     return parse(table, text, max(SEPARATORS, key=fit))
 
 
-def _titled(header: Row, pattern: str) -> list[int]:
-    return [column for column, cell in enumerate(header.cells) if is_title(cell, pattern)]
-
-
 def _file_column(table: Path, rows: list[Row], index: Index) -> int:
     """Row numbers and labels can match pictures like 1.png too, so extensions count first, and then a title."""
-    ranks = {}
+    ranks, by_column = {}, defaultdict[int, list[str]](list)
+    for row in rows:
+        for column, cell in enumerate(row.cells):
+            by_column[column].append(cell)
     for column in range(max((len(row.cells) for row in rows[:SAMPLE_ROWS]), default=0)):
-        cells = [row[column] for row in rows]
+        cells = by_column[column]
         if found := {cell for cell in set(cells) if cell and index.find(cell)}:
             above = cells[: next(place for place, cell in enumerate(cells) if cell in found)]
             is_titled = any(is_title(cell, FILE_TITLE) for cell in above)
@@ -115,7 +119,7 @@ def _header_and_body(rows: list[Row], files: int, index: Index, label_column: st
         place
         for place in above
         if is_title(rows[place][files], FILE_TITLE)
-        or _titled(rows[place], LABEL_TITLE)
+        or titled(rows[place], LABEL_TITLE)
         or label_column in rows[place].cells
     ]
     if not above:
@@ -138,9 +142,12 @@ def _label_columns(
     if len(header.cells) > 1:  # row numbers have no title, or one like "id"
         filled = [column for column in filled if header[column] and not is_title(header[column], FILE_TITLE)]
     if has_values:  # a column of words is a remark, but a single word among numbers is a slip
-        filled = [column for column in filled if 2 * sum(is_number(row[column]) for row in rows) >= len(rows)]
-    named = [each for each in _titled(header, LABEL_TITLE) if each not in taken and (each in filled or not has_values)]
-    columns = [column for column in named if column in filled] if named else filled
+        numbers = Counter(column for row in rows for column, cell in enumerate(row.cells) if is_number(cell))
+        filled = [column for column in filled if 2 * numbers[column] >= len(rows)]
+    named = set(titled(header, LABEL_TITLE)) - taken
+    if has_values:
+        named &= set(filled)
+    columns = [column for column in filled if column in named] if named else filled
     if not columns:
         raise NoLabelsError(f"{header.table}: it has no labels beside the names of the pictures")
     if (
@@ -165,7 +172,7 @@ def _picture(row: Row, cell: str, index: Index, split: str | None) -> Path:
     if len(found) > 1:
         found = [path for path in found if Path(cell).name in (as_text(path.name), as_text(path.stem))] or found
     if not found:
-        raise FormatError(f"{row}: found no picture named {cell!r}")
+        raise FormatError(f"{row}: found no picture named {cell!r}" if cell else f"{row}: it names no picture")
     if len(found) > 1:
         raise FormatError(f"{row}: {cell!r} could be {found[0]} or {found[1]}; write more of its path")
     return found[0]
