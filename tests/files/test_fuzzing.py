@@ -4,11 +4,12 @@ import fuzzing
 import pytest
 
 CASES = 60
+FEWER = {"bfloat16 model contents": 15, "learned buffer": 30}  # as each takes long
 
 
 @pytest.mark.parametrize("target", fuzzing.TARGETS)
 def test_each_damaged_input_works_or_is_refused_clearly(target, tmp_path):
-    outcomes = [fuzzing.works(target, seed, tmp_path) for seed in range(CASES)]
+    outcomes = [fuzzing.works(target, seed, tmp_path) for seed in range(FEWER.get(target, CASES))]
     assert not all(outcomes)
     assert any(outcomes) or target in ("model bytes", "model header")  # the checksum covers nearly all of those
 

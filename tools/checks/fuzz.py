@@ -3,6 +3,7 @@
 import argparse
 import faulthandler
 import itertools
+import os
 import sys
 import tempfile
 import time
@@ -15,6 +16,16 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests/support"))
 
 import fuzzing
+from building import BUILDS, run
+from c_exports import Toolchain
+from samples import plain, trainer
+from sanitize import sanitized
+
+import pytiml as tm
+from pytiml._compiled import cpu
+
+C_READER = "model_load"
+C_FLAGS = "-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all"
 
 
 def fuzz(target: str, seeds: Iterable[int], seconds: float) -> Counter[str]:
@@ -34,23 +45,53 @@ def fuzz(target: str, seeds: Iterable[int], seconds: float) -> Counter[str]:
     return outcomes
 
 
+def fuzz_c_reader(first: int, cases: int, is_sanitized: bool) -> Counter[str]:
+    with tempfile.TemporaryDirectory() as temporary:
+        folder, toolchain = (
+            Path(temporary, "export"),
+            Toolchain(Path(temporary, "kernels"), flags=C_FLAGS * is_sanitized),
+        )
+        tm.to_c(trainer(plain, optimizer=tm.Adam()), folder, isa="baseline")
+        toolchain.make(folder)
+        worked = int(toolchain.run(folder, "guards", cases, first).split()[0])
+    return Counter(worked=worked, refused=cases - worked)
+
+
+def spell(name: str, outcomes: Counter[str]) -> str:
+    return f"{name}: {outcomes.total():,} inputs; " + ", ".join(
+        f"{outcomes[each]:,} {each}" for each in sorted(outcomes)
+    )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("targets", nargs="*", help=f"of: {', '.join(fuzzing.TARGETS)} (default: all)")
-    parser.add_argument("--seconds", type=float, default=30, help="of CPU time for each target (default: 30)")
+    known = [*fuzzing.TARGETS, C_READER]
+    parser.add_argument("targets", nargs="*", help=f"of: {', '.join(known)} (default: all)")
+    parser.add_argument("--seconds", type=float, default=30, help="of CPU time for each Python target (default: 30)")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--cases", type=int, default=1 << 62, help="for each target, at most")
+    parser.add_argument("--c-cases", type=int, default=1_000_000, help=f"for {C_READER} (default: a million)")
+    parser.add_argument("--sanitize", action="store_true", help="under AddressSanitizer and UBSan")
     args = parser.parse_args()
-    if unknown := set(args.targets) - fuzzing.TARGETS.keys():
+    if unknown := set(args.targets) - set(known):
         parser.error(f"there is no target {unknown.pop()!r}")
+    if args.sanitize and "libasan" not in os.environ.get("LD_PRELOAD", ""):
+        run(sys.executable, Path(__file__).resolve(), *sys.argv[1:], env=sanitized())
+        return 0
+    if args.sanitize and not Path(cpu.__file__).is_relative_to(BUILDS):
+        parser.error(f"{cpu.__file__} hides the sanitized modules")
     faulthandler.enable()
     warnings.simplefilter("error")
-    faults = 0
-    for target in args.targets or fuzzing.TARGETS:
-        outcomes = fuzz(target, range(args.first, args.first + args.cases), args.seconds)
-        print(f"{target}: " + ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items()), flush=True)
-        faults += outcomes["FAULTS"]
-    return int(faults > 0)
+    total: Counter[str] = Counter()
+    for target in args.targets or known:
+        if target == C_READER:
+            outcomes = fuzz_c_reader(args.first, min(args.cases, args.c_cases), args.sanitize)
+        else:
+            outcomes = fuzz(target, range(args.first, args.first + args.cases), args.seconds)
+        print(spell(target, outcomes), flush=True)
+        total += outcomes
+    print(spell("in all", total))
+    return int(total["FAULTS"] > 0)
 
 
 if __name__ == "__main__":

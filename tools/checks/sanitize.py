@@ -33,18 +33,16 @@ LEFT_TO_ALL = (  # whole networks, whose kernels the other tests reach too
 USUAL_MODULES = ("cpu", "locks", "executor", "kernels_baseline", "kernels_narrow_baseline", "int8_baseline")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--all", action="store_true", help="every build of the kernels, and more tests")
-    args, for_pytest = parser.parse_known_args()
+def sanitized(all_builds: bool = False) -> dict[str, str]:
+    """Builds the modules, and gives the environment in which Python runs on them."""
     modules = build(
-        "sanitize-all" if args.all else "sanitize",
+        "sanitize-all" if all_builds else "sanitize",
         "-Db_sanitize=address,undefined",
         "-Dbounds_checks=true",
         "-Doptimization=g",
         f"-Dc_args={C_FLAGS}",
-        "-Dwide_builds=" + "avx2,avx512" * args.all,
-        only=() if args.all else USUAL_MODULES,
+        "-Dwide_builds=" + "avx2,avx512" * all_builds,
+        only=() if all_builds else USUAL_MODULES,
         env={"CC": "gcc"},
     )
     # Python itself is not instrumented, so the runtime has to be loaded ahead of it. The runtime in turn
@@ -53,17 +51,24 @@ def main() -> None:
         subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
         for name in ("libasan.so", "libstdc++.so.6")
     ]
-    env = {
+    return importing(modules) | {
         "LD_PRELOAD": " ".join(preloaded),
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2",
         "UBSAN_OPTIONS": "print_stacktrace=1",
     }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--all", action="store_true", help="every build of the kernels, and more tests")
+    args, for_pytest = parser.parse_known_args()
+    env = sanitized(args.all)
     # The tests of races repeat their steps often, which is slow when operations run one at a time.
     chosen = " and ".join(f"not {words}" for words in ("TestThreads", *(() if args.all else LEFT_TO_ALL)))
     # A report ends the process, so it must go past pytest's capture.
     pytest = [sys.executable, "-m", "pytest", "-p", "poisoning", "--capture=sys", "-k", chosen]
     usual = ["--numprocesses=logical", *TESTS, *(SLOW_TESTS if args.all else ())]
-    run(*pytest, *(for_pytest or usual), env=env | importing(modules))
+    run(*pytest, *(for_pytest or usual), env=env)
 
 
 if __name__ == "__main__":

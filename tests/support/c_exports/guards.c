@@ -1,8 +1,9 @@
 /* Gives bad input to an export that trains on classes of pictures. Each must be refused, and change nothing.
  *
- *     guards ROUNDS
+ *     guards ROUNDS [SEED]
  *
- * It then loads so many saved buffers with random damage, half of them with their checksums mended.
+ * It then loads so many saved buffers with random damage, half of them with their checksums mended. With a seed, it
+ * says how many of them worked.
  */
 #include <math.h>
 #include <stdio.h>
@@ -26,11 +27,13 @@ static int is_unchanged(void) {
 }
 
 static void mend_checksum(uint8_t *saved, size_t bytes) {
-    uint32_t crc = ~0u;
-    for (size_t i = 0; i < bytes - 4; i++) {
-        crc ^= saved[i];
-        for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (0xEDB88320u & -(crc & 1));
+    static uint32_t table[256];
+    for (uint32_t byte = table[255] ? 256 : 0; byte < 256; byte++) {
+        table[byte] = byte;
+        for (int bit = 0; bit < 8; bit++) table[byte] = table[byte] >> 1 ^ (0xEDB88320u & -(table[byte] & 1));
     }
+    uint32_t crc = ~0u;
+    for (size_t i = 0; i < bytes - 4; i++) crc = table[(crc ^ saved[i]) & 255] ^ crc >> 8;
     crc = ~crc, memcpy(saved + bytes - 4, &crc, 4);
 }
 
@@ -90,7 +93,7 @@ static void check_that_no_trace_is_left(void) {
     EXPECT(!is_unchanged() && !model_save(fresh, before, sizeof before) && is_unchanged());
 }
 
-static void check_saved_buffers(int rounds) {
+static void check_saved_buffers(void) {
     size_t last_value = sizeof buffer - 8;
     REFUSED(model_load(m, NULL, sizeof buffer), MODEL_BAD_POINTER);
     REFUSED(model_load(m, before, sizeof before - 1), MODEL_DAMAGED);
@@ -99,15 +102,38 @@ static void check_saved_buffers(int rounds) {
     REFUSED(model_load(m, buffer, sizeof buffer), MODEL_OTHER_NETWORK);
     memcpy(buffer, before, sizeof buffer), memcpy(buffer + last_value, &(float){INFINITY}, 4), mend_checksum(buffer, sizeof buffer);
     REFUSED(model_load(m, buffer, sizeof buffer), MODEL_DAMAGED);
+}
+
+/* One byte, or a few at the place of a count or a value. Some buffers are cut short, and some are padded. */
+static uint8_t *damaged_copy(size_t *bytes) {
+    const size_t lengths[] = {sizeof before, sizeof before, sizeof before, sizeof before + rand() % 64, 5 + rand() % (sizeof before - 5)};
+    *bytes = lengths[rand() % 5];
+    size_t own = *bytes < sizeof before ? *bytes : sizeof before;
+    uint8_t *damaged = memcpy(memset(malloc(*bytes), 0xFF, *bytes), before, own);
+    size_t counts = 8 + before[0] + 256 * before[1], at = rand() % 8 || own < counts + 20 ? rand() % (own - 4) : counts + rand() % 16;
+    if (rand() % 2) return damaged[at] ^= 1 + rand() % 255, damaged;
+    for (int left = 1 + rand() % 8, fill = rand() % 3; left-- && at < own - 4; at++) damaged[at] = fill ? (fill - 1) * 0xFF : rand();
+    return damaged;
+}
+
+/* What is taken must be saved again as it was given. Returns how many were. */
+static int load_damaged_buffers(int rounds) {
+    int worked = 0;
     for (int round = 0; round < rounds; round++) {
-        size_t bytes = round % 5 ? sizeof before : 5 + rand() % (sizeof before - 5);
-        uint8_t *damaged = memcpy(malloc(bytes), before, bytes);
-        damaged[rand() % (bytes - 4)] ^= 1 + rand() % 255;
-        if (round % 2) mend_checksum(damaged, bytes);
-        int error = model_load(m, damaged, bytes);
-        EXPECT(error ? is_unchanged() : round % 2 && !model_load(m, before, sizeof before));
+        size_t bytes;
+        uint8_t *damaged = damaged_copy(&bytes);
+        if (round % 2) mend_checksum(damaged, bytes < sizeof before ? bytes : sizeof before);
+        if (model_load(m, damaged, bytes)) {
+            EXPECT(is_unchanged());
+        } else {
+            EXPECT(round % 2 || is_unchanged());
+            EXPECT(!model_save(m, buffer, sizeof buffer) && !memcmp(buffer, damaged, sizeof buffer));
+            EXPECT(!model_load(m, before, sizeof before));
+            worked++;
+        }
         free(damaged);
     }
+    return worked;
 }
 
 int main(int count, char **arguments) {
@@ -122,7 +148,10 @@ int main(int count, char **arguments) {
     EXPECT(!model_train_step(m, x, labels, MODEL_MAX_BATCH, NULL) && !model_save(m, before, sizeof before));
     check_calls();
     check_that_no_trace_is_left();
-    check_saved_buffers(count > 1 ? atoi(arguments[1]) : 0);
+    check_saved_buffers();
+    srand(1 + (count > 2 ? atoi(arguments[2]) : 0));
+    int worked = load_damaged_buffers(count > 1 ? atoi(arguments[1]) : 0);
     for (int i = 0; i < 64; i++) EXPECT(memory[MODEL_MEMORY_BYTES + i] == 0xA5);
+    if (count > 2) return printf("%d worked\n", worked), 0;
     return puts("all refused"), 0;
 }

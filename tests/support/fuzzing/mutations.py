@@ -1,11 +1,40 @@
-"""Random damage, to bytes and to trees of lists and tables."""
+"""Random damage, to bytes, to text and to trees of lists and tables."""
 
 import copy
+import json
 import math
+import re
 
 INTEGERS = (-1, 0, 1, 2, 3, 5, 8, 17, 255, 1000, 1 << 16, 1 << 24, (1 << 31) - 1, 1 << 32, (1 << 63) - 1, -(1 << 63))
 NUMBERS = (0.0, -1.0, 0.5, 1.5, 1e-30, 1e30, math.inf, math.nan)
 ODD_VALUES = (None, True, "", "input", "x" * 300, [], [[]], {}, {"type": "ReLU"}, 1 << 64, 10**400, *NUMBERS)
+ODD_WORDS = (
+    *(
+        "",
+        " ",
+        "\n",
+        "\r",
+        "\t",
+        ",",
+        ";",
+        "|",
+        '"',
+        "'",
+        "#",
+        ":",
+        "-",
+        ".",
+        "\0",
+        "\ufeff",
+        "\u2028",
+        "\xa0",
+        "²",
+        "٣",
+    ),
+    *("0", "1", "-1", "007", "1.0", "1,5", "1,234", "1e5", "1e39", "1e-320", "1e400", "nan", "inf", "1_0", "9" * 5000),
+    *("label", "time", "step", "split", "test", "file", "remarks", "1.png", "x" * 300, "#N/A", "sep=;"),
+    *("[", "]", "{", "}", "&a", "*a", "!!int", "? ", '"\\UFFFFFFFF"', '"\\ud800"', '"\\0"'),
+)
 
 
 def damaged(data, random, head=None):
@@ -28,6 +57,33 @@ def damaged(data, random, head=None):
             case "cut":
                 del data[at:]
     return bytes(data)
+
+
+def retyped(text, random):
+    """Its bytes, with a few words, marks or lines changed, or else damaged as any bytes are."""
+    if not random.between(0, 4):
+        return damaged(text.encode(), random)
+    for _ in range(random.pick(1, 1, 2, 4)):
+        parts = random.pick(*[re.findall(r"[\w.]+|\W", text)] * 3, text.splitlines(keepends=True)) or [""]
+        at, odd, other = random.between(0, len(parts) - 1), random.pick(*ODD_WORDS), random.pick(*parts)
+        new = random.pick(odd, odd, parts[at] + odd, other, parts[at] + other, "")
+        text = (
+            "".join(parts).replace(parts[at], new)
+            if len(new) < 9 and not random.between(0, 7)
+            else "".join([*parts[:at], new, *parts[at + 1 :]])
+        )
+    return text.encode()
+
+
+def changed_json(document, random):
+    """Its bytes, with damage to its members or to its text."""
+    if not random.between(0, 3):
+        return retyped(json.dumps(document, indent=0), random)
+    document = json.loads(json.dumps(document))
+    for _ in range(random.pick(1, 1, 2)):
+        if document:
+            mutate(document, random)
+    return json.dumps(document).encode()
 
 
 def another_integer(value, random):

@@ -1,7 +1,6 @@
 """Model files, state buffers and TOML. Most get a fresh checksum after the damage, or nothing would get past it."""
 
 import json
-import tempfile
 import tomllib
 import zlib
 from functools import cache, partial
@@ -9,7 +8,18 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-from samples import SHAPE, assert_same, batch, every_layer, everything, extended_layers, state_of, trained, trainer
+from samples import (
+    SHAPE,
+    assert_same,
+    batch,
+    every_layer,
+    everything,
+    extended_layers,
+    plain,
+    state_of,
+    trained,
+    trainer,
+)
 
 import pytiml as tm
 from pytiml._base.tensors import Tensor
@@ -57,15 +67,56 @@ def model_contents(random, folder):
 
 
 def extended_model_contents(random, folder):
-    (folder / "original").write_bytes(_extended_model())
-    _change_contents(folder / "original", random, folder)
+    _change_saved(_extended_model, random, folder)
 
 
-@cache
+def int8_model_contents(random, folder):
+    _change_saved(_int8_model, random, folder)
+
+
+def bfloat16_model_contents(random, folder):
+    _change_saved(_bfloat16_trainer, random, folder)
+
+
+def task_model_contents(random, folder):
+    _change_saved(random.pick(_detector, _model_of_anomalies, _model_of_values), random, folder)
+
+
+def _change_saved(build, random, folder):
+    if not (original := folder / build.__name__).exists():
+        net = build()
+        net.save(original, state=net.lr is not None)
+    _change_contents(original, random, folder)
+
+
 def _extended_model():
-    with tempfile.TemporaryDirectory() as folder:
-        tm.CNN(extended_layers(), SHAPE).save(Path(folder, "net"))
-        return Path(folder, "net").read_bytes()
+    return tm.CNN(extended_layers(), SHAPE)
+
+
+def _int8_model():
+    return tm.quantize(tm.CNN(plain(), SHAPE, threads=1), batch()[0])
+
+
+def _bfloat16_trainer():
+    net = trainer(precision="bfloat16", optimizer=tm.Adam())
+    net.train_step(*batch())
+    return net
+
+
+def _detector():
+    options = {"classes": ["a", "b"], "preprocess": tm.Preprocess(letterbox=True), "loss": tm.CentreLoss()}
+    return tm.CNN([tm.Conv(6, 3, padding=1)], SHAPE, task=tm.Boxes(), **options)
+
+
+def _model_of_anomalies():
+    layers = [tm.Conv(1, 1, name="heat"), tm.GlobalMaxPool(), tm.Flatten(name="score")]
+    return tm.CNN(layers, SHAPE, outputs=["heat", "score"], task=tm.Anomalies(1.25))
+
+
+def _model_of_values():
+    layers = [tm.LogMel(8000, 16, 8, 4), tm.GlobalAvgPool(), tm.Linear(2)]
+    preprocess = tm.Preprocess(rate=8000, columns=["x"], label_column="a,b")
+    return tm.CNN(layers, (1, 64), classes=["a", "b"], loss=tm.MSE(), task=tm.Values(), preprocess=preprocess)
 
 
 def _change_contents(original, random, folder):

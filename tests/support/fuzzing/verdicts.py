@@ -1,6 +1,9 @@
-"""What counts as a clear refusal."""
+"""What counts as a clear refusal, and as a faithful reading."""
 
-from contextlib import contextmanager
+import re
+from contextlib import contextmanager, suppress
+
+import numpy as np
 
 import pytiml as tm
 
@@ -22,3 +25,18 @@ def may_refuse(error, subject=""):
         if not str(caught).startswith(str(subject)):
             raise
         raise Refused from caught
+
+
+def assert_are_names(names):
+    tm.Preprocess(columns=names)  # which refuses what a model could not hold
+
+
+def numbers_in(table):
+    """The size of each number that is written in it, whether commas part cells or mark decimals."""
+    text, sizes = table.read_text("utf-8-sig").replace('"', ""), set()
+    for word in (
+        re.split(r"[\s;|,]", text) + re.split(r"[\s;|]", text) + re.findall(r"(?=(\d*,\d+(?:[eE]-?\d+)?))", text)
+    ):
+        with suppress(ValueError), np.errstate(over="ignore"):
+            sizes.add(abs(np.float32(float(word.replace(",", ".")))))
+    return sizes
