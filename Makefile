@@ -17,7 +17,7 @@ PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses=logical --dist=wo
 
 .PHONY: demo test test-torch test-mpi test-sanitize test-emulated test-packages fuzz lint examples benchmark clean
 .PHONY: same-bits same-speed test-zoo test-hub test-timm test-int8 test-defaults benchmark-onnx benchmark-tasks
-.PHONY: test-slow test-c benchmark-c
+.PHONY: test-slow test-c benchmark-c manual
 .PRECIOUS: .venv/with-% $(APART)/with-%
 .NOTPARALLEL:
 
@@ -76,6 +76,9 @@ lint: .venv/with-lint
 	$(BIN)/cython-lint $(shell find pyx -name '*.pyx' -o -name '*.px[id]')
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+manual: .venv/installed .venv/with-manual
+	$(BIN)/mkdocs build --strict
 
 examples: .venv/installed .venv/with-plot
 	$(BIN)/python examples/threads.py

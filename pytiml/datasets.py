@@ -24,7 +24,7 @@ def load(
     skip_conflicts: bool = False,
     task: Literal["anomaly", "classify", "segment", "detect", "regress"] | None = None,
 ) -> Dataset:
-    """A data set in any of the layouts of docs/data.md: pictures with classes, masks or boxes, recordings, or arrays.
+    """Reads a split of pictures with classes, masks or boxes, of recordings or of arrays; see docs/reference/data.md.
 
     IDX and CIFAR files, .npz archives and tables of examples are read into `Arrays`. Pictures stay on disk until they
     are needed. `task` names the job where the data does not settle it.

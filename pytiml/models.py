@@ -48,82 +48,82 @@ _Weights = str | os.PathLike[str] | None
 
 
 def lenet(weights: _Weights = None, **options: Any) -> CNN:
-    """Caffe's LeNet, for (1, 28, 28) and 10 classes."""
+    """Builds Caffe's LeNet, for (1, 28, 28) and 10 classes."""
     return _build("lenet", weights, options)
 
 
 def segnet(weights: _Weights = None, **options: Any) -> CNN:
-    """A small SegNet with two unpools and a transposed convolution, for (3, 128, 128) and 11 classes per pixel."""
+    """Builds a small SegNet with unpools and a transposed convolution, for (3, 128, 128) and 11 classes per pixel."""
     return _build("segnet", weights, options)
 
 
 def autoencoder(weights: _Weights = None, **options: Any) -> CNN:
-    """A small convolutional autoencoder for (3, 128, 128). `classes` is the number of channels that it gives."""
+    """Builds a small convolutional autoencoder for (3, 128, 128). `classes` is the number of channels that it gives."""
     return _build("autoencoder", weights, options)
 
 
 def fcn(weights: _Weights = None, **options: Any) -> CNN:
-    """The fully convolutional network for sensor data, for (1, 128) and 2 classes."""
+    """Builds the fully convolutional network for sensor data, for (1, 128) and 2 classes."""
     return _build("fcn", weights, options)
 
 
 def ds_cnn(weights: _Weights = None, **options: Any) -> CNN:
-    """A keyword spotter behind a `LogMel`, for one second at 16 kHz and 12 classes."""
+    """Builds a keyword spotter behind a `LogMel`, for one second at 16 kHz and 12 classes."""
     return _build("ds_cnn", weights, options)
 
 
 def resnet18(weights: _Weights = None, **options: Any) -> CNN:
-    """ResNet-18, for (3, 224, 224) and 1,000 classes. Try weights="timm/resnet18.a1_in1k"."""
+    """Builds ResNet-18 for (3, 224, 224) and 1,000 classes. Try weights="timm/resnet18.a1_in1k"."""
     return _build("resnet18", weights, options)
 
 
 def resnet34(weights: _Weights = None, **options: Any) -> CNN:
-    """ResNet-34, for (3, 224, 224) and 1,000 classes. Try weights="timm/resnet34.a1_in1k"."""
+    """Builds ResNet-34 for (3, 224, 224) and 1,000 classes. Try weights="timm/resnet34.a1_in1k"."""
     return _build("resnet34", weights, options)
 
 
 def resnet50(weights: _Weights = None, **options: Any) -> CNN:
-    """ResNet-50, for (3, 224, 224) and 1,000 classes. Try weights="timm/resnet50.a1_in1k"."""
+    """Builds ResNet-50 for (3, 224, 224) and 1,000 classes. Try weights="timm/resnet50.a1_in1k"."""
     return _build("resnet50", weights, options)
 
 
 def resnet101(weights: _Weights = None, **options: Any) -> CNN:
-    """ResNet-101, for (3, 224, 224) and 1,000 classes. Try weights="timm/resnet101.a1h_in1k"."""
+    """Builds ResNet-101 for (3, 224, 224) and 1,000 classes. Try weights="timm/resnet101.a1h_in1k"."""
     return _build("resnet101", weights, options)
 
 
 def mobilenet_v2(weights: _Weights = None, **options: Any) -> CNN:
-    """MobileNetV2, for (3, 224, 224) and 1,000 classes."""
+    """Builds MobileNetV2 for (3, 224, 224) and 1,000 classes."""
     return _build("mobilenet_v2", weights, options)
 
 
 def mobilenet_v3_small(weights: _Weights = None, **options: Any) -> CNN:
-    """MobileNetV3-Small, for (3, 224, 224) and 1,000 classes. Try weights="timm/mobilenetv3_small_100.lamb_in1k"."""
+    """Builds MobileNetV3-Small for (3, 224, 224) and 1,000 classes. Try "timm/mobilenetv3_small_100.lamb_in1k"."""
     return _build("mobilenet_v3_small", weights, options)
 
 
 def mobilenet_v3_large(weights: _Weights = None, **options: Any) -> CNN:
-    """MobileNetV3-Large, for (3, 224, 224) and 1,000 classes. Try weights="timm/mobilenetv3_large_100.ra_in1k"."""
+    """Builds MobileNetV3-Large for (3, 224, 224) and 1,000 classes. Try "timm/mobilenetv3_large_100.ra_in1k"."""
     return _build("mobilenet_v3_large", weights, options)
 
 
 def efficientnet_b0(weights: _Weights = None, **options: Any) -> CNN:
-    """EfficientNet-B0, for (3, 224, 224) and 1,000 classes. Try weights="timm/efficientnet_b0.ra_in1k"."""
+    """Builds EfficientNet-B0 for (3, 224, 224) and 1,000 classes. Try weights="timm/efficientnet_b0.ra_in1k"."""
     return _build("efficientnet_b0", weights, options)
 
 
 def convnext_atto(weights: _Weights = None, **options: Any) -> CNN:
-    """ConvNeXt-Atto, for (3, 224, 224) and 1,000 classes. Try weights="timm/convnext_atto.d2_in1k"."""
+    """Builds ConvNeXt-Atto for (3, 224, 224) and 1,000 classes. Try weights="timm/convnext_atto.d2_in1k"."""
     return _build("convnext_atto", weights, options)
 
 
 def convnext_tiny(weights: _Weights = None, **options: Any) -> CNN:
-    """ConvNeXt-Tiny, for (3, 224, 224) and 1,000 classes. Try weights="timm/convnext_tiny.in12k_ft_in1k"."""
+    """Builds ConvNeXt-Tiny for (3, 224, 224) and 1,000 classes. Try weights="timm/convnext_tiny.in12k_ft_in1k"."""
     return _build("convnext_tiny", weights, options)
 
 
 def pretrained(weights: str | os.PathLike[str], *, architecture: str | None = None, **options: Any) -> CNN:
-    """The network that these weights are for, such as "timm/tf_efficientnetv2_s.in21k_ft_in1k".
+    """Builds the network that these weights are for, such as "timm/tf_efficientnetv2_s.in21k_ft_in1k".
 
     Their config.json names it. For a file without one, `architecture` is one of `timm_names()`.
     """
@@ -133,12 +133,12 @@ def pretrained(weights: str | os.PathLike[str], *, architecture: str | None = No
 
 
 def untrained(architecture: str, **options: Any) -> CNN:
-    """One of `timm_names()` with new weights, for (3, 224, 224) and 1,000 classes."""
+    """Builds one of `timm_names()` with new weights, for (3, 224, 224) and 1,000 classes."""
     return _initialised(_architectures.from_timm(_timm_name(architecture)), options)
 
 
 def timm_names() -> list[str]:
-    """The architectures that `pretrained` and `untrained` know, by timm's names."""
+    """Lists the architectures that `pretrained` and `untrained` know, by timm's names."""
     from ._zoo.families import names  # here, to keep start-up short
 
     return names()

@@ -28,7 +28,7 @@ def max_pool2d(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
 ) -> tuple[Array, Array]:
-    """What `MaxPool` gives, and the int64 index of each winner."""
+    """Returns what `MaxPool` gives for an (N, C, H, W) array, and the int64 index of each winner."""
     values = _values("x", x)
     pool = MaxPool(kernel_size, stride, padding, dilation, ceil_mode, name="max_pool2d")
     net = CNN([pool], values.shape[1:], max_batch=len(values) or 1, level=Level.INFER_INSPECT, dtype=_dtype(values))
@@ -36,7 +36,7 @@ def max_pool2d(
 
 
 def max_unpool2d(x: ArrayLike, indices: ArrayLike, output_size: Sizes) -> Array:
-    """Planes of `output_size` with each value at its index, and zeros elsewhere. Of duplicates, the last wins."""
+    """Returns planes of `output_size` with each value at its index and zeros elsewhere. The last duplicate wins."""
     values, places = _values("x", x), _indices(indices)
     if places.shape != values.shape:
         raise ValueError(f"indices has the shape {places.shape}, but x has {values.shape}")
@@ -48,7 +48,7 @@ def max_unpool2d(x: ArrayLike, indices: ArrayLike, output_size: Sizes) -> Array:
 
 
 def max_unpool2d_grad(dy: ArrayLike, indices: ArrayLike) -> Array:
-    """The gradient of `max_unpool2d` for its x: the value of `dy` at each index."""
+    """Returns the gradient of `max_unpool2d` for its x, which is the value of `dy` at each index."""
     values, places = _values("dy", dy), _indices(indices)
     if places.ndim != 4 or places.shape[:2] != values.shape[:2]:
         raise ValueError(f"indices has the shape {places.shape}, but dy has {values.shape}: N and C must agree")

@@ -51,7 +51,7 @@ class CNN:
 
     Arrays have a batch axis in front, as in (N, C, H, W), and any real dtype. For several inputs, `input_shape` is a
     dict from their names to their shapes, and `x` is a tuple in that order or a dict by name. Threads that call the
-    same network take turns; give each a `copy` to run side by side. docs/training.md lists the options.
+    same network take turns; give each a `copy` to run side by side. docs/reference/networks.md lists the options.
     """
 
     __module__ = "pytiml"

@@ -7,7 +7,7 @@ from typing import Any
 
 
 class FormatError(ValueError):
-    """A file or state buffer that is damaged, too new, or not what it should be."""
+    """A file or state buffer is damaged, too new, or not what it should be."""
 
     __module__ = "pytiml"
 

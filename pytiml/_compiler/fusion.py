@@ -1,4 +1,4 @@
-"""Joins operations so that maps go through memory fewer times. docs/architecture.md lists the fusions."""
+"""Joins operations so that maps go through memory fewer times. docs/inside/architecture.md lists the fusions."""
 
 from collections import Counter, defaultdict
 

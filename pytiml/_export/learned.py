@@ -1,4 +1,4 @@
-"""The buffer that `model_save` writes: a safetensors file of what training changes. See docs/file-format.md."""
+"""The buffer of `model_save`: a safetensors file of what training changes. See docs/reference/file-format.md."""
 
 import hashlib
 import json

@@ -39,7 +39,7 @@ def to_c(net: CNN, folder: str | os.PathLike[str], name: str = "model", isa: str
     """Writes the network as a C library, which `make` builds in that folder without Python.
 
     `name` starts every name in its header. `isa` is the instruction set that it is for, such as "avx2" or "aarch64",
-    and by default the one in use here. A network with an optimizer goes on training in C. See docs/c.md.
+    and by default the one in use here. A network with an optimizer goes on training in C. See docs/reference/c.md.
     """
     net = checks.checked("net", net, checks.instance(CNN, "a CNN"))
     _check_name(checks.checked("name", name, checks.text))

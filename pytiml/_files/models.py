@@ -1,4 +1,4 @@
-"""Models and checkpoints on disk. docs/file-format.md describes them.
+"""Models and checkpoints on disk. docs/reference/file-format.md describes them.
 
 What loading a model does not need is imported where it is used, to keep start-up short.
 """

@@ -1,4 +1,4 @@
-"""A network and its training settings, as a TOML file. docs/command-line.md describes it."""
+"""A network and its training settings, as a TOML file. docs/reference/command-line.md describes it."""
 
 import re
 import tomllib

@@ -1,4 +1,4 @@
-"""What files hold of layers and options, key by key. docs/file-format.md describes it.
+"""What files hold of layers and options, key by key. docs/reference/file-format.md describes it.
 
 Its keys are the names of public arguments, which never change. The tables here say which of them are written, so that
 a new field changes no file.

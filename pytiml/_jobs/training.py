@@ -33,7 +33,8 @@ def train(model: File | CNN, data: File | Dataset, output: File | None = None, *
     `task` is "anomaly", "classify", "segment", "detect" or "regress", and is needed where the data does not tell.
 
     The choices are the command's flags, such as `freeze=True`, `epochs=10`, `size=128` or `fit="stretch"`. Besides,
-    `augment`, `loss`, `optimizer`, `on_epoch` and `comm` are what `fit` and `CNN` take. docs/command-line.md has them.
+    `augment`, `loss`, `optimizer`, `on_epoch` and `comm` are what `fit` and `CNN` take.
+    docs/reference/jobs.md describes the defaults.
     """
     return Job(Choices.of(model, data, output, choices)).run()[0]
 

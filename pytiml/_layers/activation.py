@@ -39,13 +39,13 @@ def clamp_mask(builder: OpBuilder, dy: Map, y: Map, clamp: Clamp) -> Map:
 
 
 class ReLU(_Clamp):
-    """max(x, 0)."""
+    """Replaces each negative value by zero."""
 
     _range = Clamp(0, math.inf)
 
 
 class ReLU6(_Clamp):
-    """min(max(x, 0), 6)."""
+    """Limits each value to the range from 0 to 6."""
 
     _range = Clamp(0, 6)
 
@@ -64,7 +64,7 @@ class _Curve(_Elementwise, abstract=True):
 
 
 class LeakyReLU(_Curve):
-    """x where it is positive, and x * slope elsewhere."""
+    """Gives x where it is positive, and x * slope elsewhere."""
 
     slope: float = 0.01
 
@@ -76,37 +76,37 @@ class LeakyReLU(_Curve):
 
 
 class Sigmoid(_Curve):
-    """1 / (1 + exp(-x))."""
+    """Computes 1 / (1 + exp(-x)) of each value, which lies between 0 and 1."""
 
     _curve = "SIGMOID"
 
 
 class Tanh(_Curve):
-    """The hyperbolic tangent."""
+    """Gives the hyperbolic tangent of each value, which lies between -1 and 1."""
 
     _curve = "TANH"
 
 
 class SiLU(_Curve):
-    """x * sigmoid(x)."""
+    """Computes x * sigmoid(x) of each value, which is also called swish."""
 
     _curve = "SILU"
 
 
 class HardSigmoid(_Curve):
-    """relu6(x + 3) / 6."""
+    """Computes relu6(x + 3) / 6 of each value, which is a cheap likeness of `Sigmoid`."""
 
     _curve = "HARD_SIGMOID"
 
 
 class HardSwish(_Curve):
-    """x * relu6(x + 3) / 6."""
+    """Computes x * relu6(x + 3) / 6 of each value, which is a cheap likeness of `SiLU`."""
 
     _curve = "HARD_SWISH"
 
 
 class Clip(_Curve):
-    """Limits x to the range from `low` to `high`. None leaves that side open."""
+    """Limits each value to the range from `low` to `high`. None leaves that side open."""
 
     low: float | None = None
     high: float | None = None
@@ -160,6 +160,6 @@ class Softmax(_OverChannels):
 
 
 class LogSoftmax(_OverChannels):
-    """The logarithm of `Softmax`. To `CrossEntropy` it makes no difference."""
+    """Gives the logarithm of `Softmax`. To `CrossEntropy`, it makes no difference."""
 
     _logarithm = True

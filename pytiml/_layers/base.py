@@ -28,7 +28,7 @@ def _int8(value: Any) -> "Int8":
 
 
 class Layer(Description, abstract=True):
-    """An immutable description of one layer, without buffers.
+    """This is the base of all layers, each of which is an immutable description without buffers.
 
     `name` defaults to the kind and a counter, such as `conv1`. `inputs` names earlier layers, or
     `"input"` for the network's input, and defaults to the layer before. `shares` names an earlier layer whose

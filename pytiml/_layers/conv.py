@@ -117,11 +117,14 @@ class _Convolution(Layer, abstract=True):
 
 
 class Conv(_Convolution):
-    """Cross-correlation with `channels` filters.
+    """Convolves an image or a signal with `channels` filters. It infers the number of channels that come in.
 
     `bias` is True (one per channel), "unshared" (one per output element) or False. Without
     `caffe_mode`, the output size is rounded up and the overhang reads zeros. `padding="same"` is
     TensorFlow's: any input gives its size over the stride, rounded up, and an odd cell goes at the far edge.
+
+    Its `weight` has the shape (out, in / groups, rows, columns). docs/reference/layers.md has the sizes that it gives,
+    and the choices of `init` and `algorithm`.
     """
 
     _checks = {"padding": _padding_or_same}
@@ -148,7 +151,10 @@ class Conv(_Convolution):
 
 
 class ConvTranspose(_Convolution):
-    """The adjoint of `Conv`: it spreads each input pixel over the output. `output_padding` adds to the far edges."""
+    """Runs a `Conv` in reverse, and so spreads each input pixel over the output.
+
+    `output_padding` adds cells to the far edges. Its `weight` has the shape (in, out / groups, rows, columns).
+    """
 
     output_padding: Sizes = 0
 
@@ -172,7 +178,10 @@ class ConvTranspose(_Convolution):
 
 
 class ConvSum(Layer):
-    """The sum of several convolutions, each with its own `inputs`, weight and geometry, and then one bias."""
+    """Adds several `Conv` and `ConvTranspose` terms, each with its own `inputs`, and then one bias.
+
+    Its parameters are `weight0`, `weight1` and so on, and `bias`.
+    """
 
     terms: tuple[Conv | ConvTranspose, ...] | list[Conv | ConvTranspose]
     bias: Bias = True

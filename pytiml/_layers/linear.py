@@ -36,9 +36,10 @@ def _bias_flag(value: Any) -> bool:
 
 
 class Linear(AnyOrder):
-    """A fully connected layer. It flattens its input as `Flatten` does, unless it is to work along one `axis`.
+    """Connects each input value to each of `features` outputs. It flattens its input, unless it has an `axis`.
 
-    PyTorch's has `axis=-1`. With `transposed`, the weight is (in, out), as for a decoder that shares an encoder's.
+    PyTorch's has `axis=-1`. The `weight` has the shape (out, in). With `transposed` it is (in, out), as for a decoder
+    that shares an encoder's. `init` is "uniform" or "he", as for `Conv`.
     """
 
     features: int

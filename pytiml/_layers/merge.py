@@ -55,7 +55,7 @@ class _Broadcasting(_Merge, abstract=True):
 
 
 class Add(_Broadcasting):
-    """The sum of its `inputs`, which broadcast against each other."""
+    """Adds two or more `inputs`, which broadcast against each other."""
 
     _operation = "ADD"
 
@@ -67,13 +67,13 @@ class Add(_Broadcasting):
 
 
 class Mul(_Broadcasting):
-    """The product of its `inputs`, which broadcast against each other."""
+    """Multiplies two or more `inputs`, which broadcast against each other."""
 
     _operation = "MULTIPLY"
 
 
 class Concat(_Merge):
-    """Its `inputs`, one after the other along `axis`. By default, it joins their channels."""
+    """Joins its `inputs` one after the other along `axis`. By default, it joins their channels."""
 
     axis: int = 1
 

@@ -21,7 +21,10 @@ PerChannel = float | Sequence[float]
 
 
 class Normalize(Layer):
-    """(x * scale - mean) / std, each a number or one per channel. Use it first, so that a model takes raw pixels."""
+    """Computes (x * scale - mean) / std. Use it as the first layer, so that a model takes raw pixels.
+
+    Each argument is a number, or has one for each channel.
+    """
 
     mean: PerChannel = 0
     std: PerChannel = 1
@@ -73,7 +76,10 @@ def _affine(builder: OpBuilder, x: Map, scale: Buffer, shift: Buffer) -> Map:
 
 
 class BatchNorm(Layer):
-    """Normalises each channel: by the batch's statistics while it trains, and otherwise by the running ones."""
+    """Normalises each channel: by the batch's statistics while it trains, and otherwise by the running ones.
+
+    Its parameters are `weight`, `bias`, `running_mean` and `running_var`. It takes no number of channels.
+    """
 
     eps: float = 1e-5
     momentum: float = 0.1
@@ -175,7 +181,7 @@ def _staged(builder: OpBuilder) -> Buffer:
 
 
 class LRN(Layer):
-    """Local response normalisation: x / (k + alpha * mean(x² over `size` channels)) ** beta."""
+    """Applies local response normalisation, which is x / (k + alpha * mean(x² over `size` channels)) ** beta."""
 
     size: int
     alpha: float = 1e-4

@@ -39,7 +39,7 @@ class Padded(AxisTaps):
 
 
 class Pad(AnyOrder):
-    """Adds margins: of a constant `value`, mirrored, repeating the edge, or wrapped around. A negative one crops.
+    """Adds margins, whose `mode` is "constant" for `value`, "reflect", "replicate" or "circular". A negative one crops.
 
     It pads the spatial axes, or those in `axes`. `padding` is a number, one per axis, or all the margins before and
     then all those after.

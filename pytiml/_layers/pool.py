@@ -90,7 +90,7 @@ class _Pool(Layer, abstract=True):
 
 
 class MaxPool(_Pool):
-    """The largest value of each window. `stride` defaults to `kernel_size`."""
+    """Takes the largest value of each window. `stride` defaults to `kernel_size`."""
 
     dilation: Sizes = 1
     ceil_mode: bool = False
@@ -159,7 +159,11 @@ class MaxUnpool(Layer):
 
 
 class AvgPool(_Pool):
-    """The mean of each window. Padding counts as zeros if `count_include_pad`; an overhang never counts."""
+    """Takes the mean of each window. `stride` defaults to `kernel_size`.
+
+    Padding counts as zeros if `count_include_pad` is true. With `ceil_mode`, the last window may hang over the edge,
+    and that overhang never counts.
+    """
 
     ceil_mode: bool = False
     count_include_pad: bool = True
@@ -180,7 +184,7 @@ class AvgPool(_Pool):
 
 
 class GlobalAvgPool(Layer):
-    """The mean of each channel, as a map of one pixel."""
+    """Takes the mean of each channel, and gives a map of the shape (C, 1, 1)."""
 
     def _shape(self, node: Node) -> Shape:
         node.x.require_axes()

@@ -89,6 +89,9 @@ class Upsample(Resampler):
     """Resizes by the factor `scale`, to `size`, or to the height and width of the earlier layer named by `like`.
 
     With `antialias`, an axis that shrinks is averaged over all of its cells, and not only those next to a sample.
+
+    It is PyTorch's `interpolate`, and `mode` is "nearest", "bilinear" or "bicubic". It takes `align_corners` or
+    `antialias`, but not both.
     """
 
     scale: float | tuple[float, ...] | None = None

@@ -143,7 +143,7 @@ def default_threads() -> int:
 
 
 def build_info() -> dict[str, Any]:
-    """The version, the instruction set in use and those available, OpenMP, threads and the compiler."""
+    """Returns a dict of the version, the instruction set in use and those available, OpenMP, threads and compiler."""
     _check_isa()
     return {
         "version": cpu.VERSION,

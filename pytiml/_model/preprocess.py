@@ -30,7 +30,7 @@ class Preprocess(Description):
     `crop` is the share of its width and height that is kept.
 
     `bits` is how many of the 16 in a deep picture the camera fills, and so says which value is white. `masks` says
-    what the values in masks mean. `fit` sets these two from its data if they are None. See docs/pictures.md.
+    what the values in masks mean. `fit` sets these two from its data if they are None. See docs/reference/pictures.md.
     `white` is the value that a white pixel gets, for a network that does not scale its input itself.
 
     For signals, `rate` is the samples per second that sound is converted to, and `columns` has the titles of the

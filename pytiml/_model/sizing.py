@@ -2,7 +2,7 @@
 
 A layer's arguments are numbers, where an ONNX file may have a rule: "as wide as that map". So whatever the importer
 works out from a size, it also records as a *formula*. At another size, the formulas give the layers new arguments, and
-tell whether the layers still stand for the file. docs/file-format.md describes the record, which is plain JSON.
+tell whether the layers still stand for the file. docs/reference/file-format.md describes the record.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence

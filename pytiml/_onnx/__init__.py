@@ -14,7 +14,7 @@ def from_onnx(path: str | os.PathLike[str], **options: Any) -> CNN:
     """The network in an ONNX file. It takes the build options, `input_shape=` and `replace=`.
 
     `outputs=` may name tensors of the file, and only what those need is imported. One ValueError names each
-    operator that has no exact counterpart. docs/onnx.md lists the operators.
+    operator that has no exact counterpart. docs/reference/onnx.md lists the operators.
     """
     import_extra("onnx", "onnx")
     from .importer.importing import import_network

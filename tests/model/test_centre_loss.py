@@ -15,7 +15,7 @@ BOXES = np.array(
 
 
 def plain_loss(x, targets):
-    """As docs/boxes.md has it."""
+    """As docs/reference/jobs.md has it."""
     total, (rows, cols) = 0, np.indices(x.shape[2:])
     for image, boxes in zip(x, targets, strict=True):
         boxes, wanted = boxes[boxes[:, 0] >= 0] * (1, 13, 9, 13, 9), np.zeros((3, 9, 13))

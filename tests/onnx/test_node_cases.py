@@ -1,4 +1,4 @@
-"""ONNX's own test cases for the supported operators. docs/onnx.md says which of them count, and has the counts."""
+"""ONNX's own test cases for the supported operators. docs/inside/onnx.md says which count, and has the counts."""
 
 import fnmatch
 import importlib
@@ -19,7 +19,7 @@ from onnx_files import outputs_of
 import pytiml as tm
 from pytiml._onnx.importer.translation import OPERATORS
 
-PAGE = Path(__file__).parents[2] / "docs" / "onnx.md"
+PAGE = Path(__file__).parents[2] / "docs/inside/onnx.md"
 # These are no supported operators, but steps of what an exporter writes for one layer.
 PARTS_OF_PATTERNS = {"GatherND", "IsNaN", "ScatterND"}
 WITH_WEIGHTS = {"Conv", "ConvTranspose", "Gemm"}

@@ -13,7 +13,11 @@ import pytiml as tm
 from pytiml._files.recipe import read_recipe
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def named(page):
+    return str(page.relative_to(ROOT))
 
 
 def blocks(page, language):
@@ -26,24 +30,24 @@ def in_a_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=named)
 def test_the_code_of_a_page_runs(page):
     exec(compile("".join(blocks(page, "python")), page.name, "exec"), {})
 
 
 def test_the_toml_of_the_manual_is_valid():
-    Path("net.toml").write_text(blocks(ROOT / "docs/command-line.md", "toml")[0], "utf-8")
+    Path("net.toml").write_text(blocks(ROOT / "docs/reference/command-line.md", "toml")[0], "utf-8")
     assert read_recipe(Path("net.toml")).graph.shapes["head"].public == (2,)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=named)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page
         assert target.exists()
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [title.lower().replace(" ", "-") for title in titles]
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
 
 
 def run_example(name, *arguments):

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times pytiml beside its peers. Run nothing else meanwhile. docs/performance.md gives the method."""
+"""Times pytiml beside its peers. Run nothing else meanwhile. docs/reference/performance.md gives the method."""
 
 import argparse
 import os

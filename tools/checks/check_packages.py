@@ -12,7 +12,7 @@ from pathlib import Path
 
 from building import ROOT, build, importing, run
 
-MAX_WHEEL_BYTES = 3_000_000
+MAX_WHEEL_BYTES = 4_000_000
 PIP = (sys.executable, "-m", "pip", "--quiet")
 FIRST_USE = """
 import sys

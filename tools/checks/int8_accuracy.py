@@ -96,7 +96,7 @@ def fashion(name: str, args: argparse.Namespace) -> Result:
 
 
 def fine_tuned(name: str, args: argparse.Namespace) -> Result:
-    """The model of docs/fine-tuning.md. Its own 500 test pictures are too few to show half a point."""
+    """The model of docs/guide/classes.md. Its own 500 test pictures are too few to show half a point."""
     if not (clothes := args.cache / "clothes").exists():
         with writing(clothes) as draft:
             subprocess.run([sys.executable, EXAMPLES / "export_pictures.py", draft], check=True)

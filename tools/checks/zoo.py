@@ -25,7 +25,7 @@ import pytiml as tm
 
 Arrays = Sequence[np.ndarray]
 
-# The largest error that each check allows. docs/onnx.md says what they measure.
+# The largest error that each check allows. docs/inside/onnx.md says what they measure.
 LIMITS = {
     "predict": 1e-4,
     "batch": 1e-4,

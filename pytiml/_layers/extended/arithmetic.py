@@ -14,31 +14,31 @@ from .constant import parameter_view
 
 
 class Sub(_Broadcasting):
-    """The first of its two `inputs` less the second. They broadcast against each other."""
+    """Subtracts the second of its two `inputs` from the first. They broadcast against each other."""
 
     _operation, _takes_more = "SUBTRACT", False
 
 
 class Div(_Broadcasting):
-    """The first of its two `inputs` over the second. They broadcast against each other."""
+    """Divides the first of its two `inputs` by the second. They broadcast against each other."""
 
     _operation, _takes_more = "DIVIDE", False
 
 
 class Min(_Broadcasting):
-    """The smallest of its `inputs`, which broadcast against each other. Two equal values share the gradient."""
+    """Takes the smallest of its `inputs`, which broadcast against each other. Two equal values share the gradient."""
 
     _operation = "MINIMUM"
 
 
 class Max(_Broadcasting):
-    """The largest of its `inputs`, which broadcast against each other. Two equal values share the gradient."""
+    """Takes the largest of its `inputs`, which broadcast against each other. Two equal values share the gradient."""
 
     _operation = "MAXIMUM"
 
 
 class MatMul(_Merge):
-    """The matrix product of its two `inputs` over their last two axes. The axes before those broadcast."""
+    """Multiplies its two `inputs` as matrices, over their last two axes. The axes before those broadcast."""
 
     _takes_more = False
 
@@ -58,7 +58,11 @@ class MatMul(_Merge):
 
 
 class PReLU(AnyOrder):
-    """x where it is positive, and x times a learnt slope elsewhere: one slope, or one for each cell of `axis`."""
+    """Gives x where it is positive, and x times a learnt slope elsewhere.
+
+    There is one slope, or with `per_channel`, one for each cell of `axis`. They are the parameter `weight`, and start
+    at `value`.
+    """
 
     per_channel: bool = False
     value: float = 0.25
@@ -77,7 +81,7 @@ class PReLU(AnyOrder):
 
 
 class Scale(AnyOrder):
-    """Multiplies each cell of `axis` by a learnt factor that starts as `value`, and with `bias`, adds a learnt term."""
+    """Multiplies each cell of `axis` by a learnt `weight` that starts as `value`, and may add a learnt `bias`."""
 
     value: float = 1
     bias: bool = False

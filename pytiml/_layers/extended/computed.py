@@ -46,9 +46,9 @@ def _steps(given: Any) -> tuple[Any, ...]:
 
 
 class Computed(AnyOrder):
-    """A fixed map that a list of NumPy steps gives. An import has one where its file computes a map from the size.
+    """Gives a fixed map that `steps` work out. An import has one where its file computes a map from the input's size.
 
-    A step is (operation, shape, inputs, arguments), and docs/file-format.md lists the operations.
+    A step is (operation, shape, inputs, arguments), and docs/reference/file-format.md lists the operations.
     """
 
     steps: Sequence[Any]

@@ -73,13 +73,16 @@ class _Stored(AnyOrder, abstract=True):
 
 
 class Constant(_Stored):
-    """A fixed map: `value`, broadcast to `shape`. It is a parameter that never trains."""
+    """Gives the same map for every image: `value`, broadcast to `shape`. Its parameter `value` never trains."""
 
     _learns = False
 
 
 class Parameter(_Stored):
-    """A map that learns. It starts as `value`, broadcast to `shape`, or with `std`, as normal values around zero."""
+    """Gives a map that learns. It starts as `value`, broadcast to `shape`, or with `std`, as normal values around zero.
+
+    The map is the parameter `value`, and is the same for every image.
+    """
 
     std: float = 0
 

@@ -13,7 +13,7 @@ from pytiml._layers.merge import _Broadcasting
 
 
 class GELU(_Curve):
-    """x times the normal distribution's share below x, or with `approximate="tanh"`, the usual estimate of that."""
+    """Multiplies x by the normal distribution's share below x, or with `approximate="tanh"`, by an estimate of that."""
 
     approximate: Literal["none", "tanh"] = "none"
 
@@ -25,7 +25,7 @@ class GELU(_Curve):
 
 
 class ELU(_Curve):
-    """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
+    """Gives x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
 
     alpha: float = 1
 
@@ -37,13 +37,13 @@ class ELU(_Curve):
 
 
 class Mish(_Curve):
-    """x * tanh(softplus(x))."""
+    """Computes x * tanh(softplus(x)) of each value."""
 
     _curve = "MISH"
 
 
 class Softplus(_Curve):
-    """log(1 + exp(beta * x)) / beta, or just x where beta * x is above the threshold."""
+    """Computes log(1 + exp(beta * x)) / beta, or just x where beta * x is above the threshold."""
 
     beta: float = 1
     threshold: float = 20
@@ -56,25 +56,25 @@ class Softplus(_Curve):
 
 
 class Abs(_Curve):
-    """The absolute value. Its slope at zero is zero."""
+    """Gives the absolute value of each cell. Its slope at zero is zero."""
 
     _curve = "ABSOLUTE"
 
 
 class Exp(_Curve):
-    """The exponential function."""
+    """Applies the exponential function to each value."""
 
     _curve = "EXPONENTIAL"
 
 
 class Log(_Curve):
-    """The natural logarithm: minus infinity at zero, and NaN below."""
+    """Gives the natural logarithm of each value, which is minus infinity at zero, and NaN below."""
 
     _curve = "LOGARITHM"
 
 
 class Sqrt(_Curve):
-    """The square root, which is NaN below zero."""
+    """Gives the square root of each value, which is NaN below zero."""
 
     _curve = "POWER"
 
@@ -83,25 +83,25 @@ class Sqrt(_Curve):
 
 
 class Erf(_Curve):
-    """The error function."""
+    """Applies the Gauss error function to each value."""
 
     _curve = "ERROR_FUNCTION"
 
 
 class Sin(_Curve):
-    """The sine of an angle in radians."""
+    """Gives the sine of each value, as an angle in radians."""
 
     _curve = "SINE"
 
 
 class Cos(_Curve):
-    """The cosine of an angle in radians."""
+    """Gives the cosine of each value, as an angle in radians."""
 
     _curve = "COSINE"
 
 
 class Pow(_Broadcasting):
-    """x to the power of `exponent`. Without one, it raises the first of its two `inputs` to the second."""
+    """Raises each value to the power of `exponent`. Without one, it raises the first of two `inputs` to the second."""
 
     exponent: float | None = None
 

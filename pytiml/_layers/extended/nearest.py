@@ -18,7 +18,7 @@ SEGMENT_POINTS = 1024  # of a task
 
 
 class NearestDistance(Layer):
-    """The Euclidean distance from each pixel's channels to the nearest of `count` stored points, as one channel.
+    """Gives the Euclidean distance from each pixel's channels to the nearest of `count` points, as one channel.
 
     Its parameter `points` has the shape (count, channels). It is set with `set_params`, and passes no gradient.
     """

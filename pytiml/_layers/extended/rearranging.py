@@ -144,7 +144,7 @@ class PixelShuffle(_Shuffle):
 
 
 class PixelUnshuffle(_Shuffle):
-    """The inverse of `PixelShuffle`."""
+    """Gathers each `scale` by `scale` pixels into the channels of one, which undoes `PixelShuffle`."""
 
     scale: int
 

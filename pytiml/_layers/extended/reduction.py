@@ -33,7 +33,10 @@ class _Reduction(AnyOrder, abstract=True):
 
 
 class ReduceSum(_Reduction):
-    """The sum over `axes`, which stay with one cell each unless `keepdims` is False."""
+    """Takes the sum over `axes`, which stay with one cell each unless `keepdims` is False.
+
+    If no axis is left, the shape is (1,). That holds for the other reductions too.
+    """
 
     def _reduced(self, builder: OpBuilder, x: View, axes: Dims) -> View:
         return summed(builder, x, axes)
@@ -46,21 +49,21 @@ class _WithinRange(_Reduction, Picking, abstract=True):
 
 
 class ReduceMean(_WithinRange):
-    """The mean over `axes`, which stay with one cell each unless `keepdims` is False."""
+    """Takes the mean over `axes`, which stay with one cell each unless `keepdims` is False."""
 
     def _reduced(self, builder: OpBuilder, x: View, axes: Dims) -> View:
         return summed(builder, x, axes, 1 / math.prod(x.dims[axis] for axis in axes))
 
 
 class ReduceMax(_WithinRange):
-    """The largest value over `axes`, as PyTorch's `amax`: equal ones share the gradient."""
+    """Takes the largest value over `axes`, which stay with one cell each unless `keepdims` is False."""
 
     def _reduced(self, builder: OpBuilder, x: View, axes: Dims) -> View:
         return extreme(builder, "MAXIMUM", x, axes)
 
 
 class ReduceMin(_WithinRange):
-    """The smallest value over `axes`, as PyTorch's `amin`: equal ones share the gradient."""
+    """Takes the smallest value over `axes`, which stay with one cell each unless `keepdims` is False."""
 
     def _reduced(self, builder: OpBuilder, x: View, axes: Dims) -> View:
         return extreme(builder, "MINIMUM", x, axes)

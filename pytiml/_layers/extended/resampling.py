@@ -66,11 +66,17 @@ class _AdaptivePool(Resampler, abstract=True):
 
 
 class AdaptiveAvgPool(_AdaptivePool):
-    """The means of as many windows as give the output `size`, whatever the input's. None keeps an axis."""
+    """Takes the means of as many windows as give the output `size`, which need not divide the input's.
+
+    In a list of sizes, None keeps that axis as it is.
+    """
 
 
 class AdaptiveMaxPool(_AdaptivePool):
-    """The largest values of as many windows as give the output `size`, whatever the input's. None keeps an axis."""
+    """Takes the largest values of as many windows as give the output `size`, which need not divide the input's.
+
+    In a list of sizes, None keeps that axis as it is.
+    """
 
     def _shape(self, node: Node) -> Shape:
         rows, cols = self._taps(node)
@@ -83,7 +89,7 @@ class AdaptiveMaxPool(_AdaptivePool):
 
 
 class GlobalMaxPool(Layer):
-    """The largest value of each channel, as a map of one pixel."""
+    """Takes the largest value of each channel, and gives a map of the shape (C, 1, 1)."""
 
     def _shape(self, node: Node) -> Shape:
         return AdaptiveMaxPool(1)._shape(node)
@@ -99,9 +105,12 @@ class GlobalMaxPool(Layer):
 
 
 class Resize(Resampler):
-    """ONNX's Resize along the spatial axes, by the factor `scale` or to `size`, with the operator's own attributes.
+    """Resizes as ONNX's operator does, by the factor `scale` or to `size`, for the ways that `Upsample` lacks.
 
     A None in `size` leaves that axis alone. `roi` has the start of the crop along each axis, and then the ends.
+
+    `mode` is "nearest", "linear" or "cubic". The other arguments are the operator's own attributes, and `scale`, `size`
+    and `roi` list the spatial axes only. It finds the nearest cell in single precision, as ONNX Runtime does.
     """
 
     scale: float | tuple[float, ...] | None = None

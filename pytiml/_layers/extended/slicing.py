@@ -25,7 +25,7 @@ class _Part(_Rearranging, abstract=True):
 
 
 class Slice(_Part):
-    """x[start:stop:step] along `axis`, as Python slices. For several axes, each argument may be a list."""
+    """Takes x[start:stop:step] along `axis`, as Python slices. For several axes, each argument may be a list."""
 
     start: Limits = None
     stop: Limits = None
@@ -62,7 +62,7 @@ class Slice(_Part):
 
 
 class Split(_Part):
-    """Part number `index` of a cut along `axis`. `sizes` lists the parts, or counts them, as for PyTorch's `chunk`."""
+    """Cuts along `axis`, and gives the part `index`. `sizes` lists the parts, or counts them as for `torch.chunk`."""
 
     sizes: Sizes
     index: int
@@ -89,7 +89,7 @@ class Split(_Part):
 
 
 class Crop(_Part):
-    """The centre of a map: `size` cells along its last axes, or as many as the map that `like` names has.
+    """Keeps the centre of a map: `size` cells along its last axes, or as many as the map that `like` names has.
 
     A single number applies to all axes behind the channels. Of an odd margin, the larger half is cut from the far edge.
     """

@@ -82,11 +82,13 @@ class _Frames(AnyOrder, abstract=True):
 
 
 class Spectrogram(_Frames):
-    """The power of each frequency in each frame of a signal: (C, L) becomes (C, frame / 2 + 1, frames).
+    """Gives the power of each frequency in each frame of a signal: (C, L) becomes (C, frame / 2
 
     A frame has `frame` samples under a Hann window of the length `window`, and starts every `hop` samples. Those two
     default to the frame and a quarter of the window. With `centre`, half a frame of zeros is added at each end.
     It equals librosa's `abs(stft(…)) ** 2`.
+
+    1, frames).
     """
 
     frame: int = 512
@@ -99,10 +101,12 @@ class Spectrogram(_Frames):
 
 
 class LogMel(_Frames):
-    """A `Spectrogram` in `bands` of the mel scale, and in decibels: (C, L) becomes (C, bands, frames).
+    """Computes a `Spectrogram` in `bands` of the mel scale, and in decibels: (C, L) becomes (C, bands, frames).
 
     `rate` is the signal's samples per second, and the bands run from `low` to `high` hertz, or to half of the rate.
     A power below `floor` counts as that. It equals librosa's `power_to_db(melspectrogram(…), top_db=None)`.
+
+    `scale` is "slaney" or "htk", which are the two usual formulas of the mel scale.
     """
 
     rate: float

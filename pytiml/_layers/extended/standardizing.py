@@ -36,9 +36,11 @@ def _axes_not_sizes(value: Any) -> Any:
 
 
 class LayerNorm(_Standardizing):
-    """Gives the values along `axes` a mean of 0 and a variance of 1, and then a learnt scale and shift for each cell.
+    """Gives the values along `axes` a mean of 0 and a variance of 1. It takes axes, and not their sizes.
 
     PyTorch's takes the last axes. With `axes=1` it normalises the channels of each pixel, as in ConvNeXt.
+
+    If it is `affine`, it then applies a `weight` and a `bias`, which have the shape of those axes.
     """
 
     axes: Sizes = -1
@@ -90,7 +92,10 @@ def _by_groups(builder: OpBuilder, x: View, groups: int, eps: float, affine: boo
 
 
 class GroupNorm(_Standardizing):
-    """Gives each of so many groups of channels a mean of 0 and a variance of 1, then a scale and shift per channel."""
+    """Gives each of so many groups of channels a mean of 0 and a variance of 1.
+
+    If it is `affine`, it then applies a `weight` and a `bias` for each channel.
+    """
 
     groups: int
     eps: float = 1e-5
@@ -109,7 +114,10 @@ class GroupNorm(_Standardizing):
 
 
 class InstanceNorm(_Standardizing):
-    """Gives each channel of an image a mean of 0 and a variance of 1, and with `affine`, a learnt scale and shift."""
+    """Gives each channel of an image a mean of 0 and a variance of 1. It keeps no running statistics.
+
+    If it is `affine`, it then applies a `weight` and a `bias` for each channel.
+    """
 
     eps: float = 1e-5
     affine: bool = False

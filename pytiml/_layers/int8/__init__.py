@@ -1,4 +1,4 @@
 """Layers in int8: how they are described, and how they are lowered. Imported on first use.
 
-docs/int8.md says what they compute.
+docs/reference/precision.md says what they compute.
 """

@@ -19,7 +19,7 @@ class CentreLoss(Loss):
     """Teaches a map of (4 + classes, H, W) to mark the centres of boxes, and to give their places and sizes.
 
     An image's targets are `max_boxes` rows of class, x, y, width and height, with the centre and the size as shares of
-    the image's sides. The class of a row that is not in use is -1. docs/boxes.md has the formula.
+    the image's sides. The class of a row that is not in use is -1. docs/reference/jobs.md has the formula.
     """
 
     max_boxes: int = 100
