@@ -5,9 +5,10 @@ from typing import Any
 
 from pytiml._api.network import CNN
 from pytiml._data.sources import TASKS
-from pytiml._jobs import sources, tasks
+from pytiml._jobs import sources
 from pytiml._jobs.predicting import with_limits
 from pytiml._jobs.sources import ModelSpec, Source
+from pytiml._jobs.tasks import choosing
 from pytiml._model.options import FOR_INFERENCE
 from pytiml._zoo.architectures import ARCHITECTURES
 
@@ -56,7 +57,7 @@ def for_inference(source: Source, args: argparse.Namespace, batch: int = 1, **op
 
 
 def for_task(source: Source, args: argparse.Namespace, batch: int = 1, **options: Any) -> CNN:
-    net = for_inference(source, args, batch, **options | tasks.options_for(args.task, source))
+    net = for_inference(source, args, batch, **options | choosing.options_for(args.task, source))
     return with_task_limits(net, args)
 
 

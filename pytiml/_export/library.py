@@ -4,7 +4,7 @@ import ctypes
 import os
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from pathlib import Path
 from string import Template
@@ -12,8 +12,11 @@ from string import Template
 from pytiml import _compiled
 from pytiml._api.network import CNN
 from pytiml._base import checks
+from pytiml._base.errors import BudgetError
 from pytiml._compiled import cpu
 from pytiml._files.models import save
+from pytiml._machine.builds import Build
+from pytiml._planning.layout import ArenaLayout
 from pytiml._runtime.handover import Handover
 
 from . import folder as folders
@@ -49,7 +52,7 @@ def to_c(net: CNN, folder: str | os.PathLike[str], name: str = "model", isa: str
         _check_exportable(given)
         own = target_named(given.isa)
         target = own if isa is None else target_named(checks.checked("isa", isa, checks.text))
-        plan = PlanWriter(net, given, given.layout(None if target is own else target.build), target, name)
+        plan = _planned(given, None if target is own else target.build, partial(PlanWriter, net, given, target, name))
         files: dict[str, folders.Writer] = {
             path: partial(Path.write_bytes, data=text.encode()) for path, text in _texts(plan).items()
         }
@@ -57,6 +60,24 @@ def to_c(net: CNN, folder: str | os.PathLike[str], name: str = "model", isa: str
         if plan.trains:
             files[CHECKPOINT] = lambda path: save(path, *given.checkpoint())
         folders.fill(Path(folder), name, files, editable={"main.c"})
+
+
+def _planned(given: Handover, build: Build | None, write: Callable[[ArenaLayout], PlanWriter]) -> PlanWriter:
+    """The block also holds the operations, which Python keeps outside of its plan. A budget must cover those too."""
+    plan, budget = write(given.layout(build)), given.options.memory_budget
+    while budget and (excess := plan.linker.memory_bytes - budget) > 0:
+        total = plan.layout.plan.total_bytes - plan.layout.reserve
+        try:
+            plan = write(given.layout_within(max(total - excess, 1), build))
+        except BudgetError as refusal:
+            plan = write(given.layout_within(refusal.needed_bytes, build))
+            if (needed := plan.linker.memory_bytes) > budget:
+                raise BudgetError(
+                    f"the memory budget is {budget:,} bytes, but in C the leanest plan needs {needed:,}, "
+                    f"of which {plan.linker.head_bytes:,} describe its operations",
+                    needed,
+                ) from None
+    return plan
 
 
 def _check_name(name: str) -> None:

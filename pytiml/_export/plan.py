@@ -33,7 +33,7 @@ class _PlainOp(Op):
 class PlanWriter:
     """`constants` are the header's lines, `private` the macros of plan.c, and `data` its declarations."""
 
-    def __init__(self, net: CNN, given: Handover, layout: ArenaLayout, target: Target, name: str) -> None:
+    def __init__(self, net: CNN, given: Handover, target: Target, name: str, layout: ArenaLayout) -> None:
         self.net, self.given, self.layout, self.target, self.name = net, given, layout, target, name
         self.trains, self.framing = given.trains, _framing_of(net)
         self.finds_boxes = bool(self.framing) and isinstance(net.task, Boxes)

@@ -1,5 +1,6 @@
 """`add_classes`: new rows for a classifier's head, fitted while all else stays as it is."""
 
+import os
 import unicodedata
 from dataclasses import replace
 
@@ -10,6 +11,8 @@ from pytiml._base import checks
 from pytiml._base.shape import Array
 from pytiml._data.account import spell_some
 from pytiml._data.dataset import Dataset
+from pytiml._data.sources import read_split
+from pytiml._judging.reading import path_in, splits_for
 from pytiml._layers.int8.weights import float_weights
 from pytiml._training.remembering import with_pictures
 
@@ -22,16 +25,18 @@ MOST_LOST, CAUTION = 0.01, 0.7
 DECAY = 1e-3  # of the new weights, in units of their inputs' spread
 
 
-def add_classes(net: CNN, data: Dataset) -> CNN:
+def add_classes(net: CNN, data: str | os.PathLike[str] | Dataset) -> CNN:
     """A classifier that also knows the classes of `data` that `net` does not. They are numbered after the others.
 
     The known classes keep their numbers and their weights. A model from `train` remembers enough of them not to take
     them for the new ones. Any other needs a few pictures of each in `data` as well, and those always help.
     """
     checks.checked("net", net, checks.instance(CNN, "a CNN"))
+    if path := path_in(data, None):
+        data = read_split(path, splits_for(net, path), "train")
     if not isinstance(data, Dataset):
-        raise TypeError(f"data must be a data set, such as datasets.load(folder) gives; got {type(data).__name__}")
-    head, known = exemplars.head_of(net), net.classes
+        raise TypeError(f"data must be a data set, such as datasets.load gives, or its path; got {type(data).__name__}")
+    head, known = heads.of_linear_classifier(net), net.classes
     if not (head and known):
         raise ValueError(
             "classes can be added to a model that names its own, and ends in a Linear with a score for each"

@@ -13,10 +13,10 @@ from pytiml._api.network import CNN
 from pytiml._base import checks
 from pytiml._base.checks import given
 from pytiml._base.errors import unknown
+from pytiml._data import sources as data_sources
 from pytiml._data.augment import Augment
 from pytiml._data.dataset import Dataset
 from pytiml._data.layouts import LAYOUTS
-from pytiml._data.sources import TASKS
 from pytiml._model.options import Options
 from pytiml._training.loop import Augmenter
 from pytiml._training.policy import CHECKS as POLICY_CHECKS
@@ -26,7 +26,10 @@ from .sources import ModelSpec
 
 BUILD_OPTIONS = ("threads", "copies", "memory_budget", "micro_batch", "seed", "precision", "optimizer", "loss")
 WITH_FLIP = "an Augment, to go with flip or shift"
-OF_DESCENT = ("unfreeze", "epochs", "lr", "warmup", "patience", "average", "augment", "batch_size")
+OF_DESCENT = (
+    *("unfreeze", "epochs", "lr", "warmup", "patience", "average", "augment"),
+    *("batch_size", "micro_batch", "copies", "resume"),
+)
 
 
 def _file(value: Any) -> Path:
@@ -65,7 +68,7 @@ CHECKS: dict[str, checks.Check] = POLICY_CHECKS | {
     **dict.fromkeys(("unfreeze", "up_to"), _listed(checks.text)),
     **dict.fromkeys(("mean", "std"), _listed(checks.finite)),
     **dict.fromkeys(("augment", "on_epoch", "log"), _function),
-    "task": checks.one_of(*TASKS),
+    "task": checks.one_of(*data_sources.TASKS),
     "coreset": checks.positive,
     "size": _size,
     "warmup": checks.integer(0),
@@ -145,7 +148,13 @@ class Choices:
 
     def of_descent(self) -> list[str]:
         """Those that were given, as flags."""
-        return [f"--{name.replace('_', '-')}" for name in OF_DESCENT if getattr(self, name)]
+        return [f"--{name.replace('_', '-')}" for name in OF_DESCENT if (vars(self) | self.options).get(name)]
+
+    def of_reading(self) -> data_sources.Choices:
+        return data_sources.Choices(self.layout, self.labels, self.label_column, self.skip_conflicts)
+
+    def checkpoint_to_resume(self) -> Path | None:
+        return self.checkpoint if self.resume and self.checkpoint and self.checkpoint.exists() else None
 
     @property
     def data_name(self) -> object:

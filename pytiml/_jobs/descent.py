@@ -75,7 +75,7 @@ class Descent:
             raise
         if arguments.get("keep_best") and history:
             self.say(telling.outcome(history, net._trainer.best_epoch))
-        remember_history(net, history)
+        remember_history(net, history)  # `fit` does so only for data in files
         exemplars.remember(net, self.parts.training, self.features)
         return history
 
@@ -127,10 +127,8 @@ class Descent:
         choices, net, data = self.choices, self.net, self.parts.training
         if not (self.pace is settings.HEAD_ALONE and self._has_no_length(source) and self.parts.validation):
             return False
-        head = exemplars.head_of(net)
-        is_plain = net._options.loss == CrossEntropy() and not (
-            choices.augment or choices.weight_decays
-        )  # all it heeds
+        head = heads.of_linear_classifier(net)
+        is_plain = net._options.loss == CrossEntropy() and not (choices.augment or choices.weight_decays)
         if not (is_plain and head and "bias" in head.uses and data._has_labels):
             return False
         if not solving.is_solvable(head.shape.size, head.x.size, data._y, bool(net._options.memory_budget)):

@@ -16,27 +16,15 @@ from pytiml._base.records import replace
 from pytiml._base.shape import Array
 from pytiml._data.dataset import Dataset, Pictures
 from pytiml._layers.base import Node
-from pytiml._layers.conv import Conv
-from pytiml._layers.linear import Linear
-from pytiml._model.losses import MSE, ClassLoss
+from pytiml._model.losses import MSE
 from pytiml._model.options import FOR_INFERENCE
 from pytiml._model.provenance import Provenance
+
+from . import heads
 
 MOST, FEWEST = 20, 3  # of each class
 LEAST_ROOM, PART_OF_MODEL = 1 << 16, 100  # they may take those bytes, or one for so many of the parameters'
 HALF = np.dtype("<f2")
-
-
-def head_of(net: CNN) -> Node | None:
-    """The last layer with parameters, if it gives a score for each class as a weighted sum of all its input."""
-    head, scores = net._scores, net._scores.shape
-    while not head.uses and len(head.sources) == 1 and head.sources[0] in net:
-        head = net._graph.nodes[head.sources[0]]
-    if not (isinstance(head.layer, Linear | Conv) and isinstance(net._options.loss._lead, ClassLoss)):
-        return None
-    is_plain = head.sources[0] in net and not head.owners and not getattr(head.layer, "transposed", False)
-    is_whole = head.uses["weight"].size == scores.channels * head.x.size and head.shape.size == scores.channels
-    return head if is_plain and is_whole and scores.pixels == 1 else None
 
 
 def features(net: CNN, head: Node, data: Dataset) -> Array:
@@ -54,7 +42,7 @@ def features(net: CNN, head: Node, data: Dataset) -> Array:
 
 def remember(net: CNN, data: Dataset, rows: Array | None) -> None:
     """`data` has the network's class numbers. `rows` are its `features`, if those are known already."""
-    head = head_of(net)
+    head = heads.of_linear_classifier(net)
     if head and isinstance(data, Pictures) and data._has_labels and len(chosen := choose(net, head, data._y)):
         keep(net, head, features(net, head, data._subset(chosen)) if rows is None else rows[chosen], data._y[chosen])
 

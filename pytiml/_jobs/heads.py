@@ -14,6 +14,7 @@ from pytiml._layers.int8.weights import float_weights
 from pytiml._layers.linear import Flatten, Linear
 from pytiml._layers.pool import GlobalAvgPool
 from pytiml._model.freezing import Freezing
+from pytiml._model.graph import Graph
 from pytiml._model.losses import IGNORED, ClassLoss, CrossEntropy, Loss
 from pytiml._model.options import FOR_INFERENCE, Options, loss_for
 from pytiml._model.preprocess import Preprocess
@@ -22,14 +23,34 @@ from pytiml._runtime.param_block import ParamBlock
 from .sources import Source
 
 
+def _way_to_head(graph: Graph, scores: Node) -> list[Node]:
+    """From the first output back to the last layer with weights on the way to it. Empty if there is none."""
+    needed, way = {scores.name}, []
+    for name, node in reversed(graph.nodes.items()):
+        if name in needed:
+            way.append(node)
+            needed.update(node.sources)
+            if isinstance(node.layer, Linear | Conv | ConvTranspose):
+                return way
+    return []
+
+
 def find(source: Source) -> Node:
-    """The last layer with weights on the way to the first output."""
-    needed = {source.scores.name}
-    for name, node in reversed(source.graph.nodes.items()):
-        if name in needed and isinstance(node.layer, Linear | Conv | ConvTranspose):
-            return node
-        needed.update(node.sources if name in needed else ())
-    raise ValueError("the model has no Linear or convolution to be its head")
+    if not (way := _way_to_head(source.graph, source.scores)):
+        raise ValueError("the model has no Linear or convolution to be its head")
+    return way[-1]
+
+
+def of_linear_classifier(net: CNN) -> Node | None:
+    """The head, if it gives each class a weighted sum of all its input, and nothing behind it has a say."""
+    if not (isinstance(net._options.loss._lead, ClassLoss) and (way := _way_to_head(net._graph, net._scores))):
+        return None
+    (*behind, head), scores = way, net._scores.shape
+    if any(node.uses or len(node.sources) != 1 for node in behind) or isinstance(head.layer, ConvTranspose):
+        return None
+    is_plain = head.sources[0] in net and not head.owners and not getattr(head.layer, "transposed", False)
+    is_whole = head.uses["weight"].size == scores.channels * head.x.size and head.shape.size == scores.channels
+    return head if is_plain and is_whole and scores.pixels == 1 else None
 
 
 def classes_of(head: Node) -> int:

@@ -21,9 +21,11 @@ from pytiml._files import pictures
 from pytiml._files.atomic import real_path, replacing
 from pytiml._judging import painting
 from pytiml._judging.explaining import Explainer
+from pytiml._judging.reading import task_name
+from pytiml._model.picture_input import takes_signals
 
-from . import tasks
 from .tasks import signals
+from .tasks.choosing import STEPS
 from .tasks.steps import Result
 
 File = str | os.PathLike[str]
@@ -90,9 +92,9 @@ class Predictor:
         )
         self.folders = {name: Path(checks.checked(name, path, checks.path)) for name, path in folders.items()}
         self.task, loss = with_limits(net, threshold, overlap), net._options.loss
-        if not (task := tasks.of_model(net.task, loss, net._scores.shape)) or (loss._is_custom and not net.classes):
+        if not (task := task_name(net.task, loss, net._scores.shape)) or (loss._is_custom and not net.classes):
             raise ValueError(f"the model was trained with {loss!r}, so its outputs are not classes")
-        self.steps, self.takes_signals = tasks.STEPS[task], len(net._graph.inputs) == 1 and net._graph.input.axes == 1
+        self.steps, self.takes_signals = STEPS[task], takes_signals(net._graph)
         if not self.takes_signals:
             net._framing()  # refuses a model that takes no pictures
         for name in given(rate=rate, hop=hop) if not self.takes_signals else self.folders:

@@ -24,6 +24,7 @@ from pytiml._model.picture_input import (
     normalized,
     require_one_input,
     takes_channels_last,
+    takes_signals,
     with_channels_first,
 )
 from pytiml._model.preprocess import Preprocess
@@ -58,7 +59,7 @@ class Source:
 
     @property
     def takes_signals(self) -> bool:
-        return len(self.graph.inputs) == 1 and self.graph.input.axes == 1
+        return takes_signals(self.graph)
 
     def grafted(
         self, last: str | None, layers: Sequence[Layer], shape: tuple[int, ...], new_part: str, **options: Any

@@ -13,12 +13,14 @@ from pytiml._data.dataset import Dataset
 from pytiml._files.models import is_onnx
 from pytiml._training.ranks import Alone, Ranks
 
-from . import heads, resuming, settings, sources, tasks
+from . import heads, resuming, settings, sources
 from .choices import Choices
 from .descent import Descent
 from .files import check_outputs, check_replaceable
 from .parts import Parts, parts_of
 from .sources import Source
+from .tasks import choosing
+from .tasks.steps import Steps
 
 File = str | os.PathLike[str]
 
@@ -40,23 +42,28 @@ def train(model: File | CNN, data: File | Dataset, output: File | None = None, *
 
 
 class Job:
+    steps: Steps  # once the model and the data have settled the task
+
     def __init__(self, choices: Choices) -> None:
         self.choices, self.ranks = choices, Alone() if choices.comm is None else Ranks(choices.comm)
 
     def run(self) -> tuple[CNN, list[dict[str, float]]]:
         """The network, and the figures of its epochs."""
-        choices = self.choices
+        choices, descent, history = self.choices, None, []
         with self.ranks.together():
             if self.ranks.rank == 0:
                 self._check_outputs()
-            is_resumed = bool(choices.resume and choices.checkpoint and choices.checkpoint.exists())
-            source, parts = self._opened(is_resumed)
-            source, fitting = self._fitted(source, parts, is_resumed)
+            checkpoint = choices.checkpoint_to_resume()
+            source = sources.saved(checkpoint) if checkpoint else sources.open_for_data(choices.spec)
+            choosing.require_trainable(source)
+            parts = self._read_data(source)
+            source, fitting = self._resumed(source, parts) if checkpoint else self._adapted(source, parts)
             net = self.steps.without_descent(source, parts, choices.options | fitting, choices, self.say)
-            descent = Descent(choices, self.steps, self.ranks, self.say, is_resumed)
-            is_finished, net = bool(net), net or descent.prepare(source, self.steps.for_fit(parts), fitting)
-        history = [] if is_finished else descent.run()
-        if not is_finished:
+            if not net:
+                descent = Descent(choices, self.steps, self.ranks, self.say, is_resumed=bool(checkpoint))
+                net = descent.prepare(source, self.steps.for_fit(parts), fitting)
+        if descent:
+            history = descent.run()
             self.steps.finish(net, parts, self.say)
         if choices.output:
             if self.ranks.rank == 0:
@@ -79,45 +86,39 @@ class Job:
         if output and is_onnx(output):
             raise ValueError(f"{output}: train writes safetensors; `pytiml convert` makes ONNX of that")
 
-    def _opened(self, is_resumed: bool) -> tuple[Source, Parts]:
-        """The model and the data as they are. They settle the task."""
+    def _read_data(self, source: Source) -> Parts:
+        """It also settles the task."""
         choices, data = self.choices, self.choices.data
-        source = (
-            sources.saved(choices.checkpoint)
-            if is_resumed and choices.checkpoint
-            else sources.open_for_data(choices.spec)
-        )
-        known, seed = (
-            tasks.for_reading(choices.task, source, data),
-            choices.options.get("seed", source.options.get("seed", 0)),
-        )
-        reading = data_sources.Choices(choices.layout, choices.labels, choices.label_column, choices.skip_conflicts)
+        known_task = choosing.for_reading(choices.task, source, data)
+        seed = choices.options.get("seed", source.options.get("seed", 0))
         if isinstance(data, Path):
-            parts = parts_of(
-                data_sources.splits(data, reading, known, source.takes_signals), data, choices.validation, seed
-            )
+            splits = data_sources.splits(data, choices.of_reading(), known_task, source.takes_signals)
+            parts = parts_of(splits, data, choices.validation, seed)
         else:
             with about("data"):
-                parts = parts_of(data_sources.for_task(data, known), "data", choices.validation, seed)
+                parts = parts_of(data_sources.for_task(data, known_task), "data", choices.validation, seed)
         if not choices.resume:  # which starts by saying where it goes on
             self.say(parts.account)
-        self.steps = tasks.for_run(known, source, parts.training, "loss" in choices.options)
-        for name, is_used in (("coreset", self.steps.task == "anomaly"), ("rate", source.takes_signals)):
-            if getattr(choices, name) and not is_used:
-                raise ValueError(f"--{name} is for {'anomalies' if name == 'coreset' else 'signals'}")
+        self.steps = choosing.for_run(known_task, source, parts.training, "loss" in choices.options)
+        if choices.coreset and self.steps.task != "anomaly":
+            raise ValueError("--coreset is for anomalies")
+        if choices.rate and not source.takes_signals:
+            raise ValueError("--rate is for signals")
         with about(choices.data_name):
-            return source, self.steps.parts(parts, choices, seed)
+            return self.steps.parts(parts, choices, seed)
 
-    def _fitted(self, source: Source, parts: Parts, is_resumed: bool) -> tuple[Source, dict[str, Any]]:
+    def _resumed(self, checkpoint: Source, parts: Parts) -> tuple[Source, dict[str, Any]]:
+        """As `_adapted`, for a model that has been adapted before."""
+        choices, loss = self.choices, self.choices.options.get("loss")
+        source = resuming.continued(checkpoint, parts, choices, self.steps)
+        if loss and loss._is_custom:  # which no file holds
+            source = replace(source, options=source.options | {"loss": loss})
+        preprocess = settings.preprocess_of(source, choices.fit, choices.bits, choices.mask_values)
+        return source, given(preprocess=preprocess, loss=loss and source.options["loss"])
+
+    def _adapted(self, source: Source, parts: Parts) -> tuple[Source, dict[str, Any]]:
         """The model with the layers of its task and a head that can train, and the options that fit it to the data."""
         choices, data, has_loss = self.choices, parts.training, "loss" in self.choices.options
-        if is_resumed:
-            source = resuming.continued(source, parts, choices, self.steps)
-            if has_loss and choices.options["loss"]._is_custom:
-                source = replace(source, options=source.options | {"loss": choices.options["loss"]})
-            preprocess = settings.preprocess_of(source, choices.fit, choices.bits, choices.mask_values)
-            return source, given(preprocess=preprocess, loss=source.options["loss"] if has_loss else None)
-
         with about(choices.data_name):
             source = self.steps.shaped(source, parts, choices)
         if source.new_part:

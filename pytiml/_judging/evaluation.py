@@ -15,6 +15,7 @@ from pytiml._data.account import spell_some
 from pytiml._data.boxes.dataset import Scenes
 from pytiml._data.dataset import Arrays, Dataset
 from pytiml._data.inspected import Inspected
+from pytiml._data.sources import read_split
 from pytiml._data.tables import is_table_of_results
 from pytiml._files.atomic import check_writable, real_path
 from pytiml._model.provenance import digests_in
@@ -28,6 +29,7 @@ from .examinations import Examination
 from .examinations.anomalies import OfAnomalies
 from .examinations.boxes import OfBoxes
 from .examinations.by_loss import ByLoss
+from .reading import path_in, split_to_judge, splits_for
 from .tables import class_names, unit_of
 from .verdicts import write_csv
 
@@ -35,9 +37,18 @@ File = str | os.PathLike[str]
 
 
 def evaluate(
-    net: CNN, data: Any, *, report: File | None = None, csv: File | None = None, warn: bool = False
+    net: CNN,
+    data: Any,
+    *,
+    split: str | None = None,
+    report: File | None = None,
+    csv: File | None = None,
+    warn: bool = False,
 ) -> dict[str, Any]:
     """The mean `loss` at inference, and the figures that go with the network's job.
+
+    `data` is what `fit` takes, or the path of a data set, which is then read as `pytiml eval` reads it: its `split`,
+    or else the first of "test", "validation" and "train" that it has.
 
     For classes, those are `accuracy`, `balanced_accuracy`, `roc_auc` and the `confusion` matrix [truth, guess], and
     lists in class order of `precision`, `recall`, `f1`, `iou` and `support`. Where there is a class per pixel, they
@@ -51,6 +62,9 @@ def evaluate(
     """
     checks.checked("net", net, checks.instance(CNN, "a CNN"))
     checks.checked("warn", warn, checks.flag)
+    if path := path_in(data, split):
+        present = splits_for(net, path)
+        data = read_split(path, present, split or split_to_judge(present))
     figures, warnings = judge(net, data, report, csv)
     for warning in warnings if warn else ():
         give_warning(warning, stacklevel=2)

@@ -13,6 +13,10 @@ def require_one_input(graph: Graph, subject: str) -> None:
         raise ValueError(f"{subject} for a network with one input, but this one has {', '.join(graph.inputs)}")
 
 
+def takes_signals(graph: Graph) -> bool:
+    return len(graph.inputs) == 1 and graph.input.axes == 1
+
+
 def takes_channels_last(graph: Graph) -> bool:
     """Whether the input is (H, W, C), and becomes (C, H, W) before any filter sees it. It may be scaled before that."""
     if len(graph.inputs) > 1 or graph.input.axes != 2 or graph.input.public[-1] not in PICTURE_CHANNELS:

@@ -1,5 +1,6 @@
 """`quantize`, and the steps that it takes."""
 
+import warnings
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -8,11 +9,12 @@ from pytiml._api.network import CNN
 from pytiml._base import checks
 from pytiml._base.errors import unknown
 from pytiml._base.records import replace
+from pytiml._judging.reading import path_in
 from pytiml._layers.int8.description import Int8
 from pytiml._model.options import FOR_INFERENCE, Options
 from pytiml._model.tasks import Anomalies
 
-from . import anomalies, folding
+from . import anomalies, folding, reading
 from .draft import Draft
 from .equalizing import Equalizer
 from .placement import Placement, products_of
@@ -23,11 +25,19 @@ from .statistics import Statistics
 
 
 def quantize(
-    net: CNN, samples: Any, *, keep: str | Sequence[str] = (), max_drop: float | None = None, **options: Any
+    net: CNN,
+    samples: Any,
+    *,
+    keep: str | Sequence[str] = (),
+    max_drop: float | None = None,
+    split: str | None = None,
+    **options: Any,
 ) -> CNN:
     """A network for the same arrays that computes in int8. `net` stays as it is.
 
     `samples` are typical inputs: what `predict` takes, a pair (x, y), a data set, or any iterable of batches.
+    A path is read as `pytiml quantize` reads it, needs no labels, and may have a `split`.
+
     `keep` has names or globs of layers that stay in float. With `max_drop`, more of them do, the worst first, until the
     accuracy on the samples is at most that much below the float network's: 0.005 is half a point. The other options
     are those of `CNN`.
@@ -42,6 +52,11 @@ def quantize(
     built_with = _options(net, options)
     if built_with.max_input_shape not in (None, net._options.max_input_shape):  # so that it takes samples of any size
         net = CNN._filled(net._graph, replace(built_with, memory_budget=None), net._graph.params, net._fill)
+    if path := path_in(samples, split):
+        notes: list[str] = []
+        samples = reading.read(net, path, [reading.calibration_splits(split, max_drop)], note=notes.append)[0].data
+        if notes and max_drop is not None:  # nothing else looks at labels
+            warnings.warn(notes[0], stacklevel=2)
     data = Samples(samples, net)
     batches = data.calibration()
     data.warn_of_scale(batches)

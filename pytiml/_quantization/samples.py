@@ -14,6 +14,7 @@ from pytiml._base.errors import about
 from pytiml._base.shape import Array
 from pytiml._data import scale
 from pytiml._data.dataset import Arrays, Dataset, Pictures
+from pytiml._data.signals.dataset import Recordings
 from pytiml._model.limits import Shapes
 from pytiml._runtime.bundle import arrays_of
 
@@ -176,8 +177,14 @@ class Samples:
             warnings.warn(f"samples: {note}", stacklevel=3)
 
 
+def windows_of(data: Recordings, net: CNN) -> Array:
+    return data._windows_for(net).x
+
+
 def _framed(data: Dataset, net: CNN) -> Dataset:
     """Its images as the network takes them, also if its labels are not the network's."""
+    if isinstance(data, Recordings):
+        return Arrays(windows := windows_of(data, net), np.zeros(len(windows), np.uint8))
     if isinstance(data, Arrays):
         unlabelled = Arrays(data.x, np.zeros(len(data), np.uint8))
         shape = net._graph.input.public

@@ -35,7 +35,11 @@ class Handover:
         own = self._engine.usual
         if not build and len(self._engine.group.copies) == own.options.copies:
             return own
-        options = replace(self.options, max_input_shape=None, threads=own.threads)
+        return self.layout_within(self.options.memory_budget, build)
+
+    def layout_within(self, budget: int | None, build: Build | None) -> ArenaLayout:
+        own = self._engine.usual
+        options = replace(self.options, max_input_shape=None, threads=own.threads, memory_budget=budget)
         return lay_out(self.graph, options, build or own.storage.params.build, own.shares_params)
 
     def values(self, name: str) -> Array:

@@ -1,5 +1,7 @@
 """An exported library predicts and trains as Python does, bit for bit."""
 
+import re
+
 import numpy as np
 import pytest
 from c_exports import assert_same_in_c, train_like_drive
@@ -49,9 +51,27 @@ def test_bfloat16(toolchain, tmp_path):
     assert_same_in_c(toolchain, tmp_path, net, *batch(), 100, ("one 1", "pool 2"))
 
 
+def block_bytes(folder):
+    return int(re.search(r"MEMORY_BYTES (\d+)", (folder / "model.h").read_text())[1])
+
+
+def test_a_budget_covers_the_whole_block_and_recomputing_more_changes_no_bit(toolchain, tmp_path):
+    shape = (3, 24, 24)
+    roomy = trainer(every_layer, shape, memory_budget=0.8 * trainer(every_layer, shape).plan.total_bytes)
+    net = trainer(every_layer, shape, memory_budget=roomy.plan.total_bytes + 1000)
+    assert net.plan.recomputed
+    assert_same_in_c(toolchain, tmp_path, net, *batch(shape=shape), 5)
+    assert block_bytes(tmp_path) <= roomy.plan.total_bytes + 1000
+
+
 def test_the_least_budget(toolchain, tmp_path):
-    options = {"max_batch": 6, "optimizer": tm.SGD(0.05), "threads": 1}
-    net = trainer(every_layer, **options, memory_budget=least_budget(every_layer(), SHAPE, **options))
+    """Frozen weights are not in the block, so those of a layer that is not used make room for the operations."""
+
+    def layers():
+        return [tm.Linear(400, name="unused"), tm.Identity(inputs="input"), *every_layer()]
+
+    options = {"max_batch": 6, "optimizer": tm.SGD(0.05), "threads": 1, "levels": {"unused": tm.Level.INFER}}
+    net = trainer(layers, **options, memory_budget=least_budget(layers(), SHAPE, **options))
     assert net.plan.recomputed or net.plan.micro_batch < 6
     assert_same_in_c(toolchain, tmp_path, net, *batch(), 5)
 

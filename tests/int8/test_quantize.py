@@ -229,7 +229,7 @@ def spoiled(value):
         (noise(4, (3, 12, 13)), ["samples", "13"]),
         (noise(4, (12, 12, 3)), ["samples"]),
         (None, ["samples"]),
-        ("pictures/", ["samples"]),
+        (b"pictures/", ["samples"]),
     ],
 )
 def test_bad_samples_are_refused(samples, words):

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+from samples import assert_same
 
 import pytiml as tm
 from pytiml._data.signals.recording import read, resampled
@@ -200,6 +201,13 @@ def test_the_column_of_labels_is_remembered(as_json):
 def test_quantize_takes_recordings_without_labels(pytiml):
     write_sounds()
     tm.train("ds_cnn", "sounds", "net.safetensors", epochs=1, log=None)
-    result = pytiml("quantize net.safetensors sounds/low -o small.safetensors")
-    assert "taken without labels" in result.err
-    assert tm.load("small.safetensors").classes == ["high", "low"]
+    assert pytiml("quantize net.safetensors sounds/low -o small.safetensors").err == ""
+    small = tm.quantize(net := tm.load("net.safetensors"), "sounds/low")
+    assert_same(tm.load("small.safetensors").get_params(), small.get_params())
+    assert small.classes == ["high", "low"] and tm.quantization_report(net, small, "sounds/low").output_error < 0.1
+
+    Path("sounds/low").rename("sounds/hum")
+    assert "taken without their labels" in pytiml("quantize net.safetensors sounds -o small.safetensors").err
+    with pytest.warns(UserWarning, match="taken without their labels"):
+        tm.quantize(net, "sounds", max_drop=0.5)
+    assert_same(tm.quantize(net, tm.datasets.load("sounds")).get_params(), tm.quantize(net, "sounds").get_params())

@@ -11,8 +11,8 @@ from pytiml._cli import pixels, sources
 from pytiml._cli.shared import add_resource_arguments, file_path, from_flags, print_notes
 from pytiml._data.folders import read_names
 from pytiml._files.models import is_onnx
-from pytiml._jobs import tasks
 from pytiml._jobs.files import check_outputs, check_replaceable
+from pytiml._jobs.tasks import choosing
 from pytiml._model.preprocess import Preprocess
 from pytiml._onnx import to_onnx
 
@@ -66,7 +66,7 @@ def _network(args: argparse.Namespace) -> CNN:
     if args.crop is not None:
         options["preprocess"] = replace(options["preprocess"] or Preprocess(), crop=args.crop)
     if args.to == "c" and source.step is not None:
-        options |= tasks.options_for(args.task, source)
+        options |= choosing.options_for(args.task, source)
         return sources.with_task_limits(source.build(**options | from_flags(args)), args)
     if not (args.to == "onnx" or is_onnx(args.output)):
         print_notes(source.note)

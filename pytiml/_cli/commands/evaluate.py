@@ -18,13 +18,12 @@ from pytiml._cli.shared import (
 from pytiml._data.account import describe, spell_classes
 from pytiml._data.sources import read_split
 from pytiml._jobs.files import check_outputs
-from pytiml._jobs.tasks import splits_for
 from pytiml._judging.evaluation import judge
+from pytiml._judging.reading import SPLITS, split_to_judge, splits_for
 from pytiml._judging.tables import spell_details, spell_figures
 
 DEFAULT_BATCH = 16
 LARGE_INPUT = 3 * 240 * 240  # values, beyond which a batch only takes memory
-SPLITS = ("test", "validation", "train")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     batch = 1 if source.graph.input.size > LARGE_INPUT else DEFAULT_BATCH
     net = sources.for_task(source, args, batch, **given(preprocess=pixels.preprocess_of(source, args)))
     present = splits_for(net, args.data, data_choices(args))
-    split = args.split or min(present, key=SPLITS.index)
+    split = args.split or split_to_judge(present)
     data = read_split(args.data, present, split)
     print(describe(data), file=sys.stderr if args.json else sys.stdout, flush=True)
     with about(args.data):

@@ -13,11 +13,12 @@ import pytiml as tm
 from pytiml._api.network import CNN
 from pytiml._base.errors import about, import_extra
 from pytiml._base.tables import table
-from pytiml._cli import pixels, samples, sources
+from pytiml._cli import pixels, sources
 from pytiml._cli.shared import (
     add_data_arguments,
     add_threads_argument,
     count,
+    data_choices,
     file_path,
     print_json,
     print_notes,
@@ -25,9 +26,11 @@ from pytiml._cli.shared import (
 from pytiml._data.dataset import Dataset
 from pytiml._files.models import is_onnx
 from pytiml._jobs.files import check_outputs, check_replaceable
+from pytiml._judging.reading import SPLITS
 from pytiml._layers.int8.roles import Role, role_of
+from pytiml._quantization import reading
 
-from .evaluate import DEFAULT_BATCH, SPLITS
+from .evaluate import DEFAULT_BATCH
 
 TIMED_SECONDS, LEAST_RUNS = 0.1, 3  # for each model in each round
 ROUNDS = 3
@@ -80,9 +83,8 @@ def run(args: argparse.Namespace) -> int:
     print_notes(source.note, _note_on_drop(args.max_drop))
 
     say = partial(print, file=sys.stderr if args.json else sys.stdout, flush=True)
-    # A model is too sure of the images that it was trained on for them to show a drop.
-    order = SPLITS[::-1] if args.max_drop is None else ("validation", "test", "train")
-    given, judged = samples.read(args, net, [[args.split] if args.split else order, SPLITS], say)
+    wanted = [reading.calibration_splits(args.split, args.max_drop), SPLITS]
+    given, judged = reading.read(net, args.data, wanted, data_choices(args), say, print_notes)
     say(f"quantizing on samples from {given}")
     small = tm.quantize(net, given.data, keep=args.keep, max_drop=args.max_drop, threads=net.plan.threads)
     report = tm.quantization_report(net, small, judged.data)
@@ -119,7 +121,7 @@ def _note_on_drop(share: float | None) -> str | None:
     return f"--max-drop allows {share:.0%}; for {share:g} points, write {share:g}%" if is_large else None
 
 
-def _figures(net: CNN, part: samples.Part) -> dict[str, Any]:
+def _figures(net: CNN, part: reading.Part) -> dict[str, Any]:
     figures = {"param_bytes": net.plan.param_bytes, "total_bytes": net.plan.total_bytes}
     if isinstance(part.data, Dataset):
         figures |= tm.evaluate(net.copy(share_params=True, max_batch=DEFAULT_BATCH), part.data)

@@ -187,7 +187,7 @@ def _errors(source: Source) -> list[Layer]:
     if meaning_of(source.graph, output).form == "probabilities" or not isinstance(first, Normalize):
         first = Normalize(scale=1 / 255 if meaning_of(source.graph, output).form == "probabilities" else 1)
     return [
-        replace(first, inputs=given, name=f"{HEAT}_wanted"),
+        replace(first, inputs=given, name=f"{HEAT}_wanted", int8=None),  # a grid would cut off the defects
         Sub(inputs=[output, f"{HEAT}_wanted"], name=f"{HEAT}_errors"),
         Pow(2, name=f"{HEAT}_squares"),
         ReduceMean(1, name=f"{HEAT}_mean"),

@@ -53,9 +53,7 @@ class Detecting(Steps):
         loss = CentreLoss(max(data._most_boxes for data in parts[:2] if isinstance(data, Scenes)))
         if "loss" in choices.options:
             raise ValueError("a detector learns by CentreLoss, so it takes no other loss")
-        if task := source.options.get("task"):
-            if task.form != "centres":
-                raise ValueError("a YOLO can predict and be judged here, but not trained; start from resnet18 instead")
+        if source.options.get("task"):
             return replace(source, options=source.options | {"loss": loss})
         size = choices.spec.size or settings.size_for(parts.training, MOST_SIDE)
         (stages, shape), side = backbone(source, self.task, size), math.sqrt(size[0] * size[1])

@@ -12,10 +12,12 @@ from pytiml._base.records import record
 from pytiml._base.shape import Array
 from pytiml._base.tables import table
 from pytiml._ir.grids import CODES, Grid
+from pytiml._judging.reading import SPLITS, path_in
 from pytiml._layers.int8.roles import Role
 from pytiml._model.losses import ClassLoss
 from pytiml._quantization.draft import Draft
 from pytiml._quantization.pieces import Piece
+from pytiml._quantization.reading import read
 from pytiml._quantization.samples import Batch, Samples
 from pytiml._quantization.statistics import with_outputs
 
@@ -78,6 +80,8 @@ def quantization_report(net: CNN, small: CNN, samples: Any) -> Report:
     outputs = small._options.outputs_of(small._graph)
     draft = Draft(small, outputs)
     twin = twin_of(net, draft)
+    if path := path_in(samples, None):
+        samples = read(net, path, [SPLITS])[0].data
     data = Samples(samples, net)
     batches = data.calibration()
     output_error, agreement = closeness(with_outputs(net, outputs, data.batch_size, draft.threads), small, batches)
