@@ -3,7 +3,6 @@
 import argparse
 import faulthandler
 import itertools
-import os
 import sys
 import tempfile
 import time
@@ -45,15 +44,10 @@ def fuzz(target: str, seeds: Iterable[int], seconds: float) -> Counter[str]:
     return outcomes
 
 
-def fuzz_c_reader(first: int, cases: int, is_sanitized: bool) -> Counter[str]:
-    with tempfile.TemporaryDirectory() as temporary:
-        folder, toolchain = (
-            Path(temporary, "export"),
-            Toolchain(Path(temporary, "kernels"), flags=C_FLAGS * is_sanitized),
-        )
-        tm.to_c(trainer(plain, optimizer=tm.Adam()), folder, isa="baseline")
-        toolchain.make(folder)
-        worked = int(toolchain.run(folder, "guards", cases, first).split()[0])
+def fuzz_c_reader(export: Path, first: int, cases: int, is_sanitized: bool) -> Counter[str]:
+    toolchain = Toolchain(export / "kernels", flags=C_FLAGS * is_sanitized)
+    toolchain.make(export)
+    worked = int(toolchain.run(export, "guards", cases, first).split()[0])
     return Counter(worked=worked, refused=cases - worked)
 
 
@@ -72,11 +66,15 @@ def main() -> int:
     parser.add_argument("--cases", type=int, default=1 << 62, help="for each target, at most")
     parser.add_argument("--c-cases", type=int, default=1_000_000, help=f"for {C_READER} (default: a million)")
     parser.add_argument("--sanitize", action="store_true", help="under AddressSanitizer and UBSan")
+    parser.add_argument("--export", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if unknown := set(args.targets) - set(known):
         parser.error(f"there is no target {unknown.pop()!r}")
-    if args.sanitize and "libasan" not in os.environ.get("LD_PRELOAD", ""):
-        run(sys.executable, Path(__file__).resolve(), *sys.argv[1:], env=sanitized())
+    if not args.export:
+        with tempfile.TemporaryDirectory() as export:  # made here, since a sanitized build has no sources to export
+            tm.to_c(trainer(plain, optimizer=tm.Adam()), export, isa="baseline")
+            again = [sys.executable, Path(__file__).resolve(), *sys.argv[1:], "--export", export]
+            run(*again, env=sanitized() if args.sanitize else {})
         return 0
     if args.sanitize and not Path(cpu.__file__).is_relative_to(BUILDS):
         parser.error(f"{cpu.__file__} hides the sanitized modules")
@@ -85,7 +83,7 @@ def main() -> int:
     total: Counter[str] = Counter()
     for target in args.targets or known:
         if target == C_READER:
-            outcomes = fuzz_c_reader(args.first, min(args.cases, args.c_cases), args.sanitize)
+            outcomes = fuzz_c_reader(args.export, args.first, min(args.cases, args.c_cases), args.sanitize)
         else:
             outcomes = fuzz(target, range(args.first, args.first + args.cases), args.seconds)
         print(spell(target, outcomes), flush=True)

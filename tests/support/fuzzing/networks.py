@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+import warnings
 import zlib
 from functools import cache, partial
 from pathlib import Path
@@ -161,8 +162,11 @@ def _use(net, folder):
     x = np.ones((2, *net.input_shape), "f4")
     scores = net.predict(x)
     if net.lr is not None and net.input_shape == SHAPE and net.get_grads():
-        # The data may not suit the loss, or a run that was saved within an epoch.
-        with may_refuse((ValueError, tm.NonFiniteError)):
+        # The data may not suit the loss, the scale, or a run that was saved within an epoch.
+        with (
+            may_refuse((ValueError, tm.NonFiniteError)),
+            warnings.catch_warnings(action="ignore", category=UserWarning),
+        ):
             tm.fit(net, batch(10), 2)
         scores = net.predict(x)
     state_of(net)
