@@ -112,7 +112,7 @@ clean:
 
 # Without build isolation, so that only what changed is compiled again.
 .venv/installed: .venv/tools $(SOURCES)
-	@echo "Building pytiml. The first time, this takes about two minutes."
+	@echo "Building pytiml. The first time, this takes about three minutes."
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --config-settings=build-dir=build/release .
 	touch $@
 
