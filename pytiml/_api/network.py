@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
     from pytiml._base.tensors import TensorSource
     from pytiml._files.framing import Framing
+    from pytiml._ir.program import Op
     from pytiml._machine.builds import Build
     from pytiml._model.optimizers import Optimizer
     from pytiml._model.preprocess import Preprocess
@@ -256,13 +257,9 @@ class CNN:
 
     def profile(self, x: Inputs, y: Inputs | None = None) -> str:
         """A table of the time that each layer takes for one batch: to predict it, or with `y`, to train on it."""
-        from pytiml._runtime.profiling import time_operations
+        from .reports import layer_times, profile
 
-        from .reports import profile
-
-        images, targets = (self._batch(x), None) if y is None else self._labelled_batch(x, y)
-        with self._lock.changing():
-            return profile(self._graph, time_operations(self._engine, images, targets))
+        return profile(layer_times(self._graph, self._timed(x, y)))
 
     def __getitem__(self, name: str) -> BuiltLayer:
         from pytiml._runtime.state import LayerState
@@ -403,6 +400,14 @@ class CNN:
 
         with self._lock.writing(), self._engine.block.lock.reading():
             yield Handover(self._engine)
+
+    def _timed(self, x: Inputs, y: Inputs | None) -> list[tuple[Op, float]]:
+        """The seconds of each operation of a prediction, or with `y`, of a step."""
+        from pytiml._runtime.profiling import time_operations
+
+        images, targets = (self._batch(x), None) if y is None else self._labelled_batch(x, y)
+        with self._lock.changing():
+            return time_operations(self._engine, images, targets)
 
     def _framing(self) -> Framing:
         from pytiml._files.framing import Framing

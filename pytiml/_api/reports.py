@@ -1,8 +1,7 @@
 """The tables of `summary`, `profile` and `pytiml info`."""
 
 from collections import Counter, defaultdict
-
-import numpy as np
+from typing import Any
 
 from pytiml._base.tables import Row, table
 from pytiml._ir.buffers import Kind
@@ -15,25 +14,36 @@ from pytiml._planning.layout import ArenaLayout, Plan
 UNUSED = "unused: no output needs it"
 
 
-def summary(layout: ArenaLayout) -> str:
+def layer_figures(layout: ArenaLayout) -> list[dict[str, Any]]:
     """A layer's own bytes are those of its parameters and state. Pooled memory belongs to no layer."""
-    storage, totals = layout.storage, np.zeros(3, object)
-    rows: list[Row] = [(name, "", str(shape), "", None, None, None, "") for name, shape in layout.graph.inputs.items()]
+    storage, layers = layout.storage, []
     for name, node in layout.graph.nodes.items():
         buffers = [storage.params.buffers[f"{name}.{param}"] for param in node.params]
         buffers += [state.buffer for state in storage.state.get(name, {}).values()]
-        figures = (
-            sum(param.size for param in node.params.values() if param.trainable or param.dtype),
-            sum(buffer.nbytes * layout.instances(buffer) for buffer in buffers),
-            node.flops if name in layout.predicting else 0,
-        )
+        figures = {
+            "name": name,
+            "kind": type(node.layer).__name__,
+            "shape": node.shape.public,
+            "level": layout.levels[name].name,
+            "parameters": sum(param.size for param in node.params.values() if param.trainable or param.dtype),
+            "own_bytes": sum(buffer.nbytes * layout.instances(buffer) for buffer in buffers),
+            "flops": node.flops if name in layout.predicting else 0,
+        }
+        layers.append(figures)
+    return layers
+
+
+def summary(layout: ArenaLayout) -> str:
+    graph, layers, counts = layout.graph, layer_figures(layout), ("parameters", "own_bytes", "flops")
+    rows: list[Row] = [(name, "", str(shape), "", None, None, None, "") for name, shape in graph.inputs.items()]
+    for node, each in zip(graph.nodes.values(), layers, strict=True):
         sharing = f"shares with {', '.join(node.owners)}" if node.owners else ""
-        remark = ", ".join(filter(None, (_arithmetic(node) if layout.graph.has_int8 else "", sharing)))
-        remark = remark if name in layout.predicting else UNUSED
-        rows.append((name, type(node.layer).__name__, str(node.shape), layout.levels[name].name, *figures, remark))
-        totals += figures
+        remark = ", ".join(filter(None, (_arithmetic(node) if graph.has_int8 else "", sharing)))
+        remark = remark if node.name in layout.predicting else UNUSED
+        rows.append((node.name, each["kind"], str(node.shape), each["level"], *(each[key] for key in counts), remark))
     header = ("layer", "kind", "output", "level", "parameters", "own bytes", "FLOPs per image", "")
-    return f"{table(header, rows, total=('total', '', '', '', *totals.tolist(), ''))}\n\n{layout.plan}"
+    totals = [sum(each[key] for each in layers) for key in counts]
+    return f"{table(header, rows, total=('total', '', '', '', *totals, ''))}\n\n{layout.plan}"
 
 
 def _arithmetic(node: Node) -> str:
@@ -83,22 +93,30 @@ def spell_measures(plan: Plan) -> str:
     return f"to save memory, it {' and '.join(measures)}" if measures else ""
 
 
-def profile(graph: Graph, timed: list[tuple[Op, float]]) -> str:
-    """The seconds of the operations, by layer. A fused layer's time is with the one it joined."""
+def layer_times(graph: Graph, timed: list[tuple[Op, float]]) -> list[dict[str, Any]]:
+    """Given the seconds of the operations. A fused layer's time is with the one it joined."""
     seconds: dict[str, float] = defaultdict(float)
-    kernels: dict[str, Counter[str]] = defaultdict(Counter)
+    kernels: dict[str, dict[str, None]] = defaultdict(dict)
     for op, taken in timed:
         seconds[op.layer] += taken
-        kernels[op.layer][op.kernel] += 1
-    total, fused = sum(seconds.values()), {layer for op, _ in timed for layer in op.joined}
+        kernels[op.layer][op.kernel] = None
+    fused = {layer for op, _ in timed for layer in op.joined}
+    return [
+        {"name": name, "milliseconds": 1e3 * seconds[name], "kernels": list(kernels[name]), "fused": name in fused}
+        for name in dict.fromkeys((*graph.inputs, *graph.nodes, *seconds))
+        if name in seconds or name in graph.nodes
+    ]
+
+
+def profile(layers: list[dict[str, Any]]) -> str:
+    total = sum(each["milliseconds"] for each in layers)
     rows = [
         (
-            layer,
-            1e3 * seconds[layer],
-            f"{seconds[layer] / total:6.1%}" if total else "",
-            ", ".join(kernels[layer]) or ("(fused)" if layer in fused else "(not run)"),
+            each["name"],
+            each["milliseconds"],
+            f"{each['milliseconds'] / total:6.1%}" if total else "",
+            ", ".join(each["kernels"]) or ("(fused)" if each["fused"] else "(not run)"),
         )
-        for layer in dict.fromkeys((*graph.inputs, *graph.nodes, *seconds))
-        if layer in seconds or layer in graph.nodes
+        for each in layers
     ]
-    return table(("layer", "ms", " share", "kernels"), rows, total=("total", 1e3 * total, "", ""))
+    return table(("layer", "ms", " share", "kernels"), rows, total=("total", total, "", ""))

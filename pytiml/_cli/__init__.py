@@ -16,7 +16,8 @@ from typing import NoReturn
 from pytiml._machine.builds import build_info
 
 from .commands import add_classes, convert, evaluate, info, predict, profile, quantize, state, train
-from .shared import FAILED, print_error, print_notes
+from .printing import FAILED, print_error, print_notes
+from .spelling import spelled_out
 
 COMMANDS = {
     "train": train,
@@ -54,7 +55,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    return parser.parse_args(arguments)
+    return parser.parse_args(list(spelled_out(sys.argv[1:] if arguments is None else arguments)))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

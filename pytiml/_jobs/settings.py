@@ -11,6 +11,7 @@ from pytiml._base.checks import given
 from pytiml._base.errors import about
 from pytiml._base.shape import ceil_div
 from pytiml._data import scale
+from pytiml._data.augment import Augment
 from pytiml._data.dataset import Dataset, Pictures
 from pytiml._data.labels import class_numbers
 from pytiml._files.pictures import upright_size
@@ -29,6 +30,7 @@ FITS = ("crop", "stretch", "letterbox")
 LEAST_SIDE = 64  # of an input that is chosen for the pictures, so that the coarsest map has some cells
 SAME_PROPORTIONS = 1.05
 UNEVEN = 1.5  # the largest class over the smallest, from which on they are balanced
+MILD = Augment(flip=True, rotate=10, scale=0.1, brightness=0.2, contrast=0.2)  # for `augment=True`
 
 
 @dataclass(frozen=True)
@@ -106,16 +108,22 @@ def for_training(
 ) -> dict[str, Any]:
     """The build options. What the model says comes before the defaults."""
     pace = pace or pace_of(source, freeze, unfreeze)
-    options = {"max_batch": pace.batch, "optimizer": pace.optimizer}
-    if freeze or unfreeze:
-        if not source.trained:
-            raise ValueError(f"{name} is untrained, so freezing it would keep random layers")
-        decoder = [f"{DECODER}*"] * has_decoder(source)
-        learners = (heads.find(source).name, *decoder, *unfreeze)
-        options |= {"level": Level.INFER, "levels": dict.fromkeys(learners, Level.TRAIN)}
-    return options | {
-        option: source.options[option] for option in ("max_batch", "optimizer") if option in source.options
-    }
+    defaults = {"max_batch": pace.batch, "optimizer": pace.optimizer}
+    options = {option: source.options.get(option, default) for option, default in defaults.items()}
+    return options | freezing(source, name, freeze, unfreeze)
+
+
+def freezing(source: Source, name: object, freeze: bool, unfreeze: Sequence[str]) -> dict[str, Any]:
+    """The build options for those two choices. A decoder counts as part of the head, unless int8 freezes it."""
+    if not (freeze or unfreeze):
+        return {}
+    if not source.trained:
+        raise ValueError(f"{name} is untrained, so freezing it would keep random layers")
+    decoder = [f"{DECODER}*"] * has_decoder(source)
+    if decoder and source.graph.has_int8:
+        decoder = [name for name in heads.learners(source) if name.startswith(DECODER)]
+    learners = (heads.find(source).name, *decoder, *unfreeze)
+    return {"level": Level.INFER, "levels": dict.fromkeys(learners, Level.TRAIN)}
 
 
 def has_decoder(source: Source) -> bool:

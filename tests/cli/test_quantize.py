@@ -77,7 +77,7 @@ class TestQuantize:
         ]
 
     def test_it_prints_the_two_side_by_side(self, pytiml, net, small):
-        status, out, err = pytiml("quantize model data.npz -o out --top 2")
+        status, out, err = pytiml("quantize model data.npz -o out --worst 2")
         before, after = (tm.evaluate(each, TEST)["accuracy"] for each in (net, small))
         assert (status, err) == (0, "")
         assert re.search(rf"accuracy +{before:.2%} +{after:.2%} +[-+]\d\.\d\d points", out)

@@ -3,22 +3,21 @@
 import argparse
 from pathlib import Path
 
-from pytiml._cli import sources
-from pytiml._cli.shared import add_data_arguments, add_threads_argument, data_choices, file_path
+from pytiml._cli import flags, sources
+from pytiml._cli.printing import print_json, progress
 from pytiml._data.account import describe, spell_classes
-from pytiml._data.sources import read_split, splits
+from pytiml._data.sources import read_split
 from pytiml._files.models import check_name
 from pytiml._jobs.adding import add_classes
 from pytiml._jobs.files import check_outputs, check_replaceable
+from pytiml._judging.reading import splits_for
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    sources.add_arguments(parser)
-    add = parser.add_argument
-    add("data", type=Path, metavar="DATA", help="a folder with a folder for each new class, and any of the known ones")
-    add("-o", "--output", type=file_path, metavar="OUT", required=True, help="the model file to write")
-    add_data_arguments(parser)
-    add_threads_argument(parser)
+    flags.add_model(parser)
+    wording = "a folder with a folder for each new class, and any of the known ones"
+    parser.add_argument("data", type=Path, metavar="DATA", help=wording)
+    flags.add(parser, "--output", "--json", "--threads", *flags.OF_ANY_MODEL, *flags.DATA)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -26,9 +25,12 @@ def run(args: argparse.Namespace) -> int:
     check_replaceable(args.output)
     check_name(args.output)
     net = sources.for_inference(sources.open_for_data(args), args)
-    data = read_split(args.data, splits(args.data, data_choices(args)), "train")
-    print(describe(data), flush=True)
+    data = read_split(args.data, splits_for(net, args.data, flags.data_choices(args)), "train")
+    say = progress(args.json)
+    say(describe(data))
     larger = add_classes(net, data)
     larger.save(args.output)
-    print(f"classes: {spell_classes(larger.classes or [])}\nsaved {args.output}")
+    say(f"classes: {spell_classes(larger.classes or [])}\nsaved {args.output}")
+    if args.json:
+        print_json({"output": str(args.output), "classes": larger.classes})
     return 0

@@ -4,22 +4,14 @@ import argparse
 import sys
 from pathlib import Path
 
-from pytiml._base.checks import given
 from pytiml._base.errors import about
-from pytiml._cli import pixels, sources
-from pytiml._cli.shared import (
-    add_data_arguments,
-    add_resource_arguments,
-    data_choices,
-    file_path,
-    print_json,
-    print_notes,
-)
+from pytiml._cli import flags, sources, values
+from pytiml._cli.printing import print_json, print_notes, progress
 from pytiml._data.account import describe, spell_classes
 from pytiml._data.sources import read_split
 from pytiml._jobs.files import check_outputs
 from pytiml._judging.evaluation import judge
-from pytiml._judging.reading import SPLITS, split_to_judge, splits_for
+from pytiml._judging.reading import split_to_judge, splits_for
 from pytiml._judging.tables import spell_details, spell_figures
 
 DEFAULT_BATCH = 16
@@ -27,27 +19,30 @@ LARGE_INPUT = 3 * 240 * 240  # values, beyond which a batch only takes memory
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    sources.add_arguments(parser)
-    parser.add_argument("data", type=Path, metavar="DATA", help="a data set, as for train")
-    parser.add_argument("--split", choices=SPLITS, help="default: the first of these that DATA has")
-    sources.add_task_arguments(parser)
-    add_data_arguments(parser)
-    pixels.add_arguments(parser)
-    add_resource_arguments(parser, str(DEFAULT_BATCH))
-    parser.add_argument("--json", action="store_true", help="print all figures, with the confusion matrix, as JSON")
-    parser.add_argument("--report", type=file_path, metavar="OUT.html", help="write a page with the worst mistakes")
-    parser.add_argument("--csv", type=file_path, metavar="OUT.csv", help="write each image's result")
+    flags.add_model(parser)
+    add = parser.add_argument
+    add("data", type=Path, metavar="DATA", help="a data set with labels, as for train")
+    add(
+        "--report",
+        type=values.file_path,
+        metavar="OUT.html",
+        help="write a page with the figures and the worst mistakes",
+    )
+    add("--csv", type=values.file_path, metavar="OUT.csv", help="write a table with each image's result")
+    shared = (*flags.OF_ANY_MODEL, *flags.TASK, *flags.PIXELS, *flags.DATA, "--mask-values", *flags.RESOURCES)
+    split, batch = "default: the first of these that it has", f"default: {DEFAULT_BATCH}, or 1 for a large input"
+    flags.add(parser, "--json", *shared, split=split, batch_size=batch)
 
 
 def run(args: argparse.Namespace) -> int:
     check_outputs([args.report, args.csv], [Path(args.model), args.data, args.labels])
     source = sources.open_for_data(args)
     batch = 1 if source.graph.input.size > LARGE_INPUT else DEFAULT_BATCH
-    net = sources.for_task(source, args, batch, **given(preprocess=pixels.preprocess_of(source, args)))
-    present = splits_for(net, args.data, data_choices(args))
+    net = sources.for_task(source, args, batch)
+    present = splits_for(net, args.data, flags.data_choices(args))
     split = args.split or split_to_judge(present)
     data = read_split(args.data, present, split)
-    print(describe(data), file=sys.stderr if args.json else sys.stdout, flush=True)
+    progress(args.json)(describe(data))
     with about(args.data):
         data = data.prepared_for(net)
     figures, warnings = judge(net, data, args.report, args.csv)

@@ -2,27 +2,31 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
-from pytiml._api.reports import memory_report, summary
+from pytiml._api.reports import layer_figures, memory_report, summary
 from pytiml._base.errors import about
-from pytiml._cli import sources
-from pytiml._cli.shared import add_freezing_arguments, add_resource_arguments, file_path, from_flags
+from pytiml._cli import arena, flags, sources
+from pytiml._cli.printing import print_json
 from pytiml._data.account import spell_classes
 from pytiml._files.figures import check_plot
 from pytiml._jobs import heads, settings
 from pytiml._jobs.files import check_outputs
+from pytiml._judging.reading import task_name
 from pytiml._model.options import Options
 from pytiml._planning.budget import lay_out
-
-from . import arena
+from pytiml._planning.layout import ArenaLayout
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    sources.add_arguments(parser, untrained_too=True)
-    parser.add_argument("--train", action="store_true", help="plan for training, also if MODEL has no optimizer")
-    add_freezing_arguments(parser)
-    add_resource_arguments(parser, f"MODEL's, or 1, or for training {settings.DEFAULT_BATCH}")
-    parser.add_argument("--plot", type=file_path, metavar="OUT.png", help="draw the arena over the time of a pass")
+    flags.add_model(parser, untrained_too=True)
+    flags.add(
+        parser,
+        *("--json", *flags.OF_ANY_MODEL, *flags.FREEZING, *flags.RESOURCES),
+        plot="of the memory in use during a pass",
+        train="default: if MODEL has an optimizer",
+        batch_size=f"default: MODEL's, or 1, or for training {settings.DEFAULT_BATCH}",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -33,20 +37,42 @@ def run(args: argparse.Namespace) -> int:
     trains = args.train or args.freeze or args.unfreeze or "optimizer" in source.options
     source = heads.in_float(source) if trains else source
     for_training = settings.for_training(source, args.model, args.freeze, args.unfreeze) if trains else {}
-    options = source.options | for_training | from_flags(args)
+    options = source.options | for_training | flags.build_options(args)
     with about(args.model):
         parsed = Options.parse(options)
         layout = lay_out(source.graph, parsed)
-    if source.step is not None:
-        print(f"checkpoint at step {source.step:,}")
-    if parsed.classes:
-        print(f"classes: {spell_classes(parsed.classes)}")
-    if parsed.preprocess:
-        print(f"pictures: {parsed.preprocess!r}")
-    purpose = f"training with {parsed.optimizer!r}" if parsed.optimizer else "inference"
-    purpose += " in bfloat16" * parsed.is_narrow
-    print(f"planned for {purpose}: batch {parsed.batch}, threads {layout.plan.threads}, copies {parsed.copies}\n")
-    print(f"{memory_report(layout)}\n\n{summary(layout)}")
+    print_json(_figures(layout, source.step)) if args.json else _show(layout, source.step)
     if args.plot:
         arena.plot(layout, args.plot)
     return 0
+
+
+def _figures(layout: ArenaLayout, step: int | None) -> dict[str, Any]:
+    """Under the names that a network and its `plan` have."""
+    options, graph, plan = layout.options, layout.graph, layout.plan
+    return {
+        "task": task_name(options.task, options.loss, graph.shapes[layout.outputs[0]]),
+        "classes": options.classes,
+        "input_shape": graph.input_shape,
+        "precision": options.precision or options.dtype,
+        "step": step,
+        "total_bytes": plan.total_bytes,
+        **vars(plan),
+        "layers": layer_figures(layout),
+    }
+
+
+def _show(layout: ArenaLayout, step: int | None) -> None:
+    options = layout.options
+    if step is not None:
+        print(f"checkpoint at step {step:,}")
+    if options.classes:
+        print(f"classes: {spell_classes(options.classes)}")
+    if options.task:
+        print(f"task: {options.task!r}")
+    if options.preprocess:
+        print(f"pictures: {options.preprocess!r}")
+    purpose = f"training with {options.optimizer!r}" if options.optimizer else "inference"
+    purpose += " in bfloat16" * options.is_narrow
+    print(f"planned for {purpose}: batch {options.batch}, threads {layout.plan.threads}, copies {options.copies}\n")
+    print(f"{memory_report(layout)}\n\n{summary(layout)}")

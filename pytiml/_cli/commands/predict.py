@@ -6,33 +6,23 @@ from typing import Any
 
 from pytiml._base.checks import given
 from pytiml._base.errors import FormatError
-from pytiml._cli import sources
-from pytiml._cli.shared import (
-    FAILED,
-    add_precision_argument,
-    add_threads_argument,
-    count,
-    print_error,
-    print_json,
-    print_notes,
-)
+from pytiml._cli import flags, sources, values
+from pytiml._cli.printing import FAILED, print_error, print_json, print_notes
 from pytiml._jobs.predicting import Predictor
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    sources.add_arguments(parser)
+    flags.add_model(parser)
     add = parser.add_argument
     add("files", type=Path, nargs="+", metavar="PICTURE", help="pictures or recordings, or folders of them")
-    add("--top", type=count, metavar="N", default=3, help="classes to show (default: %(default)s)")
-    sources.add_task_arguments(parser)
-    add("--masks", type=Path, metavar="FOLDER", help="for a class per pixel: where to write a PNG of each")
-    add("--heatmaps", type=Path, metavar="FOLDER", help="where to write each picture with what spoke for the answer")
-    add("--draw", type=Path, metavar="FOLDER", help="for a detector: where to write each picture with its boxes")
-    add("--hop", type=count, metavar="N", help="samples from one window to the next (default: a quarter of one)")
-    add("--rate", type=count, metavar="HZ", help="of sound in .npy files (default: MODEL's)")
-    add("--json", action="store_true", help="print JSON")
-    add_threads_argument(parser)
-    add_precision_argument(parser)
+    add("--top", type=values.count, metavar="N", default=3, help="how many classes to show (default: %(default)s)")
+    add("--masks", type=Path, metavar="FOLDER", help="write each picture's mask there, for a model of masks")
+    add("--heatmaps", type=Path, metavar="FOLDER", help="write each picture there, with what spoke for the answer")
+    add("--draw", type=Path, metavar="FOLDER", help="write each picture there with its boxes, for a detector")
+    wording = "the samples from one window of a recording to the next (default: a quarter of a window)"
+    add("--hop", type=values.count, metavar="N", help=wording)
+    shared = (*flags.OF_ANY_MODEL, *flags.TASK, *flags.PIXELS, "--threads", "--memory-budget", "--precision")
+    flags.add(parser, "--json", *shared, rate="in .npy files; default: MODEL's")
 
 
 def run(args: argparse.Namespace) -> int:

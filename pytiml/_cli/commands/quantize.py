@@ -1,9 +1,7 @@
 """Make a model compute in int8, and show what that gains and costs."""
 
 import argparse
-import sys
 import time
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +11,8 @@ import pytiml as tm
 from pytiml._api.network import CNN
 from pytiml._base.errors import about, import_extra
 from pytiml._base.tables import table
-from pytiml._cli import pixels, sources
-from pytiml._cli.shared import (
-    add_data_arguments,
-    add_threads_argument,
-    count,
-    data_choices,
-    file_path,
-    print_json,
-    print_notes,
-)
+from pytiml._cli import flags, sources, values
+from pytiml._cli.printing import print_json, print_notes, progress
 from pytiml._data.dataset import Dataset
 from pytiml._files.models import is_onnx
 from pytiml._jobs.files import check_outputs, check_replaceable
@@ -51,23 +41,21 @@ ROWS = {  # the title and the format of each figure
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    sources.add_arguments(parser)
+    flags.add_model(parser)
     add = parser.add_argument
-    add(
-        "data",
-        type=Path,
-        metavar="DATA",
-        help="a data set, as for train; or without labels, pictures, recordings or an .npy array",
-    )
-    add("-o", "--output", type=file_path, metavar="OUT", required=True, help="the model to write; ONNX if NAME.onnx")
+    wording = "typical inputs: a data set as for train, or without labels, pictures, recordings or an .npy array"
+    add("data", type=Path, metavar="DATA", help=wording)
     add("--keep", action="append", default=[], metavar="GLOB", help="leave these layers in float; may be repeated")
-    add("--max-drop", type=_share, metavar="SHARE", help="keep layers in float until accuracy is within, say, 0.5%%")
-    add("--split", choices=SPLITS, help="that gives the samples (default: train; with --max-drop, held-out images)")
-    add_data_arguments(parser)
-    pixels.add_arguments(parser)
-    add_threads_argument(parser)
-    add("--top", type=count, metavar="N", default=5, help="layers to show, the worst first (default: %(default)s)")
-    add("--json", action="store_true", help="print all figures, with those of every layer, as JSON")
+    wording = "leave the worst layers in float until accuracy falls by no more than this, such as 0.5%%"
+    add("--max-drop", type=values.share, metavar="SHARE", help=wording)
+    wording = "how many layers to show, the worst first (default: %(default)s)"
+    add("--worst", type=values.count, metavar="N", default=5, help=wording)
+    flags.add(
+        parser,
+        *("--json", "--threads", *flags.OF_ANY_MODEL, *flags.TASK, *flags.PIXELS, *flags.DATA, "--mask-values"),
+        output="ONNX if it ends in .onnx",
+        split="for the samples; default: train, or with --max-drop, images that were held out",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -79,12 +67,12 @@ def run(args: argparse.Namespace) -> int:
     products = [node for node in source.graph.nodes.values() if role_of(node) is Role.PRODUCT]
     if source.graph.has_int8 and all("weight_scale" in node.uses for node in products):
         raise ValueError(f"{args.model} is in int8 already; start from its float model")
-    net = sources.for_inference(source, args, preprocess=pixels.preprocess_of(source, args))
+    net = sources.for_task(source, args)
     print_notes(source.note, _note_on_drop(args.max_drop))
 
-    say = partial(print, file=sys.stderr if args.json else sys.stdout, flush=True)
+    say = progress(args.json)
     wanted = [reading.calibration_splits(args.split, args.max_drop), SPLITS]
-    given, judged = reading.read(net, args.data, wanted, data_choices(args), say, print_notes)
+    given, judged = reading.read(net, args.data, wanted, flags.data_choices(args), say, print_notes)
     say(f"quantizing on samples from {given}")
     small = tm.quantize(net, given.data, keep=args.keep, max_drop=args.max_drop, threads=net.plan.threads)
     report = tm.quantization_report(net, small, judged.data)
@@ -98,22 +86,13 @@ def run(args: argparse.Namespace) -> int:
             {key: getattr(each, key) for key in ("name", "kind", "error", "accumulated")} for each in report.layers
         ]
         findings = {key: getattr(report, key) for key in ("output_error", "agreement", "in_float", "equalized")}
-        print_json({"images": len(judged.data), "threads": net.plan.threads, **figures, **findings, "layers": layers})
+        setting = {"output": str(args.output), "images": len(judged.data), "threads": net.plan.threads}
+        print_json(setting | figures | findings | {"layers": layers})
     else:
-        print(f"\n{report.table(args.top)}\n\n{_comparison(*figures.values())}\n")
+        print(f"\n{report.table(args.worst)}\n\n{_comparison(*figures.values())}\n")
         print(f"measured on {judged}, with {net.plan.threads} thread{'s' * (net.plan.threads > 1)}")
     say(f"saved {args.output} ({args.output.stat().st_size:,} bytes)")
     return 0
-
-
-def _share(text: str) -> float:
-    try:
-        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        share = -1
-    if not 0 <= share < 1:
-        raise argparse.ArgumentTypeError(f"expected a share such as 0.5% or 0.005, got {text!r}")
-    return share
 
 
 def _note_on_drop(share: float | None) -> str | None:

@@ -5,34 +5,29 @@ from pathlib import Path
 
 from pytiml._base import checks
 from pytiml._base.tables import table
+from pytiml._cli import flags, values
 from pytiml._cli.dumps.compare import Comparison
 from pytiml._cli.dumps.dump import Dump, is_dump, read_sample
 from pytiml._cli.dumps.plot import plot
 from pytiml._cli.dumps.twins import Twins
-from pytiml._cli.shared import file_path, print_json
+from pytiml._cli.printing import print_json
 from pytiml._jobs.files import check_outputs
 
 DIFFERENT, NOTHING_TO_COMPARE = 1, 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="a saved model, a checkpoint, or a dump from --npz")
-    parser.add_argument("--layer", action="append", metavar="GLOB", help="only these layers; may be repeated")
-    parser.add_argument(
-        "--input", type=Path, metavar="X", help="run this first: a picture, .npy array, dump or data set"
-    )
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument("--npz", type=file_path, metavar="OUT", help="write a dump, for NumPy or a later --diff")
-    parser.add_argument("--plot", type=file_path, metavar="OUT.png", help="draw feature maps and histograms")
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="a saved model, a checkpoint, or a dump from --npz")
+    add("--layer", action="append", metavar="GLOB", help="only these layers; may be repeated")
+    add("--input", type=Path, metavar="X", help="run this first: a picture, .npy array, dump or data set")
+    add("--npz", type=values.file_path, metavar="OUT", help="write a dump, for NumPy or a later --diff")
     other = parser.add_mutually_exclusive_group()
     other.add_argument("--diff", type=Path, metavar="OTHER", help="name the first layer that differs from OTHER's")
     other.add_argument("--twin", type=Path, metavar="FLOAT", help="set each int8 map beside that of the float model")
-    parser.add_argument(
-        "--rtol", type=float, default=1e-4, help="the relative tolerance of --diff (default: %(default)s)"
-    )
-    parser.add_argument(
-        "--atol", type=float, default=1e-5, help="the absolute tolerance of --diff (default: %(default)s)"
-    )
+    add("--rtol", type=float, default=1e-4, help="the relative tolerance of --diff (default: %(default)s)")
+    add("--atol", type=float, default=1e-5, help="the absolute tolerance of --diff (default: %(default)s)")
+    flags.add(parser, "--json", plot="of feature maps and histograms")
 
 
 def run(args: argparse.Namespace) -> int:
