@@ -2,7 +2,6 @@
 
 import os
 import unicodedata
-from dataclasses import replace
 
 import numpy as np
 
@@ -54,7 +53,7 @@ def add_classes(net: CNN, data: str | os.PathLike[str] | Dataset) -> CNN:
     weight = float_weights(head, params) if "weight_scale" in params else params["weight"]
     old = weight.reshape(len(known), -1), params.get("bias", np.zeros(len(known)))
     new_weight, new_bias = _new_rows(rows.astype(float), labels, *old, len(names) - len(known), "bias" in params)
-    wider = replace(heads.resized(head, len(names)), int8=None)
+    wider = heads.resized(head, len(names))
     larger = net.copy(share_params=False, replace={head.name: wider}, classes=names)
     values = {"weight": np.concatenate([weight, new_weight.reshape(-1, *weight.shape[1:])])}
     values |= {"bias": np.concatenate([old[1], new_bias])} if "bias" in params else {}

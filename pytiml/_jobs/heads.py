@@ -146,8 +146,9 @@ def options_for(
 
 
 def resized(head: Node, outputs: int) -> Layer:
+    """A new head is in float, so that it can train."""
     size: dict[str, Any] = {"features" if isinstance(head.layer, Linear) else "channels": outputs}
-    return replace(head.layer, **size)
+    return replace(head.layer, **size, int8=None)
 
 
 def _for_values(data: Dataset, source: Source, loss: Loss) -> dict[str, Any]:

@@ -261,7 +261,8 @@ def _onnx_shape(path: Path, size: tuple[int, int]) -> tuple[int, ...]:
             return (*size, shape[-1])
         if not shape or not shape[0]:
             raise ValueError("its input has no fixed number of channels; use from_onnx(input_shape=...) in Python")
-    return (shape[0], *size)
+    is_signal = len(shape) == 2 and size[0] == size[1]
+    return (shape[0], size[0]) if is_signal else (shape[0], *size)
 
 
 def _resized(graph: Graph, size: tuple[int, int]) -> tuple[int, ...]:

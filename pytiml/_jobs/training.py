@@ -35,7 +35,8 @@ def train(model: File | CNN, data: File | Dataset, output: File | None = None, *
     `task` is "anomaly", "classify", "segment", "detect" or "regress", and is needed where the data does not tell.
 
     The choices are the command's flags, such as `freeze=True`, `epochs=10`, `size=128` or `fit="stretch"`. Besides,
-    `augment`, `loss`, `optimizer`, `on_epoch` and `comm` are what `fit` and `CNN` take.
+    `augment`, `loss`, `optimizer`, `on_epoch` and `comm` are what `fit` and `CNN` take, and `augment=True` makes mild
+    changes to pictures.
     docs/reference/jobs.md describes the defaults.
     """
     return Job(Choices.of(model, data, output, choices)).run()[0]
@@ -58,8 +59,9 @@ class Job:
             choosing.require_trainable(source)
             parts = self._read_data(source)
             source, fitting = self._resumed(source, parts) if checkpoint else self._adapted(source, parts)
-            net = self.steps.without_descent(source, parts, choices.options | fitting, choices, self.say)
-            if not net:
+            if not self.steps.descends(source):
+                net = self.steps.without_descent(source, parts, choices.options | fitting, choices, self.say)
+            else:
                 descent = Descent(choices, self.steps, self.ranks, self.say, is_resumed=bool(checkpoint))
                 net = descent.prepare(source, self.steps.for_fit(parts), fitting)
         if descent:
@@ -102,6 +104,8 @@ class Job:
         self.steps = choosing.for_run(known_task, source, parts.training, "loss" in choices.options)
         if choices.coreset and self.steps.task != "anomaly":
             raise ValueError("--coreset is for anomalies")
+        if choices.augment == settings.MILD and source.takes_signals:
+            raise ValueError("the mild augmentation is for pictures; name what may vary, such as gain=0.2,noise=0.01")
         if choices.rate and not source.takes_signals:
             raise ValueError("--rate is for signals")
         with about(choices.data_name):
@@ -123,7 +127,7 @@ class Job:
             source = self.steps.shaped(source, parts, choices)
         if source.new_part:
             self.say(f"{choices.spec} gets {source.new_part}")
-        had_int8_head = not source.new_part and self.steps.task != "anomaly" and heads.is_in_int8(source)
+        had_int8_head = self.steps.descends(source) and heads.is_in_int8(source)
         source = heads.without_old_task(heads.in_float(source) if had_int8_head else source, data)
         if has_loss:
             source = replace(source, options=source.options | {"loss": choices.options["loss"]})

@@ -11,8 +11,9 @@ from pytiml._base.errors import unknown
 from pytiml._base.records import replace
 from pytiml._judging.reading import path_in
 from pytiml._layers.int8.description import Int8
+from pytiml._layers.norm import Normalize
 from pytiml._model.options import FOR_INFERENCE, Options
-from pytiml._model.tasks import Anomalies
+from pytiml._model.tasks import Anomalies, Values
 
 from . import anomalies, folding, reading
 from .draft import Draft
@@ -46,6 +47,8 @@ def quantize(
     kept = _matches(keep, list(net))
     if done := [name for name in net if name in kept and "weight_scale" in net._graph.nodes[name].uses]:
         raise ValueError(f"keep: {done[0]} is in int8 already; start from the float model")
+    if isinstance(net.task, Values) and isinstance(units := net._scores.layer, Normalize) and not units.int8:
+        kept.add(net._scores.name)  # folded into the head, the units would upset the rate at which that trains
     if max_drop is not None:
         wording = "a fraction from 0 to below 1, such as 0.005 for half a point"
         checks.checked("max_drop", max_drop, checks.number(wording, lambda drop: 0 <= drop < 1))

@@ -13,7 +13,9 @@ from pytiml._data.dataset import Dataset, Model, Pictures
 from pytiml._files.atomic import check_writable
 from pytiml._files.models import check_name
 from pytiml._machine.signals import StopRequests
+from pytiml._model.losses import ClassLoss
 from pytiml._model.picture_input import require_one_input
+from pytiml._model.tasks.boxes import Boxes
 
 from .batches import Batches, Stream
 from .frozen import BehindFrozenLayers, Room
@@ -68,6 +70,8 @@ def fit(
     ranks = Alone() if comm is None else Ranks(comm)
     with ranks.together():
         trainer, most = checks.checked("net", net, checks.instance(CNN, "a CNN"))._trainer, net._options.batch
+        if isinstance(net.task, Boxes) and net.task.form != "centres" and isinstance(net._options.loss, ClassLoss):
+            raise ValueError("pytiml has no loss for a YOLO: give it your own, or let `train` make a detector")
         trainer.require_optimizer()
         checks.checked("epochs", epochs, checks.integer(0))
         checks.checked("shuffle", shuffle, checks.flag)

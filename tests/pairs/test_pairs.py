@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from pairs.features import FEATURES, assert_near, trained
 from pairs.jobs import TASKS, Plain, Signals
+from samples import assert_close, differing
 
 import pytiml as tm
 
@@ -173,3 +174,19 @@ def test_one_tasks_model_for_another_task(new, without, row, column, cell):
         assert job.judged(job.train(**job.options)) > job.bar
     else:
         assert_refused_at_once(job, cell, lambda: job.train(**job.options))
+
+
+@pytest.mark.parametrize("task", ["classify", "segment", "detect", "regress", "signals"])
+def test_fit_trains_a_task_on_several_inputs(new, without, task):
+    """As the refusal FIT advises. The second input is added to the first, so both networks must learn alike."""
+    start, job = without(TASKS[task])[0], new(TASKS[task])
+    x, y = (each[:8] for each in job.batch_for(start))
+    options = {"loss": start._options.loss, "task": start.task, "max_batch": 4, "optimizer": tm.SGD(1e-3), "threads": 1}
+    one = tm.CNN(start.layers, start.input_shape, **options)
+    layers = [tm.Add(inputs=["input", "offset"]), *start.layers]
+    two = tm.CNN(layers, {"input": start.input_shape, "offset": start.input_shape}, **options)
+    for net, inputs in ((one, x), (two, (x - 7, np.full_like(x, 7)))):
+        net.set_params(start.get_params())
+        tm.fit(net, (inputs, y), 1, validation=(inputs, y))
+    assert differing(one.get_params(), start.get_params())
+    assert_close(two.get_params(), one.get_params(), 1e-4)

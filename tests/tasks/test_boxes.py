@@ -231,4 +231,6 @@ def test_an_imported_yolo_is_known_and_gives_boxes_in_the_pictures_pixels(pytiml
             "box": [75, 37.5, 125, 62.5],
         }
     assert as_json("eval yolo.onnx scenes")["map50"] < 0.1
-    assert "not trained" in pytiml("train yolo.onnx scenes -o net").err
+    assert "not trained" in pytiml("train yolo.onnx never-read -o net").err
+    with pytest.raises(ValueError, match="no loss for a YOLO"):
+        tm.fit(tm.load("saved", max_batch=2, optimizer=tm.Adam()), tm.datasets.load("scenes"), 1)

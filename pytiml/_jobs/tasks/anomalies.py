@@ -119,12 +119,13 @@ class Inspecting(Steps):
         assert parts.validation
         return parts._replace(validation=parts.validation._subset(np.flatnonzero(parts.validation._y == GOOD)))
 
+    def descends(self, source: Source) -> bool:
+        return DISTANCES not in source.graph.nodes
+
     def without_descent(
         self, source: Source, parts: Parts, options: dict[str, Any], choices: "Choices", say: Say
-    ) -> CNN | None:
+    ) -> CNN:
         """Good parts that were only held out for the threshold join the others afterwards."""
-        if DISTANCES not in source.graph.nodes:
-            return None
         later = None if parts.own_split else self.for_fit(parts).validation
         images, patches = len(parts.training) + len(later or ()), source.graph.shapes[PATCHES]
         options = FOR_INFERENCE | options | {"max_batch": 1, "optimizer": None, "copies": 1, "micro_batch": None}

@@ -55,11 +55,15 @@ class Steps:
         """Those that have a loss."""
         return parts
 
+    def descends(self, source: Source) -> bool:
+        """Whether it learns by `fit`."""
+        return True
+
     def without_descent(
         self, source: Source, parts: Parts, options: dict[str, Any], choices: "Choices", say: Say
-    ) -> CNN | None:
-        """The finished network, if it learns in another way than by `fit`."""
-        return None
+    ) -> CNN:
+        """The finished network, if it does not."""
+        raise NotImplementedError
 
     def start(self, net: CNN, head: str, data: Dataset) -> None:
         """Gives a new head its first parameters."""

@@ -48,7 +48,7 @@ class Regressing(Steps):
             loss = None
         elif (
             source.trained
-            and not source.general
+            and (not source.general or source.options.get("task"))
             and source.scores.shape.public == y.shape[1:]
             and "loss" not in choices.options
         ):

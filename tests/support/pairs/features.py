@@ -70,12 +70,13 @@ class Inputs(Feature):
 
 
 class Int8(Feature):
-    """A head learns behind layers in int8, and is then quantized too."""
+    """A head learns behind layers in int8, and is then quantized too. That model can go on learning."""
 
     tolerance = 0.03
 
     def set_up(self, job):
-        job.model, job.is_frozen = tm.quantize(job.model, job.samples, keep="head"), True
+        keep = "head" if isinstance(job, Plain) else ()  # `train` brings a head back to float by itself
+        job.model, job.is_frozen = tm.quantize(job.model, job.samples, keep=keep), True
 
     def leave_out(self, job):
         job.is_frozen = True
@@ -86,6 +87,9 @@ class Int8(Feature):
         assert any(each.dtype == np.int8 for each in before.values())
         assert type(small.task) is type(net.task) and small.classes == net.classes
         assert_near(small.predict(x), net.predict(x), self.tolerance)
+        if not isinstance(job, Plain):
+            job.model = small
+            assert job.judged(job.train(**job.options | {"lr": job.lr / 10})) > job.bar
 
 
 class Bfloat16(Feature):
@@ -185,7 +189,7 @@ class Resume(Feature):
 
 
 class Onnx(Feature):
-    """The job starts from an imported model, and its result is exported."""
+    """The job starts from an imported model, and its result is exported. That file can go on learning."""
 
     tolerance = ROUNDING
 
@@ -202,6 +206,9 @@ class Onnx(Feature):
             found = session.run(None, dict(zip(names, x if isinstance(x, tuple) else [x], strict=True)))
             assert_near(tuple(found), net.predict(x), job.rounding)
             assert_near(back.predict(x), net.predict(x), job.rounding)
+        if not isinstance(job, Plain):
+            job.model, job.options["size"] = path, net.input_shape[-1]
+            assert job.judged(job.train(**job.options | {"lr": 1e-6, "epochs": 1})) > job.bar
 
 
 class C(Feature):
