@@ -180,7 +180,8 @@ def test_one_tasks_model_for_another_task(new, without, row, column, cell):
 def test_fit_trains_a_task_on_several_inputs(new, without, task):
     """As the refusal FIT advises. The second input is added to the first, so both networks must learn alike."""
     start, job = without(TASKS[task])[0], new(TASKS[task])
-    x, y = (each[:8] for each in job.batch_for(start))
+    x, y = job.batch_for(start)
+    x, y = x[:8], y[-8:]  # wrong answers, so that there is something to learn
     options = {"loss": start._options.loss, "task": start.task, "max_batch": 4, "optimizer": tm.SGD(1e-3), "threads": 1}
     one = tm.CNN(start.layers, start.input_shape, **options)
     layers = [tm.Add(inputs=["input", "offset"]), *start.layers]
