@@ -44,10 +44,13 @@ def read(
     path: Path,
     wanted: Sequence[Sequence[str]],
     choices: Choices = NO_CHOICES,
-    say: Say = lambda account: None,
-    note: Say = lambda on_labels: None,
+    say: Say = lambda _: None,
+    note: Say = lambda _: None,
 ) -> list[Part]:
-    """A part for each list in `wanted`: the first of those splits that is there, or else the last, which is not."""
+    """A part for each list in `wanted`: the first of those splits that is there, or else the last, which is not.
+
+    `say` gets the account of what was read, and `note` the reason why labels are left out.
+    """
     require_one_input(net._graph, "samples in files are")
     if path.suffix == ".npy":
         with npz.reading(path, "an array from numpy.save") as file:

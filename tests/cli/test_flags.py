@@ -6,8 +6,10 @@ import json
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 import pytest
-from pairs.jobs import Classify, classifier
+from pairs.jobs import Classify, classifier, scenes
+from picture_files import save
 from samples import assert_same, differing, timeless
 
 import pytiml as tm
@@ -161,6 +163,33 @@ def test_profile_times_a_detector_and_only_what_trains(pytiml):
     tm.CNN([tm.Conv(4, 3), tm.Conv(6, 3)], (3, 8, 8), loss=tm.CentreLoss(2)).save("net")
     whole, frozen = (json.loads(pytiml(f"profile net {flag} --json").out)["layers"] for flag in ("--train", "--freeze"))
     assert whole[1]["name"] == "conv1" and set(frozen[1]["kernels"]) < set(whole[1]["kernels"])
+
+
+def test_predict_frames_a_picture_as_told_and_keeps_to_a_budget(pytiml):
+    save(Path("wide.png"), np.hstack(scenes(3)[0]))
+    classifier().save("net")
+    for flag, preprocess in (("crop", tm.Preprocess()), ("letterbox", tm.Preprocess(letterbox=True))):
+        expected = tm.predict(tm.load("net", preprocess=preprocess), "wide.png")
+        assert json.loads(pytiml(f"predict net wide.png --fit {flag} --json").out) == expected
+    assert "the smallest plan needs" in pytiml("predict net wide.png --memory-budget 1kB").err
+
+
+def test_convert_keeps_the_classes_and_the_fit_that_go_with_a_task(pytiml):
+    tm.CNN([tm.Conv(6, 8, 8), tm.Reshape((6, -1))], (3, 24, 24)).save("net")
+    Path("names.txt").write_text("cat\ndog")
+    assert pytiml("convert net out --task detect --classes names.txt --fit stretch").status == 0
+    net = tm.load("out")
+    assert (net.task.form, net.classes, net.preprocess.stretch, net.preprocess.white) == (
+        "yolov8",
+        ["cat", "dog"],
+        True,
+        1,
+    )
+
+
+def test_a_split_needs_a_path():
+    with pytest.raises(ValueError, match="split goes with the path"):
+        tm.evaluate(classifier(), (np.zeros((1, 3, 24, 24)), [0]), split="test")
 
 
 def test_onnx_has_no_bfloat16(pytiml):

@@ -126,7 +126,7 @@ def check(job, net, names):
         FEATURES[name].check(job, net)
 
 
-@each_cell(FEATURE_WITH_FEATURE, lambda row, column, cell: row != "c" or column in ("budget", "resume"))
+@each_cell(FEATURE_WITH_FEATURE, lambda row, column, cell: row != "c" or column == "budget")
 def test_two_features(new, without, row, column, cell):
     job, pair = new(Plain), (row, column)
     if cell != "works":
@@ -176,7 +176,10 @@ def test_one_tasks_model_for_another_task(new, without, row, column, cell):
         assert_refused_at_once(job, cell, lambda: job.train(**job.options))
 
 
-@pytest.mark.parametrize("task", ["classify", "segment", "detect", "regress", "signals"])
+@pytest.mark.parametrize(
+    "task",
+    ["classify", "signals", *(pytest.param(each, marks=pytest.mark.slow) for each in ("segment", "detect", "regress"))],
+)
 def test_fit_trains_a_task_on_several_inputs(new, without, task):
     """As the refusal FIT advises. The second input is added to the first, so both networks must learn alike."""
     start, job = without(TASKS[task])[0], new(TASKS[task])

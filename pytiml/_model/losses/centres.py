@@ -9,7 +9,7 @@ from pytiml._machine.builds import Build
 
 from ..meaning import Meaning
 from ..tasks.boxes import BOX_CHANNELS, Boxes
-from . import Loss, Weighing, receive_labels
+from .basic import Loss, Weighing, receive_labels
 
 SPREAD = 0.09  # of the bell around a centre, in shares of its box
 LABEL_SIZE = 5

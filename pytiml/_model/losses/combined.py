@@ -6,7 +6,7 @@ from typing import Any
 from pytiml._base import checks
 from pytiml._base.errors import unknown
 
-from . import ClassLoss, CrossEntropy, Loss, Term
+from .basic import ClassLoss, CrossEntropy, Loss, Term
 
 MAX_TERMS = 64
 

@@ -8,7 +8,7 @@ import numpy as np
 from pytiml._base import checks
 from pytiml._base.shape import Array
 
-from . import Loss
+from .basic import Loss
 
 
 class CustomLoss(Loss):

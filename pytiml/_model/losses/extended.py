@@ -11,7 +11,7 @@ from pytiml._ir.program import Op, Rows
 from pytiml._machine.builds import Build
 
 from ..meaning import Meaning
-from . import (
+from .basic import (
     CLASS_WEIGHTS,
     IGNORED,
     BinaryCrossEntropy,
