@@ -65,7 +65,7 @@ test-packages: .venv/with-test .venv/with-packaging
 	$(BIN)/python tools/checks/check_packages.py
 
 fuzz: .venv/installed .venv/with-test
-	$(BIN)/python tools/checks/fuzz.py
+	$(BIN)/python tools/checks/fuzz.py --sanitize
 
 same-bits: .venv/installed
 	$(BIN)/python tools/checks/same_bits.py $(or $(COMMITS),tests/promises/bits.json)

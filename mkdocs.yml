@@ -60,6 +60,7 @@ nav:
           - reference/c.md
       - Limits and figures:
           - reference/limits.md
+          - reference/combinations.md
           - reference/performance.md
           - reference/accuracy.md
       - Inside pytiml:

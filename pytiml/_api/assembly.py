@@ -23,7 +23,11 @@ def load(
     replace: dict[str, Layer] | None = None,
     **options: Any,
 ) -> CNN:
-    """The network in a file from `CNN.save`. A checkpoint brings its options and state with it."""
+    """Returns the network in a file from `CNN.save`. A checkpoint brings its options and state with it.
+
+    The options are those of `CNN`. A plain model only predicts, so give it `max_batch` and `optimizer` to train it
+    further. `input_shape` runs it on another size, and `replace` maps the names of layers to fresh ones.
+    """
     from pytiml._files.models import SavedNetwork
 
     with SavedNetwork(path) as saved:

@@ -8,7 +8,7 @@ from pytiml._runtime.state import LayerState
 
 
 class BuiltLayer:
-    """One layer of a network, as `net["conv1"]` gives it."""
+    """This is one layer of a built network, as `net["conv1"]` gives it. It shows its parameters and state."""
 
     __module__ = "pytiml"
 
@@ -17,27 +17,27 @@ class BuiltLayer:
 
     @property
     def name(self) -> str:
-        """The layer's name, which also starts the keys of its parameters."""
+        """The layer's name also starts the keys of its parameters."""
         return self._state.node.name
 
     @property
     def level(self) -> Level:
-        """Its allocator level, which says whether it trains and which buffers it owns."""
+        """The allocator level says whether the layer trains, and which buffers it owns."""
         return self._state.level
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one image's output."""
+        """This is the shape of the layer's output for one image."""
         return self._state.node.shape.public
 
     @property
     def params(self) -> dict[str, Array]:
-        """Copies of the parameters, also of those that it shares with an earlier layer."""
+        """These are copies of the parameters, also of those that it shares with an earlier layer."""
         return self._state.params()
 
     @property
     def state(self) -> dict[str, Array]:
-        """A snapshot of each buffer that the layer owns. Rows past the last batch read zero."""
+        """This is a snapshot of each buffer that the layer owns. Rows past the last batch read zero."""
         return self._state.snapshot()
 
     def read_state_from(self, other: "BuiltLayer") -> list[str]:

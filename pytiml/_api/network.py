@@ -48,11 +48,16 @@ if TYPE_CHECKING:
 
 
 class CNN:
-    """A network with all of its memory, which it takes here. `plan` tells the amount beforehand.
+    """A `CNN` is a built network, which holds all of the memory that it will ever need.
+
+    `layers` is a list of layers, and `input_shape` is the shape of one image, such as (3, 224, 224). To train, it needs
+    the options `max_batch` and `optimizer`. Others are `loss`, `level`, `levels`, `threads`, `copies`, `memory_budget`,
+    `precision`, `classes` and `seed`, and docs/reference/networks.md describes them all. `plan` takes the same
+    arguments, and tells the memory beforehand.
 
     Arrays have a batch axis in front, as in (N, C, H, W), and any real dtype. For several inputs, `input_shape` is a
     dict from their names to their shapes, and `x` is a tuple in that order or a dict by name. Threads that call the
-    same network take turns; give each a `copy` to run side by side. docs/reference/networks.md lists the options.
+    same network take turns, so give each a `copy` to run side by side.
     """
 
     __module__ = "pytiml"
@@ -79,7 +84,7 @@ class CNN:
     # Running
 
     def predict(self, x: Any, out: Any = None) -> Any:
-        """The outputs for any number of images. With `out`, they are written there and nothing is allocated.
+        """Returns the outputs for any number of images. With `out`, they are written there and nothing is allocated.
 
         Besides arrays, it takes a data set, and pictures as `prepare` takes them: paths, encoded bytes, or for a
         network with a `preprocess`, a batch of (H, W, C) frames.
@@ -107,19 +112,19 @@ class CNN:
         return tuple(results) if self._as_tuple else results[0]
 
     def train_step(self, x: Inputs, y: Inputs) -> float:
-        """`accumulate`, then `update`. Returns the mean loss."""
+        """Makes one update from a batch of images and their targets, and returns the mean loss."""
         images, targets = self._labelled_batch(x, y)
         with self._lock.changing():
             return self._engine.train_step(images, targets)
 
     def accumulate(self, x: Inputs, y: Inputs, scale: float = 1) -> float:
-        """Forward, loss and backward. Adds `scale` times the gradient, and returns the mean loss."""
+        """Adds `scale` times a batch's gradient to the others since the last `update`, and returns the mean loss."""
         images, targets = self._labelled_batch(x, y)
         with self._lock.changing():
             return self._engine.accumulate(images, targets, checks.checked("scale", scale, checks.finite))
 
     def forward(self, x: Inputs) -> Any:
-        """A training forward, for a loss of your own. Give that loss's gradient to `backward`."""
+        """Returns the outputs as in training, for a loss of your own. Give that loss's gradient to `backward`."""
         images, most = self._batch(x), self._engine.micro_batch
         if len(images) > most:
             raise ValueError(
@@ -156,18 +161,18 @@ class CNN:
             self._engine.zero_grad()
 
     def reset_optimizer(self) -> None:
-        """Drops the momenta."""
+        """Makes the optimizer forget its momenta, as if it were new."""
         with uninterrupted(), self._lock.changing():
             self._engine.reset_optimizer()
 
     @property
     def step(self) -> int:
-        """The number of updates so far."""
+        """The step counts the updates that the network has made so far."""
         return self._engine.progress.step
 
     @property
     def lr(self) -> float | None:
-        """The rate of the next update, or None without an optimizer. Set it to a number or a schedule."""
+        """This is the rate of the next update, or None without an optimizer. Set it to a number or a schedule."""
         return self._engine.rate() if self._options.optimizer else None
 
     @lr.setter
@@ -180,7 +185,7 @@ class CNN:
     # Parameters
 
     def get_params(self, trainable_only: bool = False) -> dict[str, Array]:
-        """Copies of the parameters, keyed like "conv1.weight"."""
+        """Returns copies of the parameters, under keys such as "conv1.weight"."""
         engine = self._engine
         with engine.block.lock.reading():
             return {
@@ -190,12 +195,12 @@ class CNN:
             }
 
     def get_grads(self) -> dict[str, Array]:
-        """Copies of the accumulated gradients of the parameters that train."""
+        """Returns copies of the accumulated gradients, under the keys of the parameters that train."""
         with self._lock.changing():
             return self._engine.get_grads()
 
     def set_params(self, params: Mapping[str, ArrayLike], strict: bool = True) -> None:
-        """Checks all the values, and then writes them. Without `strict`, keys may be missing."""
+        """Checks all values of a dict of parameters, and then writes them. Without `strict`, keys may be missing."""
         block, known = self._engine.block, self._engine.graph.params
         checked = arrays.parameters(params, known, self._dtype, strict)
         with uninterrupted(), block.lock.changing():
@@ -207,36 +212,36 @@ class CNN:
 
     @property
     def layers(self) -> list[Layer]:
-        """The descriptions, each with its name."""
+        """These are the descriptions of the layers, each with its name filled in."""
         return self._engine.graph.layers
 
     @property
     def input_shape(self) -> Any:
-        """Of one image. For named inputs, a dict from their names to their shapes."""
+        """This is the shape of one image, or for named inputs, a dict from their names to their shapes."""
         return self._graph.input_shape
 
     @property
     def max_input_shape(self) -> Any:
-        """The largest that it takes, in the same form. None for a network of one size."""
+        """This is the largest `input_shape` that the network takes, or None if it takes only one size."""
         return self._engine.arena.largest.graph.input_shape if self._resizes else None
 
     @property
     def classes(self) -> list[str] | None:
-        """The names of the classes in the order of the scores, or None if it has none."""
+        """These are the names of the classes in the order of the scores, or None if it has none."""
         return list(self._options.classes) if self._options.classes else None
 
     @property
     def preprocess(self) -> Preprocess | None:
-        """How a picture or a recording becomes its input, if the model says."""
+        """This says how a picture or a recording becomes the input, or is None if the model does not know."""
         return self._options.preprocess
 
     @property
     def task(self) -> Task | None:
-        """How its outputs are read, if it is a model for anomalies, boxes or values."""
+        """This says how the outputs are read in a model for anomalies, boxes or values, and is otherwise None."""
         return self._options.task
 
     def prepare(self, image: Any, bgr: bool = False) -> Array:
-        """A path, encoded bytes or an (H, W, C) frame, resized and cropped as in training, as a batch of one.
+        """Resizes and crops a path, encoded bytes or an (H, W, C) frame as in training, and returns a batch of one.
 
         A list of those, or frames as (N, H, W, C), give a batch of all. `bgr` is for frames from OpenCV.
         """
@@ -246,17 +251,17 @@ class CNN:
 
     @property
     def plan(self) -> Plan:
-        """The memory that it has taken, to the byte."""
+        """The plan tells the memory that the network has taken, to the byte."""
         return self._engine.arena.largest.plan
 
     def summary(self) -> str:
-        """A table of each layer's shape, level, parameters, bytes and FLOPs, and one of the memory plan."""
+        """Returns a table of each layer's shape, level, parameters, bytes and FLOPs, and one of the memory plan."""
         from .reports import summary
 
         return summary(self._engine.arena.largest)
 
     def profile(self, x: Inputs, y: Inputs | None = None) -> str:
-        """A table of the time that each layer takes for one batch: to predict it, or with `y`, to train on it."""
+        """Returns a table of each layer's time for one batch: to predict it, or with `y`, to train on it."""
         from .reports import layer_times, profile
 
         return profile(layer_times(self._graph, self._timed(x, y)))
@@ -300,7 +305,7 @@ class CNN:
         replace: dict[str, Layer] | None = None,
         **options: Any,
     ) -> CNN:
-        """A network with its own state and random stream, on the same parameters or a clone of them.
+        """Returns a network with its own state and random stream, on the same parameters or a clone of them.
 
         It inherits the options that are not given.
         """
@@ -341,7 +346,7 @@ class CNN:
 
     @property
     def state_nbytes(self) -> int:
-        """The size of the buffer that `write_state` needs."""
+        """This is the size in bytes of the buffer that `write_state` needs."""
         return self._state_image.nbytes
 
     def write_state(self, buffer: Any) -> None:

@@ -103,7 +103,7 @@ def _identity(given: Handover, learned: Collection[str]) -> dict[str, str]:
 
 
 def from_c(folder: str | os.PathLike[str], learned: str | os.PathLike[str], **options: Any) -> CNN:
-    """The network that `to_c` wrote to that folder, with what a C program has learned since.
+    """Returns the network that `to_c` wrote to that folder, with what a C program has learned since.
 
     `learned` is a file of the bytes from `model_save`, perhaps with padding behind them. Unless `options` say
     otherwise, training goes on as it would have in C. A model or checkpoint of the exported network can stand in for

@@ -25,7 +25,7 @@ DECAY = 1e-3  # of the new weights, in units of their inputs' spread
 
 
 def add_classes(net: CNN, data: str | os.PathLike[str] | Dataset) -> CNN:
-    """A classifier that also knows the classes of `data` that `net` does not. They are numbered after the others.
+    """Returns a classifier that also knows the classes of `data` that `net` does not, numbered after the others.
 
     The known classes keep their numbers and their weights. A model from `train` remembers enough of them not to take
     them for the new ones. Any other needs a few pictures of each in `data` as well, and those always help.

@@ -48,7 +48,7 @@ def predict(
     rate: int | None = None,
     hop: int | None = None,
 ) -> list[Result]:
-    """What `pytiml predict --json` prints: a dict for each picture or recording, with the answer of the model's task.
+    """Returns a dict for each picture or recording, with the answer of the model's task, as `pytiml predict` does.
 
     `sources` is a file, a folder, a frame or a signal, or a list of those. A dict has the `top` classes, the `values`,
     the `boxes`, or an anomaly's `score` and `verdict`. `threshold` and `overlap` take the place of the task's own.

@@ -45,7 +45,7 @@ def evaluate(
     csv: File | None = None,
     warn: bool = False,
 ) -> dict[str, Any]:
-    """The mean `loss` at inference, and the figures that go with the network's job.
+    """Returns the mean `loss` on a data set, and the figures that go with the network's job.
 
     `data` is what `fit` takes, or the path of a data set, which is then read as `pytiml eval` reads it: its `split`,
     or else the first of "test", "validation" and "train" that it has.

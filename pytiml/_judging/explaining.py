@@ -20,7 +20,7 @@ from pytiml._runtime.param_block import ParamBlock
 
 
 def explain(net: CNN, x: Any, classes: Any = None, *, layer: str | None = None) -> Array:
-    """A heat map from 0 to 1 for each image, as (N, H, W) at the input's size, or (N, L) for signals.
+    """Returns a heat map from 0 to 1 for each image, as (N, H, W) at the input's size, or (N, L) for signals.
 
     `x` is whatever `predict` takes. `classes` is the name or number of the class to explain, or a list with one for
     each image, and defaults to the predicted ones. `layer` names the map that the heat is taken from, and defaults to

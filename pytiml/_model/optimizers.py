@@ -116,7 +116,10 @@ class Optimizer(Description, abstract=True):
 
 
 class SGD(Optimizer):
-    """Stochastic gradient descent."""
+    """Updates the parameters by stochastic gradient descent, as PyTorch's `SGD` does.
+
+    `lr` is a number or a schedule. docs/reference/losses.md describes the keywords that all optimizers take.
+    """
 
     momentum: float = 0
     weight_decay: float = 0
@@ -141,7 +144,10 @@ class SGD(Optimizer):
 
 
 class Adam(Optimizer):
-    """Adam. Its weight decay is added to the gradient."""
+    """Updates the parameters as PyTorch's `Adam` does. Its weight decay is added to the gradient.
+
+    `lr` is a number or a schedule. docs/reference/losses.md describes the keywords that all optimizers take.
+    """
 
     lr: float | Schedule = 1e-3
     betas: tuple[float, float] = (0.9, 0.999)
@@ -173,7 +179,7 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam with weight decay that shrinks the parameters directly."""
+    """This is `Adam` with a weight decay that shrinks the parameters directly. It is a good first choice."""
 
     weight_decay: float = 0.01
 

@@ -35,7 +35,10 @@ BYTE_UNITS = {"": 1, "b": 1} | {
 
 
 class Level(IntEnum):
-    """A layer's allocator level: whether it trains, and whether it keeps its own maps for you to inspect."""
+    """A layer's allocator level says whether it trains, and whether it keeps its maps for you to inspect.
+
+    A layer at `TRAIN` or `TRAIN_INSPECT` learns, and one at `INFER` or `INFER_INSPECT` is frozen.
+    """
 
     __module__ = "pytiml"
 
@@ -46,12 +49,12 @@ class Level(IntEnum):
 
     @property
     def trains(self) -> bool:
-        """Whether a layer at this level gets gradients, and is updated."""
+        """It is true if a layer at this level gets gradients, and is updated."""
         return self in (Level.TRAIN_INSPECT, Level.TRAIN)
 
     @property
     def inspects(self) -> bool:
-        """Whether a layer at this level keeps its maps for you to read."""
+        """It is true if a layer at this level keeps its maps for you to read."""
         return self in (Level.TRAIN_INSPECT, Level.INFER_INSPECT)
 
 

@@ -34,7 +34,8 @@ class Preprocess(Description):
     `white` is the value that a white pixel gets, for a network that does not scale its input itself.
 
     For signals, `rate` is the samples per second that sound is converted to, and `columns` has the titles of the
-    channels in a table. `fit` sets these from its data too. `label_column` is the one that `train` was given.
+    channels in a table, or of the samples in a table of examples. `fit` sets these from its data too. `label_column`
+    is the one that `train` was given.
     """
 
     crop: float = 1.0

@@ -26,7 +26,7 @@ class Schedule(Description, abstract=True):
 
 
 class StepLR(Schedule):
-    """`lr`, multiplied by `gamma` after every `every` updates."""
+    """Starts at the rate `lr`, and multiplies that by `gamma` after every `every` updates."""
 
     lr: float
     every: int
@@ -39,7 +39,7 @@ class StepLR(Schedule):
 
 
 class Cosine(Schedule):
-    """Half a cosine from `lr` down to zero, over `steps` updates or one call of `fit`."""
+    """Lowers the rate along half a cosine from `lr` to zero, over `steps` updates or one call of `fit`."""
 
     lr: float
     steps: int | None = None
@@ -51,7 +51,10 @@ class Cosine(Schedule):
 
 
 class OneCycle(Schedule):
-    """Up from peak / 25 for 30% of the `steps` (or of one call of `fit`), then down to peak / 250,000."""
+    """Raises the rate from peak / 25 for 30% of the `steps`, and then lowers it to peak / 250,000.
+
+    Without `steps`, it spans one call of `fit`. It is PyTorch's `OneCycleLR`, without cycling the momentum.
+    """
 
     peak: float
     steps: int | None = None
@@ -72,7 +75,7 @@ def rate_or_schedule(value: object) -> float | Schedule:
 
 
 class Warmup(Schedule):
-    """A number or another schedule, reached in a straight line from zero over the first `steps` updates."""
+    """Raises the rate in a straight line from zero over the first `steps` updates, to a number or another schedule."""
 
     lr: float | Schedule
     steps: int

@@ -11,7 +11,7 @@ from pytiml._base.errors import import_extra
 
 
 def from_onnx(path: str | os.PathLike[str], **options: Any) -> CNN:
-    """The network in an ONNX file. It takes the build options, `input_shape=` and `replace=`.
+    """Imports an ONNX file as a network. It takes the options of `CNN`, `input_shape=` and `replace=`.
 
     `outputs=` may name tensors of the file, and only what those need is imported. One ValueError names each
     operator that has no exact counterpart. docs/reference/onnx.md lists the operators.

@@ -28,7 +28,7 @@ LEAST_STEP = 0.02  # by which a ceiling is lowered when the gaps between buffers
 
 
 def plan(layers: Sequence[Layer], input_shape: InputShape | None = None, **options: Any) -> Plan:
-    """The memory that `CNN` takes with the same arguments. None of it is allocated."""
+    """Returns the `Plan` of the memory that `CNN` takes with the same arguments. None of it is allocated."""
     parsed = Options.parse(options)
     return lay_out(parsed.graph_of(layers, input_shape), parsed).plan
 

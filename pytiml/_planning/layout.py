@@ -23,7 +23,10 @@ Table = tuple[int, Array]  # its offset and its bytes
 
 @record(frozen=True)
 class Plan:
-    """The memory of a network, to the byte. Print it for a table."""
+    """A plan tells the memory of a network, to the byte. Print it for a table.
+
+    docs/reference/memory.md describes its fields.
+    """
 
     __module__ = "pytiml"
 
@@ -40,7 +43,7 @@ class Plan:
 
     @property
     def total_bytes(self) -> int:
-        """All that the network allocates: its parameters and its arena."""
+        """This is all that the network allocates: its parameters and its arena."""
         return self.param_bytes + self.arena_bytes
 
     def __str__(self) -> str:

@@ -34,7 +34,7 @@ def quantize(
     split: str | None = None,
     **options: Any,
 ) -> CNN:
-    """A network for the same arrays that computes in int8. `net` stays as it is.
+    """Returns a network that computes in int8, and takes and gives the same arrays. `net` stays as it is.
 
     `samples` are typical inputs: what `predict` takes, a pair (x, y), a data set, or any iterable of batches.
     A path is read as `pytiml quantize` reads it, needs no labels, and may have a `split`.

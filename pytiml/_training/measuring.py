@@ -13,9 +13,9 @@ from pytiml._model.tasks import Values
 from pytiml._model.tasks.boxes import Boxes
 from pytiml._runtime.bundle import arrays_of
 
+from .average_precision import Matches
 from .batches import Stream, in_order
 from .metrics import Figures, Metrics, OneOfSeveral, Regression, YesOrNo
-from .precision import Matches
 
 Observer = Callable[[Metrics, Array, Array], object]  # gets the first output of each batch, and its targets
 COUNTS = ("confusion", "support", "predicted")  # the figures that stand when a score is NaN

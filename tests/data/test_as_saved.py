@@ -92,6 +92,8 @@ class TestExamples:
     def test_a_model_finds_its_samples_by_title(self, net, header, first):
         data = self.table(header)
         assert data.prepared_for(net).x[0, 0].tolist() == next(data._inputs_for(net, 2))[0, 0].tolist() == first
+        by_table, by_array = (tm.predict(net, source)[0]["top"] for source in ("table.csv", np.float32([first] * 2)))
+        assert by_table == by_array
 
     def test_a_rising_row_below_a_header_is_no_second_header(self):
         assert self.table("label,a,b,c,d,e,f").x[:, 0, 0].tolist() == [1, 6]

@@ -14,7 +14,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import pytiml as tm
-from pytiml._training.precision import Matches
+from pytiml._training.average_precision import Matches
 
 WIDTH, HEIGHT = 64, 48
 TRAIN = "train base scenes -o net"

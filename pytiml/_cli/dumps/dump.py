@@ -19,6 +19,7 @@ from pytiml._base.errors import FormatError, about, unknown
 from pytiml._base.shape import Array
 from pytiml._data import folders, npz, sources
 from pytiml._data.dataset import Arrays
+from pytiml._data.signals.recording import read_array
 from pytiml._files.atomic import replacing
 from pytiml._files.pictures import MODES
 from pytiml._ir.grids import Grid
@@ -143,8 +144,21 @@ class Dump:
             if version <= DUMP_VERSION:
                 outputs = [arrays.pop(f"output{i or ''}") for i in range(context.pop("outputs"))]
                 fields = {key: context[key] for key in (*CONTEXT, *(context.keys() & LATER_CONTEXT))}
-                return cls(path, **fields, input=arrays.pop("input", None), outputs=outputs, buffers=arrays, params={})
+                dump = cls(path, **fields, input=arrays.pop("input", None), outputs=outputs, buffers=arrays, params={})
+                dump._check()
+                return dump
         raise FormatError(f"{path}: its dump version is {version}, and this pytiml reads up to {DUMP_VERSION}")
+
+    def _check(self) -> None:
+        texts = [self.isa, self.version, self.machine or "", *self.checksums.values()]
+        texts += [traits[key] for traits in self.layers.values() for key in ("kind", "description", "level")]
+        texts += [name for names in self.sources.values() for name in names]
+        if not isinstance(self.step, int) or not all(isinstance(text, str) for text in texts):
+            raise ValueError("its context has a value of the wrong type")
+        for layer in self.layers:
+            self.grid(layer, "input"), self.grid(layer, "output")
+        if strays := by_layer(self.buffers).keys() - self.layers.keys():
+            raise ValueError(f"it has arrays of no layer, {min(strays)!r}")
 
     def write(self, path: Path) -> None:
         context = {key: getattr(self, key) for key in CONTEXT + LATER_CONTEXT}
@@ -251,5 +265,4 @@ def read_sample(path: Path) -> Array | Path:
         if sample is None:
             raise ValueError(f"{path}: this dump was made without an input")
         return sample
-    with npz.reading(path, "an array from numpy.save") as file:
-        return np.lib.format.read_array(file)
+    return np.array(read_array(path))

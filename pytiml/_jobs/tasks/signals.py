@@ -128,12 +128,12 @@ def answers(predictor: "Predictor", source: Any) -> Iterator[dict[str, Any]]:
 def _read(net: CNN, source: Any, rate: int | None) -> recording.Recording | Array:
     path, (channels, length) = source if isinstance(source, Path) else None, signal_shape(net)
     if path and is_table(path):
-        sheet = read_sheet(path)
+        sheet, titles = read_sheet(path), net.preprocess.columns if net.preprocess else None
         values = [place for place, title in enumerate(sheet.header.cells) if title in (net.classes or ()) and net.task]
         extra = sheet.width - len({*sheet.counters(), *values}) - length
         if not (channels == 1 < length and extra in (0, 1)):
             are_rows = min(length + extra, 3 * len(sheet.rows)) >= FEWEST_SAMPLES
-            if channels == 1 and are_rows and not (net.preprocess and net.preprocess.columns):
+            if channels == 1 and are_rows and len(titles or ()) != 1:
                 raise FormatError(f"{path}: its rows have {length + extra:,} numbers, but the model takes {length:,}")
             return recording.of_sheet(sheet)
         wanted = net.preprocess.label_column if net.preprocess else None
@@ -141,7 +141,8 @@ def _read(net: CNN, source: Any, rate: int | None) -> recording.Recording | Arra
             raise FormatError(
                 f"{path}: its rows have one number more than the model takes; leave out the value to predict"
             )
-        return rows.examples(sheet, [*values, *(rows.label_columns(sheet, wanted, bool(net.task)) if extra else ())])
+        labels = rows.label_columns(sheet, wanted, bool(net.task)) if extra else ()
+        return rows.examples(sheet, [*values, *labels], net.preprocess)
     if path and path.suffix.lower() != ".npy":
         return recording.read(path)
     array = recording.read_array(path) if path else real_array("a recording", source)

@@ -8,8 +8,8 @@ import numpy as np
 from pytiml._api.network import CNN
 from pytiml._base.shape import Array
 from pytiml._model.tasks.boxes import Boxes
+from pytiml._training.average_precision import RECALLS, Matches
 from pytiml._training.metrics import Figures
-from pytiml._training.precision import RECALLS, Matches
 
 from .. import charts, painting, tables
 from ..verdicts import Verdict

@@ -268,9 +268,12 @@ CLASS_WEIGHTS = {"class_weights": checks.optional(checks.several(checks.non_nega
 
 
 class CrossEntropy(ClassLoss):
-    """Cross-entropy against class numbers, per image or per pixel.
+    """Takes the cross-entropy against class numbers, for each image or each pixel. It is the default loss.
 
     It applies a softmax to logits, and none to the output of a `Softmax` or `LogSoftmax`.
+
+    Targets that equal `ignore_index` do not count. `class_weights` has a factor for each class, and `label_smoothing`
+    is the share of each target that is spread over all classes.
     """
 
     class_weights: Sequence[float] | None = None
@@ -292,7 +295,7 @@ class CrossEntropy(ClassLoss):
 
 
 class MSE(Loss):
-    """The mean squared difference from targets of the output's shape. `weights` has a factor for each channel."""
+    """Takes the mean squared difference from targets of the output's shape. `weights` has a factor for each channel."""
 
     weights: Sequence[float] | None = None
 
@@ -329,9 +332,11 @@ class BinaryLoss(Loss, abstract=True):
 
 
 class BinaryCrossEntropy(BinaryLoss):
-    """Cross-entropy of each value against a target from 0 to 1. `pos_weight` is a number or one per channel.
+    """Takes the cross-entropy of each value against a target from 0 to 1.
 
     It applies a sigmoid to logits, and none to probabilities.
+
+    `pos_weight` multiplies the loss of the positive targets, and is a number or one for each channel.
     """
 
     pos_weight: float | Sequence[float] | None = None

@@ -18,7 +18,7 @@ def _term(value: Any) -> Loss:
 
 
 class LossSum(Loss):
-    """A weighted sum of losses, which `+` and `*` make. `outputs` names the output of each, if not the first."""
+    """This is a weighted sum of losses, as `+` and `*` make it. `outputs` may name the output of each."""
 
     losses: Sequence[Loss]
     weights: Sequence[float] | None = None

@@ -12,7 +12,7 @@ from .basic import Loss
 
 
 class CustomLoss(Loss):
-    """A `function(outputs, y)` that returns the mean loss of those images, and its gradient in the outputs' shape.
+    """Wraps a `function(outputs, y)` that returns the mean loss of those images, and its gradient for the outputs.
 
     `loss=function` makes one. A file holds only the function's name, so `load` needs `loss=` again to train.
     """

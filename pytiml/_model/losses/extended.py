@@ -27,14 +27,14 @@ _small_or_large = checks.number("from 1e-20 to 1e20", lambda value: 1e-20 <= val
 
 
 class L1(Loss):
-    """The mean absolute difference from targets of the output's shape."""
+    """Takes the mean absolute difference from targets of the output's shape."""
 
     def _op(self, builder: OpBuilder, scores: Shape, targets: Buffer, weights: Buffer | None, taken: Meaning) -> Op:
         return Op("AbsoluteError", reads={"targets": targets}, settings={"delta": 0})
 
 
 class Huber(Loss):
-    """Half the squared difference up to `delta`, and a straight line beyond it, so that outliers weigh less."""
+    """Takes half the squared difference up to `delta`, and a straight line beyond it, so that outliers weigh less."""
 
     delta: float = 1.0
 
@@ -45,7 +45,7 @@ class Huber(Loss):
 
 
 class Focal(ClassLoss):
-    """`CrossEntropy` times (1 − p)^gamma, where p is the label's probability, so that easy cases count less."""
+    """Multiplies `CrossEntropy` by (1 − p)^gamma, where p is the label's probability, so that easy cases count less."""
 
     ignore_index: int = field(default=IGNORED, kw_only=True)
     gamma: float = 2.0
@@ -63,7 +63,7 @@ class Focal(ClassLoss):
 
 
 class BinaryFocal(BinaryCrossEntropy):
-    """`BinaryCrossEntropy` times (1 − p)^gamma, where p is the probability of the right answer."""
+    """Multiplies `BinaryCrossEntropy` by (1 − p)^gamma, where p is the probability of the right answer."""
 
     pos_weight: float | Sequence[float] | None = field(default=None, kw_only=True)
     gamma: float = 2.0
@@ -75,7 +75,7 @@ class BinaryFocal(BinaryCrossEntropy):
 
 
 class SoftCrossEntropy(SoftmaxLoss):
-    """Cross-entropy against a probability for each class, such as a teacher's or those of mixed images."""
+    """Takes the cross-entropy against a probability for each class, such as a teacher's or those of mixed images."""
 
     class_weights: Sequence[float] | None = None
 
@@ -96,7 +96,7 @@ class SoftCrossEntropy(SoftmaxLoss):
 
 
 class Dice(ClassLoss):
-    """How little the probabilities overlap a mask of class numbers. A small class counts as much as a large one.
+    """Measures how little the probabilities overlap a mask of class numbers. A small class counts as much as any.
 
     It is 1 − (2 × overlap + smooth) / (both areas + smooth), averaged over the classes and the images. With
     `present_only`, a class adds nothing for an image that lacks it, so that a rare one does not learn to hide.
@@ -116,7 +116,7 @@ class Dice(ClassLoss):
 
 
 class BinaryDice(BinaryLoss):
-    """`Dice` for channels that each say yes or no, against targets from 0 to 1."""
+    """This is `Dice` for channels that each say yes or no, against targets from 0 to 1."""
 
     smooth: float = 1.0
     present_only: bool = False

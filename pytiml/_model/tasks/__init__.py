@@ -35,4 +35,4 @@ class Anomalies(Task):
 
 
 class Values(Task):
-    """The outputs are numbers in the units of the targets. `classes` names them."""
+    """The outputs are numbers in the units of the targets, and the network's `classes` name them."""

@@ -59,5 +59,5 @@ def dump(random, folder):
     with may_refuse(tm.FormatError, path):
         found = Dump.read(path)
     expected = Dump.read(original).buffers
-    keys = found.buffers.keys() & expected.keys()
-    assert_same(*({key: buffers[key] for key in keys} for buffers in (found.buffers, expected)))
+    assert_same(found.buffers, {key: expected[key] for key in found.buffers})
+    assert found.title and found.figures()
