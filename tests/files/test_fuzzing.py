@@ -21,3 +21,7 @@ def test_each_damaged_input_works_or_is_refused_clearly(target, tmp_path):
 )
 def test_what_longer_runs_have_found_is_refused(target, seed, tmp_path):
     assert not fuzzing.works(target, seed, tmp_path)
+
+
+def test_the_output_of_a_refused_node_is_not_offered_as_a_place_to_cut(tmp_path):
+    assert not fuzzing.works("onnx graph", 100437, tmp_path)

@@ -47,6 +47,9 @@ class Unknown(Flow):
 
     is_index: bool = False  # or a mask. What is computed from those alone is part of the same refusal.
 
+    def refusal(self) -> ValueError:
+        return ValueError("it comes from a node that was refused")
+
 
 def translate(model: Model, shapes: Mapping[str, Dims], batch: int, for_any_size: bool) -> Imported:
     """`shapes` has those of the inputs, by the file's names. `for_any_size` spends layers on following the size."""
