@@ -16,6 +16,7 @@ from pytiml._cli import main
 
 HERE = Path(__file__).parent
 every_release = pytest.mark.parametrize("release", sorted(HERE.glob("released/*")), ids=lambda folder: folder.name)
+with_arrays = pytest.mark.skipif(np.__version__ == "1.26.0", reason="it cannot read the pickles of NumPy 2")
 
 
 @every_release
@@ -54,6 +55,7 @@ def test_a_method_that_goes_is_missed(monkeypatch):
 
 
 @every_release
+@with_arrays
 def test_pickles_load(release):
     found = pickle.loads((release / "objects.pickle").read_bytes())
     for spelled, description in found["descriptions"].items():
@@ -67,6 +69,7 @@ def test_pickles_load(release):
 
 
 @every_release
+@with_arrays
 def test_pickles_load_before_anything_else_is_imported(release):
     script = "import pickle, sys; print(len(pickle.load(open(sys.argv[1], 'rb'))['descriptions']))"
     assert int(run_python(script, release / "objects.pickle")) > 40

@@ -56,7 +56,7 @@ class Refusals:
         if cut := self._cut(is_map, can_be_output):
             advice = f"Pass outputs={cut} to import the part before {them}, or export the model without {them}"
         else:
-            advice = f"Export the model without {them}; docs/reference/onnx.md lists what pytiml imports"
+            advice = f"Export the model without {them}; docs/reference/onnx.md lists the operators"
         if not is_fixed and titles[0] in self._misfits:
             advice = f"The model may not take an input of this size. {advice}"
         return f"cannot import {len(titles)} node{'s' * (len(titles) > 1)}: {listing}. {advice}"
