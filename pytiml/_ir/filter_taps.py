@@ -39,13 +39,13 @@ class Grid(NamedTuple):
 
     def places(self, dtype: str = "f8") -> Array:
         """In cells of the input. In single precision, each step rounds as it does in ONNX Runtime."""
-        real = np.dtype(dtype).type
+        real = np.dtype(dtype).type  # for every scalar, since NumPy 1 would widen one that meets a Python number
         cells, scale, last = np.arange(self.length, dtype=dtype), real(self.scale), real(self.size - 1)
         start, end = map(real, self.roi)
         places: Array
         match self.coordinates:
             case "tf_crop_and_resize" if self.length == 1:
-                places = cells + (start + end) / 2 * last
+                places = cells + (start + end) / real(2) * last
             case "tf_crop_and_resize" | "align_corners":
                 places = start * last + cells * (end - start) * last / max(self.length - 1, 1)
             case "pytorch_half_pixel" if self.length == 1:
@@ -53,7 +53,7 @@ class Grid(NamedTuple):
             case "asymmetric":
                 places = cells / scale
             case "half_pixel_symmetric":
-                shift = real(self.size) / 2 * (1 - self.length / (scale * self.size))
+                shift = real(self.size / 2) * (real(1) - real(self.length) / (scale * real(self.size)))
                 places = (shift + (cells.astype("f8") + 0.5) / scale - 0.5).astype(dtype)
             case _:
                 places = (cells + 0.5) / scale - 0.5

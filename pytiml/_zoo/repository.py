@@ -9,7 +9,7 @@ from typing import Any
 
 from pytiml._base import checks
 from pytiml._base.errors import FormatError, import_extra
-from pytiml._files.text import read_text
+from pytiml._files.text import require_small
 
 WEIGHTS_FILE, CONFIG_FILE, PROCESSOR_FILE = "model.safetensors", "config.json", "preprocessor_config.json"
 
@@ -73,9 +73,9 @@ def _download(repository: str, name: str) -> Path:
 
 
 def _read_config(path: Path) -> dict[str, Any]:
-    text = read_text(path, "a model's configuration")
+    require_small(path, "a model's configuration")
     try:
-        return without_nulls(checks.checked("it", json.loads(text), checks.instance(dict, "a table")))
+        return without_nulls(checks.checked("it", json.loads(path.read_bytes()), checks.instance(dict, "a table")))
     except (ValueError, TypeError, RecursionError) as error:
         raise FormatError(f"{path}: not a model's configuration: {error}") from None
 

@@ -229,3 +229,19 @@ def test_like_needs_as_many_axes():
 def test_a_bad_argument_is_named(kind, arguments, named):
     with refusal(*named):
         kind(**arguments)
+
+
+def test_a_sample_on_the_edge_of_a_cell_is_placed_in_single_precision_by_any_numpy():
+    layer = tm.Resize(size=10, coordinate_transformation_mode="half_pixel_symmetric", nearest_mode="floor")
+    assert tm.CNN([layer], (1, 6)).predict([[range(6)]]).ravel().tolist() == [
+        0,
+        0,
+        1,
+        1,
+        2,
+        2,
+        3,
+        4,
+        4,
+        5,
+    ]  # as ONNX Runtime

@@ -26,7 +26,7 @@ PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 README = (ROOT / "README.md").read_text("utf-8")
 # The part of the tests that does without ONNX Runtime, which is late to support a new Python.
 TEST_PACKAGES = ("pytest-xdist", "hypothesis", "safetensors", "pillow", "pyyaml", "matplotlib", "soundfile", "onnx")
-TESTS = ("api", "base", "data", "promises", "runtime/test_state.py", "training/test_training.py", "cli/test_train.py")
+TESTS = ("api", "base", "data", "promises", "layers/test_resize.py", "training/test_training.py", "cli/test_train.py")
 # Strict mypy complains of an `ignore` that is not needed, so this shows that it sees pytiml's types.
 MISTAKEN = """
 import pytiml as tm

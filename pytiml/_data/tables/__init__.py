@@ -1,4 +1,4 @@
-"""Tables as spreadsheets save them: their rows, titles and whole numbers."""
+"""Tables as spreadsheets save them. This reads their rows and titles, and the modules here say what those mean."""
 
 import csv
 import io

@@ -106,18 +106,19 @@ def _resizing(layer, size, count, scale, start, end):
 
 
 def _place(coordinates, cell, size, count, scale, start, end):
-    """As ONNX's specification has it."""
+    """As ONNX's specification has it. NumPy 1 would widen a float32 that meets a Python number."""
+    one, half = np.float32([1, 0.5]) if isinstance(scale, np.float32) else (1, 0.5)
     if coordinates == "asymmetric":
         return cell / scale
     if coordinates == "align_corners":
-        return cell * (size - 1) / (count - 1) if count > 1 else 0
+        return cell * (size - one) / (count - one) if count > 1 else 0
     if coordinates == "tf_crop_and_resize" and count > 1:
-        return start * (size - 1) + cell * (end - start) * (size - 1) / (count - 1)
+        return start * (size - one) + cell * (end - start) * (size - one) / (count - one)
     if coordinates == "tf_crop_and_resize":
-        return 0.5 * (start + end) * (size - 1)
+        return half * (start + end) * (size - one)
     if coordinates == "half_pixel_symmetric":
-        return float(size / 2 * (1 - count / (scale * size))) + (float(cell) + 0.5) / float(scale) - 0.5
-    return (cell + 0.5) / scale - 0.5 if count > 1 or coordinates == "half_pixel" else 0
+        return float(size * half * (one - count / (scale * size))) + (float(cell) + 0.5) / float(scale) - 0.5
+    return (cell + half) / scale - half if count > 1 or coordinates == "half_pixel" else 0
 
 
 def _filtered(size, place, a, width, excludes_outside):
