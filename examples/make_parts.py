@@ -1,6 +1,7 @@
 """Writes pictures of good, scratched and stained parts, to stand in for your own.
 
-The parts are slightly different views of a photograph that scikit-image ships. The defects are synthetic.
+The parts are slightly different views of a photograph, and the defects are synthetic. brick.png is from CC0Textures by
+way of scikit-image, under CC0. The other photographs need that package.
 """
 
 import argparse
@@ -9,13 +10,20 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
-from skimage import data
 
 SIZE = (640, 480)
 PHOTOGRAPHS = ("brick", "gravel", "grass", "coffee", "rocket", "astronaut")
 TRAINING = {"good": 120, "scratched": 15, "stained": 10}
 
 Part = tuple[str, int, Image.Image, np.ndarray]  # its kind, its number, its picture and its mask
+
+
+def opened(photograph: str) -> Image.Image:
+    if photograph == "brick":
+        return Image.open(Path(__file__).with_name("brick.png"))
+    from skimage import data
+
+    return Image.fromarray(getattr(data, photograph)())
 
 
 def part(photograph: Image.Image, random: np.random.Generator) -> Image.Image:
@@ -46,7 +54,7 @@ def with_defect(
 
 
 def parts(counts: dict[str, int], photograph: str, seed: int, **defects: float) -> Iterator[Part]:
-    source, random = Image.fromarray(getattr(data, photograph)()).convert("RGB"), np.random.default_rng(seed)
+    source, random = opened(photograph).convert("RGB"), np.random.default_rng(seed)
     for kind, count in counts.items():
         for number in range(count):
             picture, mask = part(source, random), np.zeros(SIZE[::-1], bool)

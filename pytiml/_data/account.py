@@ -78,7 +78,7 @@ def remarked(data: D, passed_over: Mapping[str, str], notes: Sequence[str] = ())
 
 
 def describe(data: Dataset) -> Account:
-    """What was read: `images`, `classes`, their `counts`, what was `passed_over`, and `notes`. It prints as text."""
+    """Tells what was read: `images`, `classes`, their `counts`, what was `passed_over`, and `notes`."""
     counts: dict[str | int, int] = {}
     if (labels := data._class_numbers) is not None:
         names = dict(enumerate(data.classes or ()))

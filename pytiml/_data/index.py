@@ -12,7 +12,8 @@ from .tables import whole_number
 class Index:
     """Finds pictures by the end of their path, in any case, and with or without the extension."""
 
-    def __init__(self, top: Path, paths: Sequence[Path]) -> None:
+    def __init__(self, top: Path, paths: Sequence[Path], noun: str = "picture") -> None:
+        self.noun = noun  # for messages
         self._top, self._depth = top, max((len(path.parts) for path in paths), default=0)
         self._whole: dict[tuple[str, ...], list[Path]] = defaultdict(list)
         self._ends: dict[tuple[str, ...], list[Path]] = defaultdict(list)

@@ -55,9 +55,11 @@ def _of_file(path: Path, choices: Choices, task: str | None, are_signals: bool) 
         return _of_arrays(path, choices)
     if choices.labels or choices.layout:
         raise ValueError(f"{path} is a table of labels, so it takes no other table and no layout")
+    if signals.names_recordings(path):
+        return _listed(path.parent, signals.files_in(path.parent, [path]), path, choices, task)
     if not are_signals:
         try:
-            return listed.splits(path.parent, path, choices.label_column, choices.skip_conflicts, task == "regress")
+            return _listed(path.parent, listed.pictures_in(path.parent), path, choices, task)
         except NoPicturesError as error:
             if not signals.has_examples(path):
                 raise NoPicturesError(
@@ -69,14 +71,18 @@ def _of_file(path: Path, choices: Choices, task: str | None, are_signals: bool) 
 def _of_folder(top: Path, choices: Choices, task: str | None, are_signals: bool) -> Readers:
     if arrays := _of_arrays(top, choices):
         return arrays
+    wants_table = bool(choices.labels or choices.label_column or task == "regress")
+    if choices.labels and not choices.layout and (are_signals or signals.names_recordings(choices.labels)):
+        return _listed(top, signals.files_in(top, [choices.labels]), choices.labels, choices, task)
     if not choices.labels and (are_signals or _has_only_recordings(top)):
+        if not choices.layout and (found_tables := signals.tables_of_labels(top, wants_table)):
+            return _listed(top, signals.files_in(top, found_tables), None, choices, task)
         return signals.splits(top, choices.layout, choices.label_column, task == "regress")
-    wants_table = choices.labels or choices.label_column or task == "regress"
     if wants_table and choices.layout:
         raise ValueError("labels come from a layout of folders or from a table, so give only one of the two")
     if wants_table or (not choices.layout and task not in ("detect", "segment") and listed.needs_table(top)):
         try:
-            return listed.splits(top, choices.labels, choices.label_column, choices.skip_conflicts, task == "regress")
+            return _listed(top, listed.pictures_in(top), choices.labels, choices, task)
         except FormatError:
             if wants_table or task != "anomaly":
                 raise
@@ -97,6 +103,10 @@ def _of_folder(top: Path, choices: Choices, task: str | None, are_signals: bool)
     return layouts.splits(top, choices.layout, choices.skip_conflicts)
 
 
+def _listed(top: Path, files: listed.Files, table: Path | None, choices: Choices, task: str | None) -> Readers:
+    return listed.splits(top, files, table, choices.label_column, choices.skip_conflicts, task == "regress")
+
+
 def _has_only_recordings(top: Path) -> bool:
     """A lone table is more likely to have lost its pictures."""
     found = set()
@@ -106,7 +116,10 @@ def _has_only_recordings(top: Path) -> bool:
         found |= {Path(parent, name) for name in names if is_recording(Path(name))}
     if any(map(folders.pictures_in, folders.subfolders(top).values())):  # behind links
         return False
-    return any(path.parent != top or (tables.is_table(path) and signals.has_examples(path)) for path in found)
+    return any(
+        path.parent != top or (tables.is_table(path) and (signals.has_examples(path) or signals.names_recordings(path)))
+        for path in found
+    )
 
 
 def _read_for(read: Callable[[], Dataset], task: str | None) -> Dataset:

@@ -21,6 +21,7 @@ from .linking import Linker
 from .syntax import Name, array, constant, defines, literal, numbers
 from .targets import Target
 
+MOST_NUMBERED = 1 << 12  # classes without names; a longer output is rather a map, and its numbers would only take room
 TARGET_TYPES = {"CLASSES": "int32_t classes", "VALUES": "floats", "BOXES": "floats: class, x, y, width, height"}
 
 
@@ -110,7 +111,8 @@ class PlanWriter:
         self._publish_arrays("INPUT", [(name, shape.public, "floats") for name, shape in layout.graph.inputs.items()])
         outputs = zip(layout.outputs, layout.output_shapes, strict=True)
         self._publish_arrays("OUTPUT", [(name, shape, "floats") for name, shape in outputs])
-        self._publish("CLASSES", layout.options.class_count(layout.graph.shapes[layout.outputs[0]]))
+        classes = layout.options.class_count(layout.graph.shapes[layout.outputs[0]])
+        self._publish("CLASSES", classes)
         self._publish("TRAINS", self.trains)
         self._publish("TAKES_FRAMES", bool(self.framing))
         self._publish("FINDS_BOXES", self.finds_boxes)
@@ -121,7 +123,12 @@ class PlanWriter:
             self._publish("MAX_BOXES", task.most)
         if net.preprocess and net.preprocess.rate:
             self._publish("SAMPLE_RATE", net.preprocess.rate, "per second")
-        self.data.append(array("char *const", "class_names", net.classes or [Name("NULL")]))
+        if net.preprocess and net.preprocess.columns and (signal := layout.graph.input).channels > 1:
+            self._publish(
+                "CHANNELS", signal.channels, "in this order: " + ", ".join(map(literal, net.preprocess.columns))
+            )
+        names = net.classes or map(str, range(min(classes, MOST_NUMBERED)))
+        self.data.append(array("char *const", "class_names", [*names, Name("NULL")]))
 
     def _publish_arrays(self, kind: str, arrays: Sequence[tuple[str, tuple[int, ...], str]]) -> None:
         """Each has a name, a shape and a type. Those of one image lie one after the other."""

@@ -150,7 +150,9 @@ class Predictor:
     def spell(self, result: Result) -> str:
         title = result["file"] + (f", row {result['row']}" if "row" in result else "")
         title += "".join(f" -> {result[key]}" for key in ("mask", "heatmap", "drawn") if key in result)
-        lines = self.steps.spell(result) + (signals.spell_windows(result) if "windows" in result else [])
+        lines = self.steps.spell(result)
+        if "windows" in result:
+            lines = ["on average:", *lines, "window by window:", *signals.spell_windows(result)]
         return "\n  ".join([title, *lines])
 
 

@@ -55,7 +55,7 @@ def choices(arguments: Mapping[str, Any], parts: Parts, is_solved: bool) -> Iter
     if arguments.get("balance"):
         yield "the classes are weighed so that each counts alike"
     if is_solved:
-        yield "the head starts from a solution that was checked by leaving out each image in turn"
+        yield "the head starts from a linear fit to the frozen layers' features"
     if patience := arguments.get("patience"):
         yield f"it trains until {figure} has not improved for {patience:,} epochs, and {arguments['epochs']:,} at most"
     if average := arguments.get("average"):

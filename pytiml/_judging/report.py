@@ -79,6 +79,8 @@ def _tables(net: CNN, figures: Figures) -> Iterator[str]:
     if "support" in figures:
         header, rows, remark = tables.rows_by_class(net, figures)
         yield _table(f"By class{f': {remark}' * bool(remark)}", header, rows)
+    if "mae_by_value" in figures:
+        yield _table("By value", *tables.rows_by_value(net, figures))
     if "flagged" in figures:
         yield _table("By kind", *tables.rows_by_kind(figures))
     if "confusion" in figures:
@@ -96,7 +98,13 @@ def _table(title: str, header: Row, rows: Sequence[Row], shades: Array | None = 
     """With `shades`, the diagonal is green and the rest is red."""
 
     def cell(row: int, column: int, value: object) -> str:
-        text = f"{value:,}" if isinstance(value, int) else escape(str(value))
+        text = (
+            f"{value:,}"
+            if isinstance(value, int)
+            else f"{value:.4g}"
+            if isinstance(value, float)
+            else escape(str(value))
+        )
         if shades is None or not shades[row, column]:
             return f"<td>{text}</td>"
         colour, opacity = "0,158,115" if row == column else "213,60,40", 0.12 + 0.5 * shades[row, column]

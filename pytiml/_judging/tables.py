@@ -62,6 +62,13 @@ def rows_by_kind(figures: Figures) -> tuple[Row, list[Row]]:
     return ("kind", "flagged"), [(name, f"{share:.1%}".rjust(7)) for name, share in figures["flagged"].items()]
 
 
+def rows_by_value(net: CNN, figures: Figures) -> tuple[Row, list[Row]]:
+    columns = {name: figures[f"{name}_by_value"] for name in ("mae", "r2") if name in figures}
+    names = net.classes or [f"value {number}" for number in range(len(columns["mae"]))]
+    rows: list[Row] = list(zip(names, *columns.values(), strict=True))
+    return ("value", *columns), rows[:MOST_ROWS]
+
+
 def _cell(key: str, figures: Figures, number: int) -> str:
     value, truths, guesses = (figures[name][number] for name in (key, "support", "predicted"))
     is_undefined = math.isnan(value) or not {"precision": guesses, "f1": truths + guesses, "iou": truths + guesses}.get(
@@ -95,6 +102,8 @@ def spell_details(net: CNN, figures: Figures) -> str:
             for row in rows
         ]
         parts.append(f"{table(titles, aligned)}\n{remark}".rstrip())
+    if "mae_by_value" in figures:
+        parts.append(table(*rows_by_value(net, figures)))
     if "flagged" in figures:
         parts.append(table(*rows_by_kind(figures)))
     elif "confusion" in figures:

@@ -54,7 +54,7 @@ def _metrics_for(net: CNN, targets: Array, in_full: bool) -> Metrics | None:
     if loss._task and isinstance(net.task, Boxes):
         return Matches(net.task, net.task._classes(scores), in_full)
     if isinstance(net.task, Values):
-        return Regression(scores.channels)
+        return Regression(scores.channels, by_value=in_full and scores.channels > 1)
     if isinstance(loss, SoftmaxLoss):
         ignored = loss.ignore_index if isinstance(loss, ClassLoss) else None
         return OneOfSeveral(scores.channels, per_pixel, meaning, ignored, in_full)

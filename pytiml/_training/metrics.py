@@ -160,8 +160,8 @@ class YesOrNo:
 class Regression:
     """R² is the mean over the channels, in which all pixels count as cases."""
 
-    def __init__(self, channels: int) -> None:
-        self.channels, self.count = channels, 0
+    def __init__(self, channels: int, by_value: bool = False) -> None:
+        self.channels, self.by_value, self.count = channels, by_value, 0
         self.origin: Array | None = None  # sums around a typical value lose no digits
         self.sums = np.zeros((4, channels))
 
@@ -179,6 +179,6 @@ class Regression:
         with np.errstate(all="ignore"):
             spread = squared_offsets - offsets**2 / self.count
             explained = np.where(spread > 0, 1 - squared / spread, np.where(np.isnan(squared), np.nan, squared == 0))
-        return {"mae": float(absolute.mean() / self.count)} | (
-            {"r2": float(explained.mean())} if self.count > 1 else {}
-        )
+        columns = {"mae": absolute / self.count} | ({"r2": explained} if self.count > 1 else {})
+        figures: Figures = {name: float(each.mean()) for name, each in columns.items()}
+        return figures | {f"{name}_by_value": each.tolist() for name, each in columns.items() if self.by_value}

@@ -50,9 +50,10 @@ def answers(run, tmp_path):
     return both
 
 
-def test_classes(answers):
-    printed, expected = answers(network(tm.Linear(3), classes=NAMES))
-    assert printed == [expected["top"][0]["class"]]
+@pytest.mark.parametrize("names", [NAMES, None])
+def test_classes(answers, names):
+    printed, expected = answers(network(tm.Linear(3), classes=names))
+    assert printed == [expected["top"][0]["class"] if names else str(expected["top"][0]["index"])]
 
 
 def test_anomalies(answers):
@@ -88,3 +89,8 @@ def test_signals(run):
     assert run(net, c_of("signals"), samples.tobytes())[while_it_fills:] == [
         each["top"][0]["class"] for each in windows
     ]
+
+
+def test_the_header_names_a_sensors_channels(tmp_path):
+    tm.to_c(tm.CNN([tm.Linear(3)], (2, 8), preprocess=tm.Preprocess(columns=["flow", "a */ b"])), tmp_path)
+    assert '#define MODEL_CHANNELS 2 /* in this order: "flow", "a \\052/ b" */' in (tmp_path / "model.h").read_text()

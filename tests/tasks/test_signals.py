@@ -1,5 +1,6 @@
 """The recordings are synthetic: tones of two pitches in noise."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -211,3 +212,41 @@ def test_quantize_takes_recordings_without_labels(pytiml):
     with pytest.warns(UserWarning, match="taken without their labels"):
         tm.quantize(net, "sounds", max_drop=0.5)
     assert_same(tm.quantize(net, tm.datasets.load("sounds")).get_params(), tm.quantize(net, "sounds").get_params())
+
+
+class TestRecordingsWithATable:
+    @pytest.fixture
+    def flow(self, pytiml):
+        """Logs whose amplitude is the flow, in a flat folder with their table."""
+        Path("flow").mkdir()
+        rows = ["Nr;File;Flow (l/s);Wear;Kind"]
+        for number, amplitude in enumerate(np.random.default_rng(0).uniform(1, 9, 40)):
+            samples = np.column_stack([np.arange(16), amplitude * np.sin(np.arange(16) + number)])
+            np.savetxt(f"flow/{number}.csv", samples, delimiter=",", header="time,pressure", comments="")
+            kind = "low" if amplitude < 5 else "high"
+            rows.append(f"{number + 1};{number}.csv;{amplitude:.2f};{100 - 5 * amplitude:.2f};{kind}")
+        Path("flow/meta.csv").write_text("\n".join(rows))
+
+    @pytest.mark.parametrize(
+        ("path", "more"), [("flow", {}), ("flow/meta.csv", {}), ("flow", {"labels": "flow/meta.csv"})]
+    )
+    def test_classes(self, flow, path, more):
+        data = tm.datasets.load(path, label_column="Kind", **more)
+        assert (len(data), data.classes) == (40, ["high", "low"])
+        peaks = np.array([abs(x).max() for x, _ in data])
+        assert peaks[data.labels == 1].max() < 5 < peaks[data.labels == 0].min() / 0.95
+
+    def test_values_are_learned_and_judged_one_by_one(self, flow, pytiml, as_json):
+        assert pytiml("train fcn flow --task regress --epochs 40 -o net").status == 0
+        figures = as_json("eval net flow --report report.html")
+        assert figures["classes"] == ["Flow (l/s)", "Wear"]
+        assert min(figures["r2_by_value"]) > 0.9
+        assert figures["mae"] == pytest.approx(np.mean(figures["mae_by_value"]))
+        assert figures["mae_by_value"][0] < figures["mae_by_value"][1] / 2
+        assert re.search(r"^Wear +[\d.]+ +0\.9", pytiml("eval net flow").out, re.MULTILINE)
+        assert "<th>Wear</th>" in Path("report.html").read_text()
+
+    def test_a_missing_one_is_named(self, flow):
+        Path("flow/7.csv").unlink()
+        with pytest.raises(tm.FormatError, match=r"line 9: found no recording named '7\.csv'"):
+            tm.datasets.load("flow", task="regress")

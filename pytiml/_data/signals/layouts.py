@@ -1,4 +1,4 @@
-"""Finds recordings in folders by class, and tables of examples by split."""
+"""Finds recordings in folders by class or beside a table of labels, and tables of examples by split."""
 
 import re
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pytiml._base.errors import FormatError, unknown
+from pytiml._base.shape import Array
 
 from .. import folders
 from ..account import remarked
@@ -16,6 +17,7 @@ from ..folders import split_named, subfolders
 from ..labels import in_order
 from ..layouts import Readers
 from ..tables import is_table, is_table_of_results, text_of
+from ..tables.listed import Files, tables_in
 from . import recording, rows
 from .dataset import Recordings
 
@@ -29,9 +31,7 @@ def splits(top: Path, layout: str | None, label_column: str | None, has_values: 
     if not present:
         return {split: partial(rows.read, path, label_column, has_values) for split, path in _tables(top).items()}
     if has_values or label_column:
-        raise FormatError(
-            f"{top}: folders give classes; values or a column of labels need a table with a row per example"
-        )
+        raise FormatError(f"{top}: folders give classes; values need a table with a row for each recording or example")
     named = {split_named(name): folder for name, folder in present.items() if subfolders(folder)}
     if layout == "groups":
         parts = {"train": [each for folder in present.values() for each in subfolders(folder).items()]}
@@ -46,10 +46,31 @@ def splits(top: Path, layout: str | None, label_column: str | None, has_values: 
     return {split: partial(_read, parts, split) for split in parts}
 
 
+def tables_of_labels(top: Path, is_wanted: bool) -> list[Path]:
+    """Unless one `is_wanted`, folders of classes come first."""
+    if not is_wanted and sum(not split_named(name) for name in subfolders(top)) > 1:
+        return []
+    return list(filter(names_recordings, tables_in(top, [])))
+
+
+def names_recordings(table: Path) -> bool:
+    return any(recording.is_recording(Path(cell.strip('" '))) for cell in re.split(r"[,;\t|]", _last_row(table)))
+
+
+def files_in(top: Path, tables: list[Path]) -> Files:
+    paths, others = recordings_in(top)
+    return Files(
+        "recording", [path for path in paths if not any(map(path.samefile, tables))], tables, others, _of_files
+    )
+
+
+def _last_row(table: Path) -> str:
+    return text_of(table).rstrip(',;|" \t\n').rpartition("\n")[2]
+
+
 def has_examples(table: Path) -> bool:
     """Whether its last row has many numbers, as one with the names of pictures has not."""
-    last = text_of(table).rstrip(',;|" \t\n').rpartition("\n")[2]
-    return len(re.findall(r"(?:^|[,;\t|])[ \"]*-?[\d.]", last)) >= FEWEST_SAMPLES
+    return len(re.findall(r"(?:^|[,;\t|])[ \"]*-?[\d.]", _last_row(table))) >= FEWEST_SAMPLES
 
 
 def recordings_in(folder: Path) -> tuple[list[Path], dict[str, str]]:
@@ -66,7 +87,8 @@ def _tables(top: Path) -> dict[str, Path]:
     by_split = {split_named(path.stem) or "train": path for path in found}
     if not found or len(by_split) < len(found):
         raise FormatError(
-            f"{top}: expected a folder of recordings for each class, or one table for each split with a row per example"
+            f"{top}: expected a folder of recordings for each class, a table that names their files, "
+            "or one table for each split with a row per example"
         )
     return {split: by_split[split] for split in SPLITS if split in by_split}
 
@@ -74,7 +96,7 @@ def _tables(top: Path) -> dict[str, Path]:
 def _read(parts: Mapping[str, folders.ClassFolders], split: str) -> Dataset:
     classes = in_order(name for name, _ in parts.get("train", parts[split]))
     numbers = {name: number for number, name in enumerate(classes)}
-    recordings, labels, passed_over = list[recording.Recording](), list[int](), dict[str, str]()
+    paths, labels, passed_over = list[Path](), list[int](), dict[str, str]()
     for name, folder in parts[split]:
         own, others = recordings_in(folder)
         passed_over |= others
@@ -82,11 +104,16 @@ def _read(parts: Mapping[str, folders.ClassFolders], split: str) -> Dataset:
             raise FormatError(f"{folder}: the training split has no such class: {unknown('class', name, classes)}")
         if not own and split == "train":
             raise FormatError(f"{folder}: this class has no recordings")
-        recordings += map(recording.read, own)
+        paths += own
         labels += [numbers[name]] * len(own) if own else []
+    return remarked(_of_files(paths, np.array(labels), classes), passed_over)
+
+
+def _of_files(paths: list[Path], y: Array, classes: list[str] | None) -> Dataset:
+    recordings = list(map(recording.read, paths))
     titles = {title for each in recordings for title in each.columns or ()}
     recordings = [each.with_columns(titles) if each.spare else each for each in recordings]
-    return remarked(Recordings(recordings, np.array(labels), classes), passed_over, _notes_on_channels(recordings))
+    return remarked(Recordings(recordings, y, classes), {}, _notes_on_channels(recordings))
 
 
 def _notes_on_channels(recordings: list[recording.Recording]) -> list[str]:

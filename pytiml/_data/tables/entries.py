@@ -1,4 +1,4 @@
-"""Reads a table of pictures and their labels.
+"""Reads a table of pictures and their labels. Recordings may stand in for the pictures.
 
 The pictures that are there tell the separator, the first row and the column of files, so none of those is guessed.
 """
@@ -12,6 +12,7 @@ from pytiml._base.records import record
 
 from ..folders import as_text, is_picture, split_named
 from ..index import Index
+from ..signals.recording import is_recording
 from . import (
     COLUMN_OPTION,
     LABEL_TITLE,
@@ -28,7 +29,8 @@ from . import (
 )
 
 SAMPLE_ROWS = 200  # that the separator is tried on
-FILE_TITLE = r"(image|img|picture|photo|file)?(file)?(name|path|id)?"
+FILE_TITLE = r"(image|img|picture|photo|recording|audio|file)?(file)?(name|path|id)?"
+COUNTER_TITLE = "no|nr|row|index|idx"
 SPLIT_TITLE = r"(data)?(split|set)s?|subset|partition|usage"
 
 
@@ -87,6 +89,10 @@ def _rows(table: Path, index: Index) -> list[Row]:
     return parse(table, text, max(SEPARATORS, key=fit))
 
 
+def _is_file(cell: str) -> bool:
+    return is_picture(cell) or is_recording(Path(cell))
+
+
 def _file_column(table: Path, rows: list[Row], index: Index) -> int:
     """Row numbers and labels can match pictures like 1.png too, so extensions count first, and then a title."""
     ranks, by_column = {}, defaultdict[int, list[str]](list)
@@ -98,14 +104,14 @@ def _file_column(table: Path, rows: list[Row], index: Index) -> int:
         if found := {cell for cell in set(cells) if cell and index.find(cell)}:
             above = cells[: next(place for place, cell in enumerate(cells) if cell in found)]
             is_titled = any(is_title(cell, FILE_TITLE) for cell in above)
-            ranks[column] = any(map(is_picture, found)), is_titled, len(found)
+            ranks[column] = any(map(_is_file, found)), is_titled, len(found)
     if not ranks:
-        raise NoPicturesError(f"{table}: no column names the pictures that are there")
+        raise NoPicturesError(f"{table}: no column names the {index.noun}s that are there")
     highest = max(ranks.values())
     best = [column for column, rank in ranks.items() if rank == highest]
     if any(index.find(row[best[0]]) != index.find(row[other]) for other in best[1:] for row in rows):
         raise FormatError(
-            f"{table}: the columns {best[0] + 1} and {best[1] + 1} could both name the pictures; "
+            f"{table}: the columns {best[0] + 1} and {best[1] + 1} could both name the {index.noun}s; "
             'give only the right one the title "file"'
         )
     return best[0]
@@ -114,7 +120,7 @@ def _file_column(table: Path, rows: list[Row], index: Index) -> int:
 def _header_and_body(rows: list[Row], files: int, index: Index, label_column: str | None) -> tuple[Row, list[Row]]:
     """Titles and remarks may stand above the header. A table without one gets an empty one."""
     first = next(place for place, row in enumerate(rows) if index.find(row[files]))
-    above = [place for place in range(first) if not (is_picture(rows[place][files]) or rows[place][files].isdecimal())]
+    above = [place for place in range(first) if not (_is_file(rows[place][files]) or rows[place][files].isdecimal())]
     known = [
         place
         for place in above
@@ -133,7 +139,7 @@ def _label_columns(
 ) -> list[int]:
     """The column of class names, a column of 0 and 1 for each class, or the columns of values."""
     if len(header.cells) > 1 and (wide := next((row for row in rows if len(row.cells) > len(header.cells)), None)):
-        raise FormatError(f"{wide}: it has more cells than the header; a picture takes one label, quoted if need be")
+        raise FormatError(f"{wide}: it has more cells than the header; a row takes one label, quoted if need be")
     if wanted:
         if len(columns := columns_titled(header, wanted)) > 1 and not has_values:
             raise FormatError(f"{header.table}: the classes are in one column, but {wanted!r} names several")
@@ -144,12 +150,13 @@ def _label_columns(
     if has_values:  # a column of words is a remark, but a single word among numbers is a slip
         numbers = Counter(column for row in rows for column, cell in enumerate(row.cells) if is_number(cell))
         filled = [column for column in filled if 2 * numbers[column] >= len(rows)]
+        filled = [column for column in filled if not is_title(header[column], COUNTER_TITLE)] or filled
     named = set(titled(header, LABEL_TITLE)) - taken
     if has_values:
         named &= set(filled)
     columns = [column for column in filled if column in named] if named else filled
     if not columns:
-        raise NoLabelsError(f"{header.table}: it has no labels beside the names of the pictures")
+        raise NoLabelsError(f"{header.table}: it has no labels beside the names of the files")
     if (
         has_values
         or len(columns) == 1
@@ -172,7 +179,9 @@ def _picture(row: Row, cell: str, index: Index, split: str | None) -> Path:
     if len(found) > 1:
         found = [path for path in found if Path(cell).name in (as_text(path.name), as_text(path.stem))] or found
     if not found:
-        raise FormatError(f"{row}: found no picture named {cell!r}" if cell else f"{row}: it names no picture")
+        raise FormatError(
+            f"{row}: found no {index.noun} named {cell!r}" if cell else f"{row}: it names no {index.noun}"
+        )
     if len(found) > 1:
         raise FormatError(f"{row}: {cell!r} could be {found[0]} or {found[1]}; write more of its path")
     return found[0]

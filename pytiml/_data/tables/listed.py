@@ -1,14 +1,16 @@
-"""Data sets of pictures whose labels are listed in tables."""
+"""Data sets of pictures or recordings whose labels are listed in tables."""
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pytiml._base.errors import FormatError
+from pytiml._base.shape import Array
 
 from .. import folders, tables
 from ..account import remarked, spell_some
@@ -21,11 +23,30 @@ from .entries import Entry, Table, read_table
 from .numbers import numbers_in
 
 
+class Files(NamedTuple):
+    """What a folder holds, and how to make a data set of some of it, given targets and names."""
+
+    noun: str
+    paths: list[Path]
+    tables: list[Path]  # that may label them
+    passed_over: dict[str, str]
+    dataset: Callable[[list[Path], Array, list[str] | None], Dataset]
+
+
+def pictures_in(top: Path) -> Files:
+    found, holders = folders.search(top), [folder for name, folder in subfolders(top).items() if _is_holder(name)]
+    return Files("picture", found.pictures, tables_in(top, holders), found.passed_over, _pictures)
+
+
+def _pictures(paths: list[Path], y: Array, classes: list[str] | None) -> Dataset:
+    return Pictures(folders.checked(paths), y, classes)
+
+
 def needs_table(top: Path) -> bool:
     """Whether there is a table, and the folders cannot be classes."""
     present = subfolders(top)
     holders = [folder for name, folder in present.items() if _is_holder(name)]
-    if not _tables_in(top, holders):
+    if not tables_in(top, holders):
         return False
     if not holders:
         return len(present) <= 1 or not any(map(folders.pictures_in, present.values()))
@@ -37,7 +58,7 @@ def needs_table(top: Path) -> bool:
 
 def check_tables_agree(top: Path) -> None:
     """Folders such as batch1/ and batch2/ look like classes, until a table sorts their pictures in another way."""
-    if not (candidates := _tables_in(top, [])):
+    if not (candidates := tables_in(top, [])):
         return
     index = Index(top, folders.pictures_in(top))
     for table in candidates:
@@ -56,9 +77,10 @@ def check_tables_agree(top: Path) -> None:
             )
 
 
-def splits(top: Path, table: Path | None, label_column: str | None, skip_conflicts: bool, has_values: bool) -> Readers:
-    found = folders.search(top)
-    by_table, unread = _read_tables(top, table, found.pictures, label_column, has_values)
+def splits(
+    top: Path, files: Files, table: Path | None, label_column: str | None, skip_conflicts: bool, has_values: bool
+) -> Readers:
+    by_table, unread = _read_tables(top, table, files, label_column, has_values)
     entries = [entry for each in by_table.values() for entry in each.entries if any(entry.labels)]
     if has_values:
         classes, targets = _values(list(by_table.values()), entries)
@@ -69,7 +91,7 @@ def splits(top: Path, table: Path | None, label_column: str | None, skip_conflic
         classes, targets = names, [numbers[entry.labels[0]] for entry in entries]
     conflicts = set() if has_values else _conflicts(entries, numbers, skip_conflicts)
 
-    by_folder = all(split_named(path.parts[len(top.parts)]) for path in found.pictures)
+    by_folder = all(split_named(path.parts[len(top.parts)]) for path in files.paths)
     parts: dict[str, dict[Path, Any]] = defaultdict(dict)
     for entry, target in zip(entries, targets, strict=True):
         if entry.picture not in conflicts:
@@ -81,13 +103,13 @@ def splits(top: Path, table: Path | None, label_column: str | None, skip_conflic
             if parts[split or "train"].setdefault(entry.picture, target) != target:
                 raise FormatError(f"{entry.row}: an earlier row gives {entry.picture} other values")
     if not parts:
-        raise FormatError(f"{next(iter(by_table))}: it gives no picture exactly one label")
+        raise FormatError(f"{next(iter(by_table))}: it gives no {files.noun} exactly one label")
 
     labelled = {path for part in parts.values() for path in part}
     used = {str(path) for path in (*by_table, top / NAMES_FILE)}
-    passed_over = {name: why for name, why in (found.passed_over | unread).items() if name not in used} | {
+    passed_over = {name: why for name, why in (files.passed_over | unread).items() if name not in used} | {
         str(path): folders.IN_TWO_CLASSES if path in conflicts else "no label in the table"
-        for path in found.pictures
+        for path in files.paths
         if path not in labelled
     }
     notes = [
@@ -95,11 +117,11 @@ def splits(top: Path, table: Path | None, label_column: str | None, skip_conflic
         for path, each in by_table.items()
     ]
     if repeated := sum(map(len, parts.values())) - len(labelled):
-        notes.append(f"pictures that are in more than one split: {repeated:,}")
+        notes.append(f"{files.noun}s that are in more than one split: {repeated:,}")
 
     def read(split: str) -> Dataset:
-        paths = [path for path in found.pictures if path in parts[split]]  # so that the rows' order does not matter
-        data = Pictures(folders.checked(paths), np.array([parts[split][path] for path in paths]), classes)
+        paths = [path for path in files.paths if path in parts[split]]  # so that the rows' order does not matter
+        data = files.dataset(paths, np.array([parts[split][path] for path in paths]), classes)
         return remarked(data, passed_over, notes)
 
     return {split: partial(read, split) for split in SPLITS if split in parts}
@@ -109,7 +131,7 @@ def _is_holder(name: str) -> bool:
     return name.lower() in folders.IMAGE_FOLDERS or bool(split_named(name))
 
 
-def _tables_in(top: Path, holders: list[Path]) -> list[Path]:
+def tables_in(top: Path, holders: list[Path]) -> list[Path]:
     """A competition's sample submission has made-up labels, and `evaluate` may have left its results."""
     found = (path for folder in (top, *holders) for path in folder.iterdir() if tables.is_table(path))
     named = (path for path in found if not re.search(r"^[.~]|submission", path.name, re.IGNORECASE))
@@ -130,17 +152,16 @@ def _is_held_out(table: Path, top: Path) -> bool:
 
 
 def _read_tables(
-    top: Path, table: Path | None, paths: list[Path], column: str | None, has_values: bool
+    top: Path, table: Path | None, files: Files, column: str | None, has_values: bool
 ) -> tuple[dict[Path, Table], dict[str, str]]:
     """The table that was asked for, or else one for all pictures or for each split. Also, why others were left."""
-    index = Index(top, paths)
+    index = Index(top, files.paths, files.noun)
     if table:
         return {table: read_table(table, index, column, has_values)}, {}
-    candidates = _tables_in(top, [folder for name, folder in subfolders(top).items() if _is_holder(name)])
     by_table: dict[Path, Table] = {}
     unread: dict[str, str] = {}
-    for each in sorted(candidates, key=lambda each: _is_held_out(each, top)):
-        own = index if each.parent == top else Index(top, [p for p in paths if each.parent in p.parents])
+    for each in sorted(files.tables, key=lambda each: _is_held_out(each, top)):
+        own = index if each.parent == top else Index(top, [p for p in files.paths if each.parent in p.parents])
         # The only other column of a test table need not be its labels.
         title = next(iter(by_table.values())).label_title if by_table and _is_held_out(each, top) else None
         try:

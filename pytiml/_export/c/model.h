@@ -45,7 +45,7 @@ int model_check(const void *memory, size_t bytes);
 /* x holds MODEL_INPUT_SIZE floats for each image, and y gets MODEL_OUTPUT_SIZE. The two must not overlap. */
 int model_predict($name *, const float *x, int images, float *y);
 
-/* In UTF-8, or NULL if there is no such class or it has no name. */
+/* In UTF-8, or NULL if there is no such class. In a model without names, the first 4,096 have their numbers. */
 const char *model_class_name(int label);
 
 /* Threads. An instance runs on the calling thread alone until you choose one of two ways. Neither changes a result, and
