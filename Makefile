@@ -7,6 +7,8 @@ APART := build/apart
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 SOURCES := meson.build meson.options $(shell find pyx pytiml -type f -not -name '*.pyc')
+# Only the kernels that this processor runs. `pip install .` and wheels have all.
+WIDE_BUILDS := $(shell grep -owE 'avx2|avx512f' /proc/cpuinfo | sort -u | tr -d f | paste -sd,)
 # Python compiles the few modules that are used when it imports them, which is quicker than pip compiling all.
 PIP_INSTALL := $(BIN)/pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
@@ -111,9 +113,15 @@ clean:
 	touch $@
 
 # Without build isolation, so that only what changed is compiled again.
-.venv/installed: .venv/tools $(SOURCES)
-	@echo "Building pytiml. The first time, this takes about three minutes."
-	$(BIN)/pip install --quiet --no-deps --no-build-isolation --config-settings=build-dir=build/release .
+.venv/installed: .venv/tools .venv/kernels-$(WIDE_BUILDS) $(SOURCES)
+	@echo "Building pytiml. The first time, this takes two or three minutes."
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation -Cbuild-dir=build/release \
+		-Csetup-args=-Dwide_builds=$(WIDE_BUILDS) .
+	touch $@
+
+# It is made anew when the checkout moves to another processor.
+.venv/kernels-$(WIDE_BUILDS): .venv/tools
+	rm -f .venv/kernels-*
 	touch $@
 
 .venv/with-%: .venv/tools

@@ -57,7 +57,7 @@ SECTIONS: dict[str, dict[str, Flag]] = {
     "how data is read": {
         "--split": _choice(SPLITS, "the part of DATA to use"),
         "--layout": _choice(LAYOUTS, "what the folders in DATA stand for; groups each hold a folder for each class"),
-        "--labels": _value(Path, "FILE.csv", "the table that labels DATA's pictures"),
+        "--labels": _value(Path, "FILE.csv", "the table that labels DATA's pictures or recordings"),
         "--label-column": _value(str, "TITLE", "the table's column of classes, or its columns of values"),
         "--skip-conflicts": _switch("leave out pictures that are in two classes"),
         "--mask-values": _value(

@@ -72,12 +72,8 @@ def _of_folder(top: Path, choices: Choices, task: str | None, are_signals: bool)
     if arrays := _of_arrays(top, choices):
         return arrays
     wants_table = bool(choices.labels or choices.label_column or task == "regress")
-    if choices.labels and not choices.layout and (are_signals or signals.names_recordings(choices.labels)):
-        return _listed(top, signals.files_in(top, [choices.labels]), choices.labels, choices, task)
-    if not choices.labels and (are_signals or _has_only_recordings(top)):
-        if not choices.layout and (found_tables := signals.tables_of_labels(top, wants_table)):
-            return _listed(top, signals.files_in(top, found_tables), None, choices, task)
-        return signals.splits(top, choices.layout, choices.label_column, task == "regress")
+    if not (choices.labels and choices.layout) and (are_signals or _has_only_recordings(top)):
+        return _of_recordings(top, choices, task, wants_table)
     if wants_table and choices.layout:
         raise ValueError("labels come from a layout of folders or from a table, so give only one of the two")
     if wants_table or (not choices.layout and task not in ("detect", "segment") and listed.needs_table(top)):
@@ -98,9 +94,18 @@ def _of_folder(top: Path, choices: Choices, task: str | None, are_signals: bool)
         raise FormatError(
             f"{top}: found no boxes; expected images/ beside labels/ with YOLO's text files, or COCO's JSON"
         )
-    if not choices.layout:
-        listed.check_tables_agree(top)
+    if not choices.layout and listed.tables_in(top, []):
+        listed.check_tables_agree(top, listed.pictures_in(top))
     return layouts.splits(top, choices.layout, choices.skip_conflicts)
+
+
+def _of_recordings(top: Path, choices: Choices, task: str | None, wants_table: bool) -> Readers:
+    if not choices.layout and (found := [choices.labels] if choices.labels else signals.tables_of_labels(top)):
+        files = signals.files_in(top, found)
+        if wants_table or not signals.has_classes(top):
+            return _listed(top, files, choices.labels, choices, task)
+        listed.check_tables_agree(top, files)
+    return signals.splits(top, choices.layout, choices.label_column, task == "regress")
 
 
 def _listed(top: Path, files: listed.Files, table: Path | None, choices: Choices, task: str | None) -> Readers:
@@ -117,7 +122,7 @@ def _has_only_recordings(top: Path) -> bool:
     if any(map(folders.pictures_in, folders.subfolders(top).values())):  # behind links
         return False
     return any(
-        path.parent != top or (tables.is_table(path) and (signals.has_examples(path) or signals.names_recordings(path)))
+        path.parent != top or not tables.is_table(path) or signals.has_examples(path) or signals.names_recordings(path)
         for path in found
     )
 

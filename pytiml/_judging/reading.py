@@ -1,5 +1,7 @@
 """Reads a data set as a finished model needs it. The model's task settles what the files leave open."""
 
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,6 @@ from pytiml._base import checks
 from pytiml._base.records import replace
 from pytiml._base.shape import Shape
 from pytiml._data import sources
-from pytiml._data.folders import subfolders
 from pytiml._data.layouts import Readers
 from pytiml._model.losses import BinaryLoss, Loss, SoftmaxLoss
 from pytiml._model.picture_input import takes_signals
@@ -33,12 +34,15 @@ def splits_for(
 ) -> Readers:
     """With `may_be_backbone`, a classifier also takes the data of any other task."""
     task, is_signal = task_name(net.task, net._options.loss, net._scores.shape), takes_signals(net._graph)
-    if is_signal and net.preprocess and path.suffix != ".npz" and not (path.is_dir() and subfolders(path)):
-        choices = replace(choices, label_column=choices.label_column or net.preprocess.label_column)
-    if is_signal and isinstance(net.task, Values) and net.classes and path.suffix != ".npz":
-        choices = replace(choices, label_column=choices.label_column or ",".join(net.classes))
     is_open = not net.task and (task == "regress" or (task == "classify" and may_be_backbone))
-    return sources.splits(path, choices, None if is_open else task, is_signal)
+    splits = partial(sources.splits, path, task=None if is_open else task, are_signals=is_signal)
+    if is_signal and not choices.label_column and path.suffix != ".npz":
+        if column := net.preprocess and net.preprocess.label_column:
+            with suppress(ValueError):  # this data may have its labels elsewhere
+                return splits(replace(choices, label_column=column))
+        if isinstance(net.task, Values) and net.classes:
+            return splits(replace(choices, label_column=",".join(net.classes)))
+    return splits(choices)
 
 
 def split_to_judge(present: Readers) -> str:

@@ -250,3 +250,58 @@ class TestRecordingsWithATable:
         Path("flow/7.csv").unlink()
         with pytest.raises(tm.FormatError, match=r"line 9: found no recording named '7\.csv'"):
             tm.datasets.load("flow", task="regress")
+
+    @staticmethod
+    def lay_out(place, tables):
+        """Eight sounds, whose place and whose tables' rows are formats of their number, class, fold and split."""
+        sounds = [
+            {"n": n, "kind": ("cat", "dog")[n % 2], "fold": n // 4, "split": ("train", "test")[n // 6]}
+            for n in range(8)
+        ]
+        for sound in sounds:
+            Path("set", place.format(**sound)).parent.mkdir(parents=True, exist_ok=True)
+            soundfile.write(Path("set", place.format(**sound)), np.full(50, sound["n"] % 2 / 2), 8000)
+            for name, (header, row) in tables.items():
+                (table := Path("set", name.format(**sound))).parent.mkdir(exist_ok=True)
+                before = table.read_bytes() if table.exists() else f"{header}\r\n".encode()
+                table.write_bytes(before + f"{row.format(**sound)}\r\n".encode("latin-1"))
+
+    LABELS = "file,label", "{n}.wav,{kind}"
+
+    @pytest.mark.parametrize(
+        ("place", "tables", "count"),
+        [
+            ("{n}.wav", {"labels.csv": LABELS}, 8),
+            ("audio/{n}.wav", {"labels.csv": ("id,label", "{n},{kind}")}, 8),
+            ("audio/{n}.wav", {"meta/all.csv": LABELS}, 8),
+            ("audio/{n}.wav", {"meta/{split}.csv": LABELS}, 6),
+            ("{split}/{n}.wav", {"{split}/metadata.csv": LABELS}, 6),
+            ("{split}/{kind}/{n}.wav", {"speakers.csv": ("file,speaker", "{n}.wav,s{fold}")}, 6),
+            ("{kind}/{n}.wav", {"notes.csv": ("note", "gr\xfcn"), "files.csv": ("file", "{n}.wav")}, 8),
+        ],
+    )
+    def test_layouts(self, place, tables, count):
+        self.lay_out(place, tables)
+        data = tm.datasets.load("set")
+        assert (data.classes, [2 * x.max() for x, _ in data]) == (["cat", "dog"], data.labels.tolist())
+        assert len(data) == count
+
+    def test_folds_are_not_taken_for_classes(self):
+        self.lay_out("fold{fold}/{n}.wav", {"labels.csv": self.LABELS})
+        with pytest.raises(tm.FormatError, match="sorts the recordings in another way"):
+            tm.datasets.load("set")
+        assert tm.datasets.load("set", labels="set/labels.csv").classes == ["cat", "dog"]
+
+    def test_names_without_extensions(self):
+        self.lay_out("{n}.wav", {"pets.csv": ("id,label", "{n},{kind}")})
+        assert tm.datasets.load("set", labels="set/pets.csv").labels.tolist() == [0, 1] * 4
+
+    def test_the_other_commands_find_the_labels_and_pass_over_their_table(self, pytiml, as_json):
+        self.lay_out("audio/{n}.wav", {"meta.csv": ("file,target,category", "{n}.wav,{fold},{kind}")})
+        assert pytiml("train fcn set --label-column category --epochs 1 -o net").status == 0
+        assert as_json("eval net set")["support"] == [4, 4]
+        assert len(as_json("predict net set")) == as_json("quantize net set -o small")["images"] == 8
+
+    def test_a_title_alone_does_not_make_row_numbers(self):
+        self.lay_out("{n}.wav", {"gases.csv": ("index,file,NO,NO2", "{n},{n}.wav,{fold},{n}")})
+        assert tm.datasets.load("set", task="regress").classes == ["NO", "NO2"]

@@ -20,7 +20,7 @@ from pathlib import Path
 from building import ROOT, build, importing, run
 
 MAX_WHEEL_BYTES = 4_000_000
-PIP = (sys.executable, "-m", "pip", "--quiet")
+PIP = ("-m", "pip", "--quiet")  # each Python's own, since an old pip does not run on a new one
 ISOLATED = {"PYTHONPATH": ""}
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 README = (ROOT / "README.md").read_text("utf-8")
@@ -39,8 +39,8 @@ tm.fit(tm.load("net"), (), epochs="five")  # type: ignore[arg-type]
 def installed(folder: Path, *requirements: str | Path, python: str | Path = sys.executable) -> Path:
     """Returns the Python of a new environment."""
     environment = Path(tempfile.mkdtemp(dir=folder))
-    run(python, "-m", "venv", "--without-pip", environment)
-    run(*PIP, "--python", environment, "install", "--no-compile", *requirements, env=ISOLATED, cwd=folder)
+    run(python, "-m", "venv", environment)
+    run(environment / "bin/python", *PIP, "install", "--no-compile", *requirements, env=ISOLATED, cwd=folder)
     return environment / "bin/python"
 
 
@@ -61,7 +61,7 @@ def run_readme(python: Path, folder: Path, openmp: bool = True) -> None:
     if info["openmp"] != openmp or figures["accuracy"] < 0.8:
         sys.exit("that is not what it should be")
 
-    run(*PIP, "--python", python, "install", "--no-compile", "pytiml[images,hub]", env=ISOLATED, cwd=folder)
+    run(python, *PIP, "install", "--no-compile", "pytiml[images,hub]", env=ISOLATED, cwd=folder)
     command, label = re.search(r"^\$ pytiml (.*)\n.* (\w+)$", README, re.MULTILINE).groups()
     if label not in (answer := printed(pytiml, *shlex.split(command))).splitlines()[1]:
         sys.exit(f"the README says {label}, but the answer is {answer}")
@@ -70,7 +70,7 @@ def run_readme(python: Path, folder: Path, openmp: bool = True) -> None:
 def wheel_from_sdist(folder: Path, python: str | Path = sys.executable) -> Path:
     """As pip builds one to install the source package."""
     run(sys.executable, "-m", "build", "--sdist", "--outdir", folder)
-    run(*PIP, "--python", python, "wheel", "--no-deps", "--no-cache-dir", *folder.glob("*.tar.gz"), cwd=folder)
+    run(python, *PIP, "wheel", "--no-deps", "--no-cache-dir", *folder.glob("*.tar.gz"), cwd=folder)
     (wheel,) = folder.glob("*.whl")
     return wheel
 
@@ -91,14 +91,25 @@ def check_contents(wheel: Path) -> None:
 
 
 def check_tests(python: Path, *pinned: str) -> None:
-    run(*PIP, "--python", python, "install", "--no-compile", *TEST_PACKAGES, *pinned, env=ISOLATED)
+    run(python, *PIP, "install", "--no-compile", *TEST_PACKAGES, *pinned, env=ISOLATED)
     run(python, "-c", "import sys, numpy; print('Python', sys.version, 'and NumPy', numpy.__version__)")
     tests = [f"tests/{each}" for each in TESTS]
     run(python.with_name("pytest"), "--quiet", "-n", "logical", *tests, env=ISOLATED | {"OMP_WAIT_POLICY": "passive"})
 
 
 def conda_python(folder: Path, version: str) -> Path:
-    run("micromamba", "create", "--yes", "--quiet", "-p", folder / "python", "-c", "conda-forge", f"python={version}")
+    run(
+        "micromamba",
+        "create",
+        "--yes",
+        "--quiet",
+        "-p",
+        folder / "python",
+        "-c",
+        "conda-forge",
+        f"python={version}",
+        "pip",
+    )
     return folder / "python/bin/python"
 
 

@@ -22,6 +22,7 @@ from . import recording, rows
 from .dataset import Recordings
 
 FEWEST_SAMPLES = 6
+ROW_BYTES = 1 << 12  # that are searched for the name of a file
 
 
 def splits(top: Path, layout: str | None, label_column: str | None, has_values: bool) -> Readers:
@@ -46,39 +47,55 @@ def splits(top: Path, layout: str | None, label_column: str | None, has_values: 
     return {split: partial(_read, parts, split) for split in parts}
 
 
-def tables_of_labels(top: Path, is_wanted: bool) -> list[Path]:
-    """Unless one `is_wanted`, folders of classes come first."""
-    if not is_wanted and sum(not split_named(name) for name in subfolders(top)) > 1:
-        return []
-    return list(filter(names_recordings, tables_in(top, [])))
+def has_classes(top: Path) -> bool:
+    """Whether the folders could be classes, on their own or within splits."""
+    present = {name: folder for name, folder in subfolders(top).items() if recordings_in(folder)[0]}
+    in_splits = (len(subfolders(folder)) for name, folder in present.items() if split_named(name))
+    return max((sum(not split_named(name) for name in present), *in_splits)) > 1
 
 
-def names_recordings(table: Path) -> bool:
-    return any(recording.is_recording(Path(cell.strip('" '))) for cell in re.split(r"[,;\t|]", _last_row(table)))
-
-
-def files_in(top: Path, tables: list[Path]) -> Files:
-    paths, others = recordings_in(top)
-    return Files(
-        "recording", [path for path in paths if not any(map(path.samefile, tables))], tables, others, _of_files
-    )
-
-
-def _last_row(table: Path) -> str:
-    return text_of(table).rstrip(',;|" \t\n').rpartition("\n")[2]
+def names_recordings(path: Path) -> bool:
+    """Whether it is a table whose last row names one, and no picture. Most tables here are long recordings."""
+    if not is_table(path) or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - ROW_BYTES, 0))
+        cells = [cell.strip('" ') for cell in re.split(r"[,;\t|]", _last_row(file.read().decode("latin-1")))]
+    return any(map(recording.is_recording, map(Path, cells))) and not any(map(folders.is_picture, cells))
 
 
 def has_examples(table: Path) -> bool:
     """Whether its last row has many numbers, as one with the names of pictures has not."""
-    return len(re.findall(r"(?:^|[,;\t|])[ \"]*-?[\d.]", _last_row(table))) >= FEWEST_SAMPLES
+    return len(re.findall(r"(?:^|[,;\t|])[ \"]*-?[\d.]", _last_row(text_of(table)))) >= FEWEST_SAMPLES
+
+
+def _last_row(text: str) -> str:
+    return re.split(r"[\r\n]", text.rstrip(',;|" \t\r\n'))[-1]
+
+
+def tables_of_labels(top: Path) -> list[Path]:
+    """One that leaves the extensions out is known by its own name."""
+    found = tables_in(top, list(subfolders(top).values()))
+    return [
+        path for path in found if names_recordings(path) or (path.stem.lower() == "labels" and not has_examples(path))
+    ]
+
+
+def files_in(top: Path, tables: list[Path]) -> Files:
+    found, others = recordings_in(top)
+    paths = [path for path in found if not any(map(path.samefile, tables))]
+    return Files("recording", paths, tables, others, _of_files)
 
 
 def recordings_in(folder: Path) -> tuple[list[Path], dict[str, str]]:
     """At any depth. Also, why the other files are passed over."""
     found = folders.search(folder)
-    paths = sorted(filter(recording.is_recording, map(Path, found.passed_over)))
-    others = {*map(str, found.pictures), *found.passed_over} - set(map(str, paths))
-    return paths, dict.fromkeys(sorted(others), "no recording's extension")
+    suited = sorted(filter(recording.is_recording, map(Path, found.passed_over)))
+    others = sorted({*map(str, found.pictures), *found.passed_over} - set(map(str, suited)))
+    lists = dict.fromkeys(map(str, filter(names_recordings, suited)), "a table of recordings")
+    return [path for path in suited if str(path) not in lists], dict.fromkeys(
+        others, "no recording's extension"
+    ) | lists
 
 
 def _tables(top: Path) -> dict[str, Path]:

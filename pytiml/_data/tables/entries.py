@@ -5,6 +5,7 @@ The pictures that are there tell the separator, the first row and the column of 
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from pytiml._base.errors import FormatError
@@ -41,7 +42,7 @@ class NoPicturesError(NoLabelsError):
 @record(frozen=True)
 class Entry:
     row: Row
-    picture: Path
+    file: Path
     labels: list[str]  # of which there should be one
     split: str | None
 
@@ -71,7 +72,7 @@ def read_table(table: Path, index: Index, label_column: str | None, has_values: 
             names = [row[labels[0]]] if row[labels[0]] else []
         else:
             names = [header[column] for column in labels if whole_number(row[column]) == "1"]
-        entries.append(Entry(row, _picture(row, row[files], index, split), names, split))
+        entries.append(Entry(row, _file(row, row[files], index, split), names, split))
     titles = [header[column] for column in labels]
     return Table(entries, (titles[0] or None) if len(labels) == 1 else None, titles if has_values else ())
 
@@ -150,7 +151,7 @@ def _label_columns(
     if has_values:  # a column of words is a remark, but a single word among numbers is a slip
         numbers = Counter(column for row in rows for column, cell in enumerate(row.cells) if is_number(cell))
         filled = [column for column in filled if 2 * numbers[column] >= len(rows)]
-        filled = [column for column in filled if not is_title(header[column], COUNTER_TITLE)] or filled
+        filled = [column for column in filled if not _counts_rows(header, rows, column)] or filled
     named = set(titled(header, LABEL_TITLE)) - taken
     if has_values:
         named &= set(filled)
@@ -171,7 +172,13 @@ def _label_columns(
     raise FormatError(f"{header.table}: the labels could be {choices}; give the right one's title as {COLUMN_OPTION}")
 
 
-def _picture(row: Row, cell: str, index: Index, split: str | None) -> Path:
+def _counts_rows(header: Row, rows: list[Row], column: int) -> bool:
+    """The title alone does not tell: NO is also a gas."""
+    numbers = [int(whole_number(row[column]) or -1) for row in rows] if is_title(header[column], COUNTER_TITLE) else []
+    return bool(numbers) and all(earlier < later for earlier, later in pairwise([-1, *numbers]))
+
+
+def _file(row: Row, cell: str, index: Index, split: str | None) -> Path:
     found = index.find(cell)
     if len(found) > 1:  # a table that is not named for a split labels the training pictures
         split = split or split_named(row.table.stem) or "train"

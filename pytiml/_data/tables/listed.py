@@ -56,23 +56,21 @@ def needs_table(top: Path) -> bool:
     )
 
 
-def check_tables_agree(top: Path) -> None:
-    """Folders such as batch1/ and batch2/ look like classes, until a table sorts their pictures in another way."""
-    if not (candidates := tables_in(top, [])):
-        return
-    index = Index(top, folders.pictures_in(top))
-    for table in candidates:
+def check_tables_agree(top: Path, files: Files) -> None:
+    """Folders such as batch1/ and batch2/ look like classes, until a table sorts their files in another way."""
+    index = Index(top, files.paths)
+    for table in (each for each in files.tables if each.parent == top):
         try:
             read = read_table(table, index, None)
         except FormatError:
             continue  # it is reported as passed over
         if "label" not in table.stem.lower() and not tables.is_title(read.label_title or "", tables.LABEL_TITLE):
             continue  # it may hold anything else that is known about the pictures
-        pairs = {(_class_folder(entry.picture, top), label) for entry in read.entries for label in entry.labels}
+        pairs = {(_class_folder(entry.file, top), label) for entry in read.entries for label in entry.labels}
         names = {folder for folder, _ in pairs}
         if len(names) < len(pairs) and not any(name.lower() in folders.IMAGE_FOLDERS for name in names):
             raise FormatError(
-                f"{table} sorts the pictures in another way than their folders do; "
+                f"{table} sorts the {files.noun}s in another way than their folders do; "
                 'give it as labels= (--labels), or go by the folders with layout="classes" or "splits" (--layout)'
             )
 
@@ -94,14 +92,14 @@ def splits(
     by_folder = all(split_named(path.parts[len(top.parts)]) for path in files.paths)
     parts: dict[str, dict[Path, Any]] = defaultdict(dict)
     for entry, target in zip(entries, targets, strict=True):
-        if entry.picture not in conflicts:
+        if entry.file not in conflicts:
             split = (
                 entry.split
                 or (table is None and _split_of(entry.row.table, top))
-                or (by_folder and split_named(entry.picture.parts[len(top.parts)]))
+                or (by_folder and split_named(entry.file.parts[len(top.parts)]))
             )
-            if parts[split or "train"].setdefault(entry.picture, target) != target:
-                raise FormatError(f"{entry.row}: an earlier row gives {entry.picture} other values")
+            if parts[split or "train"].setdefault(entry.file, target) != target:
+                raise FormatError(f"{entry.row}: an earlier row gives {entry.file} other values")
     if not parts:
         raise FormatError(f"{next(iter(by_table))}: it gives no {files.noun} exactly one label")
 
@@ -143,8 +141,13 @@ def _class_folder(picture: Path, top: Path) -> str:
     return next((name for name in parents if not split_named(name)), parents[-1] if parents else "")
 
 
+def _is_local(table: Path, top: Path) -> bool:
+    """Whether it labels only the files of its own folder, as one in train/ does, and one in meta/ does not."""
+    return table.parent != top and _is_holder(table.parent.name)
+
+
 def _split_of(table: Path, top: Path) -> str | None:
-    return split_named(table.stem if table.parent == top else table.parent.name)
+    return split_named(table.parent.name if _is_local(table, top) else table.stem)
 
 
 def _is_held_out(table: Path, top: Path) -> bool:
@@ -161,7 +164,7 @@ def _read_tables(
     by_table: dict[Path, Table] = {}
     unread: dict[str, str] = {}
     for each in sorted(files.tables, key=lambda each: _is_held_out(each, top)):
-        own = index if each.parent == top else Index(top, [p for p in files.paths if each.parent in p.parents])
+        own = Index(top, [p for p in files.paths if each.parent in p.parents]) if _is_local(each, top) else index
         # The only other column of a test table need not be its labels.
         title = next(iter(by_table.values())).label_title if by_table and _is_held_out(each, top) else None
         try:
@@ -195,7 +198,7 @@ def _values(found: list[Table], entries: list[Entry]) -> tuple[list[str] | None,
 
 def _conflicts(entries: list[Entry], numbers: dict[str, int], skip_conflicts: bool) -> set[Path]:
     """The pictures that are in two classes, by one row, by several, or by links to one file."""
-    identities = [folders.identity(entry.picture) for entry in entries]
+    identities = [folders.identity(entry.file) for entry in entries]
     firsts: dict[tuple[int, int], Entry] = {}
     conflicts = set()
     for entry, key in zip(entries, identities, strict=True):
@@ -205,8 +208,8 @@ def _conflicts(entries: list[Entry], numbers: dict[str, int], skip_conflicts: bo
                 continue
             if not skip_conflicts:
                 raise FormatError(
-                    f"{entry.row}: {entry.picture} is in two classes, {label!r} here and {first.labels[0]!r} in "
+                    f"{entry.row}: {entry.file} is in two classes, {label!r} here and {first.labels[0]!r} in "
                     f"{first.row}; {folders.CONFLICT_ADVICE}"
                 )
             conflicts.add(key)
-    return {entry.picture for entry, key in zip(entries, identities, strict=True) if key in conflicts}
+    return {entry.file for entry, key in zip(entries, identities, strict=True) if key in conflicts}
