@@ -25,7 +25,7 @@ LEAST_VISIBLE = 0.3  # of a box that stays
 
 
 class Augment(Description):
-    """Changes for `fit(augment=...)`, drawn anew for each image. Masks move with their images.
+    """Changes each image at random for `fit(augment=...)`, anew in every epoch. Masks move with their images.
 
     `flip` mirrors half of the images left to right, and `flip_vertical` top to bottom. `shift` moves an image by up to
     that many pixels, `rotate` turns it by up to that many degrees, and `scale` zooms in or out by up to that share.

@@ -71,7 +71,7 @@ def objects(items: Sequence[Any]) -> Array:
 
 
 class Dataset(ABC):
-    """Pairs of an image, as (C, H, W), and its label or mask. `classes` names the labels, if the data does."""
+    """A data set yields pairs of an image, as (C, H, W), and its label or mask. `classes` may name the labels."""
 
     __module__ = "pytiml.datasets"
     _noun = "image"
@@ -94,7 +94,7 @@ class Dataset(ABC):
 
     @abstractmethod
     def prepared_for(self, net: CNN) -> "Dataset":
-        """The same data with the network's size, channels and class numbers. `fit` and `evaluate` call this."""
+        """Returns the data with the network's size, channels and class numbers. `fit` and `evaluate` call this."""
 
     def split(self, share: float, seed: int = 0) -> tuple[Self, Self]:
         """Holds out that share of each class at random, but never all. Returns the rest, and what was held out."""
@@ -105,12 +105,12 @@ class Dataset(ABC):
 
     @property
     def paths(self) -> list[Path] | None:
-        """The file of each picture, or None for data in memory."""
+        """These are the files of the pictures, or None for data in memory."""
         return list(self._x) if self._x.dtype == object else None
 
     @property
     def labels(self) -> Array:
-        """The target of each image: a number of one of the `classes`, other values, or the path of its mask."""
+        """These are the images' targets: a number of one of the `classes`, other values, or the path of a mask."""
         return self._y.copy()
 
     def _inputs_for(self, net: CNN, most: int) -> Iterator[Array]:
@@ -194,7 +194,7 @@ class Dataset(ABC):
 
 
 class Arrays(Dataset):
-    """A data set in memory: the images `x` and the labels `y`."""
+    """This is a data set in memory, made of the images `x` and the labels `y`."""
 
     __module__ = "pytiml.datasets"
 
@@ -204,19 +204,19 @@ class Arrays(Dataset):
 
     @property
     def x(self) -> Array:
-        """The inputs, with one along the first axis for each example."""
+        """These are the inputs, with one along the first axis for each example."""
         return self._x
 
     @property
     def y(self) -> Array:
-        """The targets, in the order of the inputs."""
+        """These are the targets, in the order of the inputs."""
         return self._y
 
     def __getitem__(self, index: Any) -> tuple[Array, Any]:
         return self._x[index], self._y[index]
 
     def prepared_for(self, net: CNN) -> Dataset:
-        """Only a network's loss tells whether the target [0, 1] is class 1 or two values to learn."""
+        """Returns the data in the network's form. Its loss tells whether a target [0, 1] is class 1 or two values."""
         meant, scores = copy(self), net._scores.shape
         if not isinstance(loss := net._options.loss._lead, ClassLoss):
             if self._y.ndim == 1 and scores.public == (1,) and not loss._is_custom:

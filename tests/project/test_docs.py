@@ -76,9 +76,11 @@ def test_the_segmenter_finds_the_items():
 
 
 @pytest.mark.parametrize("module", [tm, tm.datasets, tm.models, tm.ops], ids=lambda module: module.__name__)
-def test_every_public_name_has_a_docstring(module):
+def test_every_public_name_has_a_sentence(module):
     public = {name: getattr(module, name) for name in module.__all__}
     for name, owner in [item for item in public.items() if inspect.isclass(item[1])]:
         members = {key: each for key, each in vars(owner).items() if inspect.isfunction(each) or type(each) is property}
         public |= {f"{name}.{key}": each for key, each in members.items() if not key.startswith("_")}
-    assert [name for name, each in public.items() if not each.__doc__] == []
+    assert [
+        name for name, each in public.items() if not re.match(r"[A-Z]\S*( \S+){3,}\.$", each.__doc__ or "", re.M)
+    ] == []

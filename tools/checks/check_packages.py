@@ -62,7 +62,7 @@ def run_readme(python: Path, folder: Path, openmp: bool = True) -> None:
         sys.exit("that is not what it should be")
 
     run(python, *PIP, "install", "--no-compile", "pytiml[images,hub]", env=ISOLATED, cwd=folder)
-    command, label = re.search(r"^\$ pytiml (.*)\n.* (\w+)$", README, re.MULTILINE).groups()
+    command, label = re.search(r"^\$ pytiml (.*)\n.*\n.* (\w+)$", README, re.MULTILINE).groups()
     if label not in (answer := printed(pytiml, *shlex.split(command))).splitlines()[1]:
         sys.exit(f"the README says {label}, but the answer is {answer}")
 

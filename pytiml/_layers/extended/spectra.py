@@ -82,13 +82,11 @@ class _Frames(AnyOrder, abstract=True):
 
 
 class Spectrogram(_Frames):
-    """Gives the power of each frequency in each frame of a signal: (C, L) becomes (C, frame / 2
+    """Gives the power of each frequency in each frame of a signal: (C, L) becomes (C, frame / 2 + 1, frames).
 
     A frame has `frame` samples under a Hann window of the length `window`, and starts every `hop` samples. Those two
     default to the frame and a quarter of the window. With `centre`, half a frame of zeros is added at each end.
     It equals librosa's `abs(stft(…)) ** 2`.
-
-    1, frames).
     """
 
     frame: int = 512
