@@ -5,31 +5,28 @@ The other modules here hold what several commands need.
 """
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
+from types import ModuleType
 from typing import NoReturn
 
 from pytiml._machine.builds import build_info
 
-from .commands import add_classes, convert, evaluate, info, predict, profile, quantize, state, train
 from .printing import FAILED, print_error, print_notes
 from .spelling import spelled_out
 
-COMMANDS = {
-    "train": train,
-    "add-classes": add_classes,
-    "eval": evaluate,
-    "predict": predict,
-    "info": info,
-    "profile": profile,
-    "convert": convert,
-    "quantize": quantize,
-    "state": state,
-}
+COMMANDS = ("train", "add-classes", "eval", "predict", "info", "profile", "convert", "quantize", "state")
+
+
+def module_of(command: str) -> ModuleType:
+    return import_module(f"{__name__}.commands.{'evaluate' if command == 'eval' else command.replace('-', '_')}")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -51,14 +48,19 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version and exit"
     )
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, module in COMMANDS.items():
+    words = list(spelled_out(sys.argv[1:] if arguments is None else arguments))
+    for name in [word for word in words[:1] if word in COMMANDS] or COMMANDS:  # the others would only slow the start
+        module = module_of(name)
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    return parser.parse_args(list(spelled_out(sys.argv[1:] if arguments is None else arguments)))
+    return parser.parse_args(words)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:  # the process is ours, and searching all modules for garbage takes a tenth of a short command
+        gc.freeze()
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be text in the terminal's encoding
     try:

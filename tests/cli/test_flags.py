@@ -13,7 +13,7 @@ from picture_files import save
 from samples import assert_same, differing, timeless
 
 import pytiml as tm
-from pytiml._cli import COMMANDS, _parse
+from pytiml._cli import COMMANDS, _parse, module_of
 
 RELEASED = Path(__file__).parents[1] / "promises/released/369a875/surface.txt"
 COMPUTING = set(COMMANDS) - {"state"}
@@ -33,7 +33,7 @@ ARGUMENTS = {"train": "a b -o c", "eval": "a b", "predict": "a b", "convert": "a
 
 
 def flags_of(command):
-    COMMANDS[command].add_arguments(parser := argparse.ArgumentParser())
+    module_of(command).add_arguments(parser := argparse.ArgumentParser())
     return {flag: action for action in parser._actions for flag in action.option_strings if flag.startswith("--")}
 
 

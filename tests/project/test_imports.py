@@ -124,3 +124,14 @@ def test_a_checkout_that_is_not_built_says_so(tmp_path):
     failed = subprocess.run([sys.executable, "-ESc", "import pytiml"], cwd=tmp_path, capture_output=True, text=True)
     assert failed.stderr.count("Traceback") == 1
     assert "not built for this Python: run `pip install .`" in failed.stderr
+
+
+def test_a_command_does_not_import_the_others():
+    script = """
+        import sys
+        from pytiml._cli import main
+
+        main(["info", "lenet"])
+        print(*(name for name in sys.modules if name.startswith("pytiml._cli.commands.")))
+    """
+    assert run_python(script).splitlines()[-1] == "pytiml._cli.commands.info"
