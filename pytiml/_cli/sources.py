@@ -7,9 +7,8 @@ from typing import Any
 from pytiml._api.network import CNN
 from pytiml._base.checks import given
 from pytiml._jobs import settings, sources
-from pytiml._jobs.predicting import with_limits
 from pytiml._jobs.sources import ModelSpec, Source
-from pytiml._jobs.tasks import choosing
+from pytiml._jobs.tasks import finished
 from pytiml._model.options import FOR_INFERENCE
 
 from .flags import build_options
@@ -29,7 +28,7 @@ def open_for_data(args: argparse.Namespace) -> Source:
 
 def task_options(source: Source, args: argparse.Namespace) -> dict[str, Any]:
     """The build options that say what the model is for, and how it takes pictures."""
-    options = choosing.options_for(args.task, source)
+    options = finished.options_for(args.task, source)
     source = replace(source, options=source.options | options)
     preprocess = settings.preprocess_of(source, args.fit, args.bits, getattr(args, "mask_values", None))
     return options | given(preprocess=preprocess)
@@ -46,5 +45,5 @@ def for_task(source: Source, args: argparse.Namespace, batch: int = 1) -> CNN:
 
 
 def with_task_limits(net: CNN, args: argparse.Namespace) -> CNN:
-    net._remember(task=with_limits(net, args.threshold, args.overlap))
+    net._remember(task=finished.with_limits(net, args.threshold, args.overlap))
     return net

@@ -180,7 +180,7 @@ class Dataset(ABC):
 
     def _label_values(self, preprocess: Preprocess | None) -> set[float]:
         """Empty unless the targets are class numbers."""
-        values = set(np.unique(self._y).tolist())
+        values = set(np.unique(self._y, return_counts=True)[0].tolist())  # without them, NumPy imports numpy.ma
         return values if all(value % 1 == 0 for value in values) else set()
 
     def _meaning_of(self, findings: survey.Findings, preprocess: Preprocess | None, model: Model) -> MaskMeaning | None:

@@ -12,7 +12,6 @@ import numpy as np
 from pytiml._api.network import CNN
 from pytiml._base import checks
 from pytiml._base.checks import given
-from pytiml._base.records import replace
 from pytiml._base.shape import Array
 from pytiml._data import folders
 from pytiml._data.account import spell_passed_over
@@ -26,6 +25,7 @@ from pytiml._model.picture_input import takes_signals
 
 from .tasks import signals
 from .tasks.choosing import STEPS
+from .tasks.finished import with_limits
 from .tasks.steps import Result
 
 File = str | os.PathLike[str]
@@ -61,14 +61,6 @@ def predict(
         net, top, threshold, overlap, given(masks=masks, heatmaps=heatmaps, draw=draw), maps, rate, hop
     )
     return [result for each in predictor.find(sources) for result in predictor.answers(*each)]
-
-
-def with_limits(net: CNN, threshold: float | None, overlap: float | None) -> Any:
-    """Its task with those in place of its own."""
-    for name in (changes := given(threshold=threshold, overlap=overlap)):
-        if not hasattr(net.task, name):
-            raise ValueError(f"{name} is for a model of boxes{' or anomalies' * (name == 'threshold')}")
-    return replace(net.task, **changes) if net.task else net.task
 
 
 class Predictor:

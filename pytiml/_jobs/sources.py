@@ -13,7 +13,6 @@ from pytiml._base.checks import given
 from pytiml._base.errors import about, import_extra, unknown
 from pytiml._files import safetensors
 from pytiml._files.models import SavedNetwork, is_onnx
-from pytiml._files.recipe import read_recipe
 from pytiml._layers.base import Layer, Node
 from pytiml._layers.norm import Normalize
 from pytiml._model.graph import Graph
@@ -178,6 +177,8 @@ def _loaded(path: Path, stamp: object, **options: Any) -> CNN:
 
 
 def _described(path: Path, size: tuple[int, int] | None) -> Source:
+    from pytiml._files.recipe import read_recipe  # here, to keep start-up short
+
     recipe = read_recipe(path)
     with about(path):
         graph = Graph(recipe.graph.layers, _resized(recipe.graph, size)) if size else recipe.graph

@@ -47,7 +47,7 @@ def test_the_defaults_find_rare_defects_at_the_edge_and_say_what_they_chose(pyti
     said = pytiml(TRAIN).out
     for words in (
         "seen whole",
-        "leaving out",
+        "a linear fit",
         "each counts alike",
         "has not improved for",
         "the best epoch is kept",

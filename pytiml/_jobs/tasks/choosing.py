@@ -1,22 +1,18 @@
 """Which task a model or a data set is for, and the steps of that task."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from pytiml._data import layouts
 from pytiml._data.dataset import Dataset
-from pytiml._judging.reading import task_name
-from pytiml._model.losses import MSE, CrossEntropy
-from pytiml._model.tasks import Values
 from pytiml._model.tasks.boxes import Boxes
-from pytiml._onnx.yolo import PICTURES
 
 from ..sources import Source
 from .anomalies import Inspecting, is_autoencoder
 from .boxes import Detecting
 from .classes import Classifying
+from .finished import of_source
 from .masks import Segmenting
 from .steps import Steps
 from .values import Regressing
@@ -24,10 +20,6 @@ from .values import Regressing
 STEPS: dict[str, Steps] = {
     each.task: each for each in (Inspecting(), Classifying(), Segmenting(), Detecting(), Regressing())
 }
-
-
-def of_source(source: Source) -> str | None:
-    return task_name(source.options.get("task"), source.options.get("loss", CrossEntropy()), source.scores.shape)
 
 
 def require_trainable(source: Source) -> None:
@@ -68,16 +60,3 @@ def for_run(known: str | None, source: Source, data: Dataset, has_loss: bool) ->
         return STEPS["segment"]
     has_values = data._y.dtype.kind == "f" and data._y.ndim <= 2 and bool(np.any(data._y != np.rint(data._y)))
     return STEPS["regress" if has_values and is_by_class and source.general and not has_loss else "classify"]
-
-
-def options_for(asked: str | None, source: Source) -> dict[str, Any]:
-    """The build options with which a finished model does that task. One from elsewhere may not say what it is for."""
-    own, scores = of_source(source), source.scores.shape
-    if asked in (None, own):
-        return {}
-    if asked == "regress" and source.general and scores.pixels == 1:
-        return {"task": Values(), "loss": MSE()}
-    if asked == "detect" and scores.axes == 1 and not source.options.get("task"):
-        task = Boxes("yolov8") if scores.channels < scores.cols else Boxes("yolov5", overlap=0.45)
-        return {"task": task, "classes": None} | ({} if "preprocess" in source.options else {"preprocess": PICTURES})
-    raise ValueError(f"the model gives {scores}, and is not for the task {asked}; `pytiml train` makes one that is")
