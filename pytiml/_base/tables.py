@@ -9,7 +9,7 @@ def table(header: Row, rows: Sequence[Row], total: Row | None = None) -> str:
     """Columns of numbers are aligned to the right, and the rest to the left."""
     body = [*rows, total] if total else list(rows)
     numeric = [any(isinstance(row[i], int | float) for row in body) for i in range(len(header))]
-    cells = [[_cell(value) for value in row] for row in (header, *body)]
+    cells = [[spell_cell(value) for value in row] for row in (header, *body)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     if total:
@@ -23,7 +23,7 @@ def table(header: Row, rows: Sequence[Row], total: Row | None = None) -> str:
     )
 
 
-def _cell(value: object) -> str:
+def spell_cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.4g}"
     return f"{value:,}" if isinstance(value, int) else "" if value is None else str(value)

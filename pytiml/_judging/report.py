@@ -12,7 +12,7 @@ import numpy as np
 
 from pytiml._api.network import CNN
 from pytiml._base.shape import Array
-from pytiml._base.tables import Row
+from pytiml._base.tables import Row, spell_cell
 from pytiml._files.atomic import replacing
 from pytiml._training.metrics import Figures
 
@@ -98,13 +98,7 @@ def _table(title: str, header: Row, rows: Sequence[Row], shades: Array | None = 
     """With `shades`, the diagonal is green and the rest is red."""
 
     def cell(row: int, column: int, value: object) -> str:
-        text = (
-            f"{value:,}"
-            if isinstance(value, int)
-            else f"{value:.4g}"
-            if isinstance(value, float)
-            else escape(str(value))
-        )
+        text = escape(spell_cell(value))
         if shades is None or not shades[row, column]:
             return f"<td>{text}</td>"
         colour, opacity = "0,158,115" if row == column else "213,60,40", 0.12 + 0.5 * shades[row, column]

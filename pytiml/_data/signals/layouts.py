@@ -28,7 +28,7 @@ ROW_BYTES = 1 << 12  # that are searched for the name of a file
 def splits(top: Path, layout: str | None, label_column: str | None, has_values: bool) -> Readers:
     if not top.is_dir():
         return {"train": partial(rows.read, top, label_column, has_values)}
-    present = {name: folder for name, folder in subfolders(top).items() if recordings_in(folder)[0]}
+    present = _folders_with_recordings(top)
     if not present:
         return {split: partial(rows.read, path, label_column, has_values) for split, path in _tables(top).items()}
     if has_values or label_column:
@@ -47,9 +47,13 @@ def splits(top: Path, layout: str | None, label_column: str | None, has_values: 
     return {split: partial(_read, parts, split) for split in parts}
 
 
+def _folders_with_recordings(top: Path) -> dict[str, Path]:
+    return {name: folder for name, folder in subfolders(top).items() if recordings_in(folder)[0]}
+
+
 def has_classes(top: Path) -> bool:
     """Whether the folders could be classes, on their own or within splits."""
-    present = {name: folder for name, folder in subfolders(top).items() if recordings_in(folder)[0]}
+    present = _folders_with_recordings(top)
     in_splits = (len(subfolders(folder)) for name, folder in present.items() if split_named(name))
     return max((sum(not split_named(name) for name in present), *in_splits)) > 1
 
@@ -92,10 +96,9 @@ def recordings_in(folder: Path) -> tuple[list[Path], dict[str, str]]:
     found = folders.search(folder)
     suited = sorted(filter(recording.is_recording, map(Path, found.passed_over)))
     others = sorted({*map(str, found.pictures), *found.passed_over} - set(map(str, suited)))
-    lists = dict.fromkeys(map(str, filter(names_recordings, suited)), "a table of recordings")
-    return [path for path in suited if str(path) not in lists], dict.fromkeys(
-        others, "no recording's extension"
-    ) | lists
+    passed_over = dict.fromkeys(others, "no recording's extension")
+    passed_over |= {str(path): "a table of recordings" for path in suited if names_recordings(path)}
+    return [path for path in suited if str(path) not in passed_over], passed_over
 
 
 def _tables(top: Path) -> dict[str, Path]:
